@@ -1,0 +1,37 @@
+"""Build every Cython module against the stable ABI; the rest is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CHECK_BOUNDS = os.environ.get("STRUCTKIT_BOUNDSCHECK") == "1"
+
+extensions = [
+    Extension(
+        ".".join(source.with_suffix("").parts),
+        [source.as_posix()],
+        include_dirs=[source.parent.as_posix()],
+        depends=[header.as_posix() for header in source.parent.glob("*.h")],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=True,
+        extra_compile_args=[] if os.name == "nt" else ["-O3", "-g0"],
+    )
+    for source in sorted(Path("structkit").rglob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/checked" if CHECK_BOUNDS else "build",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECK_BOUNDS,
+            "wraparound": False,
+            "initializedcheck": False,
+            "cdivision": True,
+        },
+    ),
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,1 @@
+"""Structured prediction: name a loss, get the valid outputs that minimise it."""

@@ -1,0 +1,71 @@
+"""Batches of samples. A batch is an array, a CSR matrix or a 1-D object array, one sample per row."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ._base import Array
+
+
+def object_array(items: Iterable[Any]) -> np.ndarray:
+    """A 1-D array of the items, which NumPy would otherwise unpack or refuse as ragged."""
+    return np.fromiter(items, dtype=object)
+
+
+def dense(batch: Array) -> Array:
+    """The batch itself, or its dense form if it is sparse."""
+    return batch.toarray() if sparse.issparse(batch) else batch
+
+
+def stack(batches: Sequence[Any]) -> Any:
+    """Join batches by rows. Tuples of batches are joined field by field."""
+    first = batches[0]
+    if len(batches) == 1 or first is None:
+        return first
+    if isinstance(first, tuple):
+        fields = [stack(field) for field in zip(*batches, strict=True)]
+        return getattr(type(first), "_make", tuple)(fields)
+    if sparse.issparse(first):
+        return sparse.vstack(batches, format="csr")
+    if isinstance(first, np.ndarray):
+        return np.concatenate(batches)
+    from array_api_compat import array_namespace
+
+    return array_namespace(first).concat(batches)
+
+
+def distinct(batch: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct sample, in order, and each row's position in that list."""
+    positions: dict[Hashable, int] = {}
+    inverse = np.array([positions.setdefault(key, len(positions)) for key in row_keys(batch)], dtype=np.intp)
+    return np.unique(inverse, return_index=True)[1], inverse
+
+
+def row_keys(batch: Array) -> list[Hashable]:
+    """One hashable key per row. Equal samples have equal keys, also across batches of one form."""
+    if sparse.issparse(batch):
+        columns, values = batch.indices.astype(np.int64), batch.data.astype(np.float64)
+        spans = map(slice, batch.indptr[:-1], batch.indptr[1:])
+        return [columns[span].tobytes() + values[span].tobytes() for span in spans]
+    if batch.dtype.kind == "f":
+        # Adding zero turns -0.0 into 0.0; bytes make NaN equal to itself.
+        return [row.tobytes() for row in batch.astype(np.float64) + 0.0]
+    return [_frozen(item) for item in batch.tolist()]
+
+
+def _frozen(item: Any) -> Hashable:
+    if isinstance(item, np.ndarray):
+        return item.shape, _frozen(item.ravel().tolist())
+    if isinstance(item, list | tuple):
+        return tuple(map(_frozen, item))
+    if isinstance(item, Set):
+        return frozenset(item)
+    if isinstance(item, Mapping):
+        return Mapping, frozenset((key, _frozen(value)) for key, value in item.items())
+    try:
+        hash(item)
+    except TypeError:
+        return id, id(item)
+    return item

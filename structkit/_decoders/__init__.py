@@ -1,0 +1,1 @@
+"""Cython decoders: batched, serial searches that release the GIL."""

@@ -1,0 +1,73 @@
+"""The one way to compile with Numba: serial, without the GIL, on first use, cached where that is safe."""
+
+import re
+import threading
+from collections.abc import Callable
+from functools import wraps
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite.binding import get_host_cpu_name
+
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+# Neither flag assumes finite values. Reassociation lets plain sums vectorise, but it ruins polynomials.
+_FUSE = {"contract"}
+_REORDER = {"contract", "reassoc"}
+_ARGUMENT = re.compile(r"(const )?(\w+)(?:\[([^\]]*)\])?")
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. Keep it in their file, or their cache goes stale."""
+    return numba.njit(fastmath=_FUSE, **_OPTIONS)(function)
+
+
+def reduction(function: Callable[..., Any]) -> Any:
+    """A `helper` that is a plain sum, whose terms may be added in any order."""
+    return numba.njit(fastmath=_REORDER, **_OPTIONS)(function)
+
+
+def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile a function that Python calls, for exactly these argument types.
+
+    The signature reads like Cython's: ``"T[:, ::1], const T[:, :], intp"``. ``T`` is the dtype of the first
+    argument, ``::1`` asks for C order, and ``const`` also admits read-only arrays. Pinned types keep a new
+    layout or an int-for-float from compiling the function again.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        versions: dict[np.dtype, Any] = {}
+        lock = threading.Lock()
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            dtype = arguments[0].dtype
+            if dtype not in versions:
+                with lock:
+                    if dtype not in versions:
+                        versions[dtype] = _compile(function, signature, dtype)
+            return versions[dtype](*arguments)
+
+        return call
+
+    return decorate
+
+
+def _compile(function: Any, signature: str, dtype: np.dtype) -> Any:
+    types = tuple(_parse(*parts, dtype) for parts in _ARGUMENT.findall(signature))
+    # Numba's cache index has no lock. With one index per dtype and CPU, racing writers write the same thing.
+    version = FunctionType(function.__code__, function.__globals__, function.__name__)
+    version.__qualname__ = f"{function.__name__}_{dtype.name}_{get_host_cpu_name()}"
+    try:
+        return numba.njit([types], cache=True, fastmath=_FUSE, **_OPTIONS)(version)
+    except Exception:
+        # An unwritable or damaged cache raises many kinds of error; a fault in the kernel raises again here.
+        return numba.njit([types], fastmath=_FUSE, **_OPTIONS)(version)
+
+
+def _parse(const: str, name: str, axes: str, dtype: np.dtype) -> Any:
+    scalar = numba.from_dtype(dtype if name == "T" else np.dtype(name))
+    if not axes:
+        return scalar
+    return numba.types.Array(scalar, axes.count(",") + 1, "C" if "::1" in axes else "A", readonly=bool(const))

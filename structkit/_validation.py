@@ -1,0 +1,73 @@
+"""Numeric input as users hold it, turned into clean arrays or refused by name and row."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from ._base import Array
+
+
+def check_matrix(values: Any, name: str, dtypes: tuple[Any, ...] = (np.float64,), ndim: int = 2) -> Array:
+    """Finite numbers as an array, or as a CSR array with sorted, distinct entries. May share memory.
+
+    Any dtype outside ``dtypes`` becomes the first of them. ``ndim=0`` admits vectors as well as matrices.
+    """
+    is_clean = type(values) is np.ndarray and values.dtype in dtypes and values.ndim == 2 and values.size > 0
+    if not is_clean:  # check_array costs more than a one-query prediction
+        values = _convert(values, name, dtypes, ndim)
+    stored = values.data if sparse.issparse(values) else values
+    # min and max see every NaN and infinity, with no temporary as large as the data.
+    if stored.size and not (np.isfinite(stored.min()) and np.isfinite(stored.max())):
+        position = np.argwhere(~np.isfinite(stored))[0, 0]
+        row = np.searchsorted(values.indptr, position, "right") - 1 if sparse.issparse(values) else position
+        raise ValueError(
+            f"{name} has NaN or infinity in row {row}. Drop the row or fill the value in, "
+            "for example with sklearn.impute.SimpleImputer."
+        )
+    return values
+
+
+def _convert(values: Any, name: str, dtypes: tuple[Any, ...], ndim: int) -> Array:
+    if values is None:
+        raise ValueError(f"This estimator requires y to be passed, but the target y is None ({name}).")
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        values = check_array(
+            values, accept_sparse="csr", dtype=list(dtypes), ensure_all_finite=False, ensure_2d=ndim == 2
+        )
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must be a table of numbers{_ragged_row(values)}. {error}") from None
+    if not sparse.issparse(values):
+        return np.asarray(values)
+    values = sparse.csr_array(values)
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return values
+
+
+def _ragged_row(values: Any) -> str:
+    if isinstance(values, list | tuple):
+        lengths = [len(row) if isinstance(row, list | tuple) else np.size(row) for row in values]
+        for row, length in enumerate(lengths):
+            if length != lengths[0]:
+                return f", but row {row} has {length} values and row 0 has {lengths[0]}"
+    return ""
+
+
+def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
+    """``n`` finite weights, none negative and not all zero, or None."""
+    if sample_weight is None:
+        return None
+    weights = np.full(n, sample_weight) if np.isscalar(sample_weight) else np.asarray(sample_weight)
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n} rows. Give one per row.")
+    weights = np.array(check_matrix(weights, "sample_weight", ndim=0))
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}. Use 0 to drop a row.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
+    return weights

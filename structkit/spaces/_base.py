@@ -1,0 +1,242 @@
+"""The space protocol: what a valid output is, and the steps that every space shares."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+from .._base import Array, Component
+from .._batches import dense, stack
+from .._validation import check_matrix
+from ..parallel import Rows, spans, threads
+from ._candidates import CandidateSearch, TrainingOutputs
+from ._loss import Decoded, FunctionLoss, Loss
+
+# Entries of G that are held at once.
+_ESTIMATE_ENTRIES = 2**24
+
+
+class Info(NamedTuple):
+    """Flags for each query: whether its output is a proven minimiser, and whether its search converged."""
+
+    exact: np.ndarray
+    converged: np.ndarray
+
+
+class Space(Component):
+    """Base class of output spaces. A subclass needs only `check`.
+
+    Parameters
+    ----------
+    loss : str, Loss or callable
+        A name that the space knows, a `Loss`, or ``function(true, predicted)`` on single outputs.
+
+    Attributes
+    ----------
+    loss_ : Loss
+        The fitted loss.
+    n_columns_ : int
+        The width r of the encoding.
+    """
+
+    #: The losses that the ``loss`` argument can name.
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {}
+
+    def __init__(self, loss: Any = None) -> None:
+        self.loss = loss
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        """Turn a user's outputs into a batch, or raise a ValueError that gives ``name``, the row and a remedy.
+
+        A batch is an array, a CSR array or a 1-D object array, with one output per row. This is the only
+        code that reads raw outputs, and its result must not depend on `fit`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define check(Y, name).")
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
+        """Like `check`, for possible predictions of the fitted space."""
+        return self.check(Z, name)
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        """Like `check`, for the two arguments of `evaluate`."""
+        return self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
+
+    def restore(self, Z: Array) -> Any:
+        """Turn a batch of predictions into the form in which the user gave the training outputs."""
+        return Z
+
+    def make_loss(self) -> Loss:
+        """A new, unfitted loss object for the ``loss`` argument."""
+        if isinstance(self.loss, Loss):
+            return clone(self.loss)
+        if isinstance(self.loss, str) and self.loss in self.named_losses:
+            return self.named_losses[self.loss]()
+        if callable(self.loss) and not isinstance(self.loss, type):
+            return FunctionLoss(self.loss)
+        names = "".join(f"{name!r}, " for name in self.named_losses)
+        raise ValueError(
+            f"The loss of {type(self).__name__} must be {names}a Loss object or a function(true, predicted); "
+            f"got {self.loss!r}."
+        )
+
+    def fit(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Self:
+        """Learn the encoding from the training outputs. ``explicit`` asks for finite coordinates."""
+        self.fit_encode(Y, sample_weight, explicit=explicit)
+        return self
+
+    def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
+        """`fit`, then return the regression targets of ``Y``, shape (n, r)."""
+        loss = self.make_loss().explicit() if explicit else self.make_loss()
+        batch = self.check(Y)
+        if batch.shape[0] == 0:
+            raise ValueError("Y has no rows. Give at least one training output.")
+        if sample_weight is not None and len(sample_weight) != batch.shape[0]:
+            raise ValueError(
+                f"Y has {batch.shape[0]} rows, but X has {len(sample_weight)}. Give one per row."
+            )
+        self.loss_ = loss.fit(batch)
+        T = self._fit_targets(Y, batch, sample_weight)
+        self.n_columns_ = T.shape[1]
+        self._training = TrainingOutputs(self.loss_, batch, sample_weight)
+        return T
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        """The targets of the training batch. Override it to learn more, such as the form of the raw ``Y``."""
+        return self.loss_.encode(batch)
+
+    def encode(self, Y: Any) -> Array:
+        """The regression targets of ``Y``, shape (n, r); CSR when the loss is anchored or sparse."""
+        self._require_fitted("loss_")
+        return self.loss_.encode(self.check(Y))
+
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        """The loss of each prediction, shape (n,). Needs no fit."""
+        true, predicted = self.check_pair(Y_true, Y_pred)
+        if true.shape[0] != predicted.shape[0]:
+            raise ValueError(
+                f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row."
+            )
+        return np.asarray(self.make_loss()(true, predicted), dtype=np.float64)
+
+    def risk(self, G: Any, candidates: Any) -> np.ndarray:
+        """The estimated expected loss of each candidate for each row of ``G``, shape (q, c)."""
+        G = self._check_estimates(G)
+        return self._search(candidates).risk(G)
+
+    def decode(
+        self,
+        G: Any,
+        *,
+        candidates: Any = None,
+        candidates_per_query: Any = None,
+        held_out: np.ndarray | None = None,
+        return_info: bool = False,
+    ) -> Any:
+        """The output of least estimated risk for each row of ``G``, shape (q, r).
+
+        ``candidates`` restricts all queries to one list, and ``candidates_per_query`` each to its own.
+        ``held_out`` gives the training row that each query was, which then cannot propose its own output.
+        """
+        G = self._check_estimates(G)
+        return self.decode_blocks(
+            G.__getitem__,
+            len(G),
+            candidates=candidates,
+            candidates_per_query=candidates_per_query,
+            held_out=held_out,
+            return_info=return_info,
+        )
+
+    def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
+        """Minimise ``sum_i weights[j, i] * loss(Y[i], z)`` over ``z``, for each row ``j``. Needs no fit.
+
+        ``weights`` has shape (q, n), and may be signed or sparse. The options are those of `decode`.
+        """
+        space = self._unfitted_twin()
+        T = space.fit_encode(Y)
+        weights = check_matrix(weights, "weights")
+        if weights.shape[1] != T.shape[0]:
+            raise ValueError(
+                f"weights has {weights.shape[1]} columns, but Y has {T.shape[0]} rows. "
+                "Give one row of weights per query and one column per output."
+            )
+
+        def estimate(span: slice) -> np.ndarray:
+            return np.ascontiguousarray(Rows(weights[span]).map(lambda block: dense(block @ T), 256))
+
+        return space.decode_blocks(estimate, weights.shape[0], **options)
+
+    def decode_blocks(
+        self,
+        estimate: Callable[[slice], np.ndarray],
+        q: int,
+        *,
+        candidates: Any = None,
+        candidates_per_query: Any = None,
+        held_out: np.ndarray | None = None,
+        return_info: bool = False,
+    ) -> Any:
+        """`decode` for ``q`` queries, asking ``estimate(span)`` for a few rows of ``G`` at a time."""
+        decode = self._decoder(q, candidates, candidates_per_query, held_out)
+        with threads():
+            found = stack([decode(estimate(span), span) for span in self.blocks(q)])
+        outputs = self.restore(found.outputs)
+        return (outputs, Info(found.exact, found.converged)) if return_info else outputs
+
+    def blocks(self, q: int) -> list[slice]:
+        """Spans of ``q`` queries whose estimates are small enough to hold at once."""
+        return spans(q, max(1, _ESTIMATE_ENTRIES // max(self.n_columns_, 64)))
+
+    def _decoder(
+        self, q: int, candidates: Any, per_query: Any, held_out: np.ndarray | None
+    ) -> Callable[[np.ndarray, slice], Decoded]:
+        """Check the candidates, before any work, and return what decodes one block of ``G``."""
+        loss = self.loss_
+        if candidates is not None and per_query is not None:
+            raise ValueError("Give candidates or candidates_per_query, not both.")
+        if candidates is not None:
+            shared = self._search(candidates)
+            return lambda G, span: _choose(shared, G)
+        if per_query is not None:
+            if len(per_query) != q:
+                raise ValueError(f"candidates_per_query has {len(per_query)} lists for {q} queries.")
+            own = [self._search(listed, f"candidates_per_query[{j}]") for j, listed in enumerate(per_query)]
+            return lambda G, span: stack([_choose(*pair) for pair in zip(own[span], G[:, None], strict=True)])
+        if loss.decodes:
+            return lambda G, span: Rows(G).map(lambda rows: _flagged(loss.decode(rows)), loss.decode_block)
+
+        def search_training_outputs(G: np.ndarray, span: slice) -> Decoded:
+            excluded = None if held_out is None else self._training.own_candidate(held_out[span])
+            start = _choose(self._training.search(), G, excluded).outputs
+            return Rows(G, start).map(lambda *rows: _flagged(self._refine(*rows)), loss.decode_block)
+
+        return search_training_outputs
+
+    def _refine(self, G: np.ndarray, start: Array) -> Decoded:
+        return self.loss_.refine(G, start)
+
+    def _search(self, candidates: Any, name: str = "candidates") -> CandidateSearch:
+        if (candidates.shape[0] if sparse.issparse(candidates) else len(candidates)) == 0:
+            raise ValueError(f"{name} is empty. Give at least one output.")
+        return CandidateSearch(self.loss_, self.check_candidates(candidates, name))
+
+    def _check_estimates(self, G: Any) -> np.ndarray:
+        self._require_fitted("loss_")
+        G = np.ascontiguousarray(dense(check_matrix(G, "G")))
+        if G.shape[1] != self.n_columns_:
+            raise ValueError(f"G has {G.shape[1]} columns, but the encoding has {self.n_columns_}.")
+        return G
+
+
+def _choose(search: CandidateSearch, G: np.ndarray, excluded: np.ndarray | None = None) -> Decoded:
+    return _flagged(search.candidates[search.best(G, 1, excluded)[0][:, 0]])
+
+
+def _flagged(result: Array | Decoded) -> Decoded:
+    """A decoder's result with one flag of each kind per query."""
+    outputs, exact, converged = result if isinstance(result, Decoded) else (result, True, True)
+    flags = np.empty((2, outputs.shape[0]), dtype=bool)
+    flags[0], flags[1] = exact, converged
+    return Decoded(outputs, flags[0], flags[1])

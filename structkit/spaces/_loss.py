@@ -1,0 +1,128 @@
+"""The loss protocol: how to compare, encode and decode outputs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from .._base import Array, Component, IncompatibleError
+from .._batches import dense, distinct, row_keys
+from ..parallel import spans
+
+# Pairs of outputs that the default `pairwise` hands to the loss at once.
+_PAIRS_PER_CALL = 16_384
+
+
+class Decoded(NamedTuple):
+    """A decoder's outputs, with a flag for each (or one for all) that says how far to trust it."""
+
+    outputs: Array
+    exact: Any = True
+    converged: Any = True
+
+
+class Loss(Component):
+    """Base class of losses. A subclass needs only ``__call__``; the other methods add speed or reach.
+
+    The defaults make the loss *anchored*: an output is encoded as a one-hot row over the distinct training
+    outputs, so that a linear smoother predicts their weights, and decoding searches candidates. A loss with
+    finite coordinates overrides `encode` and `risk`. A loss with its own minimiser overrides `decode`.
+
+    Every method takes batches as the space's ``check`` returns them. The law that ties the methods together:
+    ``risk(encode(Y), Z)[i, j]`` is the loss of predicting ``Z[j]`` for ``Y[i]``, and `risk` is affine in ``G``.
+
+    Attributes
+    ----------
+    anchors_ : batch of u outputs
+        The distinct training outputs, in order of first appearance. Set by the default `fit`.
+    """
+
+    #: Whether the last column of `encode` is a constant 1, whose estimate is the sum of the weights.
+    carries_total = False
+    #: Queries per call of `decode` or `refine`. Calls run on separate threads; keep each under about 0.1 s.
+    decode_block = 4096
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        """The loss of each prediction, shape (n,). It must not depend on `fit`."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(Y_true, Y_pred).")
+
+    @property
+    def anchored(self) -> bool:
+        """Whether the encoding is one-hot over the training outputs."""
+        return type(self).encode is Loss.encode
+
+    @property
+    def decodes(self) -> bool:
+        """Whether `decode` finds outputs without a list of candidates."""
+        return type(self).decode is not Loss.decode
+
+    def explicit(self) -> "Loss":
+        """This loss in finite coordinates, for a regressor that has no shared weights. Called before `fit`."""
+        if self.anchored:
+            raise IncompatibleError(
+                f"{self!r} has no finite encoding, so it needs a linear smoother whose weights all outputs "
+                "share, such as KernelRidge without an operator. Use one, or list the possible outputs with "
+                "Tabulated(loss, candidates), which suits every regressor."
+            )
+        return self
+
+    def fit(self, Y: Array) -> Self:
+        """Learn what `encode` needs from the training outputs."""
+        if self.anchored:
+            self.anchors_ = Y[distinct(Y)[0]]
+        return self
+
+    def encode(self, Y: Array) -> Array:
+        """The regression targets, shape (n, r): a float64 array or a CSR array."""
+        columns = {key: column for column, key in enumerate(row_keys(self.anchors_))}
+        found = np.array([columns.get(key, -1) for key in row_keys(Y)])
+        if (found < 0).any():
+            raise ValueError(
+                f"Y row {np.argmin(found)} is not a training output, and {self!r} can encode only those. "
+                "Fit on outputs that include it."
+            )
+        n = len(found)
+        return sparse.csr_array((np.ones(n), found, np.arange(n + 1)), shape=(n, len(columns)))
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        """The loss of predicting each of ``Z`` for each of ``Y``, shape (n, c)."""
+        n, c = Y.shape[0], Z.shape[0]
+        table = np.empty(n * c)
+        for span in spans(n * c, _PAIRS_PER_CALL):
+            true, predicted = np.divmod(np.arange(span.start, span.stop), c)
+            table[span] = self(Y[true], Z[predicted])
+        return table.reshape(n, c)
+
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        """The estimated expected loss of each candidate in ``Z`` for each row of ``G``, shape (q, c)."""
+        return G @ self.pairwise(self.anchors_, Z)
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        """``G -> risk(G, Z)``, with the work that depends on ``Z`` alone done once."""
+        if type(self).risk is not Loss.risk:
+            return partial(self.risk, Z=Z)
+        return self.pairwise(self.anchors_, Z).__rmatmul__
+
+    def decode(self, G: np.ndarray) -> Array | Decoded:
+        """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
+        raise NotImplementedError
+
+    def refine(self, G: np.ndarray, start: Array) -> Decoded:
+        """Optional: improve on ``start``, each query's best training output. Never return a worse one."""
+        return Decoded(start, exact=False)
+
+
+class FunctionLoss(Loss):
+    """A loss given as ``function(true, predicted)`` on single outputs."""
+
+    def __init__(self, function: Callable[[Any, Any], float]) -> None:
+        self.function = function
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return np.fromiter(map(self.function, dense(Y_true), dense(Y_pred)), np.float64, Y_true.shape[0])
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        candidates = list(dense(Z))
+        return np.array([[self.function(y, z) for z in candidates] for y in dense(Y)], dtype=np.float64)
