@@ -58,9 +58,7 @@ class Component(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
 
-def check_number(
-    value: Any, name: str, *, low: float = 0.0, high: float = np.inf, strict: bool = False
-) -> float:
+def check_number(value: Any, name: str, *, low: float = 0.0, high: float = np.inf, strict: bool = False) -> float:
     """Return a finite parameter in ``[low, high]`` as a float; ``strict`` excludes ``low``."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     if not (is_number and np.isfinite(float(value)) and low <= value <= high) or (strict and value == low):

@@ -51,9 +51,7 @@ def _cgroup_room(membership: Path = Path("/proc/self/cgroup"), root: Path = _CGR
             continue
         relative = Path(group.lstrip("/"))
         for folder in (top / level for level in (relative, *relative.parents)):
-            if (folder / limit_file).exists() and (
-                limit := (folder / limit_file).read_text().strip()
-            ) != "max":
+            if (folder / limit_file).exists() and (limit := (folder / limit_file).read_text().strip()) != "max":
                 stat = folder / "memory.stat"
                 room.append(int(limit) - (_fields(stat).get(used_field, 0) if stat.exists() else 0))
     return room

@@ -36,9 +36,7 @@ class Rows:
         """Apply ``function`` to blocks of ``block`` rows and join the results by rows."""
         return stack(self._run(function, block, label=label))
 
-    def sum(
-        self, function: Callable[..., tuple[Any, ...]], block: int, label: str | None = None
-    ) -> list[Any]:
+    def sum(self, function: Callable[..., tuple[Any, ...]], block: int, label: str | None = None) -> list[Any]:
         """Add up, field by field, the tuples of new arrays that ``function`` returns for the blocks."""
         totals: list[Any] = []
 

@@ -14,9 +14,7 @@ def __getattr__(name: str) -> Any:
 
     for module in pkgutil.iter_modules(__path__):
         try:
-            found = (
-                import_module(f"{__name__}.{module.name}") if name[0].isupper() or "_to_" in name else None
-            )
+            found = import_module(f"{__name__}.{module.name}") if name[0].isupper() or "_to_" in name else None
         except Exception:
             continue
         if name in getattr(found, "__all__", ()):

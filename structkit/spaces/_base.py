@@ -93,9 +93,7 @@ class Space(Component):
         if batch.shape[0] == 0:
             raise ValueError("Y has no rows. Give at least one training output.")
         if sample_weight is not None and len(sample_weight) != batch.shape[0]:
-            raise ValueError(
-                f"Y has {batch.shape[0]} rows, but X has {len(sample_weight)}. Give one per row."
-            )
+            raise ValueError(f"Y has {batch.shape[0]} rows, but X has {len(sample_weight)}. Give one per row.")
         self.loss_ = loss.fit(batch)
         T = self._fit_targets(Y, batch, sample_weight)
         self.n_columns_ = T.shape[1]
@@ -115,9 +113,7 @@ class Space(Component):
         """The loss of each prediction, shape (n,). Needs no fit."""
         true, predicted = self.check_pair(Y_true, Y_pred)
         if true.shape[0] != predicted.shape[0]:
-            raise ValueError(
-                f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row."
-            )
+            raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
         return np.asarray(self.make_loss()(true, predicted), dtype=np.float64)
 
     def risk(self, G: Any, candidates: Any) -> np.ndarray:

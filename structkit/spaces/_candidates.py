@@ -35,9 +35,7 @@ class CandidateSearch:
         """The risk of every candidate, shape (q, c)."""
         return np.hstack([Rows(G).map(self._scorer(span, G), _block(span)) for span in self._spans(G)])
 
-    def best(
-        self, G: np.ndarray, k: int = 1, excluded: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def best(self, G: np.ndarray, k: int = 1, excluded: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positions and risks of the ``k`` best candidates, each (q, min(k, c)). Ties go to the first.
 
         ``excluded`` holds one position per query that it may not choose, or -1.
