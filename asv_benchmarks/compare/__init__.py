@@ -1,0 +1,1 @@
+"""Side-by-side comparisons with peers. Run each as ``python -m asv_benchmarks.compare.<topic>``."""
