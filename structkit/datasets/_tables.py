@@ -1,0 +1,162 @@
+"""Readers for data sets that are one delimited table."""
+
+import re
+from math import isqrt
+from pathlib import Path
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from .._batches import object_array
+from ._delimited import FilePath, Table, read_table
+
+_WINE_FEATURES = (
+    "fixed acidity",
+    "volatile acidity",
+    "citric acid",
+    "residual sugar",
+    "chlorides",
+    "free sulfur dioxide",
+    "total sulfur dioxide",
+    "density",
+    "pH",
+    "sulphates",
+    "alcohol",
+)
+
+
+def load_usps(path: FilePath) -> Bunch:
+    """Read USPS digits, such as ``zip.train.gz``: on each line a digit, then 16 x 16 pixels.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (n, 256), row by row, so that ``data[:, :128]`` is the upper half; ``images`` (n, 16, 16), a view
+        of it; ``target`` (n,), the digits.
+    """
+    table = read_table(path)
+    table.require_width(257, "a digit and 256 pixels")
+    data = table.numbers(range(1, 257))
+    return Bunch(data=data, target=table.integers(0, 0, 9), images=data.reshape(-1, 16, 16))
+
+
+def load_wine_quality(path: FilePath) -> Bunch:
+    """Read a wine quality table: 11 measurements and a grade, which is last or headed ``quality``.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (n, 11); ``target`` (n,), whole grades; ``feature_names``.
+    """
+    table = read_table(path)
+    table.require_width(12, "11 measurements and a grade")
+    grade = table.find("quality", default=11)
+    features = table.other_than(grade)
+    names = table.names(features) or list(_WINE_FEATURES)
+    return Bunch(data=table.numbers(features), target=table.integers(grade, 0, 10), feature_names=names)
+
+
+def load_label_ranking(path: FilePath) -> Bunch:
+    """Read a table of features with a column of orderings such as ``b>c>a``, best first, as rank vectors.
+
+    ``b>c>a`` gives a, b and c the ranks 3, 1 and 2. ``b=c>a`` is a tie, with ranks 3, 1 and 1.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (n, d); ``target`` (n, m), the rank of each label, as integers, or as floats with NaN if an
+        ordering leaves labels out; ``target_names``, sorted; ``feature_names``, or None without a header.
+    """
+    table = read_table(path)
+    column = next((column for column, cell in enumerate(table.rows[0]) if ">" in cell), table.width - 1)
+    orderings = table.text(column)
+    if not any(">" in ordering for ordering in orderings):
+        raise table.error(0, f"the last column has {orderings[0]!r}, but must be an ordering such as 'b>a>c'.")
+    ranks = [_ranks(table, row, ordering) for row, ordering in enumerate(orderings)]
+    spellings: dict[str, str] = {}
+    for row, ranking in enumerate(ranks):
+        for label in ranking:
+            if (known := spellings.setdefault(label.casefold(), label)) != label:
+                raise table.error(row, f"the labels {label!r} and {known!r} differ only in case. Spell them alike.")
+    labels = sorted(spellings.values(), key=_natural_order)
+    target = np.array([[ranking.get(label, np.nan) for label in labels] for ranking in ranks])
+    features = table.other_than(column)
+    return Bunch(data=table.numbers(features), target=target, feature_names=table.names(features), target_names=labels)
+
+
+def _ranks(table: Table, row: int, ordering: str) -> dict[str, int]:
+    ranks: dict[str, int] = {}
+    for tied in ordering.split(">"):
+        rank = len(ranks) + 1
+        for label in map(str.strip, tied.split("=")):
+            if not label or "<" in label or label in ranks:
+                raise table.error(row, f"{ordering!r} must name each label once, best first, as in 'b>a>c'.")
+            ranks[label] = rank
+    return ranks
+
+
+def _natural_order(label: str) -> list[str | int]:
+    """A key that puts L2 before L10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", label.casefold()))]
+
+
+def load_ocr(path: FilePath) -> Bunch:
+    """Read handwritten words, such as ``letter.data.gz``.
+
+    Each line has a letter's id, the letter, the next id (-1 at a word's end), a word id, the position, the fold
+    and 16 x 8 pixels.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (n,), an object array of float32 arrays (length, 128); ``target`` (n,), an object array of lists
+        of letters; ``words`` (n,), the same as strings; ``folds`` (n,).
+    """
+    table = read_table(path)
+    table.require_width(134, "id, letter, next id, word id, position, fold and 128 pixels")
+    letters = [letter.lower() for letter in table.text(1)]
+    table.require(np.array([len(letter) == 1 for letter in letters]), [1], "one letter")
+    ids, next_ids = table.integers(0), table.integers(2)
+    continues = next_ids == np.append(ids[1:], -1)
+    table.require(continues | (next_ids == -1), [2], "-1 or the id on the next line; keep words whole and in order")
+    stops = np.flatnonzero(next_ids == -1) + 1
+    words = list(map(slice, [0, *stops[:-1]], stops))
+    pixels = table.numbers(range(6, 134)).astype(np.float32)
+    return Bunch(
+        data=object_array(pixels[word] for word in words),
+        target=object_array(letters[word] for word in words),
+        words=object_array("".join(letters[word]) for word in words),
+        folds=table.integers(5)[stops - 1],
+    )
+
+
+def load_connectomes(path: FilePath) -> Bunch:
+    """Read correlation matrices from ``train_FNC.csv``, and diagnoses from ``train_labels.csv`` beside it.
+
+    ``path`` is their folder or the first file, whose rows hold an id and the entries above a matrix's diagonal.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (n, d, d), symmetric with a unit diagonal; ``ids`` (n,); ``target`` (n,), the classes matched by
+        id, or None if there is no label file.
+    """
+    file = Path(path) / "train_FNC.csv" if Path(path).is_dir() else Path(path)
+    table = read_table(file)
+    key = table.find("id", default=0)
+    columns = table.other_than(key)
+    size = (1 + isqrt(1 + 8 * len(columns))) // 2
+    table.require_width(1 + max(1, size * (size - 1) // 2), "an id and the entries above a matrix's diagonal")
+    entries = table.numbers(columns)
+    table.require(np.abs(entries) <= 1, columns, "a correlation, from -1 to 1")
+    above, right = np.triu_indices(size, 1)
+    data = np.ones((len(entries), size, size))
+    data[:, above, right] = data[:, right, above] = entries
+    ids, target = table.integers(key), None
+    label_file = file.with_name(file.name.replace("FNC", "labels"))
+    if label_file != file and label_file.exists():
+        labels = read_table(label_file)
+        labels.require_width(2, "an id and a class")
+        label_key = labels.find("id", default=0)
+        target = labels.integers(1 - label_key)[table.look_up(key, labels, label_key)]
+    return Bunch(data=data, target=target, ids=ids)
