@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from .._base import Array, Component
-from .._batches import dense, stack
+from .._base import Array, Component, check_count
+from .._batches import dense, distinct, stack
 from .._validation import check_matrix
 from ..parallel import Rows, spans, threads
+from . import _topk
 from ._candidates import CandidateSearch, TrainingOutputs
-from ._loss import Decoded, FunctionLoss, Loss
+from ._loss import Decoded, FunctionLoss, Loss, flagged
 
 # Entries of G that are held at once.
 _ESTIMATE_ENTRIES = 2**24
@@ -43,6 +44,8 @@ class Space(Component):
 
     #: The losses that the ``loss`` argument can name.
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {}
+    #: Whether an output is one class. Such a space has ``classes_`` once it is fitted.
+    is_classification: ClassVar[bool] = False
 
     def __init__(self, loss: Any = None) -> None:
         self.loss = loss
@@ -70,9 +73,9 @@ class Space(Component):
     def make_loss(self) -> Loss:
         """A new, unfitted loss object for the ``loss`` argument."""
         if isinstance(self.loss, Loss):
-            return clone(self.loss)
+            return clone(self.loss).within(self)
         if isinstance(self.loss, str) and self.loss in self.named_losses:
-            return self.named_losses[self.loss]()
+            return self.named_losses[self.loss]().within(self)
         if callable(self.loss) and not isinstance(self.loss, type):
             return FunctionLoss(self.loss)
         names = "".join(f"{name!r}, " for name in self.named_losses)
@@ -88,6 +91,15 @@ class Space(Component):
 
     def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
         """`fit`, then return the regression targets of ``Y``, shape (n, r)."""
+        before = dict(vars(self))
+        self.__dict__.pop("loss_", None)
+        try:
+            return self._fit_encode(Y, sample_weight, explicit)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         loss = self.make_loss().explicit() if explicit else self.make_loss()
         batch = self.check(Y)
         if batch.shape[0] == 0:
@@ -145,6 +157,16 @@ class Space(Component):
             return_info=return_info,
         )
 
+    def topk(self, G: Any, k: int, **options: Any) -> Any:
+        """The ``k`` distinct outputs of least risk for each row of ``G``, best first, and their risks (q, k).
+
+        Array outputs have shape (q, k, ...); others come as one list per query. There are fewer than ``k`` if
+        no more exist. A loss without a k-best decoder ranks the training outputs and its decoder's answer.
+        The options are ``candidates``, ``candidates_per_query`` and ``return_info``, as in `decode`.
+        """
+        G = self._check_estimates(G)
+        return self.topk_blocks(G.__getitem__, len(G), k, **options)
+
     def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
         """Minimise ``sum_i weights[j, i] * loss(Y[i], z)`` over ``z``, for each row ``j``. Needs no fit.
 
@@ -181,6 +203,22 @@ class Space(Component):
         outputs = self.restore(found.outputs)
         return (outputs, Info(found.exact, found.converged)) if return_info else outputs
 
+    def topk_blocks(
+        self,
+        estimate: Callable[[slice], np.ndarray],
+        q: int,
+        k: int,
+        candidates: Any = None,
+        candidates_per_query: Any = None,
+        return_info: bool = False,
+    ) -> Any:
+        """`topk` for ``q`` queries, asking ``estimate(span)`` for a few rows of ``G`` at a time."""
+        rank = self._ranker(q, check_count(k, "k"), candidates, candidates_per_query)
+        with threads():
+            found = stack([rank(estimate(span), span) for span in self.blocks(q)])
+        result = _topk.per_query(self.restore(found.outputs), found, self.is_classification)
+        return (*result, Info(found.exact, found.converged)) if return_info else result
+
     def blocks(self, q: int) -> list[slice]:
         """Spans of ``q`` queries whose estimates are small enough to hold at once."""
         return spans(q, max(1, _ESTIMATE_ENTRIES // max(self.n_columns_, 64)))
@@ -190,25 +228,38 @@ class Space(Component):
     ) -> Callable[[np.ndarray, slice], Decoded]:
         """Check the candidates, before any work, and return what decodes one block of ``G``."""
         loss = self.loss_
-        if candidates is not None and per_query is not None:
-            raise ValueError("Give candidates or candidates_per_query, not both.")
+        _check_choices(q, candidates, per_query)
         if candidates is not None:
             shared = self._search(candidates)
             return lambda G, span: _choose(shared, G)
         if per_query is not None:
-            if len(per_query) != q:
-                raise ValueError(f"candidates_per_query has {len(per_query)} lists for {q} queries.")
             own = [self._search(listed, f"candidates_per_query[{j}]") for j, listed in enumerate(per_query)]
             return lambda G, span: stack([_choose(*pair) for pair in zip(own[span], G[:, None], strict=True)])
         if loss.decodes:
-            return lambda G, span: Rows(G).map(lambda rows: _flagged(loss.decode(rows)), loss.decode_block)
+            return lambda G, span: Rows(G).map(lambda rows: flagged(loss.decode(rows)), loss.decode_block)
 
         def search_training_outputs(G: np.ndarray, span: slice) -> Decoded:
             excluded = None if held_out is None else self._training.own_candidate(held_out[span])
             start = _choose(self._training.search(), G, excluded).outputs
-            return Rows(G, start).map(lambda *rows: _flagged(self._refine(*rows)), loss.decode_block)
+            return Rows(G, start).map(lambda *rows: flagged(self._refine(*rows)), loss.decode_block)
 
         return search_training_outputs
+
+    def _ranker(self, q: int, k: int, candidates: Any, per_query: Any) -> Callable[[np.ndarray, slice], _topk.Ranked]:
+        """Like `_decoder`, for the ``k`` best outputs."""
+        _check_choices(q, candidates, per_query)
+        if candidates is not None:
+            shared = _distinct(self._search(candidates))
+            return lambda G, span: _topk.among_candidates(shared, G, k)
+        if per_query is not None:
+            own = [_distinct(self._search(listed, f"candidates_per_query[{j}]")) for j, listed in enumerate(per_query)]
+            return lambda G, span: stack(
+                [_topk.among_candidates(*pair, k) for pair in zip(own[span], G[:, None], strict=True)]
+            )
+        decode = self._decoder(q, None, None, None)
+        return lambda G, span: (
+            _topk.by_decoder(self.loss_, G, k) or _topk.with_own_answer(self._training.search(), decode(G, span), G, k)
+        )
 
     def _refine(self, G: np.ndarray, start: Array) -> Decoded:
         return self.loss_.refine(G, start)
@@ -226,13 +277,16 @@ class Space(Component):
         return G
 
 
+def _check_choices(q: int, candidates: Any, per_query: Any) -> None:
+    if candidates is not None and per_query is not None:
+        raise ValueError("Give candidates or candidates_per_query, not both.")
+    if per_query is not None and len(per_query) != q:
+        raise ValueError(f"candidates_per_query has {len(per_query)} lists for {q} queries.")
+
+
+def _distinct(search: CandidateSearch) -> CandidateSearch:
+    return CandidateSearch(search.loss, search.candidates[distinct(search.candidates)[0]])
+
+
 def _choose(search: CandidateSearch, G: np.ndarray, excluded: np.ndarray | None = None) -> Decoded:
-    return _flagged(search.candidates[search.best(G, 1, excluded)[0][:, 0]])
-
-
-def _flagged(result: Array | Decoded) -> Decoded:
-    """A decoder's result with one flag of each kind per query."""
-    outputs, exact, converged = result if isinstance(result, Decoded) else (result, True, True)
-    flags = np.empty((2, outputs.shape[0]), dtype=bool)
-    flags[0], flags[1] = exact, converged
-    return Decoded(outputs, flags[0], flags[1])
+    return flagged(search.candidates[search.best(G, 1, excluded)[0][:, 0]])

@@ -8,6 +8,7 @@ import numpy as np
 from .._base import Array
 from .._batches import distinct
 from ..parallel import Rows, spans
+from ._kbest import smallest
 from ._loss import Loss
 
 # Sizes in float64 entries: one table of losses, all tables kept between calls, one block of risks.
@@ -44,7 +45,7 @@ class CandidateSearch:
         if len(found) == 1:
             return found[0]
         positions, risks = map(np.hstack, zip(*found, strict=True))
-        order = _smallest(risks, k)
+        order = smallest(risks, k)
         return np.take_along_axis(positions, order, 1), np.take_along_axis(risks, order, 1)
 
     def _best_within(self, span: slice, G: np.ndarray, k: int, excluded: np.ndarray | None) -> Any:
@@ -54,7 +55,7 @@ class CandidateSearch:
             risks = scorer(estimates)
             if banned is not None:
                 risks = np.where(banned[:, None] == np.arange(span.start, span.stop), np.inf, risks)
-            order = _smallest(risks, k)
+            order = smallest(risks, k)
             return order + span.start, np.take_along_axis(risks, order, 1)
 
         return Rows(G, excluded).map(search, _block(span))
@@ -110,9 +111,3 @@ class TrainingOutputs:
 
 def _block(span: slice) -> int:
     return max(256, _RISK_ENTRIES // (span.stop - span.start))
-
-
-def _smallest(values: np.ndarray, k: int) -> np.ndarray:
-    if k == 1:
-        return values.argmin(axis=1)[:, None]
-    return np.argsort(values, axis=1, kind="stable")[:, :k]

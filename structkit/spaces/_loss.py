@@ -23,6 +23,14 @@ class Decoded(NamedTuple):
     converged: Any = True
 
 
+def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
+    """A decoder's result with one flag of each kind per query. There is one output per query unless ``q`` is given."""
+    outputs, exact, converged = result if isinstance(result, Decoded) else (result, True, True)
+    flags = np.empty((2, outputs.shape[0] if q is None else q), dtype=bool)
+    flags[0], flags[1] = exact, converged
+    return Decoded(outputs, flags[0], flags[1])
+
+
 class Loss(Component):
     """Base class of losses. A subclass needs only ``__call__``; the other methods add speed or reach.
 
@@ -57,6 +65,10 @@ class Loss(Component):
     def decodes(self) -> bool:
         """Whether `decode` finds outputs without a list of candidates."""
         return type(self).decode is not Loss.decode
+
+    def within(self, space: Any) -> Self:
+        """Optional: take what this loss needs from the space that uses it, such as declared labels."""
+        return self
 
     def explicit(self) -> "Loss":
         """This loss in finite coordinates, for a regressor that has no shared weights. Called before `fit`."""
@@ -109,9 +121,31 @@ class Loss(Component):
         """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
         raise NotImplementedError
 
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Array | Decoded, np.ndarray] | None:
+        """Optional: each query's ``k'`` distinct best outputs, where ``k'`` is ``k`` or the size of the space.
+
+        Returns a batch of ``q * k'`` outputs, query by query and best first, and their risks, shape (q, k'). The
+        flags of a `Decoded` are per query. None leaves the choice to the training outputs and `decode`.
+        """
+        return None
+
     def refine(self, G: np.ndarray, start: Array) -> Decoded:
         """Optional: improve on ``start``, each query's best training output. Never return a worse one."""
         return Decoded(start, exact=False)
+
+
+class BilinearLoss(Loss):
+    """A loss whose risk is ``G @ coefficients(Z)``."""
+
+    def coefficients(self, Z: Array) -> np.ndarray:
+        """What each column of the encoding adds to the risk of each candidate, shape (r, c)."""
+        raise NotImplementedError
+
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return G @ self.coefficients(Z)
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        return self.coefficients(Z).__rmatmul__
 
 
 class FunctionLoss(Loss):

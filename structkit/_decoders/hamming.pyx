@@ -1,0 +1,97 @@
+"""Decoders for losses that add up over labels or positions. Right for signed weights with any sum."""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint8_t
+
+
+def majority(const double[:, ::1] G, uint8_t[:, ::1] chosen):
+    """Choose the labels whose vote exceeds half of the total, which is the last column of ``G``."""
+    cdef Py_ssize_t row, label, m = chosen.shape[1]
+    cdef const double* votes
+    cdef uint8_t* out
+    cdef double half
+    if m == 0:
+        return
+    with nogil:
+        for row in range(G.shape[0]):
+            votes, out = &G[row, 0], &chosen[row, 0]
+            half = 0.5 * votes[m]
+            for label in range(m):
+                out[label] = votes[label] > half
+
+
+def gather_chosen(const uint8_t[:, ::1] chosen, const int64_t[::1] columns, int64_t[::1] indptr, int64_t[::1] indices):
+    """The CSR structure of a 0/1 matrix whose columns are numbered ``columns``. ``indices`` has one spare entry."""
+    cdef Py_ssize_t row, label, count = 0
+    with nogil:
+        indptr[0] = 0
+        for row in range(chosen.shape[0]):
+            for label in range(chosen.shape[1]):
+                indices[count] = columns[label]
+                count += chosen[row, label]
+            indptr[row + 1] = count
+
+
+cdef inline Py_ssize_t _argmax(const double* votes, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t slot, best = start
+    cdef double top = votes[start]
+    for slot in range(start + 1, stop):
+        best = slot if votes[slot] > top else best
+        top = votes[slot] if votes[slot] > top else top
+    return best
+
+
+def plurality(const double[:, ::1] G, const int64_t[::1] starts, int64_t[:, ::1] winners):
+    """The column of most votes at each position. Position ``p`` owns the columns ``starts[p]:starts[p + 1]``."""
+    cdef Py_ssize_t row, position
+    with nogil:
+        for row in range(G.shape[0]):
+            for position in range(winners.shape[1]):
+                winners[row, position] = _argmax(&G[row, 0], starts[position], starts[position + 1])
+
+
+def ragged_plurality(
+    const double[:, ::1] G,
+    const int64_t[::1] starts,
+    const int64_t[::1] slots,
+    const int64_t[::1] true_lengths,
+    const double[::1] position_weights,
+    const double[:, ::1] base_risks,
+    double[:, ::1] scratch,
+    int64_t[:, ::1] winners,
+    int64_t[::1] lengths,
+):
+    """The best length, and the winning slot at each of its positions, when votes count 1 / (the longer length).
+
+    Column ``c`` of ``G`` is the vote for slot ``slots[c]`` by sequences of length ``true_lengths[c]``, and the
+    columns are sorted by that length. ``base_risks[row, i]`` is the risk without any match of the ``i``-th
+    length; the last is the longest. ``scratch`` has shape (3, slots).
+    """
+    cdef Py_ssize_t longest = winners.shape[1], shortest = longest + 1 - base_risks.shape[1]
+    cdef Py_ssize_t row, column, slot, position, length, width = slots.shape[0]
+    cdef double risk, least, share
+    cdef double* shorter = &scratch[0, 0]
+    cdef double* longer = &scratch[1, 0]
+    cdef double* votes = &scratch[2, 0]
+    with nogil:
+        for row in range(G.shape[0]):
+            for slot in range(scratch.shape[1]):
+                shorter[slot] = longer[slot] = 0.0
+            for column in range(width):
+                shorter[slots[column]] += G[row, column]
+            column, least = width - 1, INFINITY
+            for length in range(longest, shortest - 1, -1):
+                while column >= 0 and true_lengths[column] > length:
+                    shorter[slots[column]] -= G[row, column]
+                    longer[slots[column]] += G[row, column] / true_lengths[column]
+                    column -= 1
+                share = 1.0 / length if length else 0.0
+                for slot in range(starts[length]):
+                    votes[slot] = shorter[slot] * share + longer[slot]
+                risk = base_risks[row, length - shortest]
+                for position in range(length):
+                    risk -= position_weights[position] * votes[_argmax(votes, starts[position], starts[position + 1])]
+                if risk <= least or length == longest:
+                    least, lengths[row] = risk, length
+                    for position in range(length):
+                        winners[row, position] = _argmax(votes, starts[position], starts[position + 1])

@@ -1,0 +1,85 @@
+"""The k best choices for objectives that add up over positions or labels."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+
+def smallest(values: np.ndarray, k: int) -> np.ndarray:
+    """Positions of the ``k`` smallest values along the last axis, in order. Ties go to the first."""
+    if k == 1:
+        return values.argmin(axis=-1)[..., None]
+    width = values.shape[-1]
+    if width < max(64, 4 * k):
+        return np.argsort(values, axis=-1, kind="stable")[..., :k]
+    kept = np.nonzero(smallest_mask(values, k))[-1].reshape(*values.shape[:-1], k)
+    return np.take_along_axis(kept, np.argsort(np.take_along_axis(values, kept, -1), axis=-1, kind="stable"), -1)
+
+
+def smallest_mask(values: np.ndarray, k: int) -> np.ndarray:
+    """Mark the ``k`` smallest values along the last axis. Ties go to the first."""
+    cut = np.partition(values, k - 1, axis=-1)[..., k - 1 : k]
+    mask = values <= cut
+    if np.count_nonzero(mask) > k * cut.size:
+        below, tied = values < cut, values == cut
+        mask = below | (tied & (tied.cumsum(axis=-1) <= k - below.sum(axis=-1, keepdims=True)))
+    return mask
+
+
+def best_sums(costs: Sequence[np.ndarray], k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ``k`` cheapest ways to take one option at each position.
+
+    ``costs[p]`` has shape (q, options), each row ascending. Returns the options (q, k', positions) and their
+    total costs (q, k').
+    """
+    totals = np.zeros((len(costs[0]), 1))
+    steps = []
+    for cost in costs:
+        # The i-th best beginning with the j-th best option is beaten by (i + 1)(j + 1) - 1 others.
+        counts = np.minimum(k // np.arange(1, totals.shape[1] + 1), cost.shape[1])
+        before = np.repeat(np.arange(len(counts)), counts)
+        option = np.arange(len(before)) - np.repeat(np.cumsum(counts) - counts, counts)
+        sums = totals[:, before] + cost[:, option]
+        order = smallest(sums, k)
+        totals = np.take_along_axis(sums, order, 1)
+        steps.append((before[order], option[order]))
+    options = np.empty((*totals.shape, len(costs)), dtype=np.intp)
+    path = np.broadcast_to(np.arange(totals.shape[1]), totals.shape)
+    for position, (before, option) in reversed(list(enumerate(steps))):
+        options[:, :, position] = np.take_along_axis(option, path, 1)
+        path = np.take_along_axis(before, path, 1)
+    return options, totals
+
+
+def best_labellings(costs: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Like `best_sums` for unsorted ``costs`` of shape (q, positions, labels), in time linear in the positions."""
+    ranked = smallest(costs, k)
+    ordered = np.take_along_axis(costs, ranked, 2)
+    least = ordered[:, :, 0].sum(axis=1, keepdims=True)
+    if ranked.shape[1] == 0 or ranked.shape[2] == 1:
+        return ranked[:, None, :, 0], least
+    # Only the k - 1 positions that are cheapest to change can differ from the best labelling.
+    extra = ordered - ordered[:, :, :1]
+    loose = smallest(extra[:, :, 1], k - 1)
+    queries = np.arange(len(costs))[:, None]
+    options, totals = best_sums(list(extra[queries, loose].swapaxes(0, 1)), k)
+    labels = np.repeat(ranked[:, None, :, 0], totals.shape[1], axis=1)
+    np.put_along_axis(labels, loose[:, None], ranked[queries[:, None], loose[:, None], options], 2)
+    return labels, least + totals
+
+
+def best_subsets(scores: np.ndarray, size: int) -> Iterator[tuple[float, np.ndarray]]:
+    """Yield minus the total score and the members of each subset of ``size`` items, highest total first."""
+    order = np.argsort(-scores, kind="stable")
+    ranked = scores[order].tolist()
+    # A subset is the first `kept` ranks and the `moved` ones. Each has one parent, which scores no less.
+    heap: list[tuple[float, int, tuple[int, ...]]] = [(-sum(ranked[:size]), size, ())]
+    while heap:
+        cost, kept, moved = heapq.heappop(heap)
+        yield cost, order[[*range(kept), *moved]]
+        limits = (*moved, len(ranked))
+        if moved and moved[0] + 1 < limits[1]:
+            heapq.heappush(heap, (cost + (ranked[moved[0]] - ranked[moved[0] + 1]), kept, (moved[0] + 1, *moved[1:])))
+        if kept and kept < limits[0]:
+            heapq.heappush(heap, (cost + (ranked[kept - 1] - ranked[kept]), kept - 1, (kept, *moved)))

@@ -1,0 +1,156 @@
+"""Losses on label sets that decode label by label: Hamming and precision at k."""
+
+from itertools import islice
+from math import comb
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from .._base import Array, check_count
+from .._batches import dense
+from .._decoders import hamming
+from .._memory import require_memory
+from ._alphabet import Alphabet
+from ._kbest import best_labellings, best_subsets, smallest_mask
+from ._label_matrix import SPARE_LABELS, LabelColumns, holds_sets, labels_in, ones_at, set_sizes, shared_counts
+from ._loss import BilinearLoss, Decoded
+
+__all__ = ["PrecisionAtK"]
+
+# Entries of G that one call of a decoder reads.
+_BLOCK_ENTRIES = 2**21
+
+
+class SetLoss(BilinearLoss):
+    """A loss on label sets that depends on their sizes and on the size of their intersection."""
+
+    _alphabet: Alphabet | None = None
+    columns_: LabelColumns
+
+    def within(self, space: Any) -> Self:
+        labels = getattr(space, "labels", None)
+        self._alphabet = None if labels is None else Alphabet.declared(labels)
+        return self
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return self._from_counts(shared_counts(Y_true, Y_pred), set_sizes(Y_true), set_sizes(Y_pred))
+
+    def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _encodable(self, Y: Array) -> Array:
+        """``Y`` over the fitted columns, all of its labels included."""
+        matrix = self.columns_.matrix(Y)
+        if matrix is not Y and (lost := set_sizes(matrix) != set_sizes(Y)).any():
+            raise ValueError(
+                f"Y row {lost.argmax()} has a label that no training output has. Fit on outputs that include it."
+            )
+        return matrix
+
+
+class _LabelwiseLoss(SetLoss):
+    """A loss that encodes a set as its 0/1 row and a 1."""
+
+    carries_total = True
+
+    def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
+        self.columns_ = LabelColumns(Y, self._alphabet, spare)
+        self.decode_block = max(1, _BLOCK_ENTRIES // len(self.columns_))
+        return self
+
+    def encode(self, Y: Array) -> Array:
+        matrix, ones = self._encodable(Y), np.ones((Y.shape[0], 1))
+        if sparse.issparse(matrix):
+            return sparse.hstack([matrix, sparse.csr_array(ones)], format="csr", dtype=np.float64)
+        return np.hstack([matrix, ones])
+
+
+class LabelHamming(_LabelwiseLoss):
+    """The share of labels that are in one set and not in the other."""
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        if holds_sets(Y_true):
+            count = len(self._alphabet or Alphabet(labels_in(np.concatenate([Y_true, Y_pred]))))
+        else:
+            count = Y_true.shape[1]
+        return super().__call__(Y_true, Y_pred) / max(count, 1)
+
+    def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return true + predicted - 2 * shared
+
+    def coefficients(self, Z: Array) -> np.ndarray:
+        return np.vstack([1.0 - 2.0 * dense(self.columns_.matrix(Z)).T, set_sizes(Z)]) / self.columns_.total
+
+    def decode(self, G: np.ndarray) -> Array:
+        columns = self.columns_
+        chosen = np.empty((len(G), G.shape[1] - 1), np.uint8)
+        hamming.majority(np.ascontiguousarray(G), chosen)
+        if columns.complete or G[:, -1].min() >= 0:
+            return columns.batch(chosen)
+        # Under a negative total, a label without any vote has more than half of it.
+        negative = G[:, -1] < 0
+        require_memory(
+            32.0 * negative.sum() * columns.total,
+            f"Predicting nearly all {columns.total:,} labels, as weights with a negative sum ask,",
+            "Use weights that sum to more than zero, for example with fit_intercept=True.",
+        )
+        unseen = np.setdiff1d(np.arange(columns.total), columns.kept, assume_unique=True)
+        indptr = np.concatenate([[0], np.cumsum(negative)]) * len(unseen)
+        others = ones_at(np.tile(unseen, negative.sum()), indptr, columns.total)
+        return columns.from_labels(columns.spread(chosen) + others)
+
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray] | None:
+        columns, votes, total = self.columns_, G[:, :-1], G[:, -1:]
+        if not columns.complete and (k > SPARE_LABELS or total.min() < 0):
+            return None
+        chosen, risks = best_labellings(np.stack([votes, total - votes], axis=2), k)
+        return columns.batch(chosen.reshape(-1, len(columns)).astype(bool)), risks / columns.total
+
+
+class PrecisionAtK(_LabelwiseLoss):
+    """One minus the share of the ``k`` predicted labels that are true. A loss for `Multilabel`.
+
+    Every prediction has exactly ``k`` labels, those of largest estimated probability: exact, in O(m) per query
+    for m labels. When other sets are evaluated, missing places count as wrong, and a set of more than ``k``
+    labels is divided by its own size.
+
+    Parameters
+    ----------
+    k : int, default=1
+        The number of labels to predict.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Multilabel, PrecisionAtK
+    >>> Multilabel(PrecisionAtK(2)).aggregate([[1, 0, 0], [1, 0, 1]], [[0.9, 0.1]])
+    array([[1, 0, 1]])
+    """
+
+    def __init__(self, k: int = 1) -> None:
+        self.k = k
+
+    def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return 1.0 - shared / np.maximum(predicted, check_count(self.k, "k"))
+
+    def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
+        super().fit(Y, spare + check_count(self.k, "k"))
+        if self.k > self.columns_.total:
+            raise ValueError(f"k is {self.k}, but there are only {self.columns_.total} labels. Lower k.")
+        return self
+
+    def coefficients(self, Z: Array) -> np.ndarray:
+        hits = dense(self.columns_.matrix(Z)).T / np.maximum(set_sizes(Z), self.k)
+        return np.vstack([-hits, np.ones(Z.shape[0])])
+
+    def decode(self, G: np.ndarray) -> Array:
+        return self.columns_.batch(smallest_mask(-G[:, :-1], self.k))
+
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
+        k = min(k, comb(len(self.columns_), self.k))
+        chosen, risks = np.zeros((len(G), k, len(self.columns_)), bool), np.empty((len(G), k))
+        for row, estimate in enumerate(G):
+            for place, (cost, members) in enumerate(islice(best_subsets(estimate[:-1], self.k), k)):
+                chosen[row, place, members], risks[row, place] = True, estimate[-1] + cost / self.k
+        outputs = self.columns_.batch(chosen.reshape(risks.size, -1))
+        return Decoded(outputs, self.columns_.complete or k <= SPARE_LABELS), risks

@@ -1,0 +1,161 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from naive_discrete import assert_equals_enumeration, signed_weights, subsets
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from structkit.spaces import Multilabel, PrecisionAtK
+
+LOSSES = ["hamming"]
+ROWS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 1]])
+NAMES = ["x", "b", "m"]
+
+
+def random_sets(rng, n, labels):
+    return [{label for label in labels if rng.random() < density} for density in rng.random(n) * 0.8]
+
+
+def three_per_row(rng, n, m):
+    indices = np.sort(rng.choice(m, (n, 3), replace=False), axis=1).ravel()
+    return sparse.csr_array((np.ones(3 * n), indices, np.arange(0, 3 * n + 1, 3)), shape=(n, m))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("loss", "naive"),
+    [
+        ("hamming", lambda true, predicted: len(true ^ predicted) / 7),
+    ],
+)
+def test_equals_enumeration(loss, naive, seed):
+    rng = np.random.default_rng(seed)
+    Y = random_sets(rng, 12, "acdfg") + [set()] * (seed % 2)
+    space = Multilabel(loss, labels=list("abcdefg"))
+    assert_equals_enumeration(space, naive, Y, subsets("abcdefg"), signed_weights(rng, 40, len(Y)))
+
+
+@pytest.mark.parametrize("k", [1, 3, 6])
+def test_precision_at_k_equals_enumeration(k):
+    rng = np.random.default_rng(k)
+    assert_equals_enumeration(
+        Multilabel(PrecisionAtK(k), labels=range(6)),
+        lambda true, predicted: 1 - len(true & predicted) / k,
+        random_sets(rng, 12, range(1, 5)),
+        [chosen for chosen in subsets(range(6)) if len(chosen) == k],
+        signed_weights(rng, 20, 12),
+        k=16,
+    )
+
+
+def test_hamming_encodes_the_labels_and_the_total():
+    assert_array_equal(Multilabel().fit_encode(ROWS), np.column_stack([ROWS, np.ones(4)]))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+def test_arrays_keep_their_dtype(loss, dtype):
+    Y = np.asfortranarray(ROWS, dtype)
+    Y.flags.writeable = False
+    assert_array_equal(Multilabel(loss).aggregate(Y, np.eye(4)), Y, strict=True)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csr_matrix, sparse.coo_array, sparse.lil_matrix])
+def test_sparse_labels_come_back_sparse(loss, form):
+    found = Multilabel(loss).aggregate(form(ROWS), np.eye(4))
+    assert type(found) is form
+    assert_array_equal(found.toarray(), ROWS)
+    assert_allclose(Multilabel(loss).evaluate(ROWS[::-1], found), Multilabel(loss).evaluate(ROWS[::-1], ROWS))
+
+
+def test_stored_zeros_are_no_labels_and_stay_stored():
+    Y = sparse.csr_array(([1, 0, 1], [2, 0, 1], [0, 2, 3]), shape=(2, 3))
+    assert_array_equal(Multilabel().aggregate(Y, np.eye(2)).toarray(), [[0, 0, 1], [0, 1, 0]])
+    assert Y.indices.tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("labels", [None, sorted(NAMES)])
+@pytest.mark.parametrize("Y", [pd.DataFrame(ROWS, columns=NAMES), pl.DataFrame(ROWS == 1, NAMES, orient="row")])
+def test_frames_come_back_and_are_matched_by_column_name(Y, labels):
+    space = Multilabel(labels=labels)
+    found = space.aggregate(Y, np.eye(4))
+    assert found.equals(Y)
+    assert_allclose(space.evaluate(Y, found[NAMES[::-1]]), 0)
+    assert_allclose(space.evaluate(Y, [{"x", "m"}, set(), {"b", "m"}, {"x", "m"}]), 0)
+    assert space.aggregate(Y, np.eye(4), candidates=Y[NAMES[::-1]]).equals(Y)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    "Y",
+    [[{1, "a"}, set(), {(2, 3)}], [frozenset("ab"), frozenset("c")], [[], ["a", "b"], ["c"]], pd.Series([{1}, {2}])],
+)
+def test_sets_come_back_as_they_came(loss, Y):
+    found = Multilabel(loss).aggregate(Y, np.eye(len(Y)))
+    assert [(type(row), row) for row in found] == [(type(row), row) for row in Y]
+
+
+@pytest.mark.parametrize("loss", [*LOSSES, PrecisionAtK(3)])
+def test_a_million_sparse_labels_are_never_dense(loss):
+    Y = three_per_row(np.random.default_rng(0), 200, 1_000_000)
+    tracemalloc.start()
+    space = Multilabel(loss)
+    G = space.fit_encode(Y).toarray()
+    found = pickle.loads(pickle.dumps(space)).decode(G)
+    losses, (best, _) = space.evaluate(Y, found), space.topk(G[:3], 4)
+    risks = space.risk(G, Y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6
+    assert (found != Y).nnz == 0
+    assert (best[2][:1] != Y[2:3]).nnz == 0
+    assert_allclose([losses, risks.diagonal()], 0, atol=1e-12)
+
+
+def test_a_negative_total_turns_on_labels_that_have_no_column():
+    Y = three_per_row(np.random.default_rng(0), 4, 6000)
+    weights = signed_weights(np.random.default_rng(1), 6, 4)[[1, 2, 4, 5]]
+    assert_array_equal(Multilabel().aggregate(Y, weights).toarray(), Multilabel().aggregate(Y.toarray(), weights))
+
+
+def test_a_function_loss_does_not_overflow():
+    Y = np.ones((1, 300), dtype=bool)
+    assert Multilabel(lambda true, predicted: true @ predicted).evaluate(Y, Y) == 300
+
+
+@pytest.mark.parametrize(
+    ("space", "Y", "message"),
+    [
+        (Multilabel(), [[0, 1], [2, 0]], "Y row 1 has 2"),
+        (Multilabel(), np.array([[0, 1], [256, 0]]), "Y row 1 has 256"),
+        (Multilabel(), [[0, 1], [-1, 1]], "Y row 1 has -1"),
+        (Multilabel(), [[0, 1], [np.nan, 0]], "Y row 1 has NaN"),
+        (Multilabel(), [[0, 1], [None, 0]], "Y row 1 has None"),
+        (Multilabel(), pd.DataFrame({"a": [1, None], "b": [0, 1]}, dtype="Int64"), "Y row 1 has"),
+        (Multilabel(), np.ma.masked_array([[0, 1], [1, 0]], [[0, 0], [0, 1]]), "Y row 1 has None"),
+        (Multilabel(), sparse.csr_array([[0, 0], [0, 1], [0.5, 0]]), "Y row 2 has 0.5"),
+        (Multilabel(), sparse.coo_array(([1, 1], ([1, 1], [0, 0]))), "Y row 1 has 2"),
+        (Multilabel(), [[0, 1], [1]], "Y row 1 is"),
+        (Multilabel(), [{"a"}, "b"], "Y row 1 is 'b'"),
+        (Multilabel(), [{"a"}, {np.nan}], "Y row 1 has nan"),
+        (Multilabel(), [0, 1], "Multiclass"),
+        (Multilabel(), [], "no rows"),
+        (Multilabel(), [set()], "labels="),
+        (Multilabel(labels=["a"]), [{"a"}, {"b"}], "Y row 1 has 'b'"),
+        (Multilabel(labels=["a"]), [[0, 1]], "2 columns"),
+        (Multilabel(PrecisionAtK(3)), [[0, 1]], "only 2 labels"),
+    ],
+)
+def test_bad_outputs_are_refused(space, Y, message):
+    with pytest.raises(ValueError, match=message):
+        space.fit(Y)
+
+
+def test_predictions_of_another_width_are_refused():
+    with pytest.raises(ValueError, match="Y_pred has 1 columns"):
+        Multilabel().evaluate(ROWS, ROWS[:, :1])

@@ -1,0 +1,118 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from naive_discrete import assert_equals_enumeration, position_costs, sequences, signed_weights
+from numpy.testing import assert_allclose, assert_array_equal
+
+from structkit.spaces import Sequences
+
+
+@pytest.mark.parametrize("lengths", [[3], [1, 2, 3, 4], [0, 3], [2, 4]])
+@pytest.mark.parametrize("form", ["hamming", "weights", "matrix", "matrices"])
+def test_equals_enumeration(lengths, form):
+    rng = np.random.default_rng(sum(lengths))
+    longest = max(lengths)
+    # Label 1 is never seen, so it can win only where all votes are negative.
+    Y = [rng.choice([0, 2], length).tolist() for length in lengths * 4]
+    weights, matrices = rng.random(longest), rng.normal(size=(longest, 3, 3))
+    loss, tables = {
+        "hamming": ("hamming", [1 - np.eye(3)] * longest),
+        "weights": (weights, weights[:, None, None] * (1 - np.eye(3))),
+        "matrix": (matrices[0], [matrices[0]] * longest),
+        "matrices": (matrices, matrices),
+    }[form]
+    assert_equals_enumeration(
+        Sequences(loss, labels=[0, 1, 2]),
+        lambda true, predicted: position_costs(true, predicted, tables),
+        Y,
+        sequences([0, 1, 2], range(min(lengths), longest + 1)),
+        signed_weights(rng, 30, len(Y)),
+    )
+
+
+def test_twenty_best_when_only_eight_exist():
+    Y = [[0, 1, 1], [1, 0, 1], [1, 1, 0]]
+    weights = signed_weights(np.random.default_rng(0), 6, 3)
+    assert_equals_enumeration(
+        Sequences(), lambda y, z: np.mean(np.not_equal(y, z)), Y, sequences([0, 1], [3]), weights, k=20
+    )
+
+
+@pytest.mark.parametrize(
+    "Y",
+    [
+        ["ab", "c", ""],
+        ["ab", "cd"],
+        [("N", "V"), ("N",)],
+        [[1, "1", (2, 3)], [frozenset("a")]],
+        [np.array([1, 2]), np.array([3])],
+    ],
+)
+def test_ragged_rows_come_back_as_they_came(Y):
+    found = Sequences().aggregate(Y, np.eye(len(Y)))
+    assert found.shape == (len(Y),)
+    assert [(type(row), list(row)) for row in found] == [(type(row), list(row)) for row in Y]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, bool, "U3", object])
+def test_tables_keep_their_dtype(dtype):
+    Y = np.array([[1, 0, 1], [0, 0, 1]]).astype(dtype).T
+    Y.flags.writeable = False
+    assert_array_equal(Sequences().aggregate(Y, np.eye(3)), Y, strict=True)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_frames_come_back_and_are_matched_by_column_name(library):
+    Y = library.DataFrame({"first": ["a", "b"], "second": ["c", "a"]})
+    found = Sequences().aggregate(Y, np.eye(2))
+    assert found.equals(Y)
+    assert_allclose(Sequences().evaluate(Y, found[["second", "first"]]), 0)
+
+
+def test_numbers_and_text_are_different_labels():
+    assert_allclose(Sequences().evaluate([[1, 2]], [["1", 2]]), 0.5)
+
+
+def test_a_large_alphabet_costs_only_the_labels_seen():
+    Y = np.arange(4000).reshape(200, 20)
+    space = Sequences()
+    T = space.fit_encode(Y)
+    assert T.shape[1] <= Y.size + 21
+    assert_array_equal(pickle.loads(pickle.dumps(space)).decode(T), Y)
+
+
+def test_refit_forgets_the_old_labels_and_a_failed_one_changes_nothing():
+    space = Sequences().fit([["a", "b"]])
+    T = space.fit_encode([[1, 2]])
+    with pytest.raises(ValueError, match="empty"):
+        space.fit([[], []])
+    assert_array_equal(space.decode(T), [[1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("space", "Y", "message"),
+    [
+        (Sequences(), [[1, 2], [3, np.nan]], "Y row 1 has nan"),
+        (Sequences(), [["a"], ["b", None]], "Y row 1 has None"),
+        (Sequences(), [["a"], ["b", ["c"]]], r"Y row 1 has \['c'\]"),
+        (Sequences(), np.ma.masked_equal([[1, 2], [3, 4]], 4), "Y row 1 has None"),
+        (Sequences(), [[1], 2], "Y row 1 is 2"),
+        (Sequences(), [], "no rows"),
+        (Sequences(labels="ab"), ["ab", "", "ac"], "Y row 2 has 'c'"),
+        (Sequences([1, 2]), [[1, 2, 3]], "cover 2 positions"),
+        (Sequences([1, 2, 3]), [[1, 2]], "cover 3 positions"),
+        (Sequences([1, -2]), [[1, 2]], "position 1 is negative"),
+        (Sequences(np.ones((3, 3))), [[1, 2]], "labels="),
+    ],
+)
+def test_bad_outputs_are_refused(space, Y, message):
+    with pytest.raises(ValueError, match=message):
+        space.fit(Y)
+
+
+def test_candidates_must_have_the_length_of_a_table():
+    with pytest.raises(ValueError, match="candidates row 1 has 1 labels"):
+        Sequences().aggregate([[1, 2]], [[1.0]], candidates=[[1, 2], [1]])
