@@ -3,6 +3,7 @@
 import csv
 import gzip
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ _FILLER = _DELIMITERS + ' "'
 
 def read_lines(path: FilePath, encoding: str = "utf-8-sig") -> list[str]:
     """The lines of a text file, without their ends. A name that ends in ``.gz`` is decompressed."""
-    opener = gzip.open if Path(path).suffix == ".gz" else open
+    opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding) as file:
             return file.read().split("\n")
@@ -54,10 +55,11 @@ class Table:
         if self.width != width:
             raise self.error(0, f"expected {width} columns ({layout}), but found {self.width}.")
 
-    def find(self, name: str, default: int) -> int:
-        """The column with this heading, in any case, or else ``default``."""
-        headings = [heading.casefold() for heading in self.header or ()]
-        return headings.index(name) if name in headings else default
+    def find(self, names: Sequence[str]) -> list[int] | None:
+        """The columns with these headings, whatever their case and punctuation, or None if one is not there."""
+        columns = {_plain(heading): column for column, heading in enumerate(self.header or ())}
+        found = [columns.get(_plain(name), -1) for name in names]
+        return None if -1 in found else found
 
     def other_than(self, column: int) -> list[int]:
         return [other for other in range(self.width) if other != column]
@@ -66,7 +68,9 @@ class Table:
         return self.header and [self.header[column] for column in columns]
 
     def text(self, column: int) -> list[str]:
-        return [row[column].strip() for row in self.rows]
+        cells = [unicodedata.normalize("NFC", row[column].strip()) for row in self.rows]
+        self.require(np.array([bool(cell) for cell in cells]), [column], "filled in")
+        return cells
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """Finite numbers, shape (rows, columns)."""
@@ -109,13 +113,13 @@ class Table:
 def read_table(path: FilePath, *, delimiter: str | None = None, encoding: str = "utf-8-sig") -> Table:
     """Read a table of mostly numbers, split by tabs, semicolons, bars, commas or spaces.
 
-    Blank rows, ``#`` comments, titles above the table, a header, an unnamed index column and empty columns at
+    Blank rows, ``# `` comments, titles above the table, a header, an unnamed index column and empty columns at
     either side are set apart. Any other line must be a full row.
     """
     numbered = [
         (number, line)
         for number, line in enumerate(read_lines(path, encoding), 1)
-        if line.strip(_FILLER) and not line.lstrip().startswith("#")
+        if line.strip(_FILLER) and not line.lstrip().startswith("# ")  # "#N/A" is a cell, not a comment
     ]
     if not numbered:
         raise ValueError(f"{path} has no rows of data.")
@@ -126,15 +130,15 @@ def read_table(path: FilePath, *, delimiter: str | None = None, encoding: str = 
     start = next((index for index, row in enumerate(rows) if not _is_heading(row, width)), None)
     if start is None:
         raise ValueError(f"{path} has no rows of data: no line holds a row of numbers.")
-    header = [cell.strip() for cell in rows[start - 1]] if start else None
+    above = [[cell.strip() for cell in row] for row in rows[:start]]
     rows, lines = rows[start:], lines[start:]
     used = _used_columns(rows, width)
     for row, line in zip(rows, lines, strict=True):
         if len(row) < used.stop or "".join(row[used.stop :]).strip():
             problem = f"found {len(row)} columns, but other rows have {used.stop}. Mend or remove the line."
             raise line_error(path, line, problem)
-    if header and (len(header) < used.stop or not all(header[used][1:])):
-        header = None  # a title
+    # Titles and group names leave cells empty, and units come after the names.
+    header = next((row for row in above if len(row) >= used.stop and all(row[used][1:])), None)
     if header and not header[used.start]:
         used = slice(used.start + 1, used.stop)  # the row index of a data frame
     decimal_comma = delimiter == ";" and not any("." in line for _, line in numbered[start:])
@@ -151,6 +155,10 @@ def _split(line: str, delimiter: str | None) -> list[str]:
     if '"' in line:
         return next(csv.reader([line.strip(" ")], delimiter=delimiter or " ", skipinitialspace=True))
     return line.split(delimiter)
+
+
+def _plain(heading: str) -> str:
+    return "".join(filter(str.isalnum, heading.casefold()))
 
 
 def _is_number(cell: str) -> bool:

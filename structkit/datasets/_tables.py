@@ -43,15 +43,20 @@ def load_usps(path: FilePath) -> Bunch:
 def load_wine_quality(path: FilePath) -> Bunch:
     """Read a wine quality table: 11 measurements and a grade, which is last or headed ``quality``.
 
+    With the usual header, the columns may come in any order and among others.
+
     Returns
     -------
     Bunch
         ``data`` (n, 11); ``target`` (n,), whole grades; ``feature_names``.
     """
     table = read_table(path)
-    table.require_width(12, "11 measurements and a grade")
-    grade = table.find("quality", default=11)
-    features = table.other_than(grade)
+    if columns := table.find([*_WINE_FEATURES, "quality"]):
+        *features, grade = columns
+    else:
+        table.require_width(12, "11 measurements and a grade")
+        (grade,) = table.find(["quality"]) or [11]
+        features = table.other_than(grade)
     names = table.names(features) or list(_WINE_FEATURES)
     return Bunch(data=table.numbers(features), target=table.integers(grade, 0, 10), feature_names=names)
 
@@ -143,8 +148,8 @@ def load_connectomes(path: FilePath) -> Bunch:
     """
     file = Path(path) / "train_FNC.csv" if Path(path).is_dir() else Path(path)
     table = read_table(file)
-    key = table.find("id", default=0)
-    columns = table.other_than(key)
+    (key,) = table.find(["id"]) or [0]
+    columns = table.find([f"FNC{number}" for number in range(1, table.width)]) or table.other_than(key)
     size = (1 + isqrt(1 + 8 * len(columns))) // 2
     table.require_width(1 + max(1, size * (size - 1) // 2), "an id and the entries above a matrix's diagonal")
     entries = table.numbers(columns)
@@ -157,6 +162,6 @@ def load_connectomes(path: FilePath) -> Bunch:
     if label_file != file and label_file.exists():
         labels = read_table(label_file)
         labels.require_width(2, "an id and a class")
-        label_key = labels.find("id", default=0)
+        (label_key,) = labels.find(["id"]) or [0]
         target = labels.integers(1 - label_key)[table.look_up(key, labels, label_key)]
     return Bunch(data=data, target=target, ids=ids)
