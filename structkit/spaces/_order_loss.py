@@ -1,0 +1,175 @@
+"""What the losses that predict a ranking share: bounded encodings, risks and k-best lists."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import squareform
+
+from .._base import Array
+from .._batches import stack
+from .._decoders import arc_set, subsets
+from .._memory import require_memory
+from ..parallel import spans
+from ._loss import BilinearLoss, Decoded, flagged
+from ._permutations import kbest_by_swaps, lead_with
+
+# Coordinates are stored for each sample up to this width, or up to the number of samples.
+_WIDEST = 2**12
+# Float64 entries of scratch space for one call.
+SCRATCH_ENTRIES = 2**24
+
+
+class OrderLoss(BilinearLoss):
+    """A loss whose predictions are ranks 1..m, and whose risk is linear in known coordinates.
+
+    Coordinates for pairs of items soon outnumber the samples. The loss then becomes anchored, and sums the
+    coordinates of the training outputs for a few queries at a time.
+
+    Attributes
+    ----------
+    n_items_ : int
+        The number of items, m.
+    width_ : int
+        The number of coordinates, whether or not they are stored.
+    """
+
+    _needs_coordinates = False
+
+    @property
+    def anchored(self) -> bool:
+        """Whether `fit` chose one column per training output, as fewer than the coordinates."""
+        return vars(self).get("anchored_", False)
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        """Queries that take about 0.05 s, and whose coordinates fit in the scratch space."""
+        return max(1, min(4096, int(0.05 / self._seconds_per_query()), SCRATCH_ENTRIES // self.width_))
+
+    def explicit(self) -> Self:
+        """Store the coordinates of each sample, however many they are."""
+        self._needs_coordinates = True
+        return self
+
+    def fit(self, Y: Array) -> Self:
+        """Choose the encoding from the shape of the training outputs."""
+        n, self.n_items_ = Y.shape
+        self.width_ = self._width(Y)
+        is_wide = self.width_ > max(_WIDEST, n, 2 * self.n_items_ + 1)
+        self.anchored_ = is_wide and not self._needs_coordinates
+        if is_wide:
+            require_memory(
+                8 * self.width_ * (8 if self.anchored_ else 2 * n),
+                f"Ranking {self.n_items_:,} items under {self!r}",
+                "Rank fewer items, or use a loss that sorts, such as 'spearman' or 'ndcg'."
+                + " A linear smoother such as KernelRidge needs far less." * self._needs_coordinates,
+            )
+        return super().fit(Y)
+
+    def encode(self, Y: Array) -> Array:
+        """The coordinates of each output or, when anchored, its one-hot row."""
+        require_items(Y, self.n_items_, "Y")
+        return super().encode(Y) if self.anchored else np.hstack(list(self._coordinates(Y)))
+
+    def coefficients(self, Z: np.ndarray) -> np.ndarray:
+        """What each column of the encoding adds to the risk of each ranking, shape (r, c)."""
+        return self.pairwise(self.anchors_, Z) if self.anchored else self._costs(Z).T
+
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
+        """The ``k`` best rankings of each query as one flat batch, and their risks, shape (q, k)."""
+        m = self.n_items_
+        k = min(k, math.factorial(min(m, 20)))
+        require_memory(8 * k * m * (2 * len(G) + 8), f"Listing {k:,} rankings per query", "Lower k.")
+        found = []
+        for span in spans(len(G), max(1, min(self.decode_block, SCRATCH_ENTRIES // (4 * k * G.shape[1])))):
+            listed, *flags = flagged(self._kbest(G[span], k))
+            table = self.coefficients(listed.reshape(-1, m)).T.reshape(len(listed), k, -1)
+            risks = np.einsum("qkr,qr->qk", table, G[span])
+            # Rounding must not reorder ties, so only a clear gain moves a ranking up the list.
+            rounding = 1e-12 * np.einsum("qr,qr->q", np.abs(table[:, 0]), np.abs(G[span]))
+            order = np.argsort(risks + rounding[:, None] * np.arange(k), axis=1, kind="stable")
+            risks = np.maximum.accumulate(np.take_along_axis(risks, order, 1), axis=1)
+            found.append((Decoded(np.take_along_axis(listed, order[:, :, None], 1).reshape(-1, m), *flags), risks))
+        return stack(found)
+
+    def _expected(self, G: np.ndarray) -> np.ndarray:
+        """The weighted sum of the coordinates for each query, shape (q, width)."""
+        return np.hstack([G @ block for block in self._coordinates(self.anchors_)]) if self.anchored else G
+
+    def _width(self, Y: Array) -> int:
+        """The number of coordinates. It may also record what else the encoding depends on."""
+        raise NotImplementedError
+
+    def _coordinates(self, Y: Array) -> Iterator[np.ndarray]:
+        """The coordinates of the outputs, a few columns at a time."""
+        raise NotImplementedError
+
+    def _costs(self, Z: np.ndarray) -> np.ndarray:
+        """What multiplies the coordinates to give the loss of each prediction, shape (c, width)."""
+        raise NotImplementedError
+
+    def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
+        """Distinct rankings, shape (q, k, m), of which the first is that of `decode`."""
+        raise NotImplementedError
+
+    def _seconds_per_query(self) -> float:
+        """A rough cost of `decode`; by default that of a sort."""
+        return 1e-8 * self.n_items_
+
+
+class PairLoss(OrderLoss):
+    """A loss that charges for each reversed pair.
+
+    The coordinates are the margins of the pairs a < b, whose absolute values sum to 1, and last that sum:
+    it is 0 for an output that orders no pair.
+    """
+
+    def decode(self, G: np.ndarray) -> Array | Decoded:
+        """A minimum feedback arc set: exact while no strong component has more than 20 items."""
+        return Decoded(*arc_set.best_ranks(np.ascontiguousarray(self._expected(G)), self.n_items_))
+
+    def _width(self, Y: Array) -> int:
+        return math.comb(self.n_items_, 2) + 1
+
+    def _costs(self, Z: np.ndarray) -> np.ndarray:
+        first, second = np.triu_indices(self.n_items_, 1)
+        return np.column_stack([np.sign(Z[:, first] - Z[:, second]), np.ones(len(Z))]) / 2
+
+    def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
+        m, margins = self.n_items_, np.ascontiguousarray(self._expected(G))
+        best, _, converged = arc_set.best_ranks(margins, m)
+        squares = map(square_margins, margins)
+        if m <= arc_set.EXACT_ITEMS:
+            return lead_with(best, subsets.best_orders(np.array(list(squares)), np.ones(m), k))
+        listed, acyclic = [], []
+        for ranks, N in zip(best, squares, strict=True):
+            listed.append(kbest_by_swaps(ranks, partial(_swap_costs, N), k))
+            acyclic.append(not ((N < 0) & (ranks[:, None] < ranks)).any())
+        return Decoded(np.array(listed), acyclic, converged)
+
+    def _seconds_per_query(self) -> float:
+        m = self.n_items_
+        return 2e-8 * m**2 + (2e-9 * 2**m if m <= arc_set.EXACT_ITEMS else 1e-3)
+
+
+def square_margins(coordinates: np.ndarray) -> np.ndarray:
+    """One query's pair coordinates as a matrix ``N = -N.T``, positive where the row's item should lead."""
+    upper = np.triu(squareform(coordinates[:-1]))
+    return upper - upper.T
+
+
+def _swap_costs(margins: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return margins[order[:-1], order[1:]]
+
+
+def require_items(Y: Array, m: int, name: str, source: str = "the training outputs") -> None:
+    """Refuse a batch that has another number of items than ``source``."""
+    if Y.shape[1] != m:
+        raise ValueError(f"{name} has {Y.shape[1]} items, but there are {m} in {source}. Give one column per item.")
+
+
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    """One over each value, and 0 for 0: an output that says nothing costs nothing."""
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values != 0)

@@ -1,0 +1,178 @@
+"""Rankings of a fixed set of items."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from .._base import Array, check_choice
+from .._validation import _convert
+from ._base import Space
+from ._candidates import TrainingOutputs
+from ._loss import Loss
+from ._order_loss import require_items
+from ._permutations import midranks, sorted_ranks
+from ._rank_losses import Footrule, Kendall, PermutationHamming, PlacementLoss, Spearman
+
+__all__ = ["Rankings"]
+
+
+class RankedSpace(Space):
+    """A space whose predictions are ranks 1..m, while its training outputs may say less."""
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> np.ndarray:
+        """Full rankings without ties, as ranks 1..m."""
+        ranks = self._check_predictions(Z, name)
+        require_items(ranks, self.n_items_, name)
+        untied = sorted_ranks(ranks)
+        refuse_rows(ranks != untied, name, "has a tie or NaN. A prediction gives each item a rank of its own.")
+        return untied
+
+    def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
+        """`fit`, then return the regression targets of ``Y``, shape (n, r)."""
+        T = super().fit_encode(Y, sample_weight, explicit=explicit)
+        if not self.loss_.decodes:
+            self._training = TrainingOutputs(self.loss_, self._as_predictions(self.check(Y)), sample_weight)
+        return T
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self.n_items_ = batch.shape[1]
+        return super()._fit_targets(Y, batch, sample_weight)
+
+    def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
+        """Predictions as a table of ranks, which may have ties."""
+        raise NotImplementedError
+
+    def _as_predictions(self, batch: Array) -> np.ndarray:
+        """A full ranking that agrees with each training output."""
+        raise NotImplementedError
+
+
+class Rankings(RankedSpace):
+    """Rankings of m items, given as the rank of each item: smaller is better. Predictions are ranks 1..m.
+
+    Equal ranks are ties, and NaN is a missing rank. For lists of items, best first, see `orderings_to_ranks`.
+
+    Parameters
+    ----------
+    loss : {"kendall", "footrule", "spearman", "hamming"}, Loss or callable, default="kendall"
+        ``"kendall"`` is the share of the pairs ordered in the true ranking that are reversed. Its decoder is exact
+        while no cycle of preferences links more than 20 items, and otherwise a bounded local search that
+        ``return_info=True`` marks as inexact.
+
+        ``"footrule"`` and ``"spearman"`` are the mean absolute and mean squared difference in rank, with tied items
+        at the middle of their places. ``"hamming"`` is the share of items in a wrong place. These three are exact,
+        in O(m^3) time, or O(m log m) for ``"spearman"`` without NaN. In a row with NaN, they read the other ranks
+        as places from 1 to m.
+    missing : {"ignore", "last"}, default="ignore"
+        What NaN means: nothing is known about the item, or it comes after all ranked items, as in top-k lists.
+
+    Attributes
+    ----------
+    n_items_ : int
+        The number of items, m.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Rankings
+    >>> votes = [[1, 2, 3], [2, 1, 3], [2, 1, float("nan")]]
+    >>> Rankings("kendall").aggregate(votes, [[1, 1, 1]])
+    array([[2, 1, 3]])
+    """
+
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
+        "kendall": Kendall,
+        "footrule": Footrule,
+        "spearman": Spearman,
+        "hamming": PermutationHamming,
+    }
+
+    def __init__(self, loss: Any = "kendall", *, missing: str = "ignore") -> None:
+        self.loss = loss
+        self.missing = missing
+
+    def check(self, Y: Any, name: str = "Y") -> np.ndarray:
+        """Ranks as floats, shape (n, m). Full rows become midranks; rows with NaN stay as they are."""
+        check_choice(self.missing, "missing", ("ignore", "last"))
+        given = read_ranks(Y, name)
+        ranks = midranks(given)
+        if self.missing == "ignore" and (partial := np.isnan(given).any(axis=1)).any():
+            ranks[partial] = given[partial]
+            if isinstance(loss := self.make_loss(), PlacementLoss):
+                refuse_rows(
+                    (ranks < 1) | (ranks > ranks.shape[1]),
+                    name,
+                    f"has NaN, so {loss!r} reads its other ranks as places, which must be from 1 to "
+                    f"{ranks.shape[1]}. Give such places, or use missing='last' or the loss 'kendall'.",
+                )
+        return ranks
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Both as `check` returns them. A prediction must rank every item that the truth does."""
+        true, predicted = self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
+        require_items(predicted, true.shape[1], "Y_pred", "Y_true")
+        if len(true) == len(predicted):
+            refuse_rows(
+                np.isnan(predicted) > np.isnan(true), "Y_pred", "has NaN for an item that Y_true ranks. Rank it."
+            )
+        return true, predicted
+
+    def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
+        return self.check(Z, name)
+
+    def _as_predictions(self, batch: np.ndarray) -> np.ndarray:
+        return sorted_ranks(batch)
+
+
+def read_table(Y: Any, name: str, hint: str) -> Array:
+    """Numbers or NaN, one column per item, as an array or a CSR array. May share memory."""
+    table: Array
+    if type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.ndim == 2 and Y.size:
+        table = Y.astype(np.float64, copy=False)
+    else:
+        try:
+            table = _convert(Y, name, (np.float64,), 2)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{error}\n{hint}") from None
+    if sparse.issparse(Y) and Y.format in ("bsr", "dia"):  # their zeros are padding
+        table = table.copy()
+        table.eliminate_zeros()
+    refuse_rows(flag_entries(table, np.isinf), name, "has infinity. Use a finite number, or NaN for a missing one.")
+    return table
+
+
+def read_ranks(Y: Any, name: str) -> np.ndarray:
+    """Ranks as a dense table, with NaN for those that are missing."""
+    hint = "Give the rank of each item. To convert lists of items, best first, use orderings_to_ranks."
+    return with_gaps(read_table(Y, name, hint))
+
+
+def with_gaps(table: Array) -> np.ndarray:
+    """A dense table, with NaN where a CSR array has no entry."""
+    if not sparse.issparse(table):
+        return table
+    filled = np.full(table.shape, np.nan)
+    filled[entry_rows(table), table.indices] = table.data
+    return filled
+
+
+def entry_rows(table: sparse.csr_array) -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
+
+
+def with_data(table: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
+    """The same stored entries with other values."""
+    return sparse.csr_array((data, table.indices, table.indptr), shape=table.shape)
+
+
+def flag_entries(table: Array, test: Callable[[np.ndarray], np.ndarray]) -> Array:
+    """``test`` on the stored entries of a dense or CSR table."""
+    return with_data(table, test(table.data)) if sparse.issparse(table) else test(table)
+
+
+def refuse_rows(faults: Array, name: str, problem: str) -> None:
+    """Raise a ValueError for the first row of a dense or CSR table of flags that has one set."""
+    if (faults.data if sparse.issparse(faults) else faults).any():
+        raise ValueError(f"{name} row {faults.nonzero()[0][0]} {problem}")
