@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from naive_discrete import assert_equals_enumeration, signed_weights, subsets
+from naive_discrete import assert_equals_enumeration, f_beta, jaccard, risks, signed_weights, subsets
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from structkit.spaces import Multilabel, PrecisionAtK
+from structkit.spaces import FBeta, Multilabel, PrecisionAtK
 
-LOSSES = ["hamming"]
+LOSSES = ["hamming", "f1", "exact", "jaccard"]
 ROWS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 1]])
 NAMES = ["x", "b", "m"]
 
@@ -30,6 +30,11 @@ def three_per_row(rng, n, m):
     ("loss", "naive"),
     [
         ("hamming", lambda true, predicted: len(true ^ predicted) / 7),
+        ("f1", f_beta),
+        (FBeta(0.3), lambda true, predicted: f_beta(true, predicted, 0.3)),
+        (FBeta(2.5), lambda true, predicted: f_beta(true, predicted, 2.5)),
+        ("exact", lambda true, predicted: true != predicted),
+        ("jaccard", jaccard),
     ],
 )
 def test_equals_enumeration(loss, naive, seed):
@@ -50,6 +55,69 @@ def test_precision_at_k_equals_enumeration(k):
         signed_weights(rng, 20, 12),
         k=16,
     )
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_twenty_best_when_only_eight_exist(loss):
+    space = Multilabel(loss)
+    G = signed_weights(np.random.default_rng(0), 6, 4) @ space.fit_encode(ROWS)
+    best, found = space.topk(G, 20)
+    assert [len(np.unique(listed, axis=0)) for listed in best] == [8] * 6
+    assert_allclose(found, np.sort(space.risk(G, best[0])), atol=1e-12)
+
+
+@pytest.mark.parametrize("beta", [0.2, 1.0, 4.0])
+@pytest.mark.parametrize("m", [1, 25, 120])
+def test_f_beta_bounds_never_skip_the_best_size(beta, m):
+    rng = np.random.default_rng(m)
+    Y = rng.random((80, m)) < rng.random((80, 1)) ** 3 * rng.random(m)
+    weights = np.vstack([signed_weights(rng, 60, 80), rng.dirichlet(np.full(80, 0.1), 60)])
+    sizes = Y.sum(axis=1)
+    best = weights @ (sizes == 0)
+    for k in range(1, m + 1):
+        scores = weights @ (Y * (1 + beta**2) / (beta**2 * sizes + k)[:, None])
+        best = np.maximum(best, np.sort(scores)[:, -k:].sum(axis=1))
+    space = Multilabel(FBeta(beta))
+    found = [1 - space.evaluate(Y, np.tile(z, (80, 1))) for z in space.aggregate(Y, weights)]
+    assert_allclose((weights * found).sum(axis=1), best, atol=1e-12)
+
+
+def test_f1_predicts_a_set_never_seen():
+    assert Multilabel("f1").aggregate([{"a"}, {"b"}], [[0.5, 0.5]]).tolist() == [{"a", "b"}]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_two_empty_sets_agree(loss):
+    Y = np.zeros((2, 30), dtype=int)
+    assert_array_equal(Multilabel(loss).evaluate(Y, Y), 0)
+    assert_array_equal(Multilabel(loss).aggregate(Y, np.eye(2)), Y)
+
+
+def test_f1_says_when_it_may_need_labels_that_have_no_column():
+    Y = sparse.csr_array((np.ones(301), np.arange(301), [0, 1, 301]), shape=(2, 10_000))
+    _, info = Multilabel("f1").aggregate(Y, [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0]], return_info=True)
+    assert info.exact.tolist() == [True, True, False]
+
+
+def test_jaccard_on_many_labels_is_a_local_optimum_no_worse_than_any_training_set():
+    rng = np.random.default_rng(0)
+    Y = [*random_sets(rng, 25, range(30)), set()]
+    weights = signed_weights(rng, 15, len(Y))
+    space = Multilabel("jaccard")
+    found, info = space.aggregate(Y, weights, return_info=True)
+    assert info.converged.all()
+    assert not info.exact.any()
+    for row, z in zip(weights, found, strict=True):
+        own, *rivals = risks(jaccard, Y, row, [z, *Y, *(z ^ {label} for label in range(30))])
+        assert own <= min(rivals) + 1e-12
+    assert [listed[0] for listed in space.topk(weights @ space.fit_encode(Y), 3)[0]] == found.tolist()
+
+
+@pytest.mark.parametrize("loss", ["f1", "exact", "jaccard"])
+def test_candidates_may_hold_labels_never_seen(loss):
+    Y, Z, space = [{"a"}, {"a", "b"}], [{"a", "new"}, {"new"}], Multilabel(loss)
+    G = space.fit_encode(Y) @ np.eye(space.n_columns_)
+    assert_allclose(space.risk(G, Z), [space.evaluate([y, y], Z) for y in Y])
 
 
 def test_hamming_encodes_the_labels_and_the_total():
@@ -148,6 +216,7 @@ def test_a_function_loss_does_not_overflow():
         (Multilabel(), [set()], "labels="),
         (Multilabel(labels=["a"]), [{"a"}, {"b"}], "Y row 1 has 'b'"),
         (Multilabel(labels=["a"]), [[0, 1]], "2 columns"),
+        (Multilabel(FBeta(0)), [[0, 1]], "beta must be"),
         (Multilabel(PrecisionAtK(3)), [[0, 1]], "only 2 labels"),
     ],
 )

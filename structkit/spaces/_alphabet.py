@@ -27,6 +27,8 @@ class Alphabet:
         if isinstance(labels, Set):
             return cls.found_in(label_array(list(labels), "labels"))
         array = label_array(list(labels) if isinstance(labels, str) else labels, "labels")
+        if array.dtype == object:
+            array = _narrowest(array)
         if not len(array) or len(set(array.tolist())) < len(array):
             raise ValueError(f"labels must list at least one label, and each only once; got {labels!r}.")
         return cls(array.copy())

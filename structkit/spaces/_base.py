@@ -1,6 +1,7 @@
 """The space protocol: what a valid output is, and the steps that every space shares."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from .._base import Array, Component, check_count
-from .._batches import dense, distinct, stack
+from .._batches import dense, stack
 from .._validation import check_matrix
 from ..parallel import Rows, spans, threads
 from . import _topk
@@ -106,6 +107,7 @@ class Space(Component):
             raise ValueError("Y has no rows. Give at least one training output.")
         if sample_weight is not None and len(sample_weight) != batch.shape[0]:
             raise ValueError(f"Y has {batch.shape[0]} rows, but X has {len(sample_weight)}. Give one per row.")
+        loss.prepare(self, Y)
         self.loss_ = loss.fit(batch)
         T = self._fit_targets(Y, batch, sample_weight)
         self.n_columns_ = T.shape[1]
@@ -216,7 +218,7 @@ class Space(Component):
         rank = self._ranker(q, check_count(k, "k"), candidates, candidates_per_query)
         with threads():
             found = stack([rank(estimate(span), span) for span in self.blocks(q)])
-        result = _topk.per_query(self.restore(found.outputs), found, self.is_classification)
+        result = self._by_query(found)
         return (*result, Info(found.exact, found.converged)) if return_info else result
 
     def blocks(self, q: int) -> list[slice]:
@@ -227,42 +229,51 @@ class Space(Component):
         self, q: int, candidates: Any, per_query: Any, held_out: np.ndarray | None
     ) -> Callable[[np.ndarray, slice], Decoded]:
         """Check the candidates, before any work, and return what decodes one block of ``G``."""
+        if candidates is None and per_query is None:
+            return self._own_decoder(held_out)
+        return _each_search(CandidateSearch.choose, self._searches(q, candidates, per_query))
+
+    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+        """What decodes one block of ``G`` when no candidates are given."""
         loss = self.loss_
-        _check_choices(q, candidates, per_query)
-        if candidates is not None:
-            shared = self._search(candidates)
-            return lambda G, span: _choose(shared, G)
-        if per_query is not None:
-            own = [self._search(listed, f"candidates_per_query[{j}]") for j, listed in enumerate(per_query)]
-            return lambda G, span: stack([_choose(*pair) for pair in zip(own[span], G[:, None], strict=True)])
         if loss.decodes:
             return lambda G, span: Rows(G).map(lambda rows: flagged(loss.decode(rows)), loss.decode_block)
 
         def search_training_outputs(G: np.ndarray, span: slice) -> Decoded:
             excluded = None if held_out is None else self._training.own_candidate(held_out[span])
-            start = _choose(self._training.search(), G, excluded).outputs
+            start = self._training.search().choose(G, excluded).outputs
             return Rows(G, start).map(lambda *rows: flagged(self._refine(*rows)), loss.decode_block)
 
         return search_training_outputs
 
+    def _refine(self, G: np.ndarray, start: Array) -> Decoded:
+        return self.loss_.refine(G, start)
+
     def _ranker(self, q: int, k: int, candidates: Any, per_query: Any) -> Callable[[np.ndarray, slice], _topk.Ranked]:
         """Like `_decoder`, for the ``k`` best outputs."""
-        _check_choices(q, candidates, per_query)
-        if candidates is not None:
-            shared = _distinct(self._search(candidates))
-            return lambda G, span: _topk.among_candidates(shared, G, k)
-        if per_query is not None:
-            own = [_distinct(self._search(listed, f"candidates_per_query[{j}]")) for j, listed in enumerate(per_query)]
-            return lambda G, span: stack(
-                [_topk.among_candidates(*pair, k) for pair in zip(own[span], G[:, None], strict=True)]
-            )
-        decode = self._decoder(q, None, None, None)
+        if candidates is None and per_query is None:
+            return self._own_ranker(k)
+        searches = [search.without_repeats() for search in self._searches(q, candidates, per_query)]
+        return _each_search(partial(_topk.among_candidates, k=k), searches)
+
+    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], _topk.Ranked]:
+        decode = self._own_decoder(None)
         return lambda G, span: (
             _topk.by_decoder(self.loss_, G, k) or _topk.with_own_answer(self._training.search(), decode(G, span), G, k)
         )
 
-    def _refine(self, G: np.ndarray, start: Array) -> Decoded:
-        return self.loss_.refine(G, start)
+    def _by_query(self, found: _topk.Ranked) -> tuple[Any, np.ndarray]:
+        return _topk.per_query(self.restore(found.outputs), found, self.is_classification)
+
+    def _searches(self, q: int, candidates: Any, per_query: Any) -> list[CandidateSearch]:
+        """One search that all queries share, or one for each."""
+        if per_query is None:
+            return [self._search(candidates)]
+        if candidates is not None:
+            raise ValueError("Give candidates or candidates_per_query, not both.")
+        if len(per_query) != q:
+            raise ValueError(f"candidates_per_query has {len(per_query)} lists for {q} queries.")
+        return [self._search(listed, f"candidates_per_query[{j}]") for j, listed in enumerate(per_query)]
 
     def _search(self, candidates: Any, name: str = "candidates") -> CandidateSearch:
         if (candidates.shape[0] if sparse.issparse(candidates) else len(candidates)) == 0:
@@ -277,16 +288,9 @@ class Space(Component):
         return G
 
 
-def _check_choices(q: int, candidates: Any, per_query: Any) -> None:
-    if candidates is not None and per_query is not None:
-        raise ValueError("Give candidates or candidates_per_query, not both.")
-    if per_query is not None and len(per_query) != q:
-        raise ValueError(f"candidates_per_query has {len(per_query)} lists for {q} queries.")
-
-
-def _distinct(search: CandidateSearch) -> CandidateSearch:
-    return CandidateSearch(search.loss, search.candidates[distinct(search.candidates)[0]])
-
-
-def _choose(search: CandidateSearch, G: np.ndarray, excluded: np.ndarray | None = None) -> Decoded:
-    return flagged(search.candidates[search.best(G, 1, excluded)[0][:, 0]])
+def _each_search(
+    function: Callable[[CandidateSearch, np.ndarray], Any], searches: list[CandidateSearch]
+) -> Callable[[np.ndarray, slice], Any]:
+    if len(searches) == 1:
+        return lambda G, span: function(searches[0], G)
+    return lambda G, span: stack(list(map(function, searches[span], G[:, None])))

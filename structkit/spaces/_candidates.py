@@ -9,7 +9,7 @@ from .._base import Array
 from .._batches import distinct
 from ..parallel import Rows, spans
 from ._kbest import smallest
-from ._loss import Loss
+from ._loss import Decoded, Loss, flagged
 
 # Sizes in float64 entries: one table of losses, all tables kept between calls, one block of risks.
 _TABLE_ENTRIES = 2**23
@@ -35,6 +35,14 @@ class CandidateSearch:
     def risk(self, G: np.ndarray) -> np.ndarray:
         """The risk of every candidate, shape (q, c)."""
         return np.hstack([Rows(G).map(self._scorer(span, G), _block(span)) for span in self._spans(G)])
+
+    def without_repeats(self) -> "CandidateSearch":
+        """A search over the first copy of each candidate."""
+        return CandidateSearch(self.loss, self.candidates[distinct(self.candidates)[0]])
+
+    def choose(self, G: np.ndarray, excluded: np.ndarray | None = None) -> Decoded:
+        """The best candidate of each query."""
+        return flagged(self.candidates[self.best(G, 1, excluded)[0][:, 0]])
 
     def best(self, G: np.ndarray, k: int = 1, excluded: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positions and risks of the ``k`` best candidates, each (q, min(k, c)). Ties go to the first.

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from math import comb
 
 import numpy as np
 
@@ -69,13 +70,13 @@ def best_labellings(costs: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return labels, least + totals
 
 
-def best_subsets(scores: np.ndarray, size: int) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield minus the total score and the members of each subset of ``size`` items, highest total first."""
-    order = np.argsort(-scores, kind="stable")
+def best_subsets(scores: np.ndarray, size: int, k: int) -> Iterator[tuple[float, np.ndarray]]:
+    """Yield minus the total score and the members of the ``k`` subsets of ``size`` items that score most."""
+    order = smallest(-scores, size + k)
     ranked = scores[order].tolist()
     # A subset is the first `kept` ranks and the `moved` ones. Each has one parent, which scores no less.
     heap: list[tuple[float, int, tuple[int, ...]]] = [(-sum(ranked[:size]), size, ())]
-    while heap:
+    for _ in range(min(k, comb(len(ranked), size))):
         cost, kept, moved = heapq.heappop(heap)
         yield cost, order[[*range(kept), *moved]]
         limits = (*moved, len(ranked))

@@ -13,6 +13,8 @@ from ..parallel import spans
 
 # Pairs of outputs that the default `pairwise` hands to the loss at once.
 _PAIRS_PER_CALL = 16_384
+# Targets this narrow and this small are cheaper dense.
+_DENSE_COLUMNS, _DENSE_ENTRIES = 256, 2**22
 
 
 class Decoded(NamedTuple):
@@ -29,6 +31,14 @@ def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
     flags = np.empty((2, outputs.shape[0] if q is None else q), dtype=bool)
     flags[0], flags[1] = exact, converged
     return Decoded(outputs, flags[0], flags[1])
+
+
+def indicator_targets(entries: list[tuple[np.ndarray, Any]], shape: tuple[int, int]) -> Array:
+    """Targets with a 1 at each of the (rows, columns) listed: a CSR array, unless dense is as cheap."""
+    rows, columns = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
+    T = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
+    size = shape[0] * shape[1]
+    return T.toarray() if size <= 4 * T.nnz or (shape[1] <= _DENSE_COLUMNS and size <= _DENSE_ENTRIES) else T
 
 
 class Loss(Component):
@@ -80,6 +90,9 @@ class Loss(Component):
             )
         return self
 
+    def prepare(self, space: Any, Y: Any) -> None:
+        """Optional: read parameters that are outputs, in the form of the user's ``Y``. Called before `fit`."""
+
     def fit(self, Y: Array) -> Self:
         """Learn what `encode` needs from the training outputs."""
         if self.anchored:
@@ -120,6 +133,10 @@ class Loss(Component):
     def decode(self, G: np.ndarray) -> Array | Decoded:
         """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
         raise NotImplementedError
+
+    def admits(self, Z: Array) -> np.ndarray:
+        """Optional: which of these outputs `decode` chooses among, if it leaves some valid ones out."""
+        return np.ones(Z.shape[0], dtype=bool)
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array | Decoded, np.ndarray] | None:
         """Optional: each query's ``k'`` distinct best outputs, where ``k'`` is ``k`` or the size of the space.

@@ -10,10 +10,12 @@ from .._base import Array
 from .._batches import dense, object_array
 from ._alphabet import Alphabet, as_array
 from ._base import Space
+from ._f_beta import FBeta
 from ._form import FrameForm, columns_of, frame_library, in_column_order
 from ._label_matrix import holds_sets, matrix_to_sets, read_label_sets, sets_to_matrix
 from ._loss import Loss
 from ._set_losses import LabelHamming, SetLoss
+from ._whole_sets import ExactMatch, Jaccard
 
 __all__ = ["Multilabel"]
 
@@ -50,7 +52,12 @@ class Multilabel(Space):
     array([0.5])
     """
 
-    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"hamming": LabelHamming}
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
+        "hamming": LabelHamming,
+        "f1": FBeta,
+        "exact": ExactMatch,
+        "jaccard": Jaccard,
+    }
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss

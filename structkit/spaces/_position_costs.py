@@ -12,11 +12,10 @@ from ..parallel import Rows
 from ._alphabet import Alphabet, differ, join_rows, label_array, row_finder, split_rows
 from ._costs import check_costs, cost_alphabet
 from ._kbest import best_labellings, smallest
-from ._loss import BilinearLoss
+from ._loss import BilinearLoss, indicator_targets
 
-# Entries that one call of a decoder reads, and of an encoding that is not worth storing sparsely.
+# Entries that one call of a decoder reads.
 _BLOCK_ENTRIES = 2**20
-_DENSE_ENTRIES = 2**16
 
 
 def flatten(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,10 +135,8 @@ class PositionCosts(BilinearLoss):
                 "Fit on outputs that include it."
             )
         width = len(self.keys_) + self._is_ragged * len(self.lengths_) + 1
-        extra = [len(self.keys_) + groups] * self._is_ragged + [np.full(n, width - 1)]
-        rows = np.concatenate([_places(lengths)[0], *[np.arange(n)] * len(extra)])
-        T = sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate([columns, *extra]))), shape=(n, width))
-        return T.toarray() if n * width <= max(_DENSE_ENTRIES, 4 * T.nnz) else T
+        entries = [(_places(lengths)[0], columns), (np.arange(n), width - 1)]
+        return indicator_targets(entries + [(np.arange(n), len(self.keys_) + groups)] * self._is_ragged, (n, width))
 
     def _miss_costs(self, lengths: np.ndarray) -> np.ndarray:
         """What the columns after the labels' add to the risk of predictions of these lengths."""

@@ -1,6 +1,5 @@
 """Losses on label sets that decode label by label: Hamming and precision at k."""
 
-from itertools import islice
 from math import comb
 from typing import Any, Self
 
@@ -13,13 +12,27 @@ from .._decoders import hamming
 from .._memory import require_memory
 from ._alphabet import Alphabet
 from ._kbest import best_labellings, best_subsets, smallest_mask
-from ._label_matrix import SPARE_LABELS, LabelColumns, holds_sets, labels_in, ones_at, set_sizes, shared_counts
+from ._label_matrix import (
+    SPARE_LABELS,
+    LabelColumns,
+    holds_sets,
+    labels_in,
+    ones_at,
+    set_sizes,
+    sets_to_matrix,
+    shared_counts,
+)
 from ._loss import BilinearLoss, Decoded
 
 __all__ = ["PrecisionAtK"]
 
 # Entries of G that one call of a decoder reads.
 _BLOCK_ENTRIES = 2**21
+
+
+def rows_per_call(work: int) -> int:
+    """Queries per call of a decoder that reads this many entries for each."""
+    return max(1, _BLOCK_ENTRIES // work)
 
 
 class SetLoss(BilinearLoss):
@@ -35,6 +48,15 @@ class SetLoss(BilinearLoss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return self._from_counts(shared_counts(Y_true, Y_pred), set_sizes(Y_true), set_sizes(Y_pred))
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        if holds_sets(Y):
+            alphabet = Alphabet(labels_in(np.concatenate([Y, Z])))
+            Y, Z = sets_to_matrix(Y, alphabet), sets_to_matrix(Z, alphabet)
+        true, predicted = sparse.csr_array(Y, dtype=np.float64), sparse.csr_array(Z, dtype=np.float64).T
+        # Against a dense factor the product is several times faster, and the factor no larger than the result.
+        shared = true @ predicted.toarray() if Y.shape[1] <= Y.shape[0] else (true @ predicted).toarray()
+        return self._from_counts(shared, set_sizes(Y)[:, None], set_sizes(Z))
 
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -56,7 +78,7 @@ class _LabelwiseLoss(SetLoss):
 
     def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet, spare)
-        self.decode_block = max(1, _BLOCK_ENTRIES // len(self.columns_))
+        self.decode_block = rows_per_call(len(self.columns_))
         return self
 
     def encode(self, Y: Array) -> Array:
@@ -70,11 +92,13 @@ class LabelHamming(_LabelwiseLoss):
     """The share of labels that are in one set and not in the other."""
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        if holds_sets(Y_true):
-            count = len(self._alphabet or Alphabet(labels_in(np.concatenate([Y_true, Y_pred]))))
-        else:
-            count = Y_true.shape[1]
-        return super().__call__(Y_true, Y_pred) / max(count, 1)
+        return super().__call__(Y_true, Y_pred) / self._label_count(Y_true, Y_pred)
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        return super().pairwise(Y, Z) / self._label_count(Y, Z)
+
+    def _label_count(self, Y: Array, Z: Array) -> int:
+        return max(1, len(self._alphabet or labels_in(np.concatenate([Y, Z])))) if holds_sets(Y) else Y.shape[1]
 
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return true + predicted - 2 * shared
@@ -143,14 +167,17 @@ class PrecisionAtK(_LabelwiseLoss):
         hits = dense(self.columns_.matrix(Z)).T / np.maximum(set_sizes(Z), self.k)
         return np.vstack([-hits, np.ones(Z.shape[0])])
 
+    def admits(self, Z: Array) -> np.ndarray:
+        return set_sizes(Z) == self.k
+
     def decode(self, G: np.ndarray) -> Array:
         return self.columns_.batch(smallest_mask(-G[:, :-1], self.k))
 
-    def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         k = min(k, comb(len(self.columns_), self.k))
         chosen, risks = np.zeros((len(G), k, len(self.columns_)), bool), np.empty((len(G), k))
         for row, estimate in enumerate(G):
-            for place, (cost, members) in enumerate(islice(best_subsets(estimate[:-1], self.k), k)):
+            for place, (cost, members) in enumerate(best_subsets(estimate[:-1], self.k, k)):
                 chosen[row, place, members], risks[row, place] = True, estimate[-1] + cost / self.k
         outputs = self.columns_.batch(chosen.reshape(risks.size, -1))
         return Decoded(outputs, self.columns_.complete or k <= SPARE_LABELS), risks

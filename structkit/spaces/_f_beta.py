@@ -1,0 +1,125 @@
+"""The F-beta loss on label sets."""
+
+import heapq
+from itertools import islice
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from .._base import Array, check_number
+from .._batches import dense
+from .._decoders import f_measure
+from ._alphabet import Alphabet, row_finder
+from ._kbest import best_subsets
+from ._label_matrix import SPARE_LABELS, LabelColumns, set_sizes
+from ._loss import Decoded, indicator_targets
+from ._set_losses import SetLoss, rows_per_call
+
+__all__ = ["FBeta"]
+
+
+class FBeta(SetLoss):
+    """One minus the F-beta score of each example. A loss for `Multilabel`, where ``"f1"`` is ``FBeta(1)``.
+
+    The score of predicting ``z`` for ``y`` is ``(1 + beta**2) * |y & z| / (beta**2 * |y| + |z|)``, and 1 if both
+    are empty. The encoding has one sparse column for each pair of a label and a set size seen in training. The
+    decoder is exact over all sets, seen or not, for signed weights. It reads the encoding once for each size that
+    its bounds cannot rule out, usually a few.
+
+    Parameters
+    ----------
+    beta : float, default=1.0
+        How many times more recall counts than precision.
+
+    Examples
+    --------
+    >>> from structkit.spaces import FBeta, Multilabel
+    >>> Multilabel(FBeta(2.0)).aggregate([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [[0.5, 0.4, 0.1]])
+    array([[1, 1, 0]])
+    """
+
+    carries_total = True
+
+    def __init__(self, beta: float = 1.0) -> None:
+        self.beta = beta
+
+    @property
+    def _square(self) -> float:
+        return check_number(self.beta, "beta", low=1e-100, high=1e100) ** 2
+
+    def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        square = self._square
+        sizes = square * true + predicted
+        return (sizes - (square * shared + shared)) / np.where(sizes > 0, sizes, 1.0)
+
+    def fit(self, Y: Array) -> Self:
+        self.square_ = self._square
+        self.columns_ = LabelColumns(Y, self._alphabet)
+        self.pairs_ = np.unique(self._pairs(Y)[0])
+        sizes, self.pair_labels_ = np.divmod(self.pairs_, len(self.columns_))
+        distinct_sizes, starts = np.unique(sizes, return_index=True)
+        self.offsets_, self.starts_ = self.square_ * distinct_sizes, np.append(starts, len(sizes))
+        self.decode_block = rows_per_call(8 * (len(self.pairs_) + len(self.columns_)))
+        return self
+
+    def _pairs(self, Y: Array) -> tuple[np.ndarray, np.ndarray]:
+        """One integer for the (set size, label) of each label in ``Y``, and the size of each set."""
+        matrix = sparse.csr_array(self._encodable(Y))
+        sizes = set_sizes(matrix).astype(np.int64)
+        return np.repeat(sizes, sizes) * len(self.columns_) + matrix.indices, sizes
+
+    def encode(self, Y: Array) -> Array:
+        """The pairs, then whether the set is empty, then a 1."""
+        pairs, sizes = self._pairs(Y)
+        columns, width, rows = Alphabet(self.pairs_).codes(pairs), len(self.pairs_), np.arange(len(sizes))
+        if columns.min(initial=0) < 0:
+            raise ValueError(
+                f"Y row {row_finder(sizes)(int(columns.argmin()))} has a label that no training set of its size has. "
+                "Fit on outputs that include it."
+            )
+        entries = [(np.repeat(rows, sizes), columns), (rows[sizes == 0], width), (rows, width + 1)]
+        return indicator_targets(entries, (len(rows), width + 2))
+
+    def _shares(self, sizes: np.ndarray | int) -> np.ndarray:
+        """What each pair adds to the score of a set of each size that has its label."""
+        return (1 + self.square_) / np.add.outer(np.repeat(self.offsets_, np.diff(self.starts_)), sizes)
+
+    def coefficients(self, Z: Array) -> np.ndarray:
+        sizes, held = set_sizes(Z), dense(self.columns_.matrix(Z)[:, self.pair_labels_]).T
+        return np.vstack([-self._shares(sizes) * held, -1.0 * (sizes == 0), np.ones(len(sizes))])
+
+    def _search(self, G: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ``count`` best sizes, the scores of their best sets, and the best set."""
+        sizes, gains = np.zeros((len(G), count), np.int64), np.full((len(G), count), -np.inf)
+        gains[:, 0] = G[:, -2] / (1 + self.square_)
+        chosen = np.zeros((len(G), len(self.columns_)), np.uint8)
+        G = np.ascontiguousarray(G)
+        f_measure.best_sizes(G, self.starts_, self.pair_labels_, self.offsets_, sizes, gains, chosen)
+        return sizes, gains * (1 + self.square_), chosen
+
+    def _is_exact(self, G: np.ndarray, scores: np.ndarray) -> np.ndarray | bool:
+        """Whether no set that needs more unseen labels than have a column could beat these scores."""
+        return self.columns_.complete or np.maximum(G[:, :-2], 0) @ self._shares(SPARE_LABELS + 1) <= scores
+
+    def decode(self, G: np.ndarray) -> Decoded:
+        _, scores, chosen = self._search(G, 1)
+        return Decoded(self.columns_.batch(chosen), self._is_exact(G, scores[:, 0]))
+
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
+        m = len(self.columns_)
+        k = min(k, 2 ** min(m, 62))
+        # The k best sets have sizes whose own best sets are the k best.
+        best_sizes = self._search(G, min(k, m + 1))[0]
+        chosen, costs = np.zeros((len(G), k, m), bool), np.empty((len(G), k))
+        for row, (estimate, sizes) in enumerate(zip(G, best_sizes.tolist(), strict=True)):
+            streams = [
+                best_subsets(np.bincount(self.pair_labels_, estimate[:-2] * self._shares(size), m), size, k)
+                if size
+                else iter([(-estimate[-2], np.arange(0))])
+                for size in sizes
+            ]
+            for place, (cost, members) in enumerate(islice(heapq.merge(*streams, key=lambda found: found[0]), k)):
+                chosen[row, place, members], costs[row, place] = True, cost
+        exact = self._is_exact(G, -costs[:, -1]) & (self.columns_.complete or k <= SPARE_LABELS)
+        return Decoded(self.columns_.batch(chosen.reshape(-1, m)), exact), G[:, -1:] + costs

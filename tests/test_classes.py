@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from naive_discrete import assert_equals_enumeration, signed_weights
+from numpy.testing import assert_allclose, assert_array_equal
+
+from structkit.spaces import Multiclass, Ordinal
+
+WORDS = ["low", "medium", "high", "top"]
+COSTS = np.random.default_rng(0).normal(size=(4, 4))
+
+
+def cost(true, predicted):
+    return COSTS[WORDS.index(true), WORDS.index(predicted)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss", "labels", "naive"),
+    [
+        (Multiclass, "zero_one", [1, "1", (2, 3), 2.5], lambda y, z: y != z),
+        (Multiclass, "simplex", WORDS, lambda y, z: y != z),
+        (Multiclass, COSTS, WORDS, cost),
+        (Multiclass, cost, WORDS, cost),
+        (Ordinal, COSTS.tolist(), WORDS, cost),
+        (Ordinal, "absolute", WORDS, lambda y, z: abs(WORDS.index(y) - WORDS.index(z))),
+        (Ordinal, "absolute", [7, -1, 0.5, 30], lambda y, z: abs(y - z)),
+        (Ordinal, "squared", [10**9 + step for step in (0, 1, 3, 4)], lambda y, z: (y - z) ** 2),
+        (Ordinal, "absolute", (np.arange(150.0) ** 1.5).tolist(), lambda y, z: abs(y - z)),
+        (Ordinal, "squared", (np.arange(150) / 64).tolist(), lambda y, z: (y - z) ** 2),
+    ],
+)
+def test_equals_enumeration(kind, loss, labels, naive):
+    rng = np.random.default_rng(1)
+    Y = [labels[code] for code in rng.integers(1, len(labels), 20)]
+    assert_equals_enumeration(kind(loss, labels=labels), naive, Y, labels, signed_weights(rng, 30, 20))
+
+
+def test_a_cost_matrix_is_indexed_true_then_predicted():
+    space = Multiclass([[0, 1], [5, 0]])
+    assert space.aggregate([0, 1], [[0.7, 0.3]]) == 1
+    assert_array_equal(space.evaluate([0, 1], [1, 0]), [1, 5])
+
+
+def test_a_cost_matrix_never_guesses_its_labels():
+    space = Multiclass(COSTS)
+    assert space.evaluate([0], [2]) == COSTS[0, 2]
+    with pytest.raises(ValueError, match="labels="):
+        space.evaluate([1], [2])
+    assert space.fit([1, 2, 3, 4]).evaluate([1], [2]) == COSTS[0, 1]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_simplex_codes_are_equidistant_and_decode_like_zero_one(size):
+    Y = np.arange(size)
+    codes = Multiclass("simplex").fit_encode(Y)[:, :-1]
+    if size > 1:
+        assert_allclose(codes @ codes.T, np.where(np.eye(size), 1, -1 / (size - 1)), atol=1e-12)
+    weights = np.random.default_rng(0).normal(size=(20, size))
+    assert_array_equal(Multiclass("simplex").aggregate(Y, weights), weights.argmax(axis=1))
+
+
+@pytest.mark.parametrize(
+    "Y",
+    [
+        np.array([3, 1, 2], np.uint8),
+        np.array([True, False]),
+        np.array(["2020-01-02", "2020-01-01"], "datetime64[D]"),
+        [(1, 2), (0, 1)],
+        [2**70, 1],
+        pd.Series(["b", "a"], index=[5, 0]),
+        pd.Series(["b", "a"], dtype="category"),
+        pl.Series(["b", "a"]),
+    ],
+)
+def test_labels_come_back_as_they_came(Y):
+    space = Multiclass()
+    assert list(space.decode(space.fit_encode(Y))) == list(Y)
+    assert list(space.classes_) == sorted(Y)
+    assert space.is_classification
+
+
+def test_a_single_column_is_one_label_per_row():
+    assert_array_equal(Ordinal().aggregate(pd.DataFrame({"grade": [2, 1]}), np.eye(2)), [2, 1])
+
+
+def test_unsigned_grades_do_not_wrap_around():
+    assert Ordinal().evaluate(np.array([1], np.uint8), np.array([3], np.uint8)) == 2
+
+
+@pytest.mark.parametrize(
+    "Y",
+    [
+        pd.Series(pd.Categorical(["top", "low", "medium"], WORDS, ordered=True)),
+        pl.Series(["top", "low", "medium"], dtype=pl.Enum(WORDS)),
+    ],
+)
+def test_ordered_categories_give_the_order(Y):
+    assert_array_equal(Ordinal().evaluate(Y, ["low"] * 3), [3, 0, 1])
+    assert Ordinal("squared").aggregate(Y, [[0.5, 0, 0.5]]) == "high"
+    assert Ordinal().fit(Y).evaluate(["high"], ["low"]) == 2
+
+
+def test_many_classes_are_encoded_sparsely():
+    assert Multiclass().fit_encode(np.arange(50_000)).nnz == 50_000
+
+
+@pytest.mark.parametrize(
+    ("space", "Y", "message"),
+    [
+        (Ordinal(labels=[1, 2, 3]), [1, 2, 4], "Y row 2 has 4"),
+        (Ordinal(labels=WORDS), ["low", "huge"], "Y row 1 has 'huge'"),
+        (Ordinal(), [1, "low"], "Y row 1 has 'low'.*order"),
+        (Ordinal(labels=set(WORDS)), ["low"], "no order"),
+        (Ordinal(), [1.0, np.inf], "Y row 1 has inf"),
+        (Multiclass(), ["a", np.nan], "Y row 1 has nan"),
+        (Multiclass(), pd.Series(["a", pd.NA], dtype="string"), "Y row 1 has <NA>"),
+        (Multiclass(), [[0, 1], [1, 0]], "Y row 0 has"),
+        (Multiclass(), np.eye(2), "one label per row"),
+        (Multiclass(), "ab", "must be a list"),
+        (Multiclass(labels=[1, 1]), [1], "only once"),
+        (Multiclass(np.ones((2, 3))), [0, 1], "square"),
+        (Multiclass([[0, np.nan], [1, 0]]), [0, 1], r"\[0, 1\] is NaN"),
+        (Multiclass(COSTS), ["a", "b"], "4 rows, but there are 2 labels"),
+        (Multiclass("hamming"), [0], "'zero_one', 'simplex'"),
+    ],
+)
+def test_bad_input_is_refused(space, Y, message):
+    with pytest.raises(ValueError, match=message):
+        space.fit(Y)
