@@ -11,6 +11,7 @@ from scipy.stats import kendalltau
 
 from structkit._base import TooLargeError
 from structkit.spaces import Rankings, _order_loss, orderings_to_ranks, ranks_to_orderings
+from structkit.testing import check_loss
 
 LOSSES = ["kendall", "footrule", "spearman", "hamming"]
 KINDS = ["full", "ties", "missing"]
@@ -83,6 +84,12 @@ def test_topk_lists_a_whole_small_space(loss):
     space = Rankings(loss).fit([[1, 2, 3, 4]])
     listed, _ = space.topk(space.encode([[1, 2, 3, 4]]), 100)
     assert sorted(listed[0].tolist()) == naive.all_rankings(4).tolist()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_loss_laws(loss, kind):
+    check_loss(Rankings(loss), rankings(kind, 12, 4, np.random.default_rng(0)), naive.all_rankings(4))
 
 
 def test_forty_items_are_flagged_unless_they_agree():

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base import check_choice
 from .._batches import object_array
-from ._rankings import read_ranks
+from ._item_tables import read_ranks
 
 __all__ = ["orderings_to_ranks", "ranks_to_orderings"]
 

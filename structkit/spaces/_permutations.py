@@ -27,6 +27,12 @@ def midranks(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray
     return (first + last) / 2
 
 
+def sorted_places(values: np.ndarray, indptr: np.ndarray) -> np.ndarray:
+    """Like `tied_spans` on a flat array, with ties going to the first."""
+    slots = tied_spans(values, indptr)[0].astype(np.int64) + np.repeat(indptr[:-1], np.diff(indptr))
+    return sorted_ranks(slots[None])[0] - np.repeat(indptr[:-1], np.diff(indptr))
+
+
 def sorted_ranks(keys: np.ndarray) -> np.ndarray:
     """The rank of each key in its row, smallest first and NaN last. Ties go to the first column."""
     keys = np.ascontiguousarray(np.fmin(keys, np.inf, dtype=np.float64))

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 
 from .._base import Array, check_choice
-from .._validation import _convert
 from ._base import Space
 from ._candidates import TrainingOutputs
+from ._item_tables import read_ranks, refuse_rows
 from ._loss import Loss
 from ._order_loss import require_items
 from ._permutations import midranks, sorted_ranks
@@ -123,56 +122,3 @@ class Rankings(RankedSpace):
 
     def _as_predictions(self, batch: np.ndarray) -> np.ndarray:
         return sorted_ranks(batch)
-
-
-def read_table(Y: Any, name: str, hint: str) -> Array:
-    """Numbers or NaN, one column per item, as an array or a CSR array. May share memory."""
-    table: Array
-    if type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.ndim == 2 and Y.size:
-        table = Y.astype(np.float64, copy=False)
-    else:
-        try:
-            table = _convert(Y, name, (np.float64,), 2)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{error}\n{hint}") from None
-    if sparse.issparse(Y) and Y.format in ("bsr", "dia"):  # their zeros are padding
-        table = table.copy()
-        table.eliminate_zeros()
-    refuse_rows(flag_entries(table, np.isinf), name, "has infinity. Use a finite number, or NaN for a missing one.")
-    return table
-
-
-def read_ranks(Y: Any, name: str) -> np.ndarray:
-    """Ranks as a dense table, with NaN for those that are missing."""
-    hint = "Give the rank of each item. To convert lists of items, best first, use orderings_to_ranks."
-    return with_gaps(read_table(Y, name, hint))
-
-
-def with_gaps(table: Array) -> np.ndarray:
-    """A dense table, with NaN where a CSR array has no entry."""
-    if not sparse.issparse(table):
-        return table
-    filled = np.full(table.shape, np.nan)
-    filled[entry_rows(table), table.indices] = table.data
-    return filled
-
-
-def entry_rows(table: sparse.csr_array) -> np.ndarray:
-    """The row of each stored entry."""
-    return np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
-
-
-def with_data(table: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
-    """The same stored entries with other values."""
-    return sparse.csr_array((data, table.indices, table.indptr), shape=table.shape)
-
-
-def flag_entries(table: Array, test: Callable[[np.ndarray], np.ndarray]) -> Array:
-    """``test`` on the stored entries of a dense or CSR table."""
-    return with_data(table, test(table.data)) if sparse.issparse(table) else test(table)
-
-
-def refuse_rows(faults: Array, name: str, problem: str) -> None:
-    """Raise a ValueError for the first row of a dense or CSR table of flags that has one set."""
-    if (faults.data if sparse.issparse(faults) else faults).any():
-        raise ValueError(f"{name} row {faults.nonzero()[0][0]} {problem}")
