@@ -1,5 +1,6 @@
 """Readers for public data formats, and seeded generators. Nothing here downloads or ships data."""
 
+from ._ads import make_ads
 from ._arff import load_multilabel
 from ._generators import make_multilabel, make_rankings, make_ratings, make_sequences
 from ._language import load_cmudict, load_conllu
@@ -18,6 +19,7 @@ __all__ = [
     "load_ocr",
     "load_usps",
     "load_wine_quality",
+    "make_ads",
     "make_multilabel",
     "make_rankings",
     "make_ratings",

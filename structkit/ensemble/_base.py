@@ -1,0 +1,152 @@
+"""What all ensembles share: reading their input, the weighted vote, and scoring."""
+
+from collections.abc import Callable, Hashable
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from .._base import Component
+from .._decoders import vote
+from ..parallel import run
+from ..spaces._form import frame_library, in_column_order
+from ._labels import encode
+from ._losses import PositionLoss, matrix_labels
+from ._table import Table, read_predictions, read_truth
+
+
+class Ensemble(Component):
+    """Base class. A subclass learns ``_vote_weights``, (positions, p) and not negative."""
+
+    loss: Any
+    labels: Any
+    abstain: Any
+    _vote_weights: np.ndarray
+    _ragged: bool
+    weights_: np.ndarray
+    winners_: np.ndarray
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+    def predict(self, P: Any) -> np.ndarray:
+        """At each position, the label with most weight: experts that agree pool theirs.
+
+        Exact, in O(p) per position. Ties go to the first expert. Where all abstain, so does the ensemble.
+        Positions beyond those seen in training use the mean weights of the others.
+
+        Returns
+        -------
+        ndarray
+            (n, l), or (n,) for one label per row, or a 1-D object array of lists for ragged rows.
+        """
+        table = self._read_queries(P)
+        return self._outputs(table, self._vote(table, self._vote_weights))
+
+    def score(self, P: Any, Y: Any) -> float:
+        """Minus the mean loss of `predict`: over the positions of each row, then over the rows."""
+        table = self._read_queries(P)
+        truth, loss = read_truth(Y, table), self._read_loss(table)
+        voted = Table(self._vote(table, self._vote_weights), table.lengths, 1, table.form)
+        return -float(mean_losses(table, loss, lambda rows: loss.by_cell(voted, truth, rows)[:, 0]).mean())
+
+    def _read_first(self, P: Any, Y: Any) -> tuple[Table, Table, PositionLoss]:
+        """Read the first training data, and note the form that later data must have."""
+        if not isinstance(self.abstain, Hashable):
+            raise ValueError(f"abstain must be one label, such as -1 or '?'; got {self.abstain!r}.")
+        table = read_predictions(P)
+        truth = read_truth(Y, table)
+        _check_comparable(table, truth, self.abstain)
+        self.n_experts_ = table.p
+        self._columns = list(P.columns) if frame_library(P) else None
+        self._fixed_length = table.width if table.form in ("array", "single") else None
+        self._ragged = _is_ragged(table)
+        self._alphabet = matrix_labels(self.loss, self.labels, table, truth, self.abstain)
+        if not table.width:
+            raise ValueError("Every row of P is empty. Give at least one position.")
+        return table, truth, self._read_loss(table)
+
+    def _read_queries(self, P: Any) -> Table:
+        self._require_fitted("n_experts_")
+        table = read_predictions(in_column_order(P, self._columns, "P"))
+        if table.p != self.n_experts_:
+            fault = "missing" if table.p < self.n_experts_ else "new"
+            raise ValueError(
+                f"P has {table.p} experts, but the ensemble was fitted with {self.n_experts_}: expert "
+                f"{min(table.p, self.n_experts_)} is {fault}. Give the same experts in the same order, with None "
+                "for one that abstains, or fit again."
+            )
+        if self._fixed_length is not None and (odd := table.lengths != self._fixed_length).any():
+            raise ValueError(
+                f"P row {odd.argmax()} has {table.lengths[odd.argmax()]} positions, but the ensemble was fitted "
+                f"with {self._fixed_length}. For lengths that vary, fit on lists instead of one array."
+            )
+        return table
+
+    def _read_loss(self, table: Table) -> PositionLoss:
+        loss = PositionLoss(self.loss, self._alphabet, self.abstain)
+        loss.check(table)
+        return loss
+
+    def _vote(self, table: Table, weights: np.ndarray) -> np.ndarray:
+        """The winning label of each cell."""
+        weights = np.ascontiguousarray(extended(weights, table.width))
+        chosen = np.empty(table.starts[-1], dtype=table.labels.dtype)
+
+        def vote_block(rows: slice) -> None:
+            labels, cells = table.flat(rows), table.cells(rows)
+            coded = encode(labels, self.abstain)
+            winners = np.empty(cells.stop - cells.start, dtype=np.int64)
+            vote.vote(coded.codes, table.lengths[rows], weights, *coded[1:], winners)
+            labels.take(winners, out=chosen[cells], mode="clip")  # "raise" would buffer the output
+
+        run(vote_block, table.blocks())
+        return chosen
+
+    def _outputs(self, table: Table, labels: np.ndarray) -> np.ndarray:
+        return table.outputs(labels, _is_ragged(table) or (self._ragged and table.form == "lists"))
+
+
+def extended(weights: np.ndarray, width: int) -> np.ndarray:
+    """Weights (..., positions, p) for at least ``width`` positions. New positions get the mean of the others."""
+    if (extra := width - weights.shape[-2]) <= 0:
+        return weights
+    return np.concatenate([weights, weights.mean(axis=-2, keepdims=True).repeat(extra, axis=-2)], axis=-2)
+
+
+def mean_losses(table: Table, loss: PositionLoss, cell_losses: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """Each row's mean of the losses of its cells, in the user's units. NaN, for no answer, loses the most."""
+
+    def by_row(rows: slice) -> np.ndarray:
+        (row, position), losses = table.places(rows), cell_losses(rows)
+        losses = np.where(np.isnan(losses), loss.worst(table.width)[position], losses)
+        return np.bincount(row, losses, rows.stop - rows.start)
+
+    return loss.scale * np.concatenate(run(by_row, table.blocks())) / np.maximum(table.lengths, 1)
+
+
+def _is_ragged(table: Table) -> bool:
+    return table.form == "ragged" or bool((table.lengths != table.width).any())
+
+
+def _check_comparable(table: Table, truth: Table, abstain: Any) -> None:
+    """Refuse an expert that gives text where the true labels are numbers, or the reverse: it could never be right."""
+
+    def kinds(labels: np.ndarray) -> set[str]:
+        answers = labels[~encode(labels, abstain).abstained()]
+        types = set(map(type, answers.tolist() if labels.dtype == object else answers[:1].tolist()))
+        return {"text" if issubclass(kind, str) else "numbers" if issubclass(kind, Number) else "" for kind in types}
+
+    rows = slice(0, min(int(np.searchsorted(table.starts, 1000)), len(table)))
+    true_kinds, labels = kinds(truth.flat(rows)), table.flat(rows)
+    indices = table.indices(rows).T
+    for expert, own in enumerate(indices if labels.dtype == object else indices[:1]):
+        own_kinds = kinds(labels[own])
+        if len(own_kinds) == len(true_kinds) == 1 and own_kinds | true_kinds == {"text", "numbers"}:
+            raise ValueError(
+                f"Expert {expert} gives {own_kinds.pop()}, but the labels in Y are {true_kinds.pop()}, so they can "
+                "never be equal. Convert one of them."
+            )

@@ -1,0 +1,295 @@
+"""From estimators to the table of their predictions."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._base import Component, check_count
+from .._batches import dense, object_array
+from ._labels import common_type, narrowest
+from ._table import is_sequence
+
+
+class Experts(Component):
+    """Turn estimators into the table ``P`` of their predictions, as the step before an ensemble in a `Pipeline`.
+
+    `fit_transform` predicts each row with copies that were trained without it, so that the ensemble learns how the
+    experts do on new data. `transform` uses copies trained on all rows.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator), list of estimators, or dict
+        Anything with ``fit`` and ``predict``, or a plain function of ``X``. Names give the keys of a grid search,
+        such as ``experts__forest__max_depth``. Wrap a classifier of single tokens in `PerPosition`.
+    cv : int or splitter, default=5
+        Shuffled folds, or a scikit-learn splitter whose test sets hold each row once.
+    prefit : bool or list of names, optional
+        The estimators to use as they are, also in clones. They must have been trained on other rows. A fitted
+        estimator is refused until this says what to do with it; functions and `FrozenEstimator` are always used as
+        they are.
+    random_state : int, RandomState or None, default=0
+        The seed of the folds, if ``cv`` is an integer.
+
+    Attributes
+    ----------
+    estimators_ : list
+    names_ : list of str
+
+    Examples
+    --------
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from structkit.datasets import make_multilabel
+    >>> from structkit.ensemble import Experts
+    >>> X, Y = make_multilabel(60, n_labels=4)
+    >>> Experts([KNeighborsClassifier(), DecisionTreeClassifier()]).fit_transform(X, Y).shape
+    (60, 2, 4)
+    """
+
+    def __init__(self, estimators: Any, *, cv: Any = 5, prefit: Any = None, random_state: Any = 0) -> None:
+        self.estimators = estimators
+        self.cv = cv
+        self.prefit = prefit
+        self.random_state = random_state
+
+    def _named(self) -> dict[str, Any]:
+        listed = list(self.estimators.items()) if isinstance(self.estimators, Mapping) else self.estimators
+        if not isinstance(listed, list | tuple) or not listed:
+            raise ValueError(f"estimators must be a list of at least one estimator; got {self.estimators!r}.")
+        named: dict[str, Any] = {}
+        for index, entry in enumerate(listed):
+            if isinstance(entry, list | tuple):
+                name, estimator = entry
+            else:
+                name, estimator = getattr(entry, "__name__", type(entry).__name__).lower().strip("_<>"), entry
+                name = f"{name}-{index}" if name in named else name
+            if not isinstance(name, str) or "__" in name or name in named or name in super().get_params(deep=False):
+                raise ValueError(f"The name {name!r} must be a string without '__', used once, and no parameter's.")
+            if isinstance(estimator, type) or not (hasattr(estimator, "predict") or callable(estimator)):
+                raise ValueError(f"The expert {name!r} must be an object with a predict method, or a function.")
+            named[name] = estimator
+        return named
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, and with ``deep`` each expert and its parameters under its name."""
+        params = super().get_params(deep=deep)
+        for name, estimator in self._named().items() if deep else ():
+            nested = estimator.get_params() if hasattr(estimator, "get_params") else {}
+            params |= {name: estimator, **{f"{name}__{key}": value for key, value in nested.items()}}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, replace an expert by its name, or reach into one."""
+        self.estimators = params.pop("estimators", self.estimators)
+        named = self._named()
+        if replaced := {name: params.pop(name) for name in named if name in params}:
+            self.estimators = list((named | replaced).items())
+        self.prefit = params.pop("prefit", self.prefit)
+        for name, estimator in self._named().items():
+            if self._is_prefit(name, estimator) and any(key.startswith(f"{name}__") for key in params):
+                raise ValueError(f"The expert {name!r} is used as it is, so its parameters cannot be tuned.")
+        return super().set_params(**params)
+
+    def __sklearn_clone__(self) -> Self:
+        # Fitted experts stay fitted: to be used, or to be refused by name rather than silently trained again.
+        def copied(name: str, estimator: Any) -> Any:
+            is_kept = self._is_prefit(name, estimator) or (self.prefit is None and _is_fitted(estimator))
+            return estimator if is_kept else clone(estimator, safe=False)
+
+        params = {name: clone(getattr(self, name), safe=False) for name in ("cv", "prefit", "random_state")}
+        return type(self)([(name, copied(name, estimator)) for name, estimator in self._named().items()], **params)
+
+    def _is_prefit(self, name: str, estimator: Any) -> bool:
+        listed = name in self.prefit if isinstance(self.prefit, list | tuple | set) else bool(self.prefit)
+        return listed or isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "fit")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = all(map(_is_pairwise, self._named().values()))
+        return tags
+
+    def _checked(self) -> dict[str, Any]:
+        named = self._named()
+        is_listed = isinstance(self.prefit, list | tuple | set) and set(self.prefit) <= set(named)
+        if not (is_listed or self.prefit is None or isinstance(self.prefit, bool | np.bool_)):
+            raise ValueError(f"prefit must be True, False or a list of names from {list(named)}; got {self.prefit!r}.")
+        for name, estimator in named.items():
+            if self.prefit is None and not self._is_prefit(name, estimator) and _is_fitted(estimator):
+                raise ValueError(
+                    f"The expert {name!r} is already fitted. If it was trained on other rows, use it as it is with "
+                    f"prefit=True or prefit=[{name!r}]. To train copies of it on these rows, give prefit=False."
+                )
+        return named
+
+    def fit(self, X: Any, Y: Any = None, groups: Any = None) -> Self:
+        """Train a copy of each expert on all rows. ``groups`` matters only to `fit_transform`."""
+        named = self._checked()
+        self.estimators_ = [
+            estimator if self._is_prefit(name, estimator) else _trained(estimator, X, Y)
+            for name, estimator in named.items()
+        ]
+        self.names_ = list(named)
+        return self
+
+    def fit_transform(self, X: Any, Y: Any = None, groups: Any = None) -> np.ndarray:
+        """`fit`, and return the out-of-fold table. ``groups`` goes to a splitter such as `GroupKFold`."""
+        named, cv = self._checked(), self.cv
+        if np.isscalar(cv):
+            if groups is not None:
+                raise ValueError("Shuffled folds ignore groups. Give a splitter such as cv=GroupKFold().")
+            cv = KFold(check_count(cv, "cv", low=2), shuffle=True, random_state=self.random_state)
+        trained = [name for name, estimator in named.items() if not self._is_prefit(name, estimator)]
+        if trained and Y is None:
+            raise ValueError(f"Y is needed to train the expert {trained[0]!r}. If it is fitted, give prefit=True.")
+        # One list of folds serves all experts, whatever the splitter's seed.
+        folds = list(cv.split(X, Y, groups) if hasattr(cv, "split") else cv) if trained else []
+        table = _table(
+            {
+                name: cross_val_predict(_ByRow(estimator, _is_ragged(Y)), X, Y, cv=folds)
+                if name in trained
+                else _predicted(estimator, X)
+                for name, estimator in named.items()
+            }
+        )
+        self.fit(X, Y)
+        return table
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The experts' predictions: (n, p, l), (n, p) for single labels, or a 1-D object array of p sequences each."""
+        self._require_fitted("estimators_")
+        pairs = zip(self.names_, self.estimators_, strict=True)
+        return _table({name: _predicted(estimator, X) for name, estimator in pairs})
+
+
+class PerPosition(Component):
+    """Tag sequences with a classifier of single tokens, which sees each position alone.
+
+    Parameters
+    ----------
+    estimator : estimator
+        It is fitted on the rows of all sequences. A sequence is a (length, d) array, dense or sparse, or a list of
+        whatever the estimator takes as rows.
+
+    Examples
+    --------
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> from structkit.ensemble import PerPosition
+    >>> tagger = PerPosition(KNeighborsClassifier(1)).fit([[[0], [9]], [[1]]], [["low", "high"], ["low"]])
+    >>> tagger.predict([[[8], [7], [2]]])
+    array([list(['high', 'high', 'low'])], dtype=object)
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, Y: Any) -> Self:
+        """Fit on sequences of tokens and of their labels."""
+        tokens, lengths = _tokens(X)
+        if len(Y) != len(lengths):
+            raise ValueError(f"Y has {len(Y)} rows, but X has {len(lengths)}. Give one list of labels per sequence.")
+        for row, (labels, length) in enumerate(zip(Y, lengths, strict=True)):
+            if len(labels) != length:
+                raise ValueError(f"Y row {row} has {len(labels)} labels for {length} tokens. Give one per token.")
+        self.estimator_ = _trained(self.estimator, tokens, narrowest([label for labels in Y for label in labels]))
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A 1-D object array with a list of labels for each sequence."""
+        self._require_fitted("estimator_")
+        tokens, lengths = _tokens(X)
+        labels = np.asarray(self.estimator_.predict(tokens))
+        return object_array(part.tolist() for part in np.split(labels, np.cumsum(lengths)[:-1]))
+
+
+class _ByRow(BaseEstimator):
+    """An estimator whose predictions `cross_val_predict` can join, whatever their lengths."""
+
+    def __init__(self, estimator: Any, ragged: bool) -> None:
+        self.estimator = estimator
+        self.ragged = ragged
+
+    def __sklearn_clone__(self) -> "_ByRow":
+        return _ByRow(self.estimator, self.ragged)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = _is_pairwise(self.estimator)
+        return tags
+
+    def fit(self, X: Any, Y: Any) -> Self:
+        self.estimator_ = _trained(self.estimator, X, Y)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        predicted = _predicted(self.estimator_, X)
+        return object_array(predicted) if self.ragged else predicted
+
+
+def _trained(estimator: Any, X: Any, Y: Any) -> Any:
+    copy = clone(estimator, safe=False)
+    copy.fit(X, Y)
+    return copy
+
+
+def _predicted(estimator: Any, X: Any) -> np.ndarray:
+    predicted = dense(getattr(estimator, "predict", estimator)(X))
+    if not isinstance(predicted, list | tuple):
+        return np.asarray(predicted)
+    return object_array(predicted) if any(map(is_sequence, predicted)) else narrowest(list(predicted))
+
+
+def _table(predictions: dict[str, np.ndarray]) -> np.ndarray:
+    (first_name, first), arrays = next(iter(predictions.items())), list(predictions.values())
+    for name, array in predictions.items():
+        if len(array) != len(first):
+            raise ValueError(f"The expert {name!r} gives {len(array)} rows, but {first_name!r} gives {len(first)}.")
+    if all(array.shape == first.shape and not (array.ndim == 1 and _is_ragged(array)) for array in arrays):
+        return np.stack(arrays, axis=1, dtype=common_type(*arrays))
+    rows = object_array(map(list, zip(*arrays, strict=True)))
+    for row, runs in enumerate(rows):
+        sizes = {name: len(run) for name, run in zip(predictions, runs, strict=True) if is_sequence(run)}
+        if len(set(sizes.values())) > 1:
+            raise ValueError(f"The experts give row {row} different lengths, {sizes}. They must label each position.")
+    return rows
+
+
+def _is_ragged(Y: Any) -> bool:
+    """Whether outputs are sequences that are not held as one table."""
+    return not sparse.issparse(Y) and len(getattr(Y, "shape", ())) < 2 and is_sequence(next(iter(Y), None))
+
+
+def _tokens(X: Any) -> tuple[Any, list[int]]:
+    sequences = list(X)
+    lengths = [sequence.shape[0] if hasattr(sequence, "shape") else len(sequence) for sequence in sequences]
+    filled = [sequence for sequence, length in zip(sequences, lengths, strict=True) if length]
+    if not filled:
+        raise ValueError("X has no tokens. Give at least one sequence that is not empty.")
+    if sparse.issparse(filled[0]):
+        return sparse.vstack(filled, format="csr"), lengths
+    if hasattr(filled[0], "shape"):
+        return np.concatenate(filled), lengths
+    return [token for sequence in filled for token in sequence], lengths
+
+
+def _is_pairwise(estimator: Any) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
+
+
+def _is_fitted(estimator: Any) -> bool:
+    if not hasattr(estimator, "__sklearn_is_fitted__"):
+        # sklearn-crfsuite sets such an attribute to None before it is fitted.
+        state = getattr(estimator, "__dict__", {})
+        return any(name[-1] == "_" and name[0] != "_" and value is not None for name, value in state.items())
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True

@@ -1,0 +1,219 @@
+"""On-line learners over paths of experts and over whole experts."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._base import check_number
+from .._decoders import hedge
+from ._losses import PositionLoss
+from ._online import OnlineEnsemble, draw
+from ._stream import Rounds, Stream
+from ._table import Table
+
+
+class WMWP(OnlineEnsemble):
+    """Weighted majority over all ``p ** l`` paths of experts, in O(p l) per example.
+
+    Round t gives expert j the weight ``softmax_j(-eta * loss of j at position k so far)`` at position k, which is
+    exactly weighted majority on the paths. The weights of the best suffix of rounds are averaged into a predictor.
+    Memory is O(p l), however long the stream.
+
+    Parameters
+    ----------
+    beta : float in (0, 1], optional
+        The factor ``exp(-eta)`` on an expert's weight for each mistake. By default ``eta = sqrt(8 log(p) / t)``,
+        which needs neither tuning nor the length of the stream.
+    conversion : {"suffix", "all_suffixes", "cv", "last"}, default="suffix"
+        Which rounds make the predictor. ``"suffix"`` takes the suffix of N rounds with the least ``mean loss +
+        sqrt(log(1 / delta) / N)``, among at most 256 evenly spaced starts; ``"all_suffixes"`` tries every start.
+        ``"cv"`` takes the one round that does best on the rows after it. ``"last"`` takes the newest weights.
+        Only ``"suffix"`` and ``"last"`` suit `partial_fit`.
+    delta : float, default=0.05
+        The chance of failure in the conversion's score and in ``risk_bound_``.
+    loss : "hamming", array-like, callable or list, default="hamming"
+        The loss at one position. As in `Sequences`, costs of shape (l,) price a mistake at each position, (a, a) is a
+        matrix ``[true, predicted]``, and (l, a, a) is one per position. It may also be ``function(true, predicted)``
+        with values in [0, 1], or a list of one function or cost per position. If a cost is above 1, the update
+        divides all by the largest.
+    labels : sequence, optional
+        The order of a cost matrix's rows. By default the labels in the first data, sorted.
+    abstain : label, optional
+        A label by which an expert abstains, as None, NaN and a masked entry always do. It then has no vote, and is
+        charged the weighted loss of the others, so that it is judged on its answers alone.
+
+    Attributes
+    ----------
+    weights_ : ndarray (l, p)
+        The weights of the vote. Each row sums to 1.
+    winners_ : ndarray (l,)
+        The expert with most weight at each position.
+    expert_losses_ : ndarray (l, p)
+        Each expert's mean loss at each position.
+    regret_, regret_bound_ : float
+        The learner's total loss, over all rounds and positions, less that of the best path in hindsight; and the
+        bound that it cannot pass: ``l (log(p) / eta + eta T / 8)``, or by default ``l (sqrt(2 T log p) +
+        sqrt(log(p) / 8))``.
+    risk_bound_ : float
+        For independent rows, a bound on the expected loss of `sample` that holds with probability ``1 - delta``.
+        The Hamming loss of `predict` is at most twice that of `sample`.
+    start_ : int
+        The first round that the conversion kept, from 0.
+    n_experts_, n_samples_seen_ : int
+
+    References
+    ----------
+    Cortes, Kuznetsov and Mohri, "Ensemble methods for structured prediction", ICML 2014.
+
+    Examples
+    --------
+    >>> from structkit.ensemble import WMWP
+    >>> P = [[["a", "x"], ["x", "b"]]] * 5  # each of two experts is right at one position
+    >>> model = WMWP().fit(P, [["a", "b"]] * 5)
+    >>> model.winners_, model.predict([[["c", "x"], ["x", "d"]]])
+    (array([0, 1]), array([['c', 'd']], dtype='<U1'))
+    """
+
+    def __init__(
+        self,
+        beta: float | None = None,
+        *,
+        conversion: str = "suffix",
+        delta: float = 0.05,
+        loss: Any = "hamming",
+        labels: Any = None,
+        abstain: Any = None,
+    ) -> None:
+        self.beta = beta
+        self.conversion = conversion
+        self.delta = delta
+        self.loss = loss
+        self.labels = labels
+        self.abstain = abstain
+
+    def _schedule(self) -> tuple[float, bool]:
+        return hedge_schedule(self.beta, np.log(self.n_experts_))
+
+    def _regret_bound(self, seen: np.ndarray) -> float:
+        return hedge_bound(*self._rate, np.log(self.n_experts_), seen)
+
+
+def hedge_schedule(beta: float | None, log_size: float) -> tuple[float, bool]:
+    """The rate of exponential weights on ``exp(log_size)`` rivals, and whether it decays."""
+    if beta is None:
+        return float(np.sqrt(8 * log_size)), True
+    return abs(float(np.log(check_number(beta, "beta", high=1, strict=True)))), False
+
+
+def hedge_bound(rate: float, decays: bool, log_size: float, seen: np.ndarray) -> float:
+    """The summed regret bounds of learners that have each ``seen`` this sum of squared loss ranges."""
+    if decays:
+        return float(np.sum(np.sqrt(2 * seen * log_size) + np.sqrt(log_size / 8)))
+    return float(np.sum(log_size / rate + rate * seen / 8)) if rate else np.inf
+
+
+class WeightedMajority(WMWP):
+    """Weighted majority over the p whole experts: each has one weight, for all positions.
+
+    An expert's loss on a row is the sum over its positions, so on the enumerated paths this is `WMWP` with the same
+    ``beta``. One that abstains in part is charged its mean loss on the rest. By default ``eta`` is
+    ``sqrt(8 log(p) / V)``, where V sums the squared lengths so far.
+
+    The parameters and attributes are those of `WMWP`, except that ``weights_`` and ``expert_losses_`` have shape
+    (p,), and regret is against the best whole expert.
+
+    Examples
+    --------
+    >>> from structkit.ensemble import WeightedMajority
+    >>> model = WeightedMajority(beta=0.5, conversion="last").fit([[[1, 0], [1, 1], [0, 0]]], [[1, 1]])
+    >>> (7 * model.weights_).round(6)
+    array([2., 4., 1.])
+    """
+
+    def _width(self, table: Table) -> int:
+        return 1
+
+    def _spans(self, table: Table, rows: slice) -> np.ndarray:
+        return np.maximum(table.lengths[rows], 1.0)
+
+    def _rounds(self, table: Table, truth: Table, loss: PositionLoss, rows: slice) -> Rounds:
+        lengths = table.lengths[rows]
+        sums, answers = loss.by_row(table, truth, rows)
+        totals = np.where(answers > 0, sums * (lengths[:, None] / np.maximum(answers, 1)), np.nan)
+        totals[lengths == 0] = 0
+        return Rounds(totals.ravel(), np.ones_like(lengths), self._spans(table, rows), np.ones(1))
+
+    def _report(self, losses: np.ndarray, before: Stream, table: Table) -> None:
+        self._n_cells: int = int(table.starts[-1]) + (self._n_cells if before.t else 0)
+        self.weights_, self.expert_losses_ = self._weights[0], losses[0] / self._n_cells
+        self.winners_ = np.full(self._n_positions, self.weights_.argmax())
+
+    def _draw_experts(self, weights: np.ndarray, flows: Any, row: np.ndarray, position: np.ndarray, random: Any) -> Any:
+        return draw(weights, random.random_sample(len(flows))[row])
+
+
+class PerturbedLeader(OnlineEnsemble):
+    """Follow the perturbed leader over all paths of experts, in O(p l) per example.
+
+    Each round follows, at each position, the expert with the least loss so far plus fresh Laplace noise of scale
+    ``1 / epsilon``. Its choices are then converted as the weights of `WMWP` are.
+
+    Parameters
+    ----------
+    epsilon : float, optional
+        By default ``sqrt(H / (2 t))`` in round t, with ``H = 1 + 1/2 + ... + 1/p``.
+    random_state : int, RandomState or None, default=0
+        The seed of the noise.
+    conversion, delta, loss, labels, abstain
+        As in `WMWP`.
+
+    Attributes
+    ----------
+    regret_bound_ : float
+        ``l (H / epsilon + epsilon T)``, or by default ``l sqrt(8 H T)``. It bounds the mean of ``regret_`` over the
+        noise, not each run. The other attributes are those of `WMWP`.
+
+    Examples
+    --------
+    >>> from structkit.ensemble import PerturbedLeader
+    >>> PerturbedLeader().fit([[["a", "x"], ["x", "b"]]] * 50, [["a", "b"]] * 50).winners_
+    array([0, 1])
+    """
+
+    def __init__(
+        self,
+        epsilon: float | None = None,
+        *,
+        conversion: str = "suffix",
+        delta: float = 0.05,
+        loss: Any = "hamming",
+        labels: Any = None,
+        abstain: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.epsilon = epsilon
+        self.conversion = conversion
+        self.delta = delta
+        self.loss = loss
+        self.labels = labels
+        self.abstain = abstain
+        self.random_state = random_state
+
+    def _prepare(self, table: Table) -> None:
+        self._seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
+        # The mean of the largest of p exponential variables, which bounds that of the noise.
+        self._harmonic = float(np.sum(1 / np.arange(1, table.p + 1)))
+
+    def _schedule(self) -> tuple[float, bool]:
+        if self.epsilon is None:
+            return float(np.sqrt(self._harmonic / 2)), True
+        return check_number(self.epsilon, "epsilon", strict=True), False
+
+    def _rule(self, width: int) -> hedge.Rule:
+        return hedge.LeaderRule(*self._rate, width, self._seed)
+
+    def _regret_bound(self, seen: np.ndarray) -> float:
+        # Seeing a round early would change its loss by at most epsilon, and then only the noise would cost anything.
+        rate, decays = self._rate
+        return float(np.sum(np.sqrt(8 * self._harmonic * seen) if decays else self._harmonic / rate + rate * seen))
