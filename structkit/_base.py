@@ -45,7 +45,7 @@ class Component(BaseEstimator):
     def _unfitted_twin(self) -> Self:
         """A blank object with these parameters. Fit it, then `_adopt` it: a failed fit then harms nothing."""
         twin = object.__new__(type(self))
-        vars(twin).update({name: value for name, value in vars(self).items() if not name.endswith("_")})
+        twin.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         return twin
 
     def _adopt(self, twin: Self) -> Self:

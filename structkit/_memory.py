@@ -25,12 +25,17 @@ def fits_in_memory(needed: float) -> bool:
     return needed <= _ALWAYS_FITS or needed <= available_bytes()
 
 
-def require_memory(needed: float, job: str, remedy: str) -> None:
-    """Raise `TooLargeError`, naming the job and a remedy, unless ``needed`` bytes are free."""
+def require_memory(needed: float, job: str, remedy: str, *, size: int | None = None, growth: int = 1) -> None:
+    """Raise `TooLargeError`, naming the job and a remedy, unless ``needed`` bytes are free.
+
+    If memory grows as ``size ** growth``, the message goes on to say what size would fit.
+    """
     if not fits_in_memory(needed):
+        available = max(available_bytes(), 0)
+        fitting = "" if size is None else f": about {int(size * (available / needed) ** (1 / growth)):,} would fit."
         raise TooLargeError(
             f"{job} needs {needed / 1e9:,.2f} GB ({int(needed):,} bytes) of memory, but "
-            f"{available_bytes() / 1e9:,.2f} GB is available. {remedy}"
+            f"{available / 1e9:,.2f} GB is available. {remedy}{fitting}"
         )
 
 

@@ -1,5 +1,6 @@
 """Numeric input as users hold it, turned into clean arrays or refused by name and row."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def _convert(values: Any, name: str, dtypes: tuple[Any, ...], ndim: int) -> Arra
     if values is None:
         raise ValueError(f"This estimator requires y to be passed, but the target y is None ({name}).")
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         values = check_array(
             values, accept_sparse="csr", dtype=list(dtypes), ensure_all_finite=False, ensure_2d=ndim == 2
@@ -71,3 +72,13 @@ def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     return weights
+
+
+def count_rows(X: Any, y: Any) -> int:
+    """The number of training samples in ``X``. Refuses an empty ``X`` and a missing ``y``."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    shape = getattr(X, "shape", None) or ((len(X),) if isinstance(X, Sized) else np.shape(X))
+    if not shape or shape[0] == 0:
+        raise ValueError("X has no rows (0 sample(s)). Give a list or an array with one sample per row.")
+    return shape[0]

@@ -55,7 +55,7 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def _compile(function: Any, signature: str, dtype: np.dtype) -> Any:
-    types = tuple(_parse(*parts, dtype) for parts in _ARGUMENT.findall(signature))
+    types = tuple(_parse(const, name, axes, dtype) for const, name, axes in _ARGUMENT.findall(signature))
     # Numba's cache index has no lock. With one index per dtype and CPU, racing writers write the same thing.
     version = FunctionType(function.__code__, function.__globals__, function.__name__)
     version.__qualname__ = f"{function.__name__}_{dtype.name}_{get_host_cpu_name()}"

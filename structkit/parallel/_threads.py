@@ -112,10 +112,10 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def threaded_blas() -> Iterator[None]:
+def threaded_blas(worthwhile: bool = True) -> Iterator[None]:
     """Give the scope's threads to BLAS, for one large library call outside the pool."""
     with threads() as scope:
-        if scope.count == 1:
+        if scope.count == 1 or not worthwhile:
             yield
             return
         before = _blas_limit.acquire(scope.count)

@@ -1,0 +1,193 @@
+"""Finite feature maps ``phi`` with ``phi(x) . phi(z) ~ k(x, z)``, for inputs and for outputs."""
+
+import math
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from . import _array
+from ._base import Array, check_number
+from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, multiply, pivoted_cholesky
+from ._scaling import offsets, shifted
+from ._tiling import tiling
+from .kernels import Kernel
+from .parallel import Rows, spans
+
+# Centres whose Cholesky pivots fall below this are nearly dependent, and go through pivoting instead.
+_INDEPENDENT = 1e-7
+
+
+class FeatureMap:
+    """``phi(X) = raw(X) @ whitener``. The whitener is upper triangular, or None for the identity.
+
+    Whitening costs as much per row as the rest of a fit, so solvers fold it into their small matrices if they can.
+    """
+
+    #: The number of features.
+    width: int
+    whitener: Array = None
+
+    def raw(self, X: Array) -> Array:
+        """The features of a block of checked samples before whitening, as a new array."""
+        raise NotImplementedError
+
+    def cost(self, X: Array) -> float:
+        """The time of one row of `raw`, in multiply-adds."""
+        raise NotImplementedError
+
+    def __call__(self, X: Array) -> Array:
+        return self.whitened(self.raw(X))
+
+    def whitened(self, raw: Array) -> Array:
+        """``raw @ whitener``, skipping the whitener's zero blocks."""
+        if self.whitener is None:
+            return raw
+        out = _array.empty(raw.shape, raw)
+        for span in spans(self.width, tiling(raw).block):
+            _array.add_product_inplace(out[:, span], raw[:, : span.stop], self.whitener[: span.stop, span], add=False)
+        return out
+
+    def folded(self, coefficients: Array) -> Array:
+        """Coefficients of the features as coefficients of `raw`."""
+        return coefficients if self.whitener is None else multiply(self.whitener, coefficients)
+
+    def times(self, X: Array, coefficients: Array) -> Array:
+        """``raw(X) @ coefficients``, block by block."""
+        block = max(tiling(X).rows, 2**17 // self.width)
+        return Rows(X).map(lambda rows: _array.product(self.raw(rows), coefficients), block, "Predicting")
+
+
+class Shifted(FeatureMap):
+    """The samples' own features, less an offset. Sparse samples stay sparse."""
+
+    def __init__(self, X: Array, sample_weight: Array, centre: bool) -> None:
+        self.width = X.shape[1]
+        self.offset = offsets(X, sample_weight) if centre else _array.zeros((self.width,), X)
+
+    def raw(self, X: Array) -> Array:
+        return shifted(X, self.offset)
+
+    def cost(self, X: Array) -> float:
+        return 30 * X.nnz / X.shape[0] if sparse.issparse(X) else 20 * self.width
+
+    def times(self, X: Array, coefficients: Array) -> Array:
+        if sparse.issparse(X):
+            return Rows(X).map(lambda rows: self.raw(rows) @ coefficients, 16_384)
+        return super().times(X, coefficients)
+
+
+class Fourier(FeatureMap):
+    """Random Fourier features ``sqrt(2 / m) cos(x W + b)`` of a fitted shift-invariant kernel."""
+
+    def __init__(self, kernel: Kernel, X: Array, sample_weight: Array, m: int, random: np.random.RandomState) -> None:
+        self.kernel, self.width = kernel, m
+        self.frequencies = _array.placed(kernel.frequencies(X.shape[1], m, random) / (2 * math.pi), X)
+        self.offset = offsets(X, sample_weight, kernel.transform)
+        # Phases count from the mean, so that the features do not depend on the samples' offset or storage.
+        mean_turns = 0.0
+        if sparse.issparse(X):
+            shares = np.ones(X.shape[0]) if sample_weight is None else sample_weight
+            mean_turns = shares @ shifted(kernel.transform(X), self.offset) @ self.frequencies / shares.sum()
+        self.phases = _array.placed(random.uniform(size=m) - mean_turns, X)
+
+    def raw(self, X: Array) -> Array:
+        turns = _array.product(shifted(self.kernel.transform(X), self.offset), self.frequencies)
+        turns += self.phases
+        return _array.cosine_inplace(turns, math.sqrt(2 / self.width))
+
+    def cost(self, X: Array) -> float:
+        return self.width * (X.shape[1] + 40)
+
+
+class Nystrom(FeatureMap):
+    """The projection of ``k(x, .)`` on the span of some centres, or of a sketch's combinations of them.
+
+    ``centres`` are references of a fitted kernel. The whitener is the inverse transpose of the Cholesky factor of
+    their Gram matrix.
+    """
+
+    def __init__(self, kernel: Kernel, centres: Array, whitener: Array, sketch: Array = None) -> None:
+        self.kernel, self.centres, self.sketch = kernel, centres, sketch
+        self.whitener, self.width = whitener, whitener.shape[0]
+
+    @classmethod
+    def on_rows(cls, kernel: Kernel, X: Array, rows: np.ndarray, sketch: Array = None) -> Self:
+        """Use these rows of a checked batch as centres, less any that depend on the others."""
+        return cls.on_centres(kernel, *_samples_and_references(kernel, X, rows), sketch)
+
+    @classmethod
+    def on_centres(cls, kernel: Kernel, samples: Array, centres: Array, sketch: Array = None) -> Self:
+        """Use these transformed samples, with their references, as centres. ``sketch`` is (centres, features)."""
+        if sketch is None:
+            gram = kernel.matrix(samples, centres)
+        else:
+            sketched = Rows(samples).map(lambda rows: _array.product(kernel.matrix(rows, centres), sketch), 240)
+            gram = _array.product(sketch.T, sketched)
+        try:
+            factor = Cholesky(Symmetric.stored(gram), 0.0, floor=_INDEPENDENT)
+            return cls(kernel, centres, factor.inverse_factor().T, sketch)
+        except NotPositiveDefiniteError:
+            gram = _array.to_host(gram)
+        pivots, lower = pivoted_cholesky(gram.diagonal(), lambda rows, columns: gram[rows][:, columns])
+        pivots, whitener = _whitener(pivots, lower, samples)
+        if sketch is None:
+            return cls(kernel, centres[pivots], whitener)
+        return cls(kernel, centres, whitener, sketch[:, pivots])
+
+    @classmethod
+    def pivoted(
+        cls, kernel: Kernel, X: Array, weights: Array = None, among: np.ndarray | None = None, **options: object
+    ) -> Self:
+        """Choose centres, ``among`` some rows or all, by `pivoted_cholesky` with these options."""
+        among = np.arange(X.shape[0]) if among is None else among
+        samples, references = _samples_and_references(kernel, X, among)
+
+        def entries(rows: Array, columns: np.ndarray) -> np.ndarray:
+            return _array.to_host(kernel.tile(samples[rows], references[columns]))
+
+        diagonal = _array.to_host(kernel.diagonal(X)[among] if kernel.pairwise else kernel.diagonal(samples))
+        weights = None if weights is None else _array.to_host(weights)[among]
+        pivots, whitener = _whitener(*pivoted_cholesky(diagonal, entries, weights=weights, **options), X)  # type: ignore[arg-type]
+        return cls(kernel, references[pivots], whitener)
+
+    @classmethod
+    def sketched(cls, kernel: Kernel, X: Array, m: int, density: float | None, random: np.random.RandomState) -> Self:
+        """Use ``m`` random combinations of the rows, whose Gaussian entries are kept with this probability."""
+        n = X.shape[0]
+        density = min(20 / n, 1.0) if density is None else check_number(density, "density", high=1, strict=True)
+        counts = np.maximum(random.binomial(n, density, m), 1)
+        generator = np.random.default_rng(random.randint(2**31))
+        rows = np.concatenate([generator.choice(n, count, replace=False) for count in counts])
+        used, rows = np.unique(rows, return_inverse=True)
+        entries = random.normal(size=len(rows)) / np.sqrt(np.repeat(counts, counts))
+        sketch = sparse.csr_array((entries, (rows, np.repeat(np.arange(m), counts))), shape=(len(used), m))
+        return cls.on_rows(kernel, X, used, _array.placed(sketch.toarray() if density > 0.02 else sketch, X))
+
+    def raw(self, X: Array) -> Array:
+        X = self.kernel.transform(X)
+        if self.sketch is None:
+            return self.kernel.matrix(X, self.centres)
+        return Rows(X).map(lambda rows: _array.product(self.kernel.matrix(rows, self.centres), self.sketch), 240)
+
+    def cost(self, X: Array) -> float:
+        return self.centres.shape[0] * self.kernel.cost(X)
+
+    def times(self, X: Array, coefficients: Array) -> Array:
+        if self.sketch is not None:
+            return super().times(X, coefficients)
+        return self.kernel.times(self.kernel.transform(X), self.centres, coefficients)
+
+
+def _samples_and_references(kernel: Kernel, X: Array, rows: np.ndarray) -> tuple[Array, Array]:
+    samples = kernel.transform(X[rows])
+    return samples, kernel.references(X)[rows] if kernel.pairwise else samples
+
+
+def _whitener(pivots: np.ndarray, factor: np.ndarray, like: Array) -> tuple[np.ndarray, Array]:
+    """The pivots, and the inverse transpose of their Cholesky factor. A zero kernel keeps one idle feature."""
+    if not len(pivots):
+        return np.zeros(1, np.intp), _array.zeros((1, 1), like)
+    whitener, lower = np.eye(len(pivots)), factor[pivots]
+    Rows(whitener).map(lambda rows: _array.triangular_solve_inplace(rows, lower, from_right=True, transpose=True), 240)
+    return pivots, _array.placed(whitener, like)

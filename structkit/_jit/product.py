@@ -1,0 +1,210 @@
+"""Register-blocked sums over paired rows: products, squared distances and L1 distances.
+
+One loop nest serves all three. It packs the right operand into panels and keeps a block of the result in
+vector registers. LLVM's vectoriser finds no such block in plain loops, so the innermost step is written as IR.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ._compile import helper, kernel, reduction
+
+PRODUCT, SQUARED, ABSOLUTE = range(3)
+
+_FEATURES = get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+HAS_AVX512 = "+avx512f" in _FEATURES
+_VECTOR_BYTES = 64 if HAS_AVX512 else 32 if "+avx" in _FEATURES else 16
+# A block of _ROWS x _VECTORS accumulators and its operands fill the 32 or 16 vector registers.
+_ROWS = 8 if HAS_AVX512 or "+neon" in _FEATURES else 4
+_VECTORS = 3
+# A packed slab of _DEPTH x _SLAB_BYTES stays in the second-level cache.
+_DEPTH = 256
+_SLAB_BYTES = 1920
+_STRIP_ROWS = 240
+# Norms and products lose four digits of a squared distance this small beside the squared norms.
+CANCELLATION = 1e-4
+
+
+def _emit_block(builder: Any, scalar: Any, size: int, term: int, vectors: int, arguments: list[Any]) -> None:
+    out, out_stride, left, row_stride, step_stride, rows, panel, depth, scale, add = arguments
+    lanes = _VECTOR_BYTES // size
+    vector, index = ir.VectorType(scalar, lanes), depth.type
+
+    def call(name: str, *operands: Any) -> Any:
+        kind = ir.FunctionType(vector, [vector] * len(operands))
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{lanes}f{8 * size}")
+        return builder.call(function, operands)
+
+    def address(base: Any, count: Any, stride: Any) -> Any:
+        return builder.gep(base, [builder.mul(count, stride)], source_etype=ir.IntType(8))
+
+    def vector_at(base: Any, position: int) -> Any:
+        return builder.bitcast(address(base, index(position), index(_VECTOR_BYTES)), vector.as_pointer())
+
+    def splat(value: Any) -> Any:
+        first = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+    out, left, panel = (builder.inttoptr(value, cgutils.voidptr_t) for value in (out, left, panel))
+    sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in range(_ROWS)]
+    # Rows past the edge read the first row again; the caller discards their sums.
+    safe_rows = [builder.select(builder.icmp_signed("<", index(i), rows), index(i), index(0)) for i in range(_ROWS)]
+    starts = [address(left, row, row_stride) for row in safe_rows]
+    with cgutils.for_range(builder, depth) as loop:
+        step = address(panel, loop.index, index(_VECTORS * _VECTOR_BYTES))
+        right = [builder.load(vector_at(step, v), align=size) for v in range(vectors)]
+        for start, row_sums in zip(starts, sums, strict=True):
+            a = splat(builder.load(builder.bitcast(address(start, loop.index, step_stride), scalar.as_pointer())))
+            for b, slot in zip(right, row_sums, strict=True):
+                factors = (a, b) if term == PRODUCT else (builder.fsub(a, b),) * 2
+                if term == ABSOLUTE:
+                    builder.store(builder.fadd(builder.load(slot), call("fabs", factors[0])), slot)
+                else:
+                    builder.store(call("fmuladd", *factors, builder.load(slot)), slot)
+    with builder.if_else(add) as branches:
+        for branch, keep in zip(branches, (True, False), strict=True):
+            with branch:
+                for i, v in np.ndindex(_ROWS, vectors):
+                    target = vector_at(address(out, index(i), out_stride), v)
+                    old = builder.load(target, align=size) if keep else vector(None)
+                    builder.store(call("fmuladd", builder.load(sums[i][v]), splat(scale), old), target, align=size)
+
+
+@intrinsic
+def _block(_: Any, term: Any, vectors: Any, places: Any, scale: Any, add: Any) -> Any:
+    """One register block. ``places`` holds addresses, byte strides and sizes, as `_emit_block` names them."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        arguments = [*cgutils.unpack_tuple(builder, values[2]), *values[3:]]
+        index = values[0].type
+        for kind, count in np.ndindex(3, _VECTORS):
+            matches = [builder.icmp_signed("==", values[i], index(n)) for i, n in enumerate((kind, count + 1))]
+            with builder.if_then(builder.and_(*matches)):
+                _emit_block(builder, values[3].type, scale.bitwidth // 8, kind, count + 1, arguments)
+
+    return types.void(types.intp, types.intp, types.UniTuple(types.intp, 8), scale, types.boolean), generate
+
+
+@helper
+def _at(array: np.ndarray, row: int, column: int) -> Any:
+    return np.intp(array.ctypes.data) + row * array.strides[0] + column * array.strides[1]
+
+
+@helper
+def _pack(packed: np.ndarray, source: np.ndarray) -> None:
+    """Write ``source.T`` into the first columns of ``packed``, reading along the source's short stride."""
+    count, depth = source.shape
+    if source.strides[0] == source.itemsize:
+        for k in range(depth):
+            for j in range(count):
+                packed[k, j] = source[j, k]
+    else:
+        for j in range(0, count - 3, 4):
+            for k in range(depth):
+                for offset in range(4):
+                    packed[k, np.uintp(j + offset)] = source[np.uintp(j + offset), k]
+        for j in range(count - count % 4, count):
+            for k in range(depth):
+                packed[k, np.uintp(j)] = source[np.uintp(j), k]
+
+
+@helper
+def _sweep(out: Any, A: Any, panels: Any, edge: Any, term: int, scale: Any, add: bool) -> None:
+    """Every register block of ``out``, for the columns that ``panels`` holds."""
+    width = panels.shape[2]
+    lanes = width // _VECTORS
+    for i in range(0, out.shape[0], _ROWS):
+        rows = min(_ROWS, out.shape[0] - i)
+        for j in range(0, out.shape[1], width):
+            columns = min(width, out.shape[1] - j)
+            direct = rows == _ROWS and columns % lanes == 0 and out.strides[1] == out.itemsize
+            target = (_at(out, i, j), out.strides[0]) if direct else (_at(edge, 0, 0), edge.strides[0])
+            panel = np.intp(panels.ctypes.data) + j // width * panels.strides[0]
+            places = (target[0], target[1], _at(A, i, 0), A.strides[0], A.strides[1], rows, panel, A.shape[1])
+            _block(term, (columns + lanes - 1) // lanes, places, scale, add and direct)
+            if not direct:
+                corner = out[i:, j:]
+                for row in range(rows):
+                    for column in range(columns):
+                        corner[row, column] = corner[row, column] + edge[row, column] if add else edge[row, column]
+
+
+@kernel("T[:, :], const T[:, :], const T[:, :], intp, T, bool")
+def accumulate_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int, scale: float, add: bool) -> None:
+    """Set or add ``out[i, j] = scale * sum_k term(A[i, k], B[j, k])``. Needs at least one column in ``A``."""
+    width = _VECTORS * _VECTOR_BYTES // out.itemsize
+    slabs = -(-out.shape[1] * out.itemsize // _SLAB_BYTES)
+    slab = -(-out.shape[1] // (max(slabs, 1) * width)) * width
+    depth = -(-A.shape[1] // -(-A.shape[1] // _DEPTH))
+    # A panel that starts on a cache line is read with half as many accesses.
+    storage = np.zeros(depth * slab + width, out.dtype)
+    skip = -np.intp(storage.ctypes.data) % _VECTOR_BYTES // out.itemsize
+    panels = storage[skip : skip + depth * slab].reshape(slab // width, depth, width)
+    edge = np.empty((_ROWS, width), out.dtype)
+    gathers = A.strides[1] != A.itemsize
+    strip = np.empty((depth if gathers else 0, _STRIP_ROWS + 8), out.dtype)
+    for k in range(0, A.shape[1], depth):
+        for j in range(0, out.shape[1], max(slab, 1)):
+            right = B[j : j + slab, k : k + depth]
+            for first in range(0, right.shape[0], width):
+                _pack(panels[first // width], right[first : first + width])
+            for i in range(0, out.shape[0], _STRIP_ROWS):
+                left = A[i : i + _STRIP_ROWS, k : k + depth]
+                if gathers:
+                    _pack(strip, left)
+                    left = strip.T[: left.shape[0], : left.shape[1]]
+                _sweep(out[i : i + _STRIP_ROWS, j : j + slab], left, panels, edge, term, scale, add or k > 0)
+    # Only addresses reach the blocks, so these must be kept alive by hand.
+    edge[0, 0] = storage[0]
+
+
+@reduction
+def _pair(A: np.ndarray, i: int, B: np.ndarray, j: int, term: int) -> float:
+    total = 0.0
+    if term == PRODUCT:
+        for k in range(A.shape[1]):
+            total += A[i, k] * B[j, k]
+    elif term == SQUARED:
+        for k in range(A.shape[1]):
+            total += (A[i, k] - B[j, k]) * (A[i, k] - B[j, k])
+    else:
+        for k in range(A.shape[1]):
+            total += abs(A[i, k] - B[j, k])
+    return total
+
+
+@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1], intp")
+def pair_by_pair_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int) -> None:
+    """`accumulate_inplace` without packing, for a few rows on either side."""
+    for j in range(B.shape[0]):
+        for i in range(A.shape[0]):
+            out[i, j] = _pair(A, i, B, j, term)
+
+
+@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1]")
+def products_to_distances_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray) -> bool:
+    """Turn products into squared distances, and redo each that cancels. Give up (False) if many do."""
+    norms = np.empty(B.shape[0])
+    for j in range(B.shape[0]):
+        norms[j] = _pair(B, j, B, j, PRODUCT)
+    allowance = out.size // 16 + A.shape[0]
+    for i in range(A.shape[0]):
+        norm = _pair(A, i, A, i, PRODUCT)
+        sound = 0
+        for j in range(B.shape[0]):
+            out[i, j] = norm + norms[j] - 2 * out[i, j]
+            sound += out[i, j] > CANCELLATION * (norm + norms[j])
+        if sound < B.shape[0]:
+            allowance -= B.shape[0] - sound
+            if allowance < 0:
+                return False
+            for j in range(B.shape[0]):
+                if not out[i, j] > CANCELLATION * (norm + norms[j]):
+                    out[i, j] = _pair(A, i, B, j, SQUARED)
+    return True

@@ -1,0 +1,89 @@
+"""Products and distances between the rows of two CSR blocks, in time proportional to their overlap."""
+
+import numpy as np
+
+from ._compile import helper, kernel
+
+# The same codes and threshold as the dense kernels.
+from .product import CANCELLATION, PRODUCT, SQUARED
+
+_CSR = "const int64[::1], const int64[::1], const T[::1]"
+
+
+@helper
+def _size(value: float, term: int) -> float:
+    return value * value if term == SQUARED else abs(value)
+
+
+@helper
+def _norms(starts: np.ndarray, values: np.ndarray, term: int) -> np.ndarray:
+    norms = np.zeros(len(starts) - 1)
+    for row in range(len(norms)):
+        for entry in range(starts[row], starts[row + 1]):
+            norms[row] += _size(values[entry], term)
+    return norms
+
+
+@helper
+def _merged(columns_a: np.ndarray, a: np.ndarray, columns_b: np.ndarray, b: np.ndarray, term: int) -> float:
+    """The distance between two sparse rows, entry by entry."""
+    total, i, j = 0.0, 0, 0
+    while i < len(a) or j < len(b):
+        in_a = j == len(b) or (i < len(a) and columns_a[i] <= columns_b[j])
+        in_b = i == len(a) or (j < len(b) and columns_b[j] <= columns_a[i])
+        total += _size((a[i] if in_a else 0.0) - (b[j] if in_b else 0.0), term)
+        i += in_a
+        j += in_b
+    return total
+
+
+@kernel(f"T[:, ::1], {_CSR}, {_CSR}, intp")
+def sparse_pairs_inplace(
+    out: np.ndarray,
+    starts_a: np.ndarray,
+    columns_a: np.ndarray,
+    a: np.ndarray,
+    starts_b: np.ndarray,
+    columns_b: np.ndarray,
+    b: np.ndarray,
+    term: int,
+) -> None:
+    """Set ``out[i, j] = sum_k term(A[i, k], B[j, k])``. ``B`` is indexed, so it should be the smaller."""
+    # Buckets by the column's low bits keep the index as small as B, however many columns there are.
+    mask = 63
+    while mask < len(b):
+        mask = 2 * mask + 1
+    ends = np.zeros(mask + 3, np.uintp)
+    for column in columns_b:
+        ends[(column & mask) + 2] += 1
+    for bucket in range(1, len(ends)):
+        ends[bucket] += ends[bucket - 1]
+    rows, columns, values = np.empty(len(b), np.uint32), np.empty(len(b), np.int64), np.empty(len(b))
+    for j in range(out.shape[1]):
+        for entry in range(starts_b[j], starts_b[j + 1]):
+            bucket = (columns_b[entry] & mask) + 1
+            slot = ends[bucket]
+            rows[slot], columns[slot], values[slot] = j, columns_b[entry], b[entry]
+            ends[bucket] += 1
+
+    norms_a, norms_b = _norms(starts_a, a, term), _norms(starts_b, b, term)
+    for i in range(out.shape[0]):
+        shared = out[i]
+        for j in range(len(shared)):
+            shared[j] = 0.0
+        for entry in range(starts_a[i], starts_a[i + 1]):
+            column, value = columns_a[entry], a[entry]
+            for slot in range(ends[column & mask], ends[(column & mask) + 1]):
+                if columns[slot] == column:
+                    other = values[slot]
+                    if term <= SQUARED:
+                        shared[rows[slot]] += value * other
+                    else:
+                        shared[rows[slot]] += (abs(value) + abs(other) - abs(value - other)) / 2
+        if term != PRODUCT:
+            mine = slice(starts_a[i], starts_a[i + 1])
+            for j in range(len(shared)):
+                shared[j] = norms_a[i] + norms_b[j] - 2 * shared[j]
+                if not shared[j] > CANCELLATION * (norms_a[i] + norms_b[j]):
+                    theirs = slice(starts_b[j], starts_b[j + 1])
+                    shared[j] = _merged(columns_a[mine], a[mine], columns_b[theirs], b[theirs], term)

@@ -1,0 +1,28 @@
+"""Solvers for symmetric positive semidefinite matrices that are known tile by tile."""
+
+from ._band import BandForm
+from ._cg import Iterated, conjugate_gradients
+from ._cholesky import Cholesky, NotPositiveDefiniteError
+from ._pivoted import pivoted_cholesky
+from ._refine import factor_float64, solve_ridge
+from ._spectrum import PseudoInverse, Spectrum, decompose, decomposition_bytes
+from ._symmetric import Symmetric, cross_products, mirrored, multiply
+
+__all__ = [
+    "BandForm",
+    "Cholesky",
+    "Iterated",
+    "NotPositiveDefiniteError",
+    "PseudoInverse",
+    "Spectrum",
+    "Symmetric",
+    "conjugate_gradients",
+    "cross_products",
+    "decompose",
+    "decomposition_bytes",
+    "factor_float64",
+    "mirrored",
+    "multiply",
+    "pivoted_cholesky",
+    "solve_ridge",
+]

@@ -1,0 +1,126 @@
+"""A blocked Cholesky factorisation that builds its matrix as it goes and stores only the lower triangle.
+
+LAPACK's threaded ``potrf`` crashes from about n = 16,000 and needs the whole square. Here it sees one small
+diagonal block at a time.
+"""
+
+
+from .. import _array
+from .._base import Array
+from ..parallel import run, spans, threads
+from ._symmetric import Symmetric
+
+# A task updates at most this many blocks of one column, which keeps it short enough for Ctrl-C.
+_BLOCKS_PER_TASK = 8
+
+
+class NotPositiveDefiniteError(ValueError):
+    """A matrix has a pivot that is too small, negative or not finite."""
+
+    def __str__(self) -> str:
+        return (
+            "The kernel matrix plus its penalty is not positive definite. Raise reg, and check that the kernel "
+            "is positive semidefinite and its values are finite."
+        )
+
+
+class Cholesky:
+    """``L`` with ``L L' = matrix + shift * I``, as one array per column of blocks.
+
+    Raises `NotPositiveDefiniteError` as soon as a squared pivot is not above ``floor`` times its diagonal entry.
+    """
+
+    def __init__(self, matrix: Symmetric, shift: float, dtype: str = "float64", floor: float = 0.0) -> None:
+        self.n, self.dtype, self.block = matrix.n, dtype, matrix.sizes.block
+        self.panels = [
+            _array.empty((self.n - span.start, span.stop - span.start), matrix.like, dtype) for span in self._columns()
+        ]
+        with threads(1 if _array.on_device(matrix.like) else None):
+            self._factor(matrix, shift, floor)
+
+    @staticmethod
+    def bytes_needed(n: int, itemsize: int = 8) -> int:
+        """The memory of a factor."""
+        return n * (n + 256) // 2 * itemsize
+
+    def _columns(self) -> list[slice]:
+        return spans(self.n, self.block)
+
+    def _part(self, column: int, rows: slice) -> Array:
+        top = column * self.block
+        return self.panels[column][rows.start - top : rows.stop - top]
+
+    def _factor(self, matrix: Symmetric, shift: float, floor: float) -> None:
+        columns = self._columns()
+
+        def subtract_earlier_columns(j: int, rows: slice) -> None:
+            for k in range(j):
+                _array.add_product_inplace(self._part(j, rows), self._part(k, rows), self._part(k, columns[j]).T, -1.0)
+
+        def factor_diagonal(j: int) -> None:
+            square = self._part(j, columns[j])
+            matrix.fill(square, columns[j], columns[j])
+            _array.add_diagonal_inplace(square, shift)
+            diagonal = _array.namespace(square).linalg.diagonal
+            least = floor * diagonal(square).clip(0, 1e300 if self.dtype == "float64" else 1e38)
+            subtract_earlier_columns(j, columns[j])
+            if not (_array.cholesky_inplace(square) and (diagonal(square) ** 2 > least).all()):
+                raise NotPositiveDefiniteError
+
+        def below(j: int) -> list[slice]:
+            blocks = min(max((len(columns) - j) // 6, 1), _BLOCKS_PER_TASK)
+            return spans(self.n, blocks * self.block, columns[j].stop)
+
+        def factor_rows(task: tuple[int, int]) -> None:
+            j, position = task
+            rows = chunks[j][position]
+            matrix.fill(self._part(j, rows), rows, columns[j])
+            subtract_earlier_columns(j, rows)
+            square = self._part(j, columns[j])
+            _array.triangular_solve_inplace(self._part(j, rows), square, from_right=True, transpose=True)
+            if position == 0:  # the next column can then start while this one finishes
+                factor_diagonal(j + 1)
+
+        def prerequisites(task: tuple[int, int]) -> list[tuple[int, int]]:
+            j, position = task
+            rows = chunks[j][position]
+            return [
+                (j - 1, other)
+                for other, earlier in enumerate(chunks[j - 1] if j else [])
+                if other == 0 or (earlier.start < rows.stop and rows.start < earlier.stop)
+            ]
+
+        chunks = [below(j) for j in range(len(columns))]
+        factor_diagonal(0)
+        tasks = [(j, position) for j in range(len(columns)) for position in range(len(chunks[j]))]
+        run(factor_rows, tasks, after=prerequisites, label="Cholesky")
+
+    def solve(self, B: Array) -> Array:
+        """``(L L')^-1 B``, in float64."""
+        out = _array.empty(B.shape, self.panels[0])
+
+        def substitute(group: slice) -> None:
+            part = _array.copied(B[:, group], self.dtype)
+            self._forward(part)
+            for span, panel in zip(self._columns()[::-1], self.panels[::-1], strict=True):
+                width = panel.shape[1]
+                _array.add_product_inplace(part[span], panel[width:].T, part[span.stop :], -1.0)
+                _array.triangular_solve_inplace(part[span], panel[:width], transpose=True)
+            out[:, group] = part
+
+        run(substitute, spans(B.shape[1], self.block if B.shape[1] > 2 * self.block else max(1, self.block * 2 // 5)))
+        return out
+
+    def inverse_factor(self) -> Array:
+        """``L^-1``."""
+        out = _array.zeros((self.n, self.n), self.panels[0])
+        _array.add_diagonal_inplace(out, 1.0)
+        run(lambda span: self._forward(out[:, span], span.start // self.block), self._columns())
+        return out
+
+    def _forward(self, B: Array, first: int = 0) -> None:
+        """Overwrite ``B``, which is zero above block ``first``, with ``L^-1 B``."""
+        for span, panel in zip(self._columns()[first:], self.panels[first:], strict=True):
+            width = panel.shape[1]
+            _array.triangular_solve_inplace(B[span], panel[:width])
+            _array.add_product_inplace(B[span.stop :], panel[width:], B[span], -1.0)

@@ -1,0 +1,192 @@
+"""The estimator: encode the outputs, regress the encoding, decode the estimate."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import ClassifierTags, get_tags
+
+from . import _array
+from ._base import Component, IncompatibleError
+from ._pairing import Encoding, estimates
+from ._validation import check_sample_weight, count_rows
+from .parallel import threads
+from .regressors import KernelRidge, Regressor, Smoother, default_regressor
+
+
+class Decoder(Component):
+    """The prediction methods of an estimator that has a fitted ``space_`` and ``regressor_``."""
+
+    space: Any
+    regressor: Any
+    n_jobs: int | None
+    space_: Any
+    regressor_: Any
+    _adds_total: bool
+    _default_parts: ClassVar = {"regressor": KernelRidge}
+
+    def predict(
+        self, X: Any, candidates: Any = None, *, candidates_per_query: Any = None, return_info: bool = False
+    ) -> Any:
+        """The output of least estimated loss for each query.
+
+        Parameters
+        ----------
+        X : q samples
+        candidates : outputs, optional
+            Choose among these, for every query.
+        candidates_per_query : q lists of outputs, optional
+            Choose among each query's own.
+        return_info : bool, default=False
+            Also return the per-query flags ``info.exact`` and ``info.converged``.
+        """
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return self.space_.decode_blocks(
+                estimate, q, candidates=candidates, candidates_per_query=candidates_per_query, return_info=return_info
+            )
+
+    def predict_topk(
+        self, X: Any, k: int, candidates: Any = None, *, candidates_per_query: Any = None, return_info: bool = False
+    ) -> Any:
+        """The ``k`` best distinct outputs of each query, best first, and their estimated losses, shape (q, k).
+
+        There are fewer than ``k`` if no more exist. The options are those of `predict`.
+        """
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return self.space_.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
+
+    def predict_embedding(self, X: Any) -> np.ndarray:
+        """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return estimate(slice(0, q))
+
+    def predict_risk(self, X: Any, candidates: Any) -> np.ndarray:
+        """The estimated expected loss of each candidate for each query, shape (q, c)."""
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return np.vstack([self.space_.risk(estimate(span), candidates) for span in self.space_.blocks(q)])
+
+    def weights(self, X: Any) -> np.ndarray:
+        """The weight of each training example behind each answer, shape (q, n); ``beta`` under an operator.
+
+        ``Other(...).aggregate(Y, model.weights(X))`` decodes for another loss without a new fit.
+        """
+        self._require_fitted("regressor_")
+        if not isinstance(self.regressor_, Smoother):
+            raise IncompatibleError(
+                f"{type(self.regressor_).__name__} is not a linear smoother, so it has no weights. "
+                "Use KernelRidge, Neighbors, Forest or another smoother of structkit.regressors."
+            )
+        with threads(self.n_jobs):
+            return _array.to_host(self.regressor_.weights(X))
+
+    def evaluate(self, X: Any, Y: Any) -> np.ndarray:
+        """The task loss of each prediction against ``Y``, shape (q,)."""
+        predicted = self.predict(X)
+        return self.space_.evaluate(Y, predicted)
+
+    def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
+        """The space's ``aggregate``: minimisers of the weighted loss to ``Y``. Needs no fit."""
+        return self.space.aggregate(Y, weights, **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean task loss."""
+        losses = self.evaluate(X, y)
+        return -float(np.average(losses, weights=check_sample_weight(_array.to_host(sample_weight), len(losses))))
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features seen in `fit`."""
+        return self.regressor_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the features, if ``X`` had any."""
+        return self.regressor_.feature_names_in_
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, for a space of classes."""
+        return self.space_.classes_
+
+    def _estimator(self, X: Any) -> tuple[Callable[[slice], np.ndarray], int]:
+        """Check the queries. Return a function from a span of them to its estimates, and their number."""
+        self._require_fitted("regressor_")
+        regressor = self.regressor_
+        if not isinstance(regressor, Regressor):
+            G = estimates(regressor.predict(X), self._adds_total)
+            return G.__getitem__, len(G)
+        queries = regressor.check_queries(X)
+        q = queries.shape[0]
+
+        def estimate(span: slice) -> np.ndarray:
+            block = queries if span.stop - span.start == q else queries[span]
+            if regressor.n_jobs is None:
+                return estimates(regressor.estimate(block), self._adds_total)
+            with threads(regressor.n_jobs):
+                return estimates(regressor.estimate(block), self._adds_total)
+
+        return estimate, q
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.input_tags = get_tags(KernelRidge() if self.regressor is None else self.regressor).input_tags
+        if getattr(self.space, "is_classification", False):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            tags.target_tags.multi_output = False
+        return tags
+
+
+class StructuredPredictor(Decoder):
+    """Predict the output ``z`` that minimises ``sum_i alpha_i(x) * loss(y_i, z)``.
+
+    This is inner risk minimisation (Ciliberto, Rudi and Rosasco, 2016). The weights ``alpha`` come from the
+    regressor, and the loss and its minimiser from the space.
+
+    Parameters
+    ----------
+    space : Space
+        What a valid output is, and its loss.
+    regressor : estimator, optional
+        One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. By default
+        `KernelRidge` up to 20,000 rows, while it fits in memory, and `NystromRidge` beyond.
+    n_jobs : int, optional
+        Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
+
+    Attributes
+    ----------
+    space_ : Space
+    regressor_ : estimator
+        The fitted copies. ``regressor_`` shows which default was chosen.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Rankings
+    >>> X, ranks = [[0.0], [0.1], [1.0], [1.1]], [[1, 2, 3], [1, 2, 3], [3, 1, 2], [3, 1, 2]]
+    >>> StructuredPredictor(Rankings("kendall")).fit(X, ranks).predict([[0.05], [1.05]])
+    array([[1, 2, 3],
+           [3, 1, 2]])
+    """
+
+    def __init__(self, space: Any, regressor: Any = None, *, n_jobs: int | None = None) -> None:
+        self.space = space
+        self.regressor = regressor
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit outputs ``y``, one per row of ``X``. A failed fit leaves the model as it was."""
+        n = count_rows(X, y)
+        weights = check_sample_weight(_array.to_host(sample_weight), n)
+        with threads(self.n_jobs):
+            encoding = Encoding(self.space, self.regressor, _array.to_host(y), weights)
+            if encoding.T.shape[0] != n:
+                raise ValueError(f"X has {n} rows, but Y has {encoding.T.shape[0]}. Give one output per row.")
+            regressor = default_regressor(*encoding.T.shape) if self.regressor is None else clone(self.regressor)
+            self.regressor_ = encoding.fit(regressor, X, weights)
+        self.space_, self._adds_total = encoding.space, encoding.adds_total
+        return self

@@ -1,0 +1,25 @@
+"""Ways to estimate the weights. Each is also an ordinary scikit-learn regressor."""
+
+from ._base import Regressor, Smoother
+from ._default import default_regressor
+from ._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
+from ._forest import Forest
+from ._kernel_ridge import KernelRidge
+from ._linear_ridge import LinearRidge
+from ._local import NadarayaWatson, Neighbors
+from ._operator_kernel import OperatorKernelRidge
+
+__all__ = [
+    "Forest",
+    "FourierRidge",
+    "KernelRidge",
+    "LinearRidge",
+    "NadarayaWatson",
+    "Neighbors",
+    "NystromRidge",
+    "OperatorKernelRidge",
+    "Regressor",
+    "SketchedRidge",
+    "Smoother",
+    "default_regressor",
+]

@@ -1,0 +1,24 @@
+"""The regressor to use when the user names none."""
+
+import math
+from typing import Any
+
+from .._linalg import Cholesky
+from .._memory import available_bytes, fits_in_memory
+from ..parallel import thread_count
+from ._feature_ridge import NystromRidge
+from ._kernel_ridge import KernelRidge
+
+# An exact fit on this many rows takes about ten seconds on two cores.
+EXACT_ROWS = 20_000
+_CENTRES = 4000
+
+
+def default_regressor(n: int, r: int, **options: Any) -> KernelRidge | NystromRidge:
+    """Exact kernel ridge for ``n`` rows and ``r`` target columns while that is affordable, else Nystrom."""
+    # Half the memory is left for the data's copies, decoding and the caller.
+    if n <= EXACT_ROWS and fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, n // 4))):
+        return KernelRidge(**options)
+    entries = available_bytes() / 16
+    m = min(_CENTRES, math.sqrt(entries / 2 / (8 + 3 * thread_count())), entries / 2 / (8 * r))
+    return NystromRidge(n_centers=max(int(m), 16), random_state=0, **options)

@@ -1,0 +1,202 @@
+"""Exact kernel ridge in dual form.
+
+Sample weights enter as ``S K S`` with ``S = diag(sqrt(weights))``, which keeps every matrix symmetric. An intercept
+puts the weight that ridge leaves unspent on a fixed *base* distribution: ``alpha = a + (1 - sum(a)) * base``.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .. import _array
+from .._base import Array
+from .._batches import dense
+from .._linalg import BandForm, Symmetric, decompose, factor_float64, multiply, solve_ridge
+from .._memory import require_memory
+from .._scaling import offsets, scaled_rows, shifted
+from .._tiling import tiling
+from ..kernels import Kernel, Linear
+from ..parallel import Rows
+from ._base import kept
+from ._ridge import Directions, Filtered, Penalty, default_reg, wants_eigenbasis
+
+# Hashed features can number billions, too many to hold an offset for each.
+_MAX_OFFSETS = 2**24
+
+
+class DualSolution:
+    """Kernel ridge with one coefficient per training row. See `Solution` for the methods."""
+
+    centres_only_plain_ridge = True
+
+    def __init__(self, kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> None:
+        self.kernel, self.penalty, self.n = kernel, penalty, X.shape[0]
+        self.root = _array.zeros((self.n,), X) + (1.0 if weights is None else weights**0.5)
+        self.weighted = weights is not None
+        # A free intercept makes the linear kernel blind to offsets, which would otherwise cost all its digits.
+        self.centred = (
+            penalty.intercept and isinstance(kernel, Linear) and (penalty.is_plain or not self.centres_only_plain_ridge)
+        )
+        self.offset = offsets(X, weights) if self.centred and X.shape[1] <= _MAX_OFFSETS else None
+        self.X, self.T = self._prepared(X, widen=not kernel.pairwise), T
+        self.borrowed = self.X is X
+        self.reusable: Any = None
+        #: Either coefficients, or for wide sparse targets something that solves, to multiply by ``T`` last.
+        self.coefficients: Array = None
+        self.inverse: Any = None
+
+    @cached_property
+    def scale(self) -> float:
+        scale = float(self.root**2 @ self.kernel.diagonal(self.X)) / self.n
+        if self.centred and sparse.issparse(self.X):  # the columns that stayed sparse are not centred yet
+            scale -= (sparse.csr_array(self.root[None] ** 2 / self.n) @ self.X).power(2).sum()
+        return scale
+
+    def fit(self, reg: float | None) -> None:
+        T, penalty = self.T, self.penalty
+        if penalty.operator is not None:
+            self._fit_operator(reg)
+            return
+        self.reg = default_reg(self.scale) if reg is None else reg
+        lazy = sparse.issparse(T) and T.shape[1] > max(64, self.n // 4)
+        self.base = self.root**2 / self.n * penalty.intercept
+        if lazy or penalty.filter is not None:
+            self.inverse, self.method = self._inverse(), "float64" if penalty.is_plain else "eigenbasis"
+        self.intercept = self.base @ (T if sparse.issparse(T) else _array.as_float64(T))
+        # Centred targets keep the intercept small beside the coefficients. The last column finds the base.
+        B = _array.empty((self.n, 1 if lazy else T.shape[1] + 1), self.root)
+        B[:, -1] = 1.0
+        if not lazy:
+            B[:, :-1] = dense(T) - self.intercept
+        solved = self._solve(B if penalty.intercept or lazy else B[:, :-1])
+        if penalty.intercept and penalty.is_plain:
+            self.base = solved[:, -1] / solved[:, -1].sum()
+            rest = self.base @ T - self.intercept if lazy else self.base @ B[:, :-1]
+            self.intercept = self.intercept + rest
+            if not lazy:
+                solved[:, :-1] -= solved[:, -1:] * rest
+        if not lazy:
+            self.coefficients, self.inverse = _array.copied(solved[:, : T.shape[1]]), None
+
+    def finish(self) -> None:
+        self.X = kept(self.X) if self.borrowed else self.X
+        self.T, self.reusable = kept(self.T) if self.coefficients is None else None, None
+
+    def predict(self, X: Array) -> Array:
+        X = self._queries(X)
+        if self.coefficients is None:
+            return Rows(X).map(lambda rows: (self.T.T @ self._alpha(rows)).T, tiling(X).block, "Predicting")
+        G = self.kernel.times(X, self.kernel.references(self.X), self.coefficients)
+        G += self.intercept
+        return G
+
+    def weights(self, X: Array) -> Array:
+        X = self._queries(X)
+        if self.penalty.operator is None:
+            return self._alpha(X).T
+        beta = multiply(self.kernel.times(X, self.kernel.references(self.X), self.unmixed), self.loadings.T)
+        return beta + (1 - beta.sum(axis=1))[:, None] * self.base
+
+    def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
+        n, T, root = self.n, self.T, self.root[:, None]
+        # Targets wider than n cost more than the weights themselves: estimate those, and multiply last.
+        by_weights = T.shape[1] > n
+        targets = _array.placed(np.eye(n), root) if by_weights else _array.copied(T)
+        form = decompose(self._matrix(), targets.shape[1] + len(rows))
+        mean = (self.root**2 / n * self.penalty.intercept) @ targets
+        picks = _array.zeros((n, len(rows)), root)
+        picks[rows, np.arange(len(rows))] = 1.0
+        picks, ones, C = (form.rotate(B) for B in (picks, root, root * (targets - mean)))
+        xp, held_out = _array.namespace(picks), targets[rows]
+
+        def estimate(reg: float) -> Array:
+            # Rows of the inverse G, in the form's basis. The residual left out is (G T)_i / G_ii.
+            inverse_rows = form.solve(picks, n * reg)
+            diagonal, solved = xp.einsum("ij,ij->j", picks, inverse_rows), multiply(inverse_rows.T, C)
+            if self.penalty.intercept:
+                u = form.solve(ones, n * reg)[:, 0]
+                u_rows, total = u @ picks, u @ ones[:, 0]
+                diagonal -= u_rows**2 / total
+                solved -= u_rows[:, None] * (u @ C / total)
+            G = held_out - solved / (diagonal * self.root[rows])[:, None]
+            return multiply(G, T if sparse.issparse(T) else _array.as_float64(T)) if by_weights else G
+
+        return estimate
+
+    def _prepared(self, X: Array, widen: bool = False) -> Array:
+        X = self.kernel.transform(X if self.offset is None else shifted(X, self.offset))
+        is_table = not sparse.issparse(X) and X.ndim == 2 and "float32" in str(X.dtype)
+        return _array.as_float64(X) if widen and is_table else X
+
+    def _queries(self, X: Array) -> Array:
+        if type(X) is np.ndarray and X.ndim == 2 and sparse.issparse(self.X) and not self.kernel.pairwise:
+            X = sparse.csr_array(X)  # once, not for every tile
+        return self._prepared(X)
+
+    def _matrix(self) -> Symmetric:
+        references = self.kernel.references(self.X)
+
+        def block(rows: slice, columns: slice) -> Array:
+            tile = self.kernel.tile(self.X[rows], references[columns])
+            if self.weighted:
+                tile *= self.root[rows, None]
+                tile *= self.root[columns]
+            return tile
+
+        return Symmetric(self.n, block, self.root, self.kernel.cost(self.X))
+
+    def _inverse(self) -> Any:
+        if self.penalty.filter is None:
+            return factor_float64(self._matrix(), self.n * self.reg, tiling(self.root).block)
+        spectrum: Any = self.reusable or decompose(self._matrix(), 0, diagonal=True)
+        if self.T is not None:
+            self.reusable = spectrum
+        return Filtered(spectrum, self.penalty.filter, self.n * self.reg)
+
+    def _solve(self, B: Array) -> Array:
+        """``S (S K S + n reg I)^-1 S B``, or a filter's version of it."""
+        root = self.root if self.weighted else None
+        B = scaled_rows(B, root)
+        if self.inverse is not None or self.penalty.filter is not None:
+            return scaled_rows((self.inverse or self._inverse()).solve(B), root)
+        solved, method = solve_ridge(self._matrix(), self.n * self.reg, B)
+        self.__dict__.setdefault("method", method)
+        return scaled_rows(solved, root)
+
+    def _alpha(self, X: Array) -> Array:
+        """The weights, one column per query."""
+        a = self._solve(self.kernel.matrix(X, self.kernel.references(self.X)).T)
+        a += self.base[:, None] * (1 - a.sum(axis=0))
+        return a
+
+    def _fit_operator(self, reg: float | None) -> None:
+        if self.reusable is None:
+            self.reusable = self._diagonalise_operator()
+        form, C, directions = self.reusable
+        self.reg = default_reg(self.scale * directions.largest) if reg is None else reg
+        self.method = "band" if isinstance(form, BandForm) else "eigenbasis"
+        self.unmixed, self.coefficients = (self.root[:, None] * B for B in directions.solve(form, C, self.n * self.reg))
+
+    def _diagonalise_operator(self) -> tuple[Any, Array, Directions]:
+        n, r, root, operator = self.n, self.T.shape[1], self.root[:, None], self.penalty.operator
+        assert operator is not None
+        require_memory(8 * r * (4 * r + 8 * n), f"An operator on {r:,} output columns", "Drop the operator.")
+        T = _array.as_float64(self.T)
+        self.base = self.root**2 / n * self.penalty.intercept
+        self.intercept = self.base @ T
+        form = decompose(self._matrix(), r, diagonal=wants_eigenbasis(n, r))
+        C = form.rotate(root * (T - self.intercept))
+
+        def unexplained(eps: float) -> Array:
+            return eps * form.solve(C, n * eps)
+
+        if operator.linear:
+            # A = T' D, so an estimate A c is the weighted sum T' (D c) of the training targets.
+            D = operator.build(C / n, unexplained)
+            self.loadings, A = root * form.unrotate(D), multiply(C.T, D)
+        else:
+            A = operator.build(multiply(C.T, C) / n, lambda eps: multiply(C.T, unexplained(eps)))
+        return form, C, Directions(A)

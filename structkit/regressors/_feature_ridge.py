@@ -1,0 +1,245 @@
+"""Ridge on finite features that approximate a kernel. Time is linear in the rows, and memory does not grow."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .. import _array
+from .._base import Array, IncompatibleError, check_choice, check_count
+from .._features import FeatureMap, Fourier, Nystrom
+from .._memory import require_memory
+from ..operators import Operator
+from ._base import KernelMixin
+from ._primal import SAMPLE_ROWS_PER_FEATURE, FeatureSolution
+from ._ridge import IterativeRidge, Penalty, Ridge
+
+_DEFAULT_WIDTH = 1000
+# What conjugate gradients usually take with Falkon's preconditioner.
+_FALKON_PASSES = 22
+# Random pivots are drawn among this many rows per centre, which bounds their memory.
+_ROWS_PER_PIVOT = 10
+
+
+class _ApproximateRidge(KernelMixin, Ridge):
+    random_state: Any
+
+    def tuning_rows(self, X: Array) -> int:
+        return 40_000
+
+    def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
+        raise NotImplementedError
+
+    def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> FeatureSolution:
+        self.kernel_.fit(X, weights)
+        features = self._features(X, weights, check_random_state(self.random_state))
+        self.rank_ = features.width
+        return FeatureSolution(features, X, T, weights, penalty, self._kernel_scale(X, weights))
+
+
+class NystromRidge(_ApproximateRidge, IterativeRidge):
+    """Kernel ridge within the span of ``m`` centres.
+
+    The direct solver takes ``n * m**2`` flops in one pass. Conjugate gradients with Falkon's preconditioner take
+    about ``2 * n * m * (d + 2 * r)`` in each of some twenty passes. With every row as a centre it is `KernelRidge`.
+
+    Parameters
+    ----------
+    n_centers : int, optional
+        By default 1000, and never more than there are rows. Centres that depend on the others are dropped.
+    centers : {"uniform", "pivoted"} or array, default="uniform"
+        Rows drawn at random; or by randomly pivoted Cholesky, which spreads them and finds small clusters, among
+        ten random rows per centre; or a vector of row numbers; or the centres themselves.
+    solver : {"auto", "direct", "cg"}, default="auto"
+        "auto" takes the cheaper. "cg" is Falkon, and warns if it does not converge.
+    tol, max_iter : optional
+        For conjugate gradients: the relative residual to reach (1e-7), and the most passes to make (2000).
+    random_state : int or RandomState, optional
+    kernel, reg, fit_intercept, operator, filter, n_jobs
+        As for `KernelRidge`.
+
+    Attributes
+    ----------
+    rank_ : int
+        The number of centres used.
+    kernel_, reg_, intercept_, solver_, n_iter_, converged_
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 3, 5000)[:, None]
+    >>> NystromRidge(n_centers=20, random_state=0).fit(X, np.sin(X)).predict([[1.0]]).round(2)
+    array([[0.84]])
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        n_centers: int | None = None,
+        centers: Any = "uniform",
+        solver: str = "auto",
+        reg: float | None = None,
+        fit_intercept: bool = True,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        operator: Operator | None = None,
+        filter: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_centers = n_centers
+        self.centers = centers
+        self.solver = solver
+        self.reg = reg
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.operator = operator
+        self.filter = filter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> FeatureSolution:
+        check_choice(self.solver, "solver", ("auto", "direct", "cg"))
+        iteration = self._iteration("cg", 1e-7)
+        solution = super()._problem(X, T, weights, penalty)
+        (n, r), m = T.shape, self.rank_
+        one_pass = n * m * (self.kernel_.cost(X) + 2 * max(r, 8) + 20)
+        savings = (n - SAMPLE_ROWS_PER_FEATURE * m) * m * m / 2 - _FALKON_PASSES * one_pass
+        if self.solver == "cg" or (self.solver == "auto" and penalty.is_plain and savings > 0):
+            solution.iteration = iteration
+        return solution
+
+    def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
+        if not isinstance(self.centers, str):
+            return self._given_centres(X)
+        check_choice(self.centers, "centers, unless it is an array,", ("uniform", "pivoted"))
+        m = _width(self.n_centers, "n_centers", X.shape[0])
+        if self.centers == "uniform":
+            return Nystrom.on_rows(self.kernel_, X, _some_rows(X, weights, m, random))
+        among = _some_rows(X, weights, _ROWS_PER_PIVOT * m, random)
+        return Nystrom.pivoted(self.kernel_, X, weights, among, max_rank=m, random=random)
+
+    def _given_centres(self, X: Array) -> FeatureMap:
+        kernel, centres = self.kernel_, _array.to_host(self.centers)
+        are_rows = np.ndim(centres) == 1 if hasattr(centres, "shape") else isinstance(centres, list | tuple | range)
+        are_rows = are_rows and len(centres) > 0 and all(isinstance(row, Integral) for row in centres)
+        if not are_rows and kernel.pairwise:
+            raise IncompatibleError("With Precomputed, centers must be a name or a vector of row numbers.")
+        centres = np.array(centres) if are_rows else _array.placed(kernel.check(self.centers, "centers"), X)
+        if self.n_centers not in (None, centres.shape[0]):
+            raise IncompatibleError(f"centers has {centres.shape[0]} rows, but n_centers={self.n_centers}. Drop it.")
+        _width(centres.shape[0], "centers")
+        if are_rows:
+            if not 0 <= centres.min() <= centres.max() < X.shape[0]:
+                raise ValueError(f"The row numbers in centers must be from 0 to {X.shape[0] - 1}.")
+            return Nystrom.on_rows(kernel, X, centres)
+        if centres.shape[1:] != X.shape[1:]:
+            raise ValueError(f"centers has shape {centres.shape}, but X has {X.shape}. They need the same features.")
+        samples = kernel.transform(centres[np.arange(centres.shape[0])])
+        return Nystrom.on_centres(kernel, samples, samples)
+
+
+class FourierRidge(_ApproximateRidge):
+    """Ridge on ``m`` random Fourier features of a Gaussian, Laplacian or Matern kernel, in ``n * m**2`` flops.
+
+    Parameters
+    ----------
+    n_components : int, default=1000
+    random_state : int or RandomState, optional
+    kernel, reg, fit_intercept, operator, filter, n_jobs
+        As for `KernelRidge`.
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 3, 5000)[:, None]
+    >>> FourierRidge(n_components=50, random_state=0).fit(X, np.sin(X)).predict([[1.0]]).round(2)
+    array([[0.84]])
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        n_components: int = _DEFAULT_WIDTH,
+        reg: float | None = None,
+        fit_intercept: bool = True,
+        operator: Operator | None = None,
+        filter: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.reg = reg
+        self.fit_intercept = fit_intercept
+        self.operator = operator
+        self.filter = filter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
+        m, d = _width(self.n_components, "n_components"), X.shape[-1]
+        require_memory(24 * m * d, f"Drawing {m:,} frequencies in {d:,} dimensions", "Use NystromRidge.")
+        return Fourier(self.kernel_, X, weights, m, random)
+
+
+class SketchedRidge(_ApproximateRidge):
+    """Kernel ridge within the span of ``m`` sparse random combinations of the training rows.
+
+    This is the input sketch of sketched IOKR (El Ahmad et al., 2024); ``OutputKernel(n_components=)`` is the
+    output sketch, and `NystromRidge` is the sketch that subsamples rows.
+
+    Parameters
+    ----------
+    n_components : int, default=1000
+        Never more than there are rows.
+    density : float, optional
+        The share of the sketch's Gaussian entries that are kept. By default ``20 / n``; 1 is a dense sketch.
+    random_state : int or RandomState, optional
+    kernel, reg, fit_intercept, operator, filter, n_jobs
+        As for `KernelRidge`.
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        n_components: int = _DEFAULT_WIDTH,
+        density: float | None = None,
+        reg: float | None = None,
+        fit_intercept: bool = True,
+        operator: Operator | None = None,
+        filter: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.density = density
+        self.reg = reg
+        self.fit_intercept = fit_intercept
+        self.operator = operator
+        self.filter = filter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
+        m = _width(self.n_components, "n_components", X.shape[0])
+        return Nystrom.sketched(self.kernel_, X, m, self.density, random)
+
+
+def _width(value: int | None, name: str, most: float = np.inf) -> int:
+    m = int(min(_DEFAULT_WIDTH if value is None else check_count(value, name), most))
+    require_memory(8 * 8 * m * m, f"Ridge on {m:,} features", f"Lower {name}", size=m, growth=2)
+    return m
+
+
+def _some_rows(X: Array, weights: Array, count: int, random: np.random.RandomState) -> np.ndarray:
+    """Up to ``count`` distinct rows of positive weight, in order."""
+    live = None if weights is None else np.flatnonzero(_array.to_host(weights))
+    n = X.shape[0] if live is None else len(live)
+    rows = np.sort(np.random.default_rng(random.randint(2**31)).choice(n, min(count, n), replace=False))
+    return rows if live is None else live[rows]

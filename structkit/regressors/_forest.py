@@ -1,0 +1,112 @@
+"""Weights from the leaves of a scikit-learn forest."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.utils import check_random_state
+
+from .. import _array
+from .._base import Array, IncompatibleError
+from .._batches import dense
+from .._scaling import offsets, shifted
+from .._validation import check_matrix
+from ..parallel import Rows, thread_count
+from ._local import LocalAverage
+
+# Trees are grown on at most this many random combinations of the targets' columns.
+GUIDE_WIDTH = 64
+
+
+def _default_forest() -> ExtraTreesRegressor:
+    return ExtraTreesRegressor(min_samples_leaf=2, max_features=0.5)
+
+
+class Forest(LocalAverage):
+    """The mean, over a forest's trees, of the mean target in the query's leaf (Meinshausen, 2006).
+
+    Every training row in a leaf counts, so without bootstrapping this equals the forest's own prediction.
+
+    Parameters
+    ----------
+    estimator : scikit-learn forest, default=ExtraTreesRegressor(min_samples_leaf=2, max_features=0.5)
+        Any multi-output regressor whose ``apply`` gives leaves. Targets wider than 64 columns are projected at
+        random for growing it.
+    random_state : int or RandomState, optional
+        Seeds the projection, and the forest unless it has a seed of its own.
+    n_jobs : int, optional
+
+    Attributes
+    ----------
+    estimator_ : the fitted forest
+
+    Examples
+    --------
+    >>> X = np.arange(40.0)[:, None]
+    >>> Forest(random_state=0).fit(X, X[:, 0] > 19).predict([[5.0], [35.0]]).round(6)
+    array([0., 1.])
+    """
+
+    _default_parts: ClassVar = {"estimator": _default_forest}
+
+    def __init__(self, estimator: Any = None, *, random_state: Any = None, n_jobs: int | None = None) -> None:
+        self.estimator = estimator
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, guide: Any = None) -> Self:
+        """Fit targets ``y``. The trees split on ``guide``, shape (n, k), if it is given.
+
+        One-hot targets do not say which outputs are alike, so the predictor passes their losses as a guide.
+        """
+        twin = self._unfitted_twin()
+        twin._guide = guide
+        return self._adopt(super(Forest, twin).fit(X, y, sample_weight))
+
+    def _fit(self, X: Array, T: Array, weights: Array) -> None:
+        forest, random = self._fresh_part("estimator"), check_random_state(self.random_state)
+        if not hasattr(forest, "apply"):
+            raise IncompatibleError(f"{forest!r} has no leaves. Use a forest, or pass it as the regressor itself.")
+        defaults = {"random_state": random.randint(2**31), "n_jobs": thread_count()}
+        forest.set_params(**{key: value for key, value in defaults.items() if forest.get_params().get(key, 0) is None})
+        guide = self.__dict__.pop("_guide", None)
+        guide = T if guide is None else check_matrix(guide, "guide")
+        if guide.shape[1] > GUIDE_WIDTH:
+            guide = guide @ random.normal(size=(guide.shape[1], GUIDE_WIDTH))
+        guide = dense(guide)
+        # Trees compare in float32, where an offset would merge distinct values.
+        self.offset_ = offsets(X, weights)
+        self.estimator_ = forest.fit(self._points(X), guide[:, 0] if guide.shape[1] == 1 else guide, weights)
+        leaves = self._leaves(X)
+        self.first_leaf_ = np.concatenate([[0], np.cumsum(leaves.max(axis=0) + 1)])
+        members = self._membership(leaves).T.tocsr()
+        members.data = np.ones(members.nnz) if weights is None else weights[members.indices]
+        totals = np.repeat(members.sum(axis=1), np.diff(members.indptr))
+        members.data /= np.where(totals > 0, totals, 1.0) * leaves.shape[1]
+        self.members_ = members
+        self._keep_targets(T)
+
+    def estimate(self, queries: Array) -> Array:
+        leaves = self._membership(self._leaves(queries))
+        return Rows(leaves).map(lambda rows: _array.product(rows @ self.members_, self.targets_), 512)
+
+    def _alpha(self, queries: Array) -> Array:
+        return self._membership(self._leaves(queries)) @ self.members_
+
+    def _block(self, queries: Array) -> int:
+        return queries.shape[0]  # the forest has its own threads
+
+    def _points(self, X: Array) -> Array:
+        X = shifted(X, self.offset_)
+        if not sparse.issparse(X):
+            return X
+        return sparse.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), shape=X.shape)
+
+    def _leaves(self, X: Array) -> np.ndarray:
+        return self.estimator_.apply(self._points(X)).reshape(X.shape[0], -1).astype(np.intp)
+
+    def _membership(self, leaves: np.ndarray) -> Array:
+        q, trees = leaves.shape
+        parts = (np.ones(leaves.size), (leaves + self.first_leaf_[:-1]).ravel(), np.arange(q + 1) * trees)
+        return sparse.csr_array(parts, shape=(q, self.first_leaf_[-1]))

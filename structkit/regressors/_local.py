@@ -1,0 +1,200 @@
+"""Local averages. Their weights are never negative."""
+
+import copy
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_limits
+
+from .. import _array
+from .._base import Array, check_count
+from .._batches import dense
+from .._scaling import offsets, scaled_rows, shifted
+from .._tiling import tiling
+from ..kernels import RadialKernel
+from ..parallel import Rows, spans, thread_count
+from ._base import KernelMixin, Smoother, kept
+
+# A local average needs a narrower kernel than ridge, which can undo a kernel's smoothing.
+_NARROWER = 10.0
+
+
+class LocalAverage(Smoother):
+    """Base class of smoothers that compute each query's weights, then average the training targets."""
+
+    def estimate(self, queries: Array) -> Array:
+        return Rows(queries).map(lambda rows: _array.product(self._alpha(rows), self.targets_), self._block(queries))
+
+    def _weights(self, queries: Array) -> Array:
+        return Rows(queries).map(lambda rows: dense(self._alpha(rows)), self._block(queries))
+
+    def _keep_targets(self, T: Array) -> None:
+        self.targets_ = kept(T if sparse.issparse(T) else _array.as_float64(T))
+
+    def _alpha(self, queries: Array) -> Array:
+        """The (q, n) weights, dense or sparse."""
+        raise NotImplementedError
+
+    def _block(self, queries: Array) -> int:
+        raise NotImplementedError
+
+
+class Neighbors(LocalAverage):
+    """The mean target of the nearest training rows. Sample weights weigh that mean; rows of weight 0 are dropped.
+
+    Parameters
+    ----------
+    n_neighbors : int, optional
+        By default 5, or all rows if there are fewer.
+    metric : str or callable, default="euclidean"
+        Any metric of scikit-learn's ``NearestNeighbors``, including "precomputed" distances.
+    n_jobs : int, optional
+
+    Examples
+    --------
+    >>> Neighbors(2).fit([[0.0], [1.0], [9.0]], [0.0, 2.0, 7.0]).weights([[0.2]])
+    array([[0.5, 0.5, 0. ]])
+    """
+
+    path_parameter = "n_neighbors"
+
+    def __init__(self, n_neighbors: int | None = None, *, metric: Any = "euclidean", n_jobs: int | None = None) -> None:
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.n_jobs = n_jobs
+
+    @property
+    def has_leave_one_out(self) -> bool:
+        return True
+
+    def tuning_rows(self, X: Array) -> int:
+        return 200_000
+
+    def _fit(self, X: Array, T: Array, weights: Array) -> None:
+        self.rows_ = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+        self.n_neighbors_ = self._checked_count(self.n_neighbors, len(self.rows_))
+        # The search finds Euclidean distances from norms and products, which an offset would ruin.
+        self.offset_ = offsets(X, weights) if self.metric in ("euclidean", "l2", "minkowski", "sqeuclidean") else None
+        self.sample_weight_, self.is_sparse_ = weights, sparse.issparse(X)
+        self.index_ = NearestNeighbors(metric=self.metric).fit(self._points(X[self.rows_]))
+        self._keep_targets(T)
+
+    def _checked_count(self, k: int | None, available: int) -> int:
+        if k is not None and check_count(k, "n_neighbors") > available:
+            raise ValueError(
+                f"n_neighbors={k} is more than the {available} rows to choose from (n_samples={available})."
+            )
+        return min(5, available) if k is None else k
+
+    def _points(self, X: Array) -> Array:
+        if self.metric == "precomputed":
+            return X[:, self.rows_]
+        X = X if self.offset_ is None else shifted(X, self.offset_)
+        return sparse.csr_matrix(X) if self.is_sparse_ else dense(X)
+
+    def _nearest(self, queries: Array, k: int) -> np.ndarray:
+        index = copy.copy(self.index_)
+        index.n_jobs = thread_count()
+        with threadpool_limits(index.n_jobs, user_api="openmp") if self.n_jobs else nullcontext():
+            return self.rows_[index.kneighbors(self._points(queries), k, return_distance=False)]
+
+    def _averaging(self, nearest: np.ndarray) -> Array:
+        q, k = nearest.shape
+        shares = np.ones((q, k)) if self.sample_weight_ is None else self.sample_weight_[nearest]
+        parts = (scaled_rows(shares, 1 / shares.sum(axis=1)).ravel(), nearest.ravel(), np.arange(q + 1) * k)
+        return sparse.csr_array(parts, shape=(q, self.n_samples_fit_))
+
+    def _alpha(self, queries: Array) -> Array:
+        return self._averaging(self._nearest(queries, self.n_neighbors_))
+
+    def _block(self, queries: Array) -> int:
+        return queries.shape[0]  # the search has its own blocks and threads
+
+    def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
+        self.n_neighbors = None
+        self._fit(X, T, weights)
+        found = np.empty((len(rows), 0), np.intp)
+
+        def estimate(n_neighbors: int | None) -> Array:
+            nonlocal found
+            k = self._checked_count(n_neighbors, len(self.rows_) - 1)
+            if k > found.shape[1]:
+                nearest = self._nearest(X[rows], min(max(2 * k, 32) + 1, len(self.rows_)))
+                own_row_last = np.argsort(nearest == rows[:, None], axis=1, kind="stable")
+                found = np.take_along_axis(nearest, own_row_last[:, :-1], axis=1)
+            return _array.product(self._averaging(found[:, :k]), self.targets_)
+
+        return estimate
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        return tags
+
+
+class NadarayaWatson(KernelMixin, LocalAverage):
+    """The kernel-weighted mean target: ``alpha_i(x) = k(x, x_i) / sum_j k(x, x_j)``, in ``O(n)`` a query.
+
+    It works from logarithms, so a query far from all data gets its nearest row's target.
+
+    Parameters
+    ----------
+    kernel : Kernel or callable, default=Gaussian()
+        With no negative values. A default ``gamma`` is ten times the one that ridge would use.
+    n_jobs : int, optional
+
+    Examples
+    --------
+    >>> NadarayaWatson().fit([[0.0], [1.0]], [0.0, 2.0]).predict([[0.5], [1e6]])
+    array([1., 2.])
+    """
+
+    def __init__(self, kernel: Any = None, *, n_jobs: int | None = None) -> None:
+        self.kernel = kernel
+        self.n_jobs = n_jobs
+
+    @property
+    def has_leave_one_out(self) -> bool:
+        return True
+
+    def tuning_rows(self, X: Array) -> int:
+        return 100_000
+
+    def _fit(self, X: Array, T: Array, weights: Array) -> None:
+        kernel = self.kernel_.fit(X, weights)
+        if isinstance(kernel, RadialKernel) and kernel.gamma is None:
+            kernel.gamma_ *= _NARROWER
+        self.references_ = kept(kernel.references(kernel.transform(X)))
+        self.sample_weight_ = np.ones(X.shape[0]) if weights is None else weights
+        self._keep_targets(T)
+
+    def _alpha(self, queries: Array, own_rows: np.ndarray | None = None) -> Array:
+        queries, weights = self.kernel_.transform(queries), self.sample_weight_
+        logs = np.empty((queries.shape[0], len(weights)))
+        for columns in spans(len(weights), 2**17 // queries.shape[0] + 1):
+            logs[:, columns] = self.kernel_.log_tile(queries, self.references_[columns])
+        logs[:, weights == 0] = -np.inf
+        if own_rows is not None:
+            logs[np.arange(len(logs)), own_rows] = -np.inf
+        largest = logs.max(axis=1, keepdims=True)
+        # Where the kernel is zero on every row, the best guess is the mean.
+        unreached = np.isneginf(largest[:, 0])
+        logs[unreached], largest[unreached] = 0.0, 0.0
+        alpha = _array.decay_inplace(np.subtract(largest, logs, out=logs).clip(0, out=logs), 1.0)
+        alpha *= weights
+        if own_rows is not None:
+            alpha[np.arange(len(alpha)), own_rows] = 0.0
+        alpha /= alpha.sum(axis=1, keepdims=True)
+        return alpha
+
+    def _block(self, queries: Array) -> int:
+        return min(tiling(queries).rows, max(24, 2**18 // self.n_samples_fit_))
+
+    def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
+        self._fit(X, T, weights)
+        G = Rows(X[rows], rows).map(lambda *part: _array.product(self._alpha(*part), self.targets_), self._block(X))
+        return lambda _: G

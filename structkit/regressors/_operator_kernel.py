@@ -1,0 +1,166 @@
+"""Ridge regression with operator-valued kernels that are not separable."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from .. import _array
+from .._base import Array, IncompatibleError, check_choice, check_count, check_number
+from .._linalg import conjugate_gradients, multiply
+from .._memory import fits_in_memory
+from ..kernels import Gaussian, Kernel, MatrixFunction, MatrixKernel, as_kernel
+from ..operators import Fixed, Operator
+from ._base import Regressor, kept
+from ._dual import DualSolution
+from ._ridge import Penalty, default_reg
+
+
+class _Separable(MatrixKernel):
+    """One term ``k(x, z) A``. An operator of None is the identity."""
+
+    def __init__(self, kernel: Kernel, operator: Any) -> None:
+        self.kernel = kernel
+        self.operator = operator
+
+    def check(self, X: Any, name: str = "X") -> Array:
+        return self.kernel.check(X, name)
+
+    def fit_targets(self, X: Array, T: np.ndarray, weights: Array) -> Self:
+        self.kernel.fit(X, weights)
+        self.matrix_ = None
+        if self.operator is not None:
+            operator = self.operator if isinstance(self.operator, Operator) else Fixed(self.operator)
+            operator.check(T.shape[1])
+            weighted = T if weights is None else weights[:, None] * T
+
+            def unexplained(eps: float) -> np.ndarray:
+                ridge = DualSolution(self.kernel, X, T, weights, Penalty(eps, False, None, None))
+                ridge.fit(eps)
+                return eps * multiply(T.T, ridge.coefficients)
+
+            self.matrix_ = operator.build(multiply(T.T, weighted) / len(T), unexplained)
+        return self
+
+    def times(self, X: Array, Z: Array, C: np.ndarray) -> np.ndarray:
+        return self.kernel.times(self.kernel.transform(X), self.kernel.transform(Z), self._mixed(C))
+
+    def bound(self, X: Array) -> Any:
+        if np.isfinite(self.kernel.cost(X)) or not fits_in_memory(16 * X.shape[0] ** 2):
+            return super().bound(X)
+        # A user's function is too slow to call again in every iteration.
+        gram = self.kernel.matrix(self.kernel.transform(X), self.kernel.transform(X))
+        return lambda C: multiply(gram, self._mixed(C))
+
+    def _mixed(self, C: np.ndarray) -> np.ndarray:
+        return C if self.matrix_ is None else multiply(C, self.matrix_)
+
+
+class OperatorKernelRidge(Regressor):
+    """Ridge with any matrix-valued kernel: solve ``sum_j K(x_i, x_j) c_j + n * reg * c_i = t_i``.
+
+    Conjugate gradients solve the (n r, n r) block system without forming it; a pass takes ``O(n**2 (d + r))``. For
+    one scalar kernel times one operator, ``KernelRidge(operator=)`` is much faster.
+
+    Parameters
+    ----------
+    kernel : term or list of terms, default=Gaussian()
+        The sum of the terms. A term is a pair ``(kernel, operator)``, whose operator may be a matrix; a scalar
+        kernel, which acts on each output alike; a `MatrixKernel`, such as `CurlFree` or `DivergenceFree`; or a
+        function ``(x, z)`` that returns an (r, r) matrix.
+    reg : float, optional
+        By default 1e-4 times the mean diagonal of ``K(x, x)``.
+    fit_intercept : bool, default=True
+        Centre the targets.
+    tol : float, default=1e-9
+        The relative residual to reach. A `ConvergenceWarning` says if it is not reached.
+    max_iter : int, default=10000
+    n_jobs : int, optional
+
+    Attributes
+    ----------
+    dual_coef_ : array of shape (n, r)
+    terms_, reg_, intercept_, n_iter_, converged_
+
+    Examples
+    --------
+    >>> from structkit.kernels import CurlFree
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> OperatorKernelRidge(CurlFree(0.1)).fit(X, 2 * X).predict([[0.5, -1.0]]).round(1)
+    array([[ 1., -2.]])
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        reg: float | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-9,
+        max_iter: int = 10_000,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.reg = reg
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+
+    def estimate(self, queries: Array) -> Array:
+        return sum(term.times(queries, self.X_fit_, self.dual_coef_) for term in self.terms_) + self.intercept_
+
+    def _check_inputs(self, X: Any) -> Array:
+        if "terms_" not in vars(self):
+            given = self.kernel if isinstance(self.kernel, list) else [self.kernel]
+            if not given:
+                raise ValueError("kernel is an empty list. Give at least one term.")
+            self.terms_ = [_term(term) for term in given]
+        for term in self.terms_:
+            X = term.check(X)
+        return _array.to_host(X)
+
+    def _fit(self, X: Array, T: Array, weights: Array) -> None:
+        check_choice(self.fit_intercept, "fit_intercept", (True, False))
+        reg = None if self.reg is None else check_number(self.reg, "reg", strict=True)
+        tolerance, max_iter = check_number(self.tol, "tol", high=1, strict=True), check_count(self.max_iter, "max_iter")
+        n, r = T.shape
+        self.X_fit_, T = kept(X), _array.as_float64(T)
+        self.intercept_ = np.average(T, axis=0, weights=weights) * self.fit_intercept
+        T = T - self.intercept_
+        for term in self.terms_:
+            term.fit_targets(X, T, weights) if isinstance(term, _Separable) else term.fit(X, r, weights)
+        self.reg_ = default_reg(self._scale(X, r, weights)) if reg is None else reg
+        products = [term.bound(X) for term in self.terms_]
+        root = np.ones((n, 1)) if weights is None else weights[:, None] ** 0.5
+
+        def times(flat: np.ndarray) -> np.ndarray:
+            C = root * flat.reshape(n, r)
+            return (root * sum(product(C) for product in products)).reshape(-1, 1) + n * self.reg_ * flat
+
+        result = conjugate_gradients(times, (root * T).reshape(-1, 1), tolerance=tolerance, max_iter=max_iter)
+        self.dual_coef_ = root * result.solution.reshape(n, r)
+        self.n_iter_, self.converged_ = max(result.n_iter, 1), result.converged
+
+    def _scale(self, X: Array, r: int, weights: Array) -> float:
+        """The mean diagonal of ``K(x, x)``: exact for separable terms, and from one row for the others."""
+        scale = 0.0
+        for term in self.terms_:
+            if isinstance(term, _Separable):
+                diagonal = np.average(term.kernel.diagonal(term.kernel.transform(X)), weights=weights)
+                scale += diagonal * (1.0 if term.matrix_ is None else term.matrix_.trace() / r)
+            else:
+                scale += sum(term.apply(X[:1], X[:1], unit[None])[0] @ unit for unit in np.eye(r)) / r
+        return float(scale)
+
+
+def _term(given: Any) -> MatrixKernel:
+    if isinstance(given, MatrixKernel):
+        return clone(given)
+    if callable(given) and not isinstance(given, Kernel):
+        return MatrixFunction(given)
+    kernel, operator = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    kernel = Gaussian() if kernel is None else as_kernel(kernel)
+    if kernel.pairwise:
+        raise IncompatibleError("OperatorKernelRidge cannot use Precomputed. Use KernelRidge(operator=...).")
+    return _Separable(kernel, clone(operator, safe=False))

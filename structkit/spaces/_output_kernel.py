@@ -1,0 +1,146 @@
+"""The loss that a kernel on the outputs induces."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import check_random_state
+
+from .._base import Array, IncompatibleError, check_choice, check_count
+from .._batches import distinct
+from .._features import Nystrom
+from .._linalg import multiply
+from ..kernels import Gaussian, Kernel, as_kernel
+from ..parallel import Rows
+from ._loss import Loss
+
+__all__ = ["OutputKernel"]
+
+
+class OutputKernel(Loss):
+    """``l(y, y) - 2 l(y, z) + l(z, z)``: the squared distance in the feature space of a kernel ``l``.
+
+    Decoding minimises ``l(z, z) - 2 sum_i alpha_i l(y_i, z)`` over the candidates, whatever the weights sum to.
+    Without an operator this is input-output kernel regression, and the encoding is one-hot. For an operator or
+    another regressor that needs coordinates, outputs are encoded by pivoted Cholesky of their Gram matrix.
+
+    Parameters
+    ----------
+    kernel : Kernel or callable, default=Gaussian()
+        A default width comes from the training outputs; in ``evaluate`` on an unfitted space, from ``Y_true``.
+    n_components : int, optional
+        Sketch the outputs: encode them in at most this many coordinates. That speeds up decoding.
+    sketch : {"pivoted", "uniform", "sparse"}, default="pivoted"
+        How ``n_components`` are chosen: by pivoted Cholesky, as random training outputs, or as sparse Gaussian
+        combinations of about 20 of them.
+    random_state : int or RandomState, optional
+        For the random sketches.
+
+    Examples
+    --------
+    >>> from structkit.kernels import Linear
+    >>> from structkit.spaces import Objects
+    >>> Objects(OutputKernel(Linear())).aggregate([[0.0], [1.0], [5.0]], [[0.5, 0.0, 0.5]])
+    array([[1.]])
+    """
+
+    _default_parts: ClassVar = {"kernel": Gaussian}
+    _wants_coordinates = False
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        n_components: int | None = None,
+        sketch: str = "pivoted",
+        random_state: Any = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.sketch = sketch
+        self.random_state = random_state
+
+    @property
+    def anchored(self) -> bool:
+        return not self._wants_coordinates and self.n_components is None
+
+    def explicit(self) -> Loss:
+        twin = clone(self)
+        twin._wants_coordinates = True
+        return twin
+
+    def new_kernel(self) -> Kernel:
+        """An unfitted copy of the kernel."""
+        kernel = as_kernel(Gaussian() if self.kernel is None else self.kernel)
+        if kernel.pairwise:
+            raise IncompatibleError(
+                "An output kernel cannot be Precomputed. Use indices as outputs, with lambda i, j: L[i, j]."
+            )
+        return kernel
+
+    def fit(self, Y: Array) -> Self:
+        check_choice(self.sketch, "sketch", ("pivoted", "uniform", "sparse"))
+        if self.n_components is None and self.sketch != "pivoted":
+            raise IncompatibleError(f"sketch={self.sketch!r} needs n_components. Give it, or drop sketch.")
+        kernel = self.new_kernel()
+        Y = samples(kernel, Y, "Y")
+        self.kernel_, self.anchors_ = kernel.fit(Y), Y[distinct(Y)[0]]
+        if not self.anchored:
+            self.features_ = self._features(Y)
+            self._fit_own_term()
+        return self
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        kernel = self.kernel_ if "kernel_" in vars(self) else self.new_kernel()
+        Y_true, Y_pred = samples(kernel, Y_true, "Y_true"), samples(kernel, Y_pred, "Y_pred")
+        if "kernel_" not in vars(self):
+            kernel.fit(Y_true)
+        true, predicted = kernel.transform(Y_true), kernel.transform(Y_pred)
+        return (kernel.diagonal(true) + kernel.diagonal(predicted) - 2 * kernel.paired(true, predicted)).clip(0)
+
+    def encode(self, Y: Array) -> Array:
+        Y = samples(self.kernel_, Y, "Y")
+        return super().encode(Y) if self.anchored else Rows(Y).map(self.features_, 960)
+
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return self.scorer(Z)(G)
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        kernel = self.kernel_
+        candidates = kernel.transform(samples(kernel, Z, "candidates"))
+        norms = kernel.diagonal(candidates)
+        if self.anchored:
+            anchors = kernel.transform(self.anchors_)
+            table = kernel.diagonal(anchors)[:, None] - 2 * kernel.matrix(anchors, candidates)
+        else:
+            table, norms = self.own_slope_[:, None] - 2 * self.encode(Z).T, norms + self.own_mean_
+        return lambda G: multiply(G, table) + norms
+
+    def _features(self, Y: Array) -> Nystrom:
+        size = None if self.n_components is None else min(check_count(self.n_components, "n_components"), Y.shape[0])
+        if size is None or self.sketch == "pivoted":
+            return Nystrom.pivoted(self.kernel_, self.anchors_, max_rank=size)
+        random = check_random_state(self.random_state)
+        if self.sketch == "sparse":
+            return Nystrom.sketched(self.kernel_, Y, size, None, random)
+        return Nystrom.on_rows(self.kernel_, Y, random.choice(Y.shape[0], size, replace=False))
+
+    def _fit_own_term(self) -> None:
+        """Write ``l(y, y)`` as an affine function of the coordinates. It shifts all of a query's risks alike.
+
+        A column of its own would be exact, but would enter the covariance operators. This is exact whenever
+        ``l(y, y)`` is constant or the distinct outputs are independent in feature space.
+        """
+        norms = self.kernel_.diagonal(self.kernel_.transform(self.anchors_))
+        self.own_mean_, self.own_slope_ = float(norms[0]), np.zeros(self.features_.width)
+        if np.ptp(norms):
+            design = np.column_stack([self.encode(self.anchors_), np.ones(len(norms))])
+            solved: Array = np.linalg.lstsq(design, norms)[0]
+            self.own_slope_, self.own_mean_ = solved[:-1], float(solved[-1])
+
+
+def samples(kernel: Kernel, Y: Array, name: str) -> Array:
+    """A batch of outputs as the kernel takes it. For a kernel on rows, scalars and images become rows."""
+    is_numeric = isinstance(Y, np.ndarray) and Y.dtype != object
+    return kernel.check(Y.reshape(len(Y), -1) if is_numeric and kernel.takes_rows else Y, name)
