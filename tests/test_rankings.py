@@ -92,6 +92,21 @@ def test_loss_laws(loss, kind):
     check_loss(Rankings(loss), rankings(kind, 12, 4, np.random.default_rng(0)), naive.all_rankings(4))
 
 
+@pytest.mark.parametrize("m", [7, 17])
+@pytest.mark.parametrize("whole_numbers", [False, True])
+def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, monkeypatch):
+    rng = np.random.default_rng(m)
+    space = Rankings().fit(np.arange(m)[None])
+    G = space.encode(np.arange(m)[None] // 4) * m**2 + rng.normal(size=(10, space.n_columns_))
+    G = G.round() if whole_numbers else G
+    monkeypatch.setattr(_order_loss, "_FEW_ITEMS", 0)
+    listed, risks, info = space.topk(G, 40, return_info=True)
+    monkeypatch.setattr(_order_loss, "_FEW_ITEMS", 20)
+    np.testing.assert_allclose(risks, space.topk(G, 40)[1], atol=1e-10)
+    assert info.exact.all()
+    assert all(len(np.unique(rankings, axis=0)) == 40 for rankings in listed)
+
+
 def test_forty_items_are_flagged_unless_they_agree():
     rng = np.random.default_rng(0)
     space, Y = Rankings(), rankings("full", 30, 40, rng)

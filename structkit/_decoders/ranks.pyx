@@ -12,7 +12,8 @@ cdef enum:
 def tied_spans(const double[::1] values, const int64_t[::1] indptr):
     """The first and last place, from 1, that each value shares with its equals in its row. None may be NaN."""
     cdef Py_ssize_t row, start, size, a, b, stop
-    cdef double value, below, level
+    cdef Py_ssize_t below, level
+    cdef double value
     cdef const int64_t[::1] order
     result = np.empty((2, values.shape[0]))
     cdef double[::1] first = result[0], last = result[1]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,13 +12,16 @@ from .._batches import stack
 from .._decoders import arc_set, subsets
 from .._memory import require_memory
 from ..parallel import spans
+from ._kbest import best_sums
 from ._loss import BilinearLoss, Decoded, flagged
 from ._permutations import kbest_by_swaps, lead_with
 
 # Coordinates are stored for each sample up to this width, or up to the number of samples.
 _WIDEST = 2**12
+# Up to this many items, one recursion over all subsets lists the k best sooner than one per component.
+_FEW_ITEMS = 14
 # Float64 entries of scratch space for one call.
-SCRATCH_ENTRIES = 2**24
+_SCRATCH_ENTRIES = 2**24
 
 
 class OrderLoss(BilinearLoss):
@@ -37,6 +39,8 @@ class OrderLoss(BilinearLoss):
     """
 
     _needs_coordinates = False
+    # Forming the anchors' coordinates costs about as much as using them for this many queries.
+    _shared_queries = 8
 
     @property
     def anchored(self) -> bool:
@@ -46,7 +50,9 @@ class OrderLoss(BilinearLoss):
     @property
     def decode_block(self) -> int:  # type: ignore[override]
         """Queries that take about 0.05 s, and whose coordinates fit in the scratch space."""
-        return max(1, min(4096, int(0.05 / self._seconds_per_query()), SCRATCH_ENTRIES // self.width_))
+        fewest = self._shared_queries if self.anchored else 1
+        block = max(fewest, min(4096, int(0.05 / self._seconds_per_query())))
+        return max(1, min(block, _SCRATCH_ENTRIES // self.width_))
 
     def explicit(self) -> Self:
         """Store the coordinates of each sample, however many they are."""
@@ -83,7 +89,7 @@ class OrderLoss(BilinearLoss):
         k = min(k, math.factorial(min(m, 20)))
         require_memory(8 * k * m * (2 * len(G) + 8), f"Listing {k:,} rankings per query", "Lower k.")
         found = []
-        for span in spans(len(G), max(1, min(self.decode_block, SCRATCH_ENTRIES // (4 * k * G.shape[1])))):
+        for span in spans(len(G), max(1, min(self.decode_block, _SCRATCH_ENTRIES // (4 * k * G.shape[1])))):
             listed, *flags = flagged(self._kbest(G[span], k))
             table = self.coefficients(listed.reshape(-1, m)).T.reshape(len(listed), k, -1)
             risks = np.einsum("qkr,qr->qk", table, G[span])
@@ -139,15 +145,12 @@ class PairLoss(OrderLoss):
 
     def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
         m, margins = self.n_items_, np.ascontiguousarray(self._expected(G))
-        best, _, converged = arc_set.best_ranks(margins, m)
+        best, exact, converged = arc_set.best_ranks(margins, m)
         squares = map(square_margins, margins)
-        if m <= arc_set.EXACT_ITEMS:
+        if m <= _FEW_ITEMS:
             return lead_with(best, subsets.best_orders(np.array(list(squares)), np.ones(m), k))
-        listed, acyclic = [], []
-        for ranks, N in zip(best, squares, strict=True):
-            listed.append(kbest_by_swaps(ranks, partial(_swap_costs, N), k))
-            acyclic.append(not ((N < 0) & (ranks[:, None] < ranks)).any())
-        return Decoded(np.array(listed), acyclic, converged)
+        listed = [_kbest_by_components(N, ranks, k) for N, ranks in zip(squares, best, strict=True)]
+        return Decoded(lead_with(best, np.array(listed)), exact, converged)
 
     def _seconds_per_query(self) -> float:
         m = self.n_items_
@@ -160,8 +163,30 @@ def square_margins(coordinates: np.ndarray) -> np.ndarray:
     return upper - upper.T
 
 
-def _swap_costs(margins: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return margins[order[:-1], order[1:]]
+def _kbest_by_components(margins: np.ndarray, best: np.ndarray, k: int) -> np.ndarray:
+    """The ``k`` best rankings, given the ``best``. Exact unless a strong component is too large to enumerate.
+
+    Swaps that never cost anything take any ranking to one that keeps the components apart and in order. So the
+    search over swaps starts from the k best of those.
+    """
+    order, places = best.argsort(), np.arange(len(best))
+    reversed_pairs = (margins < 0)[order][:, order]
+    reach = np.maximum.accumulate(np.maximum(places, (reversed_pairs * places).max(axis=1)))
+    components = [
+        part for part in np.split(order, np.flatnonzero(reach == places) + 1) if 1 < len(part) <= arc_set.EXACT_ITEMS
+    ]
+    options, costs = [], [np.zeros((1, 1))]
+    for items in components:
+        size, block = len(items), margins[np.ix_(items, items)]
+        ranks = subsets.best_orders(block[None], np.ones(size), min(k, math.factorial(size)))[0]
+        paid = np.einsum("kab,ab->k", ranks[:, :, None] > ranks[:, None], np.maximum(block, 0))
+        options.append(ranks + best[items[0]] - 1)
+        costs.append(np.maximum.accumulate(paid)[None])
+    (choices,), (risks,) = best_sums(costs, k)
+    starts = np.tile(best, (len(risks), 1))
+    for items, ranks, chosen in zip(components, options, choices.T[1:], strict=True):
+        starts[:, items] = ranks[chosen]
+    return kbest_by_swaps(starts, lambda order: margins[order[:-1], order[1:]], k, risks)
 
 
 def require_items(Y: Array, m: int, name: str, source: str = "the training outputs") -> None:

@@ -1,7 +1,7 @@
 """Batches of permutations: ranks within rows, sorting, assignment, and the k best of each."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 
 import numpy as np
@@ -68,14 +68,17 @@ def kbest_assignments(costs: np.ndarray, k: int) -> np.ndarray:
             heapq.heappush(queue, (costs[items, other].sum(), next(tick), other, item, avoided))
 
 
-def kbest_by_swaps(ranks: np.ndarray, swap_costs: Callable[[np.ndarray], np.ndarray], k: int) -> np.ndarray:
-    """``k`` rankings by best-first search from ``ranks``, over swaps of neighbours. Needs ``k <= m!``.
+def kbest_by_swaps(
+    starts: np.ndarray, swap_costs: Callable[[np.ndarray], np.ndarray], k: int, risks: Iterable[float] = (0.0,)
+) -> np.ndarray:
+    """``k`` rankings by best-first search over swaps of neighbours. Needs ``k <= m!``.
 
-    ``swap_costs(order)`` gives the m - 1 changes in risk. The result is the k best whenever sorting minimises
-    the risk: every ranking then leads to the best one by swaps that never cost anything.
+    ``starts`` is one ranking, or several with ascending ``risks``. ``swap_costs(order)`` gives the m - 1 changes in
+    risk. The result is the k best if each of those leads to a start by swaps that never cost anything, as it does
+    whenever sorting minimises the risk.
     """
     tick = count()
-    queue: list[tuple[float, int, np.ndarray, int]] = [(0.0, -1, ranks.argsort(), -1)]
+    queue = [(risk, next(tick), order, -1) for risk, order in zip(risks, np.atleast_2d(starts).argsort(), strict=True)]
     found: dict[bytes, np.ndarray] = {}
     while len(found) < k:
         risk, _, order, place = heapq.heappop(queue)

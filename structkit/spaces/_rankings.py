@@ -28,9 +28,12 @@ class RankedSpace(Space):
         refuse_rows(ranks != untied, name, "has a tie or NaN. A prediction gives each item a rank of its own.")
         return untied
 
-    def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
-        """`fit`, then return the regression targets of ``Y``, shape (n, r)."""
-        T = super().fit_encode(Y, sample_weight, explicit=explicit)
+    def restore(self, Z: np.ndarray) -> np.ndarray:
+        """Whole ranks as integers, also when a loss chose them from a list of its own."""
+        return Z.astype(np.int64) if Z.dtype.kind == "f" and (Z.round() == Z).all() else Z
+
+    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        T = super()._fit_encode(Y, sample_weight, explicit)
         if not self.loss_.decodes:
             self._training = TrainingOutputs(self.loss_, self._as_predictions(self.check(Y)), sample_weight)
         return T

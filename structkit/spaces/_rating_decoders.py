@@ -24,6 +24,8 @@ from ._rating_losses import AveragePrecision, Pairwise, RatingLoss
 class RatingDecoder(OrderLoss):
     """A loss on ratings, with an encoding that suits the training data."""
 
+    _shared_queries = 1
+
     def __init__(self, loss: Any) -> None:
         self.loss = loss
 

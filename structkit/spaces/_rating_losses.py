@@ -1,13 +1,22 @@
 """Losses of a ranking against ratings. Ratings are a CSR array, in which an absent entry is unrated."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from .._base import check_choice, check_count, check_number
-from ._item_tables import entry_rows, flag_entries, kept_entries, per_entry, refuse_rows, row_totals, with_data
+from .._base import Array, IncompatibleError, check_choice, check_count, check_number
+from ._item_tables import (
+    entry_rows,
+    flag_entries,
+    kept_entries,
+    per_entry,
+    refuse_rows,
+    row_totals,
+    with_data,
+    without_gaps,
+)
 from ._loss import Loss
 from ._order_loss import reciprocal
 from ._permutations import midranks, sorted_places
@@ -24,6 +33,25 @@ class RatingLoss(Loss):
     unrated = "ignored"
     offset = 1.0
     needs_coordinates = False
+
+    def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        if not sparse.issparse(Y_true):  # inside another loss, such as Tabulated
+            Y_true = without_gaps(Y_true)
+            self.check(Y_true, "Y")
+        return self._losses(Y_true, Y_pred)
+
+    @property
+    def anchored(self) -> bool:
+        """False: only the data can call for an anchored encoding."""
+        return False
+
+    def within(self, space: Any) -> Self:
+        """Refuse a space whose outputs are not ratings."""
+        if not getattr(space, "holds_ratings", False):
+            raise IncompatibleError(
+                f"{self!r} scores a ranking against ratings, which {type(space).__name__} does not hold. Use Relevance."
+            )
+        return self
 
     def explicit(self) -> Self:
         """Ask for an encoding in finite coordinates."""
@@ -46,6 +74,9 @@ class RatingLoss(Loss):
         """The weight of each of the places 1..m. It never rises."""
         raise NotImplementedError
 
+    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
     def _places(self, Y: sparse.csr_array, Z: np.ndarray) -> np.ndarray:
         """The predicted place of each rated item, among the items that count."""
         ranks = Z[entry_rows(Y), Y.indices]
@@ -57,7 +88,7 @@ class Pairwise(RatingLoss):
 
     offset = 0.5
 
-    def __call__(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
         ratings, differences = _differences(Y_true)
         lateness = self._places(Y_true, Y_pred) - _middles(Y_true)
         return np.clip((differences / 2 + row_totals(Y_true, ratings * lateness)) * reciprocal(differences), 0, 1)
@@ -100,7 +131,7 @@ class NDCG(RatingLoss):
         self.gain = gain
         self.unrated = unrated
 
-    def __call__(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
         shares = self.shares(Y_true)
         places = self._places(Y_true, Y_pred).astype(np.intp)
         score = row_totals(Y_true, shares * self.discounts(Y_true.shape[1])[places - 1])
@@ -162,7 +193,7 @@ class AveragePrecision(RatingLoss):
         self.threshold = threshold
         self.unrated = unrated
 
-    def __call__(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
         is_relevant = Y_true.data > self.threshold
         relevant, places = kept_entries(Y_true, is_relevant), self._places(Y_true, Y_pred)[is_relevant]
         counts = np.diff(relevant.indptr)

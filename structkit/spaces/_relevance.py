@@ -1,7 +1,7 @@
 """Rankings that are judged against ratings."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -64,12 +64,13 @@ class Relevance(RankedSpace):
         "ndcg": NDCG,
         "average_precision": AveragePrecision,
     }
+    holds_ratings: ClassVar[bool] = True
 
     def __init__(self, loss: Any = "pairwise", *, completion: Any = "auto") -> None:
         self.loss = loss
         self.completion = completion
 
-    def set_params(self, **params: Any) -> "Relevance":
+    def set_params(self, **params: Any) -> Self:
         """Set parameters. A key such as ``completion__rank`` turns ``"auto"`` into a `Completion`."""
         if params.get("completion", self.completion) == "auto" and any(
             key.startswith("completion__") for key in params
@@ -95,9 +96,7 @@ class Relevance(RankedSpace):
 
     def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
         """Minimise ``sum_i weights[j, i] * loss(Y[i], z)`` for each row ``j``, on the ratings as they are given."""
-        literal = self._unfitted_twin()
-        literal.completion = None
-        return super(Relevance, literal).aggregate(Y, weights, **options)
+        return super(Relevance, self._literal_twin()).aggregate(Y, weights, **options)
 
     def decode(self, G: Any, **options: Any) -> Any:
         """The ranking of least estimated risk for each row of ``G``. See `decode_blocks` for ``items``."""
@@ -136,6 +135,11 @@ class Relevance(RankedSpace):
                 [Rows(estimate(span), chosen[span]).map(decode, loss.decode_block) for span in self.blocks(q)]
             )
         return (found.outputs, Info(found.exact, found.converged)) if return_info else found.outputs
+
+    def _literal_twin(self) -> Self:
+        twin = self._unfitted_twin()
+        twin.completion = None
+        return twin
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
         loss, stage = self.loss_, self._make_completion()
