@@ -11,6 +11,16 @@ if find_spec("structkit._blas") is None:
 from . import kernels, operators, regressors, spaces
 from ._base import IncompatibleError, TooLargeError
 from ._predictor import StructuredPredictor
+from ._search import StructuredPredictorCV
 
 __version__ = "0.1.0"
-__all__ = ["IncompatibleError", "StructuredPredictor", "TooLargeError", "kernels", "operators", "regressors", "spaces"]
+__all__ = [
+    "IncompatibleError",
+    "StructuredPredictor",
+    "StructuredPredictorCV",
+    "TooLargeError",
+    "kernels",
+    "operators",
+    "regressors",
+    "spaces",
+]

@@ -129,7 +129,7 @@ class Nystrom(FeatureMap):
             return cls(kernel, centres, factor.inverse_factor().T, sketch)
         except NotPositiveDefiniteError:
             gram = _array.to_host(gram)
-        pivots, lower = pivoted_cholesky(gram.diagonal(), lambda rows, columns: gram[rows][:, columns])
+        pivots, lower = pivoted_cholesky(gram.diagonal(), lambda rows, columns: gram[rows].take(columns, axis=1))
         pivots, whitener = _whitener(pivots, lower, samples)
         if sketch is None:
             return cls(kernel, centres[pivots], whitener)

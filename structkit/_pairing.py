@@ -31,13 +31,15 @@ class Encoding:
     Creating it raises `IncompatibleError`, before any work, if the loss and the regressor cannot be paired.
     """
 
-    def __init__(self, space: Any, regressor: Any, Y: Any, weights: np.ndarray | None) -> None:
+    def __init__(self, space: Any, regressor: Any, Y: Any, weights: np.ndarray | None, n: int | None = None) -> None:
         if not isinstance(space, Space):
             raise ValueError(f"space must come from structkit.spaces, such as Multilabel(); got {space!r}.")
         if regressor is not None and not isinstance(regressor, Regressor):
             _check_foreign(regressor, weights)
         self.space = clone(space)
         self.T = self.space.fit_encode(Y, weights, explicit=not shares_weights(regressor))
+        if n not in (None, self.T.shape[0]):
+            raise ValueError(f"X has {n} rows, but Y has {self.T.shape[0]}. Give one output per row.")
         # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
         self.adds_total = self.space.loss_.carries_total and not shares_weights(regressor)
         if self.adds_total:

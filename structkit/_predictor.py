@@ -183,9 +183,7 @@ class StructuredPredictor(Decoder):
         n = count_rows(X, y)
         weights = check_sample_weight(_array.to_host(sample_weight), n)
         with threads(self.n_jobs):
-            encoding = Encoding(self.space, self.regressor, _array.to_host(y), weights)
-            if encoding.T.shape[0] != n:
-                raise ValueError(f"X has {n} rows, but Y has {encoding.T.shape[0]}. Give one output per row.")
+            encoding = Encoding(self.space, self.regressor, _array.to_host(y), weights, n)
             regressor = default_regressor(*encoding.T.shape) if self.regressor is None else clone(self.regressor)
             self.regressor_ = encoding.fit(regressor, X, weights)
         self.space_, self._adds_total = encoding.space, encoding.adds_total

@@ -1,7 +1,6 @@
 """The threading model: serial nogil tasks on a pool that lives for one call, with BLAS at one thread."""
 
 import os
-import sys
 import threading
 import warnings
 from collections import deque
@@ -15,6 +14,7 @@ from typing import Any, Self, TypeVar
 import joblib
 
 from . import _blas_limit
+from ._progress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -181,14 +181,3 @@ def _pooled(
     finally:
         for future in queue:
             future.cancel()
-
-
-def progress(items: Iterable[Item], total: int | None, label: str) -> Iterable[Item]:
-    """Show a bar once the work has taken two seconds, on a terminal or in a notebook but not in a log."""
-    in_notebook = "ipykernel" in sys.modules
-    on_screen = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-    if not on_screen or threading.current_thread() is not threading.main_thread():
-        return items
-    from tqdm import tqdm
-
-    return tqdm(items, desc=label, total=total, delay=2.0, leave=False)

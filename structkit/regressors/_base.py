@@ -47,6 +47,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         """The (q, r) estimates for a batch from `check_queries`."""
         raise NotImplementedError
 
+    def check_samples(self, X: Any) -> Array:
+        """Training inputs as a batch. Needs no fit."""
+        return self._unfitted_twin()._check_inputs(X)
+
     def check_queries(self, X: Any) -> Array:
         """New inputs as a batch that matches the training inputs."""
         self._require_fitted("_sample_shape")
@@ -110,6 +114,16 @@ class Smoother(Regressor):
     def has_leave_one_out(self) -> bool:
         """Whether leave-one-out estimates are exact and need no refits."""
         return False
+
+    @property
+    def follows_path(self) -> bool:
+        """Whether `path_parameter` has any effect with the other parameters as they are."""
+        return True
+
+    @property
+    def can_subsample(self) -> bool:
+        """Whether the parameters mean the same on a subset of the rows."""
+        return True
 
     def tuning_rows(self, X: Array) -> int:
         """About how many rows like ``X`` one `leave_one_out` handles in a second or two."""

@@ -101,6 +101,10 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @property
+    def can_subsample(self) -> bool:
+        return not _are_row_numbers(self.centers)
+
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> FeatureSolution:
         check_choice(self.solver, "solver", ("auto", "direct", "cg"))
         iteration = self._iteration("cg", 1e-7)
@@ -124,8 +128,7 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
 
     def _given_centres(self, X: Array) -> FeatureMap:
         kernel, centres = self.kernel_, _array.to_host(self.centers)
-        are_rows = np.ndim(centres) == 1 if hasattr(centres, "shape") else isinstance(centres, list | tuple | range)
-        are_rows = are_rows and len(centres) > 0 and all(isinstance(row, Integral) for row in centres)
+        are_rows = _are_row_numbers(centres)
         if not are_rows and kernel.pairwise:
             raise IncompatibleError("With Precomputed, centers must be a name or a vector of row numbers.")
         centres = np.array(centres) if are_rows else _array.placed(kernel.check(self.centers, "centers"), X)
@@ -229,6 +232,11 @@ class SketchedRidge(_ApproximateRidge):
     def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
         m = _width(self.n_components, "n_components", X.shape[0])
         return Nystrom.sketched(self.kernel_, X, m, self.density, random)
+
+
+def _are_row_numbers(centres: Any) -> bool:
+    is_vector = getattr(centres, "ndim", 0) == 1 or isinstance(centres, list | tuple | range)
+    return is_vector and len(centres) > 0 and all(isinstance(row, Integral) for row in _array.to_host(centres))
 
 
 def _width(value: int | None, name: str, most: float = np.inf) -> int:

@@ -78,6 +78,10 @@ class Ridge(Smoother):
     def has_leave_one_out(self) -> bool:
         return self.operator is None and self.filter is None
 
+    @property
+    def follows_path(self) -> bool:
+        return getattr(self.filter, "uses_reg", True)
+
     def estimate(self, queries: Array) -> Array:
         return self.solution_.predict(queries)
 

@@ -1,0 +1,5 @@
+"""Tuning on the decoded task loss."""
+
+from ._estimator import StructuredPredictorCV
+
+__all__ = ["StructuredPredictorCV"]

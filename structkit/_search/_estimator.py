@@ -1,0 +1,173 @@
+"""The estimator that tunes itself."""
+
+from collections.abc import Callable
+from functools import cache
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
+from sklearn.utils import check_random_state, get_tags, indexable
+
+from .. import _array
+from .._base import check_count
+from .._linalg import decomposition_bytes
+from .._memory import fits_in_memory
+from .._pairing import Encoding
+from .._predictor import Decoder, StructuredPredictor
+from .._validation import check_sample_weight, count_rows
+from ..parallel import threads, ticker
+from ..regressors import Regressor, Smoother, default_regressor
+from ._automatic import AutomaticSearch
+from ._scoring import Data, Folds, Stage
+from ._trials import Trials
+
+_FOLDS = 5
+# Rows on which kernel families are screened, with leave-one-out and with refits.
+_SCREEN_ROWS = 1500
+_SCREEN_ROWS_WITH_FOLDS = 750
+
+
+class StructuredPredictorCV(Decoder):
+    """A `StructuredPredictor` that chooses its settings by held-out task loss, then refits on all rows.
+
+    Each setting is decoded and scored with the space's own loss. Leave-one-out is exact and takes one
+    decomposition per kernel; regressors without it are scored on five shuffled folds.
+
+    Parameters
+    ----------
+    space, regressor, n_jobs
+        As for `StructuredPredictor`.
+    param_grid : dict or list of dicts, optional
+        Values to try, under keys such as ``"regressor__reg"`` and ``"regressor__kernel__gamma"``. Without a grid,
+        the search covers whichever of ``kernel``, its ``gamma``, ``reg`` and ``n_neighbors`` the regressor leaves
+        as None, and widens each range while the best value is at its edge.
+    cv : int, splitter or iterable of splits, optional
+        Use these folds in place of leave-one-out. An integer means shuffled folds, which keep ``groups`` whole.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds and the subsamples.
+
+    Attributes
+    ----------
+    best_params_ : dict
+    best_estimator_ : StructuredPredictor
+    best_score_ : float
+        Minus the held-out loss. It is optimistic, being the best of many.
+    best_index_ : int
+    cv_results_ : dict of columns
+        ``params``, ``param_<key>``, ``mean_test_score``, its standard error ``std_test_score``,
+        ``rank_test_score``, and ``n_samples``, the rows that the setting was scored on.
+
+    Examples
+    --------
+    >>> from structkit.datasets import make_multilabel
+    >>> from structkit.spaces import Multilabel
+    >>> X, Y = make_multilabel(300, random_state=0)
+    >>> sorted(StructuredPredictorCV(Multilabel("hamming")).fit(X, Y).best_params_)
+    ['regressor__kernel', 'regressor__kernel__gamma', 'regressor__reg']
+    """
+
+    def __init__(
+        self,
+        space: Any,
+        regressor: Any = None,
+        param_grid: Any = None,
+        *,
+        cv: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.space = space
+        self.regressor = regressor
+        self.param_grid = param_grid
+        self.cv = cv
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search, then refit the winner. With ``groups``, no group is both trained on and scored."""
+        y, n = _array.to_host(y), count_rows(X, y)
+        weights = check_sample_weight(_array.to_host(sample_weight), n)
+        with threads(self.n_jobs):
+            # Fitting the space to all rows finds a bad output, by its own row number, before any work.
+            encoding = Encoding(self.space, self.regressor, y, weights, n)
+            regressor = default_regressor(*encoding.T.shape) if self.regressor is None else self.regressor
+            model = StructuredPredictor(self.space, regressor, n_jobs=self.n_jobs)
+            with ticker("Tuning") as tick:
+                trials = Trials(model, tick)
+                self._search(trials, X, y, weights, groups, encoding)
+            best_index = trials.best_index()
+            best = trials.done[best_index]
+            self.best_estimator_ = trials.configured(best.params).fit(X, y, sample_weight)
+        self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
+        self.cv_results_ = trials.results()
+        self.space_, self.regressor_ = self.best_estimator_.space_, self.best_estimator_.regressor_
+        self._adds_total = self.best_estimator_._adds_total
+        return self
+
+    def _search(self, trials: Trials, X: Any, y: Any, weights: Any, groups: Any, encoding: Encoding) -> None:
+        regressor, (n, r) = trials.model.regressor, encoding.T.shape
+        random = check_random_state(self.random_state)
+        rows = random.permutation(n if weights is None else np.flatnonzero(weights))
+        if len(rows) < 2:
+            raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
+        folds = self._folds(X, y, groups, random)
+        grid = None if self.param_grid is None else list(ParameterGrid(self.param_grid))
+        first = regressor if grid is None else trials.configured(grid[0]).regressor
+        X = first.check_samples(X) if isinstance(first, Regressor) else indexable(X)[0]
+        data = Data(X, indexable(y)[0], weights, get_tags(first).input_tags.pairwise)
+        prefers_loo = self.cv is None and groups is None
+
+        @cache
+        def stage(size: int) -> Stage:
+            return Stage(data, rows[:size], folds, encoding.space, prefers_loo)
+
+        if grid is not None:
+            _search_grid(trials, stage(len(rows)), grid)
+        elif not isinstance(regressor, Smoother):
+            trials.path(stage(len(rows)), {})()
+        else:
+            uses_loo = prefers_loo and regressor.has_leave_one_out
+            final = _affordable_rows(regressor, X, len(rows), r, uses_loo)
+            screen = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
+            if not regressor.can_subsample:
+                screen = final = len(rows)
+            AutomaticSearch(trials, stage(screen if final > 1.4 * screen else final), stage(final), len(rows)).run()
+
+    def _folds(self, X: Any, y: Any, groups: Any, random: Any) -> Callable[[], Folds]:
+        """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
+        n, seed = count_rows(X, y), random.randint(2**31)
+        if groups is not None and len(groups) != n:
+            raise ValueError(f"groups has {len(groups)} entries, but X has {n} rows. Give one per row.")
+        splitter = self.cv
+        if splitter is None or isinstance(splitter, Integral):
+            units = n if groups is None else len(np.unique(np.asarray(groups)))
+            count = min(_FOLDS, units) if splitter is None else check_count(splitter, "cv", low=2)
+            splitter = (KFold if groups is None else GroupKFold)(count, shuffle=True, random_state=seed)
+        splitter = check_cv(splitter)
+        return cache(lambda: [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(np.empty((n, 1)), y, groups)])
+
+
+def _affordable_rows(regressor: Smoother, X: Any, n: int, r: int, uses_loo: bool) -> int:
+    """As many rows as the regressor tunes on in seconds, and in half of the free memory."""
+    size = min(n, regressor.tuning_rows(X) // (1 if uses_loo else 2))
+    while size > 500 and not fits_in_memory(
+        2 * decomposition_bytes(min(size, 6000), min(size, r) + 2000, not uses_loo)
+    ):
+        size = min(size, 6000) * 3 // 4
+    return size
+
+
+def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> None:
+    """Score every setting. Those that differ only in the path parameter share their decomposition."""
+    groups: dict[Any, list[int]] = {}
+    for position, params in enumerate(grid):
+        key = f"regressor__{getattr(trials.configured(params).regressor, 'path_parameter', None)}"
+        rest = tuple((name, id(value)) for name, value in sorted(params.items()) if name != key)
+        groups.setdefault((key if key in params else None, rest), []).append(position)
+    for (key, _), positions in groups.items():
+        score = trials.path(stage, grid[positions[0]], key)
+        for position in positions:
+            score(grid[position].get(key))
+    order = np.argsort(np.concatenate(list(groups.values())))
+    trials.done = [trials.done[position] for position in order]
