@@ -41,21 +41,34 @@ def _cut(graphs: list[tuple[igraph.Graph, list[float]]], method: str) -> list[li
     return [graph.feedback_arc_set(weights=weights, method=method) for graph, weights in graphs]
 
 
+def _beside_exact(kind: str, space: Rankings, G: np.ndarray, few: int) -> Row:
+    """Time per query. igraph gets its graphs ready-made, and solves only the first ``few``."""
+    squares = [_square(row[:-1], space.n_items_) for row in G[:few]]
+    graphs = list(map(_graph, squares))
+    ours, peer = best_times(partial(space.decode, G), partial(_cut, graphs, "ip"), repeats=2)
+    costs = [np.take(weights, cut).sum() for (_, weights), cut in zip(graphs, _cut(graphs, "ip"), strict=True)]
+    same = np.allclose(list(map(_reversed, squares, space.decode(G[:few]))), costs, rtol=1e-6, atol=1e-9)
+    note = "same objective" if same else "OBJECTIVES DIFFER"
+    return speed_row(f"Exact Kendall, {space.n_items_} items, {kind}", ours / len(G), "igraph", peer / few, note)
+
+
 def exact_kendall() -> Iterator[Row]:
-    """Time per query. igraph gets its graphs ready-made, and solves only the first few random cases."""
-    for m in (10, 15):
+    """Batches of 2000 queries: signed ridge estimates, and random margins."""
+    for m, few in ((10, 100), (15, 15)):
         X, Y = make_rankings(2500, 10, m)
         space = Rankings()
-        estimated = _ridge_weights(X[:500], X[500:]) @ space.fit_encode(Y[:500])
-        random = np.random.default_rng(m).normal(size=estimated.shape)
-        for kind, G, few in (("ridge estimates", estimated, 1000), ("random", random, 100 if m == 10 else 15)):
-            squares = [_square(row[:-1], m) for row in G[:few]]
-            graphs = list(map(_graph, squares))
-            ours, peer = best_times(partial(space.decode, G), partial(_cut, graphs, "ip"), repeats=2)
-            costs = [np.take(weights, cut).sum() for (_, weights), cut in zip(graphs, _cut(graphs, "ip"), strict=True)]
-            same = np.allclose(list(map(_reversed, squares, space.decode(G[:few]))), costs, rtol=1e-6, atol=1e-9)
-            note = "same objective" if same else "OBJECTIVES DIFFER"
-            yield speed_row(f"Exact Kendall, {m} items, {kind}", ours / len(G), "igraph", peer / few, note)
+        G = _ridge_weights(X[:500], X[500:]) @ space.fit_encode(Y[:500])
+        yield _beside_exact("ridge estimates", space, G, len(G))
+        yield _beside_exact("random", space, np.random.default_rng(m).normal(size=G.shape), few)
+
+
+def exact_vowel(data: Path) -> Iterator[Row]:
+    """Ridge estimates for half of the vowel data from the other half, at one kernel width and at eight."""
+    vowel, space = load_label_ranking(data / "label-ranking" / "vowel.txt"), Rankings()
+    T = space.fit_encode(vowel.target[::2])
+    for scales in ([1.0], np.geomspace(0.5, 2, 8)):
+        G = np.vstack([_ridge_weights(scale * vowel.data[::2], scale * vowel.data[1::2]) @ T for scale in scales])
+        yield _beside_exact(f"vowel, {len(G)} queries", space, G, len(G))
 
 
 def _beside_greedy(work: str, decode: partial, margins: np.ndarray) -> Row:
@@ -110,7 +123,7 @@ def _assign(costs: np.ndarray) -> np.ndarray:
 def decoders() -> Iterator[Row]:
     """Each exact decoder beside the same method in NumPy and SciPy."""
     rng = np.random.default_rng(0)
-    for m, q in ((10, 1000), (15, 32)):
+    for m, q in ((10, 1000), (15, 16)):
         space = Rankings().fit(np.arange(m)[None])
         G = rng.normal(size=(q, space.n_columns_))
         M = np.array([_square(row[:-1], m) for row in G])
@@ -194,4 +207,4 @@ def label_ranking(data: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main([exact_kendall, large_ranking, decoders], [movielens, movielens_literal, label_ranking])
+    main([exact_kendall, large_ranking, decoders], [exact_vowel, movielens, movielens_literal, label_ranking])

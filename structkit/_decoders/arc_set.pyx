@@ -31,7 +31,6 @@ cdef struct Prefix:
 
 cdef struct Workspace:
     double* margins  # (m, m)
-    double* block  # the margins within one component
     double* sums  # (2, m)
     int32_t* integers  # (8, m)
     double* tables
@@ -90,6 +89,58 @@ cdef Py_ssize_t find_components(const double* N, Py_ssize_t m, int32_t* members,
             ends[count] = placed
             count += 1
     return count
+
+
+cdef Py_ssize_t split_tournament(const double* pairs, Py_ssize_t m, int32_t* members, int32_t* ends,
+                                 int32_t* scratch) noexcept nogil:
+    """`find_components` when no margin is zero, several times faster; otherwise returns 0.
+
+    By Landau's theorem, the k items that lose fewest pairs end a component if they lose only to each other.
+    """
+    cdef int32_t* defeats = scratch
+    cdef int32_t* starts = scratch + m
+    cdef Py_ssize_t a, b, count = 0, total = 0
+    cdef int32_t won, lost, decided
+    for a in range(m):
+        defeats[a] = starts[a] = 0
+    starts[m] = 0
+    for a in range(m):
+        lost = decided = 0
+        for b in range(m - a - 1):
+            won = pairs[b] > 0
+            defeats[a + 1 + b] += won
+            decided += won
+            lost += pairs[b] < 0
+        if decided + lost < m - a - 1:
+            return 0
+        pairs += m - a - 1
+        defeats[a] += lost
+        starts[defeats[a] + 1] += 1
+    for a in range(m):
+        starts[a + 1] += starts[a]
+    for a in range(m):
+        members[starts[defeats[a]]] = a
+        starts[defeats[a]] += 1
+    for a in range(m):
+        total += defeats[members[a]] - a
+        ends[count] = a + 1
+        count += total == 0
+    return count
+
+
+cdef double unpack(const double* pairs, Py_ssize_t m, const int32_t* items, Py_ssize_t size, double* N) noexcept nogil:
+    """Write the square of margins among the ascending ``items``. Returns the largest."""
+    cdef Py_ssize_t a, b, offset
+    cdef double margin, largest = 0
+    for a in range(size):
+        N[a * size + a] = 0
+        offset = items[a] * (2 * m - items[a] - 3) // 2 - 1
+        for b in range(a + 1, size):
+            margin = pairs[offset + items[b]]
+            N[a * size + b] = margin
+            N[b * size + a] = -margin
+            largest = max(largest, fabs(margin))
+    return largest
 
 
 cdef void tabulate(const double* N, Py_ssize_t m, Py_ssize_t first, Py_ssize_t count, double* table) noexcept nogil:
@@ -300,14 +351,14 @@ cdef bint rank_one(const double* pairs, Py_ssize_t m, int64_t* ranks, uint8_t* e
     cdef int32_t* ends = work.integers + 6 * m
     cdef int32_t* members = work.integers + 7 * m
     cdef Py_ssize_t a, b, component, size, start = 0
-    cdef double largest, unit
-    for a in range(m):
-        N[a * m + a] = 0
-        for b in range(a + 1, m):
-            N[a * m + b] = pairs[0]
-            N[b * m + a] = -pairs[0]
-            pairs += 1
-    for component in range(find_components(N, m, members, ends, work.integers)):
+    cdef Py_ssize_t count = split_tournament(pairs, m, members, ends, work.integers)
+    cdef double unit
+    if not count:
+        for a in range(m):
+            members[a] = a
+        unpack(pairs, m, members, m, N)
+        count = find_components(N, m, members, ends, work.integers)
+    for component in range(count):
         size = ends[component] - start
         order[0] = 0
         if size > 1:
@@ -316,20 +367,15 @@ cdef bint rank_one(const double* pairs, Py_ssize_t m, int64_t* ranks, uint8_t* e
                 while b and members[b - 1] > members[a]:
                     b -= 1
                 move(members, a, b)
-            largest = 1e-300
-            for a in range(size):
-                for b in range(size):
-                    work.block[a * size + b] = N[members[a] * m + members[b]]
-                    largest = max(largest, fabs(work.block[a * size + b]))
             # At unit scale no sum can overflow, and one slack covers the rounding of all.
-            unit = 1 / largest
+            unit = 1 / max(unpack(pairs, m, members, size, N), 1e-300)
             for a in range(size * size):
-                work.block[a] *= unit
+                N[a] *= unit
             if size > MAX_EXACT:
                 exact[0] = False
-                converged[0] &= order_locally(work.block, size, 1e-14 * size, order, work)
+                converged[0] &= order_locally(N, size, 1e-14 * size, order, work)
             elif reserve_subsets(work, m):
-                order_exactly(work.block, size, 1e-11, order, work)
+                order_exactly(N, size, 1e-11, order, work)
             else:
                 return False
         for a in range(size):
@@ -351,9 +397,9 @@ def best_ranks(const double[:, ::1] margins, Py_ssize_t m):
         return result
     cdef int64_t[:, ::1] ranks = result[0]
     cdef uint8_t[::1] exact = result[1].view(np.uint8), converged = result[2].view(np.uint8)
-    cdef double[:, ::1] reals = np.empty((2 * m + 2, m))
+    cdef double[:, ::1] reals = np.empty((m + 2, m))
     cdef int32_t[::1] integers = np.empty(8 * m, np.int32)
-    cdef Workspace work = Workspace(&reals[0, 0], &reals[m, 0], &reals[2 * m, 0], &integers[0], NULL, NULL, NULL)
+    cdef Workspace work = Workspace(&reals[0, 0], &reals[m, 0], &integers[0], NULL, NULL, NULL)
     cdef bint done = True
     with nogil:
         for j in range(q):
