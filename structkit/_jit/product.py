@@ -13,7 +13,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ._compile import helper, kernel, reduction
+from ._compile import helper, kernel
 
 PRODUCT, SQUARED, ABSOLUTE = range(3)
 
@@ -31,15 +31,37 @@ _STRIP_ROWS = 240
 CANCELLATION = 1e-4
 
 
-def _emit_block(builder: Any, scalar: Any, size: int, term: int, vectors: int, arguments: list[Any]) -> None:
-    out, out_stride, left, row_stride, step_stride, rows, panel, depth, scale, add = arguments
-    lanes = _VECTOR_BYTES // size
-    vector, index = ir.VectorType(scalar, lanes), depth.type
+def _bytes(scalar: Any) -> int:
+    return 8 if isinstance(scalar, ir.DoubleType) else 4
 
-    def call(name: str, *operands: Any) -> Any:
-        kind = ir.FunctionType(vector, [vector] * len(operands))
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{lanes}f{8 * size}")
-        return builder.call(function, operands)
+
+def _vector(scalar: Any) -> Any:
+    return ir.VectorType(scalar, _VECTOR_BYTES // _bytes(scalar))
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    """An LLVM function of scalars or vectors, all of one type."""
+    kind = operands[0].type
+    suffix = f"v{kind.count}f{8 * _bytes(kind.element)}" if isinstance(kind, ir.VectorType) else f"f{8 * _bytes(kind)}"
+    signature = ir.FunctionType(kind, [kind] * len(operands))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), operands)
+
+
+def _add_term(builder: Any, term: int, a: Any, b: Any, total: Any) -> Any:
+    if term == PRODUCT:
+        return _call(builder, "fmuladd", a, b, total)
+    gap = builder.fsub(a, b)
+    return (
+        _call(builder, "fmuladd", gap, gap, total)
+        if term == SQUARED
+        else builder.fadd(total, _call(builder, "fabs", gap))
+    )
+
+
+def _emit_block(builder: Any, term: int, vectors: int, arguments: list[Any]) -> None:
+    out, out_stride, left, row_stride, step_stride, rows, panel, depth, scale, add = arguments
+    scalar, vector, index = scale.type, _vector(scale.type), depth.type
+    size, lanes = _bytes(scalar), vector.count
 
     def address(base: Any, count: Any, stride: Any) -> Any:
         return builder.gep(base, [builder.mul(count, stride)], source_etype=ir.IntType(8))
@@ -62,18 +84,15 @@ def _emit_block(builder: Any, scalar: Any, size: int, term: int, vectors: int, a
         for start, row_sums in zip(starts, sums, strict=True):
             a = splat(builder.load(builder.bitcast(address(start, loop.index, step_stride), scalar.as_pointer())))
             for b, slot in zip(right, row_sums, strict=True):
-                factors = (a, b) if term == PRODUCT else (builder.fsub(a, b),) * 2
-                if term == ABSOLUTE:
-                    builder.store(builder.fadd(builder.load(slot), call("fabs", factors[0])), slot)
-                else:
-                    builder.store(call("fmuladd", *factors, builder.load(slot)), slot)
+                builder.store(_add_term(builder, term, a, b, builder.load(slot)), slot)
     with builder.if_else(add) as branches:
         for branch, keep in zip(branches, (True, False), strict=True):
             with branch:
                 for i, v in np.ndindex(_ROWS, vectors):
                     target = vector_at(address(out, index(i), out_stride), v)
                     old = builder.load(target, align=size) if keep else vector(None)
-                    builder.store(call("fmuladd", builder.load(sums[i][v]), splat(scale), old), target, align=size)
+                    new = _add_term(builder, PRODUCT, builder.load(sums[i][v]), splat(scale), old)
+                    builder.store(new, target, align=size)
 
 
 @intrinsic
@@ -86,7 +105,7 @@ def _block(_: Any, term: Any, vectors: Any, places: Any, scale: Any, add: Any) -
         for kind, count in np.ndindex(3, _VECTORS):
             matches = [builder.icmp_signed("==", values[i], index(n)) for i, n in enumerate((kind, count + 1))]
             with builder.if_then(builder.and_(*matches)):
-                _emit_block(builder, values[3].type, scale.bitwidth // 8, kind, count + 1, arguments)
+                _emit_block(builder, kind, count + 1, arguments)
 
     return types.void(types.intp, types.intp, types.UniTuple(types.intp, 8), scale, types.boolean), generate
 
@@ -164,27 +183,46 @@ def accumulate_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int,
     edge[0, 0] = storage[0]
 
 
-@reduction
+@intrinsic
+def _row_sum(_: Any, term: Any, first: Any, second: Any, count: Any) -> Any:
+    """The sum of a term over two float64 rows. LLVM's own vector loop needs 32 entries before it starts."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code, count, scalar, lanes = values[0], values[3], ir.DoubleType(), _VECTOR_BYTES // 8
+        rows = [builder.inttoptr(value, scalar.as_pointer()) for value in values[1:3]]
+        whole = builder.and_(count, count.type(-lanes))
+        vector_sum, total = (cgutils.alloca_once_value(builder, kind(None)) for kind in (_vector(scalar), scalar))
+        for term in range(3):
+            with builder.if_then(builder.icmp_signed("==", code, code.type(term))):
+                for slot, bounds in (
+                    (vector_sum, (count.type(0), whole, count.type(lanes))),
+                    (total, (whole, count, count.type(1))),
+                ):
+                    with cgutils.for_range_slice(builder, *bounds) as (k, _):
+                        a, b = (
+                            builder.load(builder.bitcast(builder.gep(row, [k]), slot.type), align=8) for row in rows
+                        )
+                        builder.store(_add_term(builder, term, a, b, builder.load(slot)), slot)
+        kind = ir.FunctionType(scalar, [scalar, _vector(scalar)])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{lanes}f64")
+        return builder.call(reduce, [builder.load(total), builder.load(vector_sum)], fastmath=("reassoc",))
+
+    return types.float64(types.intp, types.intp, types.intp, types.intp), generate
+
+
+@helper
 def _pair(A: np.ndarray, i: int, B: np.ndarray, j: int, term: int) -> float:
-    total = 0.0
-    if term == PRODUCT:
-        for k in range(A.shape[1]):
-            total += A[i, k] * B[j, k]
-    elif term == SQUARED:
-        for k in range(A.shape[1]):
-            total += (A[i, k] - B[j, k]) * (A[i, k] - B[j, k])
-    else:
-        for k in range(A.shape[1]):
-            total += abs(A[i, k] - B[j, k])
-    return total
+    return _row_sum(term, _at(A, i, 0), _at(B, j, 0), A.shape[1])
 
 
 @kernel("T[:, ::1], const T[:, ::1], const T[:, ::1], intp")
 def pair_by_pair_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int) -> None:
     """`accumulate_inplace` without packing, for a few rows on either side."""
-    for j in range(B.shape[0]):
+    for first in range(0, B.shape[0], 64):
         for i in range(A.shape[0]):
-            out[i, j] = _pair(A, i, B, j, term)
+            row, others, step = _at(A, i, 0), _at(B, 0, 0), B.strides[0]
+            for j in range(first, min(first + 64, B.shape[0])):
+                out[i, np.uintp(j)] = _row_sum(term, row, others + j * step, A.shape[1])
 
 
 @kernel("T[:, ::1], const T[:, ::1], const T[:, ::1]")
