@@ -42,7 +42,7 @@ def test_wmwp_is_weighted_majority_on_all_paths(beta):
     assert_array_equal(model.predict(P), naive.vote(P, model.weights_))
 
 
-@pytest.mark.parametrize("conversion", ["suffix", "all_suffixes", "cv", "last"])
+@pytest.mark.parametrize("conversion", ["suffix", "balanced", "all_suffixes", "cv", "last"])
 def test_three_learners_agree_on_the_same_paths(conversion):
     P, Y = naive.random_experts(300, 3, 4)
     paths = naive.all_paths(3, 4)
@@ -90,10 +90,37 @@ def test_ragged_positions_learn_from_the_rows_that_have_them(conversion):
         assert_allclose(model.weights_[k], weights[first:-1].mean(axis=0) if "suffix" in conversion else weights[first])
 
 
+def test_balanced_is_the_best_suffix_of_the_mean_stream():
+    P, Y = naive.random_experts(200, 4, 3)
+    losses = np.tile(naive.mistakes(P, Y).mean(axis=0), (200, 1, 1))
+    weights, model = naive.hedge(losses)[0], WMWP(conversion="balanced").fit(P[::-1], Y[::-1])
+    assert model.start_ == naive.best_suffix(weights, losses)
+    assert_allclose(model.weights_, weights[model.start_ :].mean(axis=0))
+
+
+@pytest.mark.parametrize("model", [WMWP(), WMWP(0.9), WeightedMajority(), PerturbedLeader(), GraphWMWP(chain(2, 2))])
+def test_rows_sorted_by_class_give_the_choice_of_shuffled_rows(model):
+    # Expert 0 always says 1, which is right on all of the first class. Expert 1 is right 85% of the time.
+    random = np.random.default_rng(0)
+    Y = np.repeat([[1, 1], [0, 0]], [700, 300], axis=0)
+    P, order = np.stack([np.ones_like(Y), Y ^ (random.random(Y.shape) < 0.15)], axis=1), random.permutation(1000)
+    ordered, shuffled = clone(model).fit(P, Y), clone(model).fit(P[order], Y[order])
+    assert (ordered.conversion_, shuffled.conversion_) == ("balanced", "suffix")
+    assert ordered.winners_.tolist() == shuffled.winners_.tolist() == [1, 1]
+    assert clone(model).set_params(conversion="suffix").fit(P, Y).winners_.tolist() == [0, 0]
+
+
+def test_random_order_is_seldom_taken_for_sorted():
+    used = [WMWP().fit(*naive.random_experts(300, 3, 2, seed)).conversion_ for seed in range(100)]
+    assert used.count("balanced") <= 2
+
+
 @pytest.mark.parametrize("model", ONLINE)
 @pytest.mark.parametrize("ragged", [False, True])
-def test_pieces_equal_one_fit(model, ragged):
+@pytest.mark.parametrize("ordered", [False, True])
+def test_pieces_equal_one_fit(model, ragged, ordered):
     P, Y = naive.random_experts(1100, 3, 4)
+    P[: 500 * ordered, 0] = Y[: 500 * ordered]
     P[::7, 1, 2] = -1
     if ragged and not isinstance(model, GraphWMWP):
         P, Y = naive.cut_ragged(P, Y, np.minimum(1 + np.arange(1100) // 200, 1 + np.arange(1100) % 4))
@@ -105,6 +132,7 @@ def test_pieces_equal_one_fit(model, ragged):
             pieces = pickle.loads(pickle.dumps(pieces.partial_fit(P[start:stop], Y[start:stop])))
     for name in ("weights_", "expert_losses_", "regret_", "regret_bound_", "risk_bound_", "start_", "winners_"):
         assert_allclose(getattr(pieces, name), getattr(whole, name), rtol=1e-10)
+    assert pieces.conversion_ == whole.conversion_
     assert list(map(list, pieces.sample(P, random_state=0))) == list(map(list, whole.sample(P, random_state=0)))
 
 
@@ -145,9 +173,9 @@ def test_full_size_stream_is_stable_and_small():
         model = WMWP(1e-3).fit(P, Y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.5 * P.size  # an array of floats would take 8
+    assert peak < 2 * P.size  # an array of floats would take 8
     assert_allclose(model.weights_.sum(axis=1), 1)
-    assert len(pickle.dumps(model.partial_fit(P, Y))) < 1.5e6
+    assert len(pickle.dumps(model.partial_fit(P, Y))) < 2.5e6
 
 
 def test_graph_equals_enumeration_and_samples_its_own_paths():

@@ -32,6 +32,7 @@ def advance(
     seen: np.ndarray,
     weight_sums: np.ndarray,
     flow_sums: np.ndarray,
+    checkpoints: np.ndarray,
     paid: np.ndarray,
     ahead: np.ndarray,
     foresight: np.ndarray,

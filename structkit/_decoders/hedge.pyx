@@ -6,6 +6,7 @@ graded losses with NaN for an abstention. State arrays are (p, positions), so th
 
 from libc.math cimport exp, log, sqrt
 from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 import numpy as np
 
@@ -187,6 +188,7 @@ def advance(
     double[::1] seen,
     double[:, :, ::1] weight_sums,
     double[:, ::1] flow_sums,
+    double[:, :, ::1] checkpoints,
     double[::1] paid,
     double[:, ::1] ahead,
     double[::1] foresight,
@@ -194,8 +196,9 @@ def advance(
     """Play one round per row: weigh the experts, pay their weighted loss, then add the row to ``losses``.
 
     A row's entries are at most ``spans[row]``, and ``seen`` adds up the squares of that. A wrong mark loses
-    ``costs[k]``. The weights of a row are added to ``weight_sums[segments[row]]``. If ``ahead`` is not empty, each
-    row's losses per position are taken off it, and ``foresight`` gets the loss of the row's weights on the rest.
+    ``costs[k]``. The weights of a row are added to ``weight_sums[segments[row]]``, and ``checkpoints`` gets the
+    ``losses`` at each segment's end. If ``ahead`` is not empty, each row's losses per position are taken off it, and
+    ``foresight`` gets the loss of the row's weights on the rest.
     """
     cdef Py_ssize_t p = losses.shape[0], width = losses.shape[1], row, j, k, length, weighed, start = 0
     cdef double[:, ::1] scratch = np.empty((5, p * width))
@@ -226,6 +229,8 @@ def advance(
                 seen[k] += step
             for k in range(rule.flows.shape[0]):
                 flow_sums[segments[row], k] += rule.flows[k]
+            if row + 1 == lengths.shape[0] or segments[row + 1] != segments[row]:
+                memcpy(&checkpoints[segments[row], 0, 0], &losses[0, 0], p * width * sizeof(double))
             if looks_ahead:
                 foresight[row] = 0
                 for j in range(p):

@@ -41,31 +41,47 @@ def vote(
     if p > FEW_EXPERTS:
         _vote_by_hashing(codes, lengths, weights, may_abstain, abstention, winners)
         return
+    cdef const double[:, ::1] by_expert = np.ascontiguousarray(weights.T)
+    if winners.shape[0]:
+        with nogil:
+            _vote_by_pairs(
+                &codes[0], &lengths[0], &by_expert[0, 0], p, by_expert.shape[1], may_abstain, abstention, &winners[0],
+                winners.shape[0],
+            )
+
+
+cdef vector_void _vote_by_pairs(
+    const code* codes, const int64_t* lengths, const double* weights, Py_ssize_t p, Py_ssize_t width, bint may_abstain,
+    uint64_t abstention, int64_t* winners, Py_ssize_t n_cells,
+) noexcept nogil:
+    """Gather cells, across rows if need be, into the lanes of one vote."""
     cdef uint64_t labels[FEW_EXPERTS * LANES]
     cdef double shares[FEW_EXPERTS * LANES]
     cdef int64_t strides[LANES]
     cdef int64_t chosen[LANES]
-    cdef Py_ssize_t row, k, j, length, start = 0, cell = 0, lane = 0, n_cells = winners.shape[0]
-    with nogil:
-        for j in range(p * LANES):
-            labels[j] = 0
-            shares[j] = 0
-        for row in range(lengths.shape[0]):
-            length = lengths[row]
-            for k in range(length):
-                for j in range(p):
-                    labels[j * LANES + lane] = codes[start + j * length + k]
-                    shares[j * LANES + lane] = weights[k, j]
-                winners[cell] = start + k
-                strides[lane] = length
-                cell += 1
-                lane += 1
-                if lane == LANES or cell == n_cells:
-                    _vote_in_lanes(labels, shares, p, may_abstain, abstention, chosen)
-                    for j in range(lane):
-                        winners[cell - lane + j] += chosen[j] * strides[j]
-                    lane = 0
-            start += p * length
+    cdef Py_ssize_t j, i, run, filled, k = 0, start = 0, length = lengths[0]
+    for i in range(p * LANES):
+        labels[i], shares[i] = 0, 0
+    while n_cells:
+        filled = 0
+        while filled < min(<Py_ssize_t> LANES, n_cells):
+            while k == length:
+                lengths += 1
+                k, start, length = 0, start + p * length, lengths[0]
+            run = min(length - k, LANES - filled)
+            for j in range(p):
+                for i in range(run):
+                    labels[j * LANES + filled + i] = codes[start + j * length + k + i]
+                    shares[j * LANES + filled + i] = weights[j * width + k + i]
+            for i in range(run):
+                winners[filled + i], strides[filled + i] = start + k + i, length
+            filled += run
+            k += run
+        _vote_in_lanes(labels, shares, p, may_abstain, abstention, chosen)
+        for i in range(filled):
+            winners[i] += chosen[i] * strides[i]
+        winners += filled
+        n_cells -= filled
 
 
 cdef vector_void _vote_in_lanes(

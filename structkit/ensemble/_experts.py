@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -284,6 +285,8 @@ def _is_pairwise(estimator: Any) -> bool:
 
 
 def _is_fitted(estimator: Any) -> bool:
+    if isinstance(estimator, Pipeline):
+        return _is_fitted(estimator[-1])
     if not hasattr(estimator, "__sklearn_is_fitted__"):
         # sklearn-crfsuite sets such an attribute to None before it is fitted.
         state = getattr(estimator, "__dict__", {})

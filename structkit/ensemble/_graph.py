@@ -54,7 +54,7 @@ class GraphWMWP(OnlineEnsemble):
         edges: Any,
         beta: float | None = None,
         *,
-        conversion: str = "suffix",
+        conversion: str = "auto",
         delta: float = 0.05,
         loss: Any = "hamming",
         labels: Any = None,

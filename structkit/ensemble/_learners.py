@@ -25,11 +25,13 @@ class WMWP(OnlineEnsemble):
     beta : float in (0, 1], optional
         The factor ``exp(-eta)`` on an expert's weight for each mistake. By default ``eta = sqrt(8 log(p) / t)``,
         which needs neither tuning nor the length of the stream.
-    conversion : {"suffix", "all_suffixes", "cv", "last"}, default="suffix"
+    conversion : {"auto", "suffix", "balanced", "last", "all_suffixes", "cv"}, default="auto"
         Which rounds make the predictor. ``"suffix"`` takes the suffix of N rounds with the least ``mean loss +
         sqrt(log(1 / delta) / N)``, among at most 256 evenly spaced starts; ``"all_suffixes"`` tries every start.
-        ``"cv"`` takes the one round that does best on the rows after it. ``"last"`` takes the newest weights.
-        Only ``"suffix"`` and ``"last"`` suit `partial_fit`.
+        ``"cv"`` takes the one round that does best on the rows after it. These three need rows in random order.
+        ``"balanced"`` takes the best suffix of a stream whose every round has the mean losses, so order plays no
+        part. ``"auto"`` is ``"suffix"``, unless the losses show that the rows are ordered, say by class; then it is
+        ``"balanced"``. ``"last"`` takes the newest weights. ``"all_suffixes"`` and ``"cv"`` do not suit `partial_fit`.
     delta : float, default=0.05
         The chance of failure in the conversion's score and in ``risk_bound_``.
     loss : "hamming", array-like, callable or list, default="hamming"
@@ -57,7 +59,10 @@ class WMWP(OnlineEnsemble):
         sqrt(log(p) / 8))``.
     risk_bound_ : float
         For independent rows, a bound on the expected loss of `sample` that holds with probability ``1 - delta``.
-        The Hamming loss of `predict` is at most twice that of `sample`.
+        The Hamming loss of `predict` is at most twice that of `sample`. ``"balanced"`` and ``"last"`` have no such
+        bound, and give the largest possible loss.
+    conversion_ : str
+        The conversion that was used.
     start_ : int
         The first round that the conversion kept, from 0.
     n_experts_, n_samples_seen_ : int
@@ -79,7 +84,7 @@ class WMWP(OnlineEnsemble):
         self,
         beta: float | None = None,
         *,
-        conversion: str = "suffix",
+        conversion: str = "auto",
         delta: float = 0.05,
         loss: Any = "hamming",
         labels: Any = None,
@@ -185,7 +190,7 @@ class PerturbedLeader(OnlineEnsemble):
         self,
         epsilon: float | None = None,
         *,
-        conversion: str = "suffix",
+        conversion: str = "auto",
         delta: float = 0.05,
         loss: Any = "hamming",
         labels: Any = None,

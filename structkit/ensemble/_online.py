@@ -15,7 +15,7 @@ from ._losses import PositionLoss
 from ._stream import Rounds, Stream, best_suffix
 from ._table import Table, read_truth
 
-_STREAMING = ("suffix", "last")
+_STREAMING = ("auto", "suffix", "balanced", "last")
 # Smaller weights may have been cut off by the compiled pass.
 _NEGLIGIBLE = 1e-200
 
@@ -77,7 +77,7 @@ class OnlineEnsemble(Ensemble):
         self._check_conversion()
         if self.conversion not in _STREAMING:
             raise IncompatibleError(
-                f"conversion={self.conversion!r} reads the data more than once. Use fit, or conversion='suffix'."
+                f"conversion={self.conversion!r} reads the data more than once. Use fit, or conversion='auto'."
             )
         if "n_experts_" not in vars(self):
             return self.fit(P, Y)
@@ -109,11 +109,18 @@ class OnlineEnsemble(Ensemble):
         with threads():
             ahead = np.zeros((table.p, self._width(table))) if self.conversion == "cv" else None
             stream, (round_losses, _) = self._play(before, data, 0, len(table), ahead)
+            self.conversion_ = self.conversion
+            if self.conversion == "auto":
+                self.conversion_ = "balanced" if stream.is_ordered() else "suffix"
             if ahead is not None:
                 bound = self._keep_best_round(before, data, -ahead)
             elif self.conversion == "last":
                 bound = self._keep_round(stream, self._spans(table, slice(0, len(table)))[-1])
-            elif self.conversion == "suffix":
+            elif self.conversion_ == "balanced":
+                balanced = stream.balanced(self._rule(len(stream.seen)))
+                self._keep_suffix(balanced, best_suffix(balanced.loss_sums, balanced.sizes(), self.delta))
+                bound = 1.0  # the suffix's bound needs weights that were set before their rows were seen
+            elif self.conversion_ == "suffix":
                 bound = self._keep_suffix(stream, best_suffix(stream.loss_sums, stream.sizes(), self.delta))
             else:
                 start = best_suffix(round_losses, np.ones(len(table)), self.delta)

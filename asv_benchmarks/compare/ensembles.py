@@ -1,0 +1,196 @@
+"""Ensembles beside vectorised NumPy, beside the published ADS table, and on real experts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from structkit import StructuredPredictor
+from structkit.datasets import load_multilabel, load_ocr, make_ads
+from structkit.ensemble import WMWP, ESPBoost, Experts, PerPosition, PerturbedLeader, WeightedMajority
+from structkit.spaces import Multiclass, Multilabel
+
+from ._table import Row, best_times, main, speed_row
+
+# The NumPy versions work in blocks of rows that fit the cache.
+_BLOCK = 512
+
+
+def _numpy_wmwp(P: np.ndarray, Y: np.ndarray, stride: int) -> np.ndarray:
+    """One pass, with the same suffixes as ours: those that start at a multiple of ``stride``."""
+    n, p, length = P.shape
+    total, weight_sums, paid = np.zeros((p, length)), np.zeros((-(-n // stride), p, length)), np.zeros(-(-n // stride))
+    block = min(_BLOCK, stride)
+    for start in range(0, n, block):
+        losses = (P[start : start + block] != Y[start : start + block, None]).astype(np.float64)
+        weights = np.cumsum(losses, axis=0)
+        weights += total
+        total = weights[-1].copy()
+        weights -= losses
+        weights -= weights.min(axis=1, keepdims=True)
+        weights *= -np.sqrt(8 * np.log(p) / np.arange(start + 1, start + len(losses) + 1))[:, None, None]
+        np.exp(weights, out=weights)
+        weights /= weights.sum(axis=1, keepdims=True)
+        weight_sums[start // stride] += weights.sum(axis=0)
+        paid[start // stride] += np.vdot(weights, losses) / length
+    sizes = n - np.arange(0, n, stride)
+    first = np.argmin(np.cumsum(paid[::-1])[::-1] / sizes + np.sqrt(np.log(20) / sizes))
+    return weight_sums[first:].sum(axis=0).T / sizes[first]
+
+
+def _numpy_boost(P: np.ndarray, Y: np.ndarray, n_rounds: int) -> np.ndarray:
+    """Errors are laid out so that a round is one matrix-vector product per position."""
+    wrong = np.ascontiguousarray((Y[:, None] != P).transpose(2, 1, 0), dtype=np.float64)
+    length, p, n = wrong.shape
+    masses, weights, positions = np.full((length, n), 1 / (n * length)), np.zeros((length, p)), np.arange(length)
+    for _ in range(n_rounds):
+        errors = (wrong @ masses[:, :, None])[:, :, 0]
+        path, error = errors.argmin(axis=1), errors.min(axis=1).sum()
+        step = np.log((1 - error) / error) / 2
+        weights[positions, path] += step
+        masses *= np.exp(-step) + 2 * np.sinh(step) * wrong[positions, path]
+        masses /= masses.sum()
+    return weights
+
+
+def _numpy_vote(P: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Add the weights into a table of (position, label) scores, for labels that are small integers."""
+    n, _, length = P.shape
+    n_labels, voted = int(P.max()) + 1, np.empty((n, length), dtype=P.dtype)
+    cells = n_labels * np.arange(_BLOCK * length).reshape(_BLOCK, 1, length)
+    shares = np.tile(weights.T.ravel(), _BLOCK)
+    for start in range(0, n, _BLOCK):
+        block = P[start : start + _BLOCK]
+        scores = np.bincount(
+            (block + cells[: len(block)]).ravel(), shares[: block.size], len(block) * length * n_labels
+        )
+        voted[start : start + _BLOCK] = scores.reshape(-1, length, n_labels).argmax(axis=2)
+    return voted
+
+
+def speed() -> Iterator[Row]:
+    """n = 100,000, p = 10, l = 50, with 26 labels as int64."""
+    random = np.random.default_rng(0)
+    Y = random.integers(26, size=(100_000, 50))
+    right = random.random((100_000, 10, 50), dtype=np.float32) < random.uniform(0.55, 0.8, (10, 50))
+    P = np.where(right, Y[:, None], random.integers(26, size=right.shape, dtype=np.uint8))
+    model, booster = WMWP().fit(P, Y), ESPBoost(8).fit(P, Y)
+    cases = {
+        "WMWP fit": (lambda: WMWP().fit(P, Y).weights_, lambda: _numpy_wmwp(P, Y, 512)),
+        f"ESPBoost fit, {booster.n_rounds_} rounds": (
+            lambda: ESPBoost(8).fit(P, Y).weights_,
+            lambda: _numpy_boost(P, Y, booster.n_rounds_),
+        ),
+        "Predict": (lambda: model.predict(P), lambda: _numpy_vote(P, model.weights_)),
+    }
+    for work, (ours, theirs) in cases.items():
+        note = "same result" if np.allclose(ours(), theirs()) else "RESULTS DIFFER"
+        our_time, their_time = best_times(ours, theirs)
+        yield speed_row(work, our_time, "NumPy", their_time, note)
+
+
+# Cortes, Kuznetsov and Mohri (ICML 2014): the mean Hamming loss on ADS1, ADS2 and ADS3.
+_PUBLISHED = {
+    "Vote": (0.0197, 0.2172, 0.1788),
+    "Perturbed leader": (0.0228, 0.2517, 0.2189),
+    "Cross-validation": (0.0197, 0.2385, 0.1788),
+    "Perturbed leader, cross-validation": (0.0741, 0.4001, 0.3148),
+    "Perturbed leader, default noise": (0.0228, 0.2517, 0.2189),
+    "ESPBoost": (0.0197, 0.2267, 0.1831),
+    "Randomised": (0.1112, 0.4000, 0.3196),
+    "Best expert": (0.5635, 0.4000, 0.2957),
+}
+
+
+def _ads_losses(number: int, as_stated: bool) -> np.ndarray:
+    """The paper's protocol: 40,000 strings, and 10 disjoint training sets of 200. Rows follow `_PUBLISHED`."""
+    P, Y = make_ads(number, 40_000, as_stated=as_stated)
+    losses = []
+    for fold in range(10):
+        is_training = np.arange(len(Y)) // 200 == fold
+        train, test = (P[is_training], Y[is_training]), (P[~is_training], Y[~is_training])
+        models = [
+            model
+            for conversion in ("all_suffixes", "cv")
+            for model in (
+                WMWP(0.95, conversion=conversion),
+                PerturbedLeader(0.5 / 50, conversion=conversion, random_state=fold),
+            )
+        ]
+        models += [PerturbedLeader(conversion="all_suffixes", random_state=fold), ESPBoost()]
+        voted = [(model.fit(*train).predict(test[0]) != test[1]).mean() for model in models]
+        best = (test[0] != test[1][:, None]).mean(axis=(0, 2)).min()
+        losses.append([*voted, models[0].expected_loss(*test).mean(), best])
+    return np.mean(losses, axis=0)
+
+
+def ads() -> Iterator[Row]:
+    """Our generators, and the ones in the paper's text, beside its table."""
+    fitting, stated = (np.transpose([_ads_losses(k, flag) for k in (1, 2, 3)]) for flag in (False, True))
+    for method, *losses in zip(_PUBLISHED, fitting, _PUBLISHED.values(), stated, strict=True):
+        ours, published, as_stated = (", ".join(f"{loss:.4f}" for loss in row) for row in losses)
+        yield Row(f"{method}, ADS1 to ADS3", ours, f"published {published}", f"as stated {as_stated}")
+
+
+def _on_real_experts(name: str, experts: Experts, train: tuple, test: tuple) -> Iterator[Row]:
+    """Hamming losses on the test set, with default settings. Even the best expert is chosen on the test set."""
+    table, queries = experts.fit_transform(*train), experts.transform(test[0])
+
+    def loss(predicted: np.ndarray) -> float:
+        return float(np.mean([np.mean(np.asarray(z) != y) for y, z in zip(test[1], predicted, strict=True)]))
+
+    alone = {name: loss([row[j] for row in queries]) for j, name in enumerate(experts.names_)}
+    yield Row(f"{name}, experts", "", ", ".join(f"{name} {value:.4f}" for name, value in alone.items()))
+    plain = loss(WMWP(beta=1).fit(table, train[1]).predict(queries))
+    for model in (WMWP(), WeightedMajority(), PerturbedLeader(), ESPBoost()):
+        ours = loss(clone(model).fit(table, train[1]).predict(queries))
+        peers = f"best expert {min(alone.values()):.4f}; plain vote {plain:.4f}"
+        yield Row(f"{name}, {type(model).__name__}", f"{ours:.4f}", peers)
+
+
+def _lit_pixels(words: np.ndarray) -> list[list[list[str]]]:
+    return [[["bias", *map(str, np.flatnonzero(letter).tolist())] for letter in word] for word in words]
+
+
+def ocr(data: Path) -> Iterator[Row]:
+    """Train on fold 0 and test on the other nine."""
+    from sklearn_crfsuite import CRF
+
+    words = load_ocr(data / "ocr" / "letter.data.gz")
+    experts = {
+        "CRF": make_pipeline(FunctionTransformer(_lit_pixels), CRF(max_iterations=60)),
+        "logistic": PerPosition(LogisticRegression(max_iter=300)),
+        "neighbours": PerPosition(KNeighborsClassifier()),
+        "trees": PerPosition(ExtraTreesClassifier(50, random_state=0)),
+        "Bayes": PerPosition(BernoulliNB()),
+    }
+    train, test = ((words.data[rows], words.target[rows]) for rows in (words.folds == 0, words.folds != 0))
+    yield from _on_real_experts("OCR", Experts(experts), train, test)
+    experts["kernel ridge"] = PerPosition(StructuredPredictor(Multiclass()))
+    yield from _on_real_experts("OCR with kernel ridge", Experts(experts), train, test)
+
+
+def multilabel(data: Path) -> Iterator[Row]:
+    """The standard splits of scene and yeast."""
+    experts = {
+        "kernel ridge": StructuredPredictor(Multilabel()),
+        "logistic": make_pipeline(StandardScaler(), MultiOutputClassifier(LogisticRegression(max_iter=300))),
+        "neighbours": KNeighborsClassifier(),
+        "trees": ExtraTreesClassifier(50, random_state=0),
+        "Bayes": MultiOutputClassifier(GaussianNB()),
+    }
+    for name in ("scene", "yeast"):
+        train, test = (load_multilabel(data / name / f"{name}-{part}.arff") for part in ("train", "test"))
+        yield from _on_real_experts(name, Experts(experts), (train.data, train.target), (test.data, test.target))
+
+
+if __name__ == "__main__":
+    main([speed, ads], [ocr, multilabel])
