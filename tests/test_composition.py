@@ -134,3 +134,13 @@ def test_tabulated_is_explicit_and_matches_frames_by_column_name():
     Y = pd.DataFrame([[1, 0], [0, 1]], columns=["a", "b"])
     space = Multilabel(Tabulated("jaccard", Y[["b", "a"]]))
     assert_array_equal(space.fit_encode(Y, explicit=True), 1 - np.eye(2))
+
+
+def test_labels_settled_on_all_rows_serve_any_subset():
+    costs = np.arange(9.0).reshape(3, 3)
+    space = Product([Multiclass(costs), Sequences(costs), Restricted(Multilabel(), [{"a"}, {"b"}])])
+    Y = [("p", "ab", {"a"}), ("q", "cb", {"b"}), ("r", "cc", {"c", "d"})]
+    settled = space.with_labels_of(Y)
+    assert settled.evaluate(Y[:1], Y[1:2]) == space.evaluate(Y, np.roll(space.check(Y), -1))[0] == 1 + 3 + 0.5
+    assert settled.aggregate(Y[1:2], [[1.0]]).tolist() == [("p", "aa", {"b"})]
+    assert space.spaces[0].labels is None

@@ -67,8 +67,8 @@ def test_twenty_best_when_only_eight_exist(loss):
 
 
 @pytest.mark.parametrize("beta", [0.2, 1.0, 4.0])
-@pytest.mark.parametrize("m", [1, 25, 120])
-def test_f_beta_bounds_never_skip_the_best_size(beta, m):
+@pytest.mark.parametrize("m", [1, 2, 13, 37, 128, 129, 200])
+def test_f_beta_equals_trying_every_size(beta, m):
     rng = np.random.default_rng(m)
     Y = rng.random((80, m)) < rng.random((80, 1)) ** 3 * rng.random(m)
     weights = np.vstack([signed_weights(rng, 60, 80), rng.dirichlet(np.full(80, 0.1), 60)])

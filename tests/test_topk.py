@@ -66,6 +66,17 @@ def test_without_a_k_best_decoder_the_prediction_leads_the_training_outputs(monk
         assert len(np.unique(listed, axis=0)) == 4
 
 
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("space", [Multilabel(), Multilabel("f1"), Multilabel("exact"), Sequences()])
+def test_the_prediction_leads_even_under_ties(space, k):
+    rng = np.random.default_rng(0)
+    Y = [rng.integers(2, size=rng.integers(1, 6) if isinstance(space, Sequences) else 5).tolist() for _ in range(30)]
+    G = rng.multinomial(3, np.full(30, 1 / 30), 400) / 3 @ space.fit_encode(Y)
+    best = space.topk(G, k)[0]
+    assert [list(listed[0]) for listed in best] == list(map(list, space.decode(G)))
+    assert all(len(set(map(tuple, listed))) == k for listed in best)
+
+
 def test_repeated_candidates_count_once():
     space = Ordinal().fit([1, 5])
     best, found = space.topk(np.eye(2), 5, candidates=[4, 2, 4, 2])

@@ -1,34 +1,47 @@
 """Decoders for losses that add up over labels or positions. Right for signed weights with any sum."""
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
+
+
+cdef extern from "lanes.h" nogil:
+    ctypedef void vector_void "VECTOR_VOID"
+
+
+cdef vector_void _majority(const double* votes, uint8_t* chosen, Py_ssize_t q, Py_ssize_t m) noexcept nogil:
+    cdef Py_ssize_t _row, label
+    cdef double half
+    for _row in range(q):
+        half = 0.5 * votes[m]
+        for label in range(m):
+            chosen[label] = votes[label] > half
+        votes += m + 1
+        chosen += m
 
 
 def majority(const double[:, ::1] G, uint8_t[:, ::1] chosen):
     """Choose the labels whose vote exceeds half of the total, which is the last column of ``G``."""
-    cdef Py_ssize_t row, label, m = chosen.shape[1]
-    cdef const double* votes
-    cdef uint8_t* out
-    cdef double half
-    if m == 0:
-        return
-    with nogil:
-        for row in range(G.shape[0]):
-            votes, out = &G[row, 0], &chosen[row, 0]
-            half = 0.5 * votes[m]
-            for label in range(m):
-                out[label] = votes[label] > half
+    if chosen.shape[0] and chosen.shape[1]:
+        with nogil:
+            _majority(&G[0, 0], &chosen[0, 0], chosen.shape[0], chosen.shape[1])
 
 
 def gather_chosen(const uint8_t[:, ::1] chosen, const int64_t[::1] columns, int64_t[::1] indptr, int64_t[::1] indices):
     """The CSR structure of a 0/1 matrix whose columns are numbered ``columns``. ``indices`` has one spare entry."""
-    cdef Py_ssize_t row, label, count = 0
+    cdef Py_ssize_t row, label, start, count = 0, m = chosen.shape[1]
+    cdef uint64_t eight
     with nogil:
         indptr[0] = 0
         for row in range(chosen.shape[0]):
-            for label in range(chosen.shape[1]):
-                indices[count] = columns[label]
-                count += chosen[row, label]
+            for start in range(0, m, 8):
+                if start + 8 <= m:
+                    memcpy(&eight, &chosen[row, start], 8)
+                    if not eight:
+                        continue
+                for label in range(start, min(start + 8, m)):
+                    indices[count] = columns[label]
+                    count += chosen[row, label]
             indptr[row + 1] = count
 
 

@@ -2,8 +2,7 @@ import numpy as np
 
 def climb_inplace(
     G: np.ndarray,
-    indptr: np.ndarray,
-    indices: np.ndarray,
+    set_sizes: np.ndarray,
     holder_starts: np.ndarray,
     holders: np.ndarray,
     chosen: np.ndarray,

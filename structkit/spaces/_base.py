@@ -85,6 +85,10 @@ class Space(Component):
             f"got {self.loss!r}."
         )
 
+    def with_labels_of(self, Y: Any) -> Self:
+        """This space, or a copy that declares the labels of ``Y`` if its loss would differ on a subset of the rows."""
+        return self
+
     def fit(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Self:
         """Learn the encoding from the training outputs. ``explicit`` asks for finite coordinates."""
         self.fit_encode(Y, sample_weight, explicit=explicit)
@@ -174,7 +178,7 @@ class Space(Component):
 
         ``weights`` has shape (q, n), and may be signed or sparse. The options are those of `decode`.
         """
-        space = self._unfitted_twin()
+        space = self._literal_twin()
         T = space.fit_encode(Y)
         weights = check_matrix(weights, "weights")
         if weights.shape[1] != T.shape[0]:
@@ -224,6 +228,10 @@ class Space(Component):
     def blocks(self, q: int) -> list[slice]:
         """Spans of ``q`` queries whose estimates are small enough to hold at once."""
         return spans(q, max(1, _ESTIMATE_ENTRIES // max(self.n_columns_, 64)))
+
+    def _literal_twin(self) -> Self:
+        """An unfitted copy that encodes outputs as they are given, without any stage that smooths them."""
+        return self._unfitted_twin()
 
     def _decoder(
         self, q: int, candidates: Any, per_query: Any, held_out: np.ndarray | None

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from .._base import Array
 from ._alphabet import Alphabet, label_array
@@ -32,6 +33,11 @@ class _Classes(Space):
             return CostMatrix(self.loss).within(self)
         loss = super().make_loss()
         return ClassFunction(self.loss).within(self) if type(loss) is FunctionLoss else loss
+
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is not None or not is_cost_table(self.loss):
+            return self
+        return clone(self).set_params(labels=clone(self).fit(Y).classes_)
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
         alphabet = getattr(self.loss_, "alphabet_", None) or self._known_alphabet() or Alphabet.found_in(batch)

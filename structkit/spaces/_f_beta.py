@@ -9,7 +9,7 @@ from scipy import sparse
 
 from .._base import Array, check_number
 from .._batches import dense
-from .._decoders import f_measure
+from .._decoders import f_lanes, f_measure
 from ._alphabet import Alphabet, row_finder
 from ._kbest import best_subsets
 from ._label_matrix import SPARE_LABELS, LabelColumns, set_sizes
@@ -18,14 +18,17 @@ from ._set_losses import SetLoss, rows_per_call
 
 __all__ = ["FBeta"]
 
+# Up to this many labels, trying every size in vector code beats branch and bound.
+_FEW_LABELS = 128
+
 
 class FBeta(SetLoss):
     """One minus the F-beta score of each example. A loss for `Multilabel`, where ``"f1"`` is ``FBeta(1)``.
 
     The score of predicting ``z`` for ``y`` is ``(1 + beta**2) * |y & z| / (beta**2 * |y| + |z|)``, and 1 if both
     are empty. The encoding has one sparse column for each pair of a label and a set size seen in training. The
-    decoder is exact over all sets, seen or not, for signed weights. It reads the encoding once for each size that
-    its bounds cannot rule out, usually a few.
+    decoder is exact over all sets, seen or not, for signed weights. It reads the encoding once for each size of the
+    prediction; with more than 128 labels, only for the few sizes that its bounds cannot rule out.
 
     Parameters
     ----------
@@ -60,6 +63,8 @@ class FBeta(SetLoss):
         sizes, self.pair_labels_ = np.divmod(self.pairs_, len(self.columns_))
         distinct_sizes, starts = np.unique(sizes, return_index=True)
         self.offsets_, self.starts_ = self.square_ * distinct_sizes, np.append(starts, len(sizes))
+        self.network_ = _sorting_network(len(self.columns_)) if len(self.columns_) <= _FEW_LABELS else None
+        self.cells_ = self.pair_labels_ * len(distinct_sizes) + np.searchsorted(distinct_sizes, sizes)
         self.decode_block = rows_per_call(8 * (len(self.pairs_) + len(self.columns_)))
         return self
 
@@ -103,6 +108,10 @@ class FBeta(SetLoss):
         return self.columns_.complete or np.maximum(G[:, :-2], 0) @ self._shares(SPARE_LABELS + 1) <= scores
 
     def decode(self, G: np.ndarray) -> Decoded:
+        if self.network_ is not None:
+            G, chosen = np.ascontiguousarray(G), np.empty((len(G), len(self.columns_)), np.uint8)
+            f_lanes.best_sets(G, self.cells_, self.offsets_, self.network_, 1 / (1 + self.square_), chosen)
+            return Decoded(self.columns_.batch(chosen))
         _, scores, chosen = self._search(G, 1)
         return Decoded(self.columns_.batch(chosen), self._is_exact(G, scores[:, 0]))
 
@@ -123,3 +132,16 @@ class FBeta(SetLoss):
                 chosen[row, place, members], costs[row, place] = True, cost
         exact = self._is_exact(G, -costs[:, -1]) & (self.columns_.complete or k <= SPARE_LABELS)
         return Decoded(self.columns_.batch(chosen.reshape(-1, m)), exact), G[:, -1:] + costs
+
+
+def _sorting_network(size: int) -> np.ndarray:
+    """Batcher's odd-even merge sort: the pairs of places to put in order, one after another, flattened."""
+    places = []
+    for level in range((size - 1).bit_length()):
+        run = 1 << level
+        for gap in (run >> shift for shift in range(level + 1)):
+            for start in range(gap % run, size - gap, 2 * gap):
+                for first in range(start, min(start + gap, size - gap)):
+                    if first // (2 * run) == (first + gap) // (2 * run):
+                        places += [first, first + gap]
+    return np.array(places, dtype=np.int64)

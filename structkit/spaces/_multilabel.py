@@ -1,10 +1,11 @@
 """The space of label sets."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 
 from .._base import Array
 from .._batches import dense, object_array
@@ -12,7 +13,7 @@ from ._alphabet import Alphabet, as_array
 from ._base import Space
 from ._f_beta import FBeta
 from ._form import FrameForm, columns_of, frame_library, in_column_order
-from ._label_matrix import holds_sets, matrix_to_sets, read_label_sets, sets_to_matrix
+from ._label_matrix import holds_sets, labels_in, matrix_to_sets, read_label_sets, sets_to_matrix
 from ._loss import Loss
 from ._set_losses import LabelHamming, SetLoss
 from ._whole_sets import ExactMatch, Jaccard
@@ -62,6 +63,13 @@ class Multilabel(Space):
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss
         self.labels = labels
+
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is not None or not isinstance(self.loss, str | SetLoss):
+            return self
+        if not holds_sets(batch := self.check(Y)) or not len(labels := labels_in(batch)):
+            return self
+        return clone(self).set_params(labels=Alphabet.found_in(labels).labels)
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         alphabet = None if self.labels is None else Alphabet.declared(self.labels)

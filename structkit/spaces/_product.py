@@ -63,6 +63,10 @@ class Product(Space):
             )
         return ProductLoss(self.loss_.spaces if hasattr(self, "loss_") else list(spaces), weights.copy())
 
+    def with_labels_of(self, Y: Any) -> Self:
+        parts = zip(self.spaces, _parts(self.check(Y)), strict=True)
+        return type(self)([space.with_labels_of(part) for space, part in parts], self.weights)
+
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = self._tuples(Y, name)
         for position, (space, part) in enumerate(zip(self.spaces, _parts(batch), strict=False)):
@@ -124,6 +128,9 @@ class Product(Space):
         elif getattr(Y, "ndim", 1) == 2 or self._frame is not None:
             self._form = "objects" if self._frame is not None or Y.dtype == object else "table"
         return self.loss_.fit_parts(batch, sample_weight)
+
+    def _literal_twin(self) -> Self:
+        return type(self)([space._literal_twin() for space in self.make_loss().spaces], self.weights)
 
     def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
         return lambda G, span: flagged(self.loss_.decode(G, None if held_out is None else held_out[span]))

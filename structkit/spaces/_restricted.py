@@ -1,7 +1,7 @@
 """Any space, with its predictions restricted to a list."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,6 +58,14 @@ class Restricted(Space):
     def make_loss(self) -> Loss:
         return self._inner.make_loss()
 
+    def with_labels_of(self, Y: Any) -> Self:
+        space = self.space.with_labels_of(Y)
+        try:
+            space.check_pair(Y, self.allowed)
+        except ValueError:  # An allowed output may have a label that Y lacks.
+            return self
+        return type(self)(space, self.allowed)
+
     def check(self, Y: Any, name: str = "Y") -> Array:
         return self._inner.check(Y, name)
 
@@ -86,6 +94,9 @@ class Restricted(Space):
         self.loss_, self.n_columns_, self._training = self.space_.loss_, T.shape[1], self.space_._training
         self._allowed: CandidateSearch = self.space_._search(self.allowed, "allowed").without_repeats()
         return T
+
+    def _literal_twin(self) -> Self:
+        return type(self)(self._inner._literal_twin(), self.allowed)
 
     def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
         return lambda G, span: self._allowed.choose(G)

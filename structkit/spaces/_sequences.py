@@ -1,9 +1,10 @@
 """The space of label sequences, compared position by position."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from .._base import Array
 from .._batches import object_array
@@ -52,6 +53,11 @@ class Sequences(Space):
 
     def make_loss(self) -> Loss:
         return PositionCosts(self.loss).within(self) if is_cost_table(self.loss) else super().make_loss()
+
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is not None or not is_cost_table(self.loss):
+            return self
+        return clone(self).set_params(labels=clone(self).fit(Y).loss_.alphabet_.labels)
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         items: Any

@@ -78,6 +78,9 @@ class Tabulated(Loss):
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return G[:, positions_in(self.candidates_, Z, "candidates", "the candidates of Tabulated")]
 
+    def admits(self, Z: Array) -> np.ndarray:
+        return _find(self.candidates_, Z) >= 0
+
     def decode(self, G: np.ndarray) -> Array:
         return self.candidates_[G.argmin(axis=1)]
 
@@ -88,10 +91,15 @@ class Tabulated(Loss):
 
 def positions_in(listed: Array, batch: Array, name: str, list_name: str) -> np.ndarray:
     """Where each row of ``batch`` stands in ``listed``. A row that is not there is refused."""
-    if not sparse.issparse(batch) and {batch.dtype.kind, listed.dtype.kind} <= set("biuf"):
-        listed, batch = (part.astype(np.result_type(listed, batch)) for part in (listed, batch))
-    known = {key: position for position, key in enumerate(row_keys(listed))}
-    found = np.array([known.get(key, -1) for key in row_keys(batch)])
+    found = _find(listed, batch)
     if found.min() < 0:
         raise ValueError(f"{name} row {found.argmin()} is not among {list_name}. Drop it, or add it there.")
     return found
+
+
+def _find(listed: Array, batch: Array) -> np.ndarray:
+    if not sparse.issparse(batch) and {batch.dtype.kind, listed.dtype.kind} <= set("biuf"):
+        common = np.result_type(listed, batch)
+        listed, batch = listed.astype(common, copy=False), batch.astype(common, copy=False)
+    known = {key: position for position, key in enumerate(row_keys(listed))}
+    return np.array([known.get(key, -1) for key in row_keys(batch)])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import Array
-from .._batches import row_keys, stack
+from .._batches import object_array, row_keys, stack
 from ..parallel import Rows
 from ._candidates import CandidateSearch
 from ._loss import Decoded, Loss, flagged
@@ -39,15 +39,31 @@ def among_candidates(search: CandidateSearch, G: np.ndarray, k: int) -> Ranked:
 
 def by_decoder(loss: Loss, G: np.ndarray, k: int) -> Ranked | None:
     """The loss's own k best, or None if it has none for some of these queries."""
-    blocks = []
+    if type(loss).kbest is Loss.kbest:
+        return None
 
     def decode(rows: np.ndarray) -> np.ndarray:
-        found = loss.kbest(rows, k)
-        return np.fromiter([found and ranked(*found)], dtype=object)
+        # A second output shows whether the first is tied.
+        found = loss.kbest(rows, max(k, 2))
+        return object_array([found and _ties_like_decode(loss, rows, *found, k)])
 
-    if type(loss).kbest is not Loss.kbest:
-        blocks = Rows(G).map(decode, max(1, loss.decode_block // k)).tolist()
-    return stack(blocks) if blocks and all(blocks) else None
+    blocks = Rows(G).map(decode, max(1, loss.decode_block // k)).tolist()
+    return stack(blocks) if all(blocks) else None
+
+
+def _ties_like_decode(loss: Loss, G: np.ndarray, found: Array | Decoded, risks: np.ndarray, k: int) -> Ranked:
+    """The first ``k``, led by the prediction wherever rounding could let the two decoders choose differently."""
+    outputs, exact, converged = flagged(found, len(G))
+    rows: Array = np.arange(risks.size).reshape(risks.shape)
+    tied = np.flatnonzero((np.diff(risks[:, :2]) <= _TIED * np.abs(G).max(axis=1, keepdims=True)).any(axis=1))
+    if len(tied) and loss.decodes:
+        own, keys = flagged(loss.decode(G[tied])), iter(row_keys(outputs[rows[tied].ravel()]))
+        for position, (query, own_key) in enumerate(zip(tied, row_keys(own.outputs), strict=True)):
+            others = [row for row in rows[query] if next(keys) != own_key]
+            if own.exact[position]:
+                rows[query] = [risks.size + position, *others][: rows.shape[1]]
+        outputs = stack([outputs, own.outputs])
+    return ranked(Decoded(outputs[rows[:, :k].ravel()], exact, converged), risks[:, :k])
 
 
 def with_own_answer(search: CandidateSearch, own: Decoded, G: np.ndarray, k: int) -> Ranked:

@@ -92,8 +92,8 @@ class Jaccard(_AnchoredSetLoss):
             # The copy keeps the fitted state free of cycles.
             self.every_set_ = CandidateSearch(copy(self), self._numbered_sets(np.arange(1 << m)))
         else:
-            forms = anchors, anchors.tocsc()
-            self.structure_ = [part.astype(np.int64) for form in forms for part in (form.indptr, form.indices)]
+            holders = anchors.tocsc()
+            self.structure_ = [part.astype(np.int64) for part in (set_sizes(anchors), holders.indptr, holders.indices)]
             self.decode_block = rows_per_call(anchors.nnz + m)
         return self
 
@@ -112,8 +112,8 @@ class Jaccard(_AnchoredSetLoss):
         chosen = np.zeros((2, len(G), len(self.columns_)), np.uint8)
         chosen[0] = dense(self.columns_.matrix(start))
         gains, converged = np.empty((2, len(G))), np.empty((2, len(G)), np.uint8)
-        indptr, indices, holder_starts, holders = self.structure_
+        sizes, holder_starts, holders = self.structure_
         for search in zip(chosen, gains, converged, strict=True):
-            jaccard.climb_inplace(np.ascontiguousarray(G), indptr, indices, holder_starts, holders, *search)
+            jaccard.climb_inplace(np.ascontiguousarray(G), sizes, holder_starts, holders, *search)
         best = gains.argmax(axis=0), np.arange(len(G))
         return Decoded(self.columns_.batch(chosen[best]), False, converged[best])

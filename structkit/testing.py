@@ -1,0 +1,159 @@
+"""Checks for losses that users write."""
+
+from typing import Any
+
+import numpy as np
+
+from ._base import Array
+from ._batches import dense, row_keys, stack
+from .spaces import Objects, Space
+
+__all__ = ["check_loss"]
+
+_QUERIES = 12
+_TOP = 5
+
+
+def check_loss(loss: Any, Y: Any, candidates: Any = None, *, rtol: float = 1e-7, random_state: int = 0) -> None:
+    """Check that a loss's methods agree with each other, or raise an AssertionError that says where they differ.
+
+    - The loss gives one finite number per row, the same before and after `fit`, and `pairwise` agrees.
+    - ``risk(encode(Y), Z)[i, j]`` is the loss of predicting ``Z[j]`` for ``Y[i]``, and `risk` is affine.
+    - Under signed weights, no candidate beats an output that `decode` or `kbest` calls exact, and `refine` never
+      does worse than its start. The k best are distinct, sorted and have the risks that they claim.
+    - Rows are decoded independently, and no method changes its arguments.
+
+    Parameters
+    ----------
+    loss : Loss, callable or Space
+        The loss, or a space that holds it. A bare loss gets its batches from `Objects`.
+    Y : outputs
+        A few dozen true outputs.
+    candidates : outputs, optional
+        Possible predictions. List all of a small space to prove a decoder exact on these weights. The decoder's own
+        answers are always tried, and by default so is ``Y``, if it holds valid predictions.
+    rtol : float, default=1e-7
+        The tolerance, relative to the largest loss.
+    random_state : int, default=0
+        The seed of the weights.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Multilabel
+    >>> from structkit.testing import check_loss
+    >>> check_loss(Multilabel("f1"), [[1, 0], [1, 1], [0, 0]], [[0, 0], [0, 1], [1, 0], [1, 1]])
+    """
+    space = loss._literal_twin() if isinstance(loss, Space) else Objects(loss)
+    space.fit(Y)
+    true = space.check(Y)
+    T = _call(space.loss_.encode, true)
+    _require(T.ndim == 2 and T.shape[0] == true.shape[0], f"encode must give one row per output; got shape {T.shape}.")
+    T = np.asarray(dense(T), dtype=np.float64)
+    _require(np.isfinite(T).all(), "encode gives NaN or infinity.")
+    _require(not space.loss_.carries_total or (T[:, -1] == 1).all(), "carries_total needs a last column of ones.")
+
+    weights = np.random.default_rng(random_state).normal(size=(_QUERIES, len(T))) / np.sqrt(len(T))
+    weights += (1 - weights.sum(axis=1, keepdims=True)) / len(T)
+    G = weights @ T
+    Z = stack([*_given_candidates(space, Y, candidates), _decode(space, G)[0]])
+    table = _check_values(space, true, Z, rtol)
+    tolerance = rtol * (np.abs(table).max() or 1.0)
+    risk = space.loss_.risk
+    _require_close(_call(risk, T, Z), table, tolerance, "risk(encode(Y), Z)", "the loss of predicting Z[j] for Y[i]")
+    tolerance *= np.abs(weights).sum(axis=1).max()
+    _require_close(risk(G, Z), weights @ table, tolerance, "risk(weights @ encode(Y), Z)", "the weighted loss")
+    _require_close(space.loss_.scorer(Z)(G), weights @ table, tolerance, "scorer(Z)(G)", "risk(G, Z)")
+
+    Z = Z[np.flatnonzero(space.loss_.admits(Z))]
+    for total in (1.0, 0.3, 2.5):
+        _check_decoder(space, total * G, Z, tolerance * total)
+    _check_top(space, G, Z, tolerance)
+
+
+def _given_candidates(space: Space, Y: Any, candidates: Any) -> list[Array]:
+    if candidates is not None:
+        return [space.check_candidates(candidates)]
+    try:
+        Z = space.check_candidates(Y)
+    except ValueError:  # Ratings and partial rankings are no predictions.
+        return []
+    return [Z[np.flatnonzero(space.loss_.admits(Z))]]
+
+
+def _decode(space: Space, G: np.ndarray) -> tuple[Array, np.ndarray]:
+    outputs, info = _call(space.decode, G, return_info=True)
+    _require(len(info.exact) == len(G), f"decode gives {len(info.exact)} outputs for {len(G)} queries.")
+    try:
+        return space.check_candidates(outputs, "its result"), info.exact
+    except ValueError as error:
+        raise AssertionError(f"decode gives an invalid output: {error}") from error
+
+
+def _check_values(space: Space, true: Array, Z: Array, rtol: float) -> np.ndarray:
+    """The loss of each pair, shape (n, c), once the ways to compute it agree."""
+    shape = true.shape[0], Z.shape[0]
+    rows, columns = np.indices(shape).reshape(2, -1)
+    values = np.asarray(_call(space.loss_, true[rows], Z[columns]), dtype=np.float64)
+    _require(values.shape == rows.shape, f"The loss must give one number per row; got shape {values.shape}.")
+    _require(np.isfinite(values).all(), "The loss gives NaN or infinity.")
+    table, tolerance = values.reshape(shape), rtol * (np.abs(values).max() or 1.0)
+    again = np.asarray(space.make_loss()(true[rows[::-1]], Z[columns[::-1]]))[::-1].reshape(shape)
+    _require_close(again, table, tolerance, "The loss without a fit, on rows in reverse order,", "the fitted loss")
+    _require_close(_call(space.loss_.pairwise, true, Z), table, tolerance, "pairwise(Y, Z)", "the loss")
+    return table
+
+
+def _check_decoder(space: Space, G: np.ndarray, Z: Array, tolerance: float) -> None:
+    loss = space.loss_
+    outputs, exact = _decode(space, G)
+    found = loss.risk(G, outputs).diagonal()
+    best = np.where(exact, loss.risk(G, Z).min(axis=1), np.inf)
+    query = np.argmax(found - best)
+    _require(
+        found[query] <= best[query] + tolerance,
+        f"decode is not exact under signed weights: its output has risk {found[query]:.8g}, and a candidate has "
+        f"{best[query]:.8g}. Correct it, or return Decoded(outputs, exact=False).",
+    )
+    if not loss.decodes:
+        start = space._training.search().best(G)[1][:, 0]
+        _require(np.all(found <= start + tolerance), "refine gives an output that is worse than its start.")
+    alone = loss.risk(G, stack([_decode(space, row)[0] for row in G[:, None]])).diagonal()
+    _require_close(alone, found, tolerance, "The risk of a query decoded alone", "that in a batch")
+
+
+def _check_top(space: Space, G: np.ndarray, Z: Array, tolerance: float) -> None:
+    listed, risks, info = _call(space.topk, G, _TOP, return_info=True)
+    Z = Z[list({key: position for position, key in enumerate(row_keys(Z))}.values())]
+    rivals = np.sort(space.loss_.risk(G, Z), axis=1)[:, :_TOP]
+    _require(np.all(np.diff(risks) >= -tolerance), "The k best are not sorted by risk.")
+    for estimate, outputs, claimed, rival, exact in zip(G[:, None], listed, risks, rivals, info.exact, strict=True):
+        batch = space.check_candidates(outputs, "the k best")
+        _require(len(set(row_keys(batch))) == len(claimed), "The k best are not distinct.")
+        _require_close(claimed, space.loss_.risk(estimate, batch)[0], tolerance, "The risk from kbest", "risk(G, Z)")
+        complete = len(claimed) >= len(rival) and np.all(claimed[: len(rival)] <= rival + tolerance)
+        _require(complete or not exact, "kbest is not exact: it leaves out a candidate that belongs among the k best.")
+
+
+def _call(function: Any, *arguments: Any, **options: Any) -> Any:
+    """Call a function, and require that it leaves its batches as they were."""
+    batches = [argument for argument in arguments if hasattr(argument, "shape")]
+    before = list(map(row_keys, batches))
+    result = function(*arguments, **options)
+    name = getattr(function, "__name__", "The loss")
+    _require(list(map(row_keys, batches)) == before, f"{name} changes its arguments. Work on a copy.")
+    return result
+
+
+def _require(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def _require_close(found: Any, expected: np.ndarray, tolerance: float, name: str, expected_name: str) -> None:
+    _require(np.shape(found) == expected.shape, f"{name} has shape {np.shape(found)}, not {expected.shape}.")
+    errors = np.abs(found - expected)
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    _require(
+        errors[worst] <= tolerance,
+        f"{name} is {found[worst]:.8g} at {list(map(int, worst))}, but {expected_name} is {expected[worst]:.8g}.",
+    )
