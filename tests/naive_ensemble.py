@@ -39,7 +39,7 @@ def hedge(losses, beta=None):
     """The weights of each round and the losses charged, (T, l, p), for losses with NaN where an expert sleeps."""
     total, weights, charged = np.zeros(losses.shape[1:]), [], []
     for t, current in enumerate(losses.copy(), 1):
-        eta = np.sqrt(8 * np.log(losses.shape[2]) / t) if beta is None else -np.log(beta)
+        eta = np.sqrt(np.log(losses.shape[2]) / t) if beta is None else -np.log(beta)
         weights.append(softmax(-eta * total, axis=1))
         for row, before in zip(current, total, strict=True):
             awake = ~np.isnan(row)

@@ -31,7 +31,7 @@ def small_blocks(monkeypatch, request):
 def test_wmwp_is_weighted_majority_on_all_paths(beta):
     P, Y = naive.random_experts(90, 3, 4)
     losses = naive.mistakes(P, Y)
-    rate = (lambda t: np.sqrt(8 * np.log(3) / t)) if beta is None else (lambda t: -np.log(beta))
+    rate = (lambda t: np.sqrt(np.log(3) / t)) if beta is None else (lambda t: -np.log(beta))
     weights, totals = naive.hedge_on_paths(losses, naive.all_paths(3, 4), rate)
     start = naive.best_suffix(weights, losses)
     model = WMWP(beta).fit(P, Y)

@@ -36,7 +36,7 @@ def _numpy_wmwp(P: np.ndarray, Y: np.ndarray, stride: int) -> np.ndarray:
         total = weights[-1].copy()
         weights -= losses
         weights -= weights.min(axis=1, keepdims=True)
-        weights *= -np.sqrt(8 * np.log(p) / np.arange(start + 1, start + len(losses) + 1))[:, None, None]
+        weights *= -np.sqrt(np.log(p) / np.arange(start + 1, start + len(losses) + 1))[:, None, None]
         np.exp(weights, out=weights)
         weights /= weights.sum(axis=1, keepdims=True)
         weight_sums[start // stride] += weights.sum(axis=0)
@@ -104,6 +104,7 @@ _PUBLISHED = {
     "Cross-validation": (0.0197, 0.2385, 0.1788),
     "Perturbed leader, cross-validation": (0.0741, 0.4001, 0.3148),
     "Perturbed leader, default noise": (0.0228, 0.2517, 0.2189),
+    "Vote, default settings": (0.0197, 0.2172, 0.1788),
     "ESPBoost": (0.0197, 0.2267, 0.1831),
     "Randomised": (0.1112, 0.4000, 0.3196),
     "Best expert": (0.5635, 0.4000, 0.2957),
@@ -125,7 +126,7 @@ def _ads_losses(number: int, as_stated: bool) -> np.ndarray:
                 PerturbedLeader(0.5 / 50, conversion=conversion, random_state=fold),
             )
         ]
-        models += [PerturbedLeader(conversion="all_suffixes", random_state=fold), ESPBoost()]
+        models += [PerturbedLeader(conversion="all_suffixes", random_state=fold), WMWP(), ESPBoost()]
         voted = [(model.fit(*train).predict(test[0]) != test[1]).mean() for model in models]
         best = (test[0] != test[1][:, None]).mean(axis=(0, 2)).min()
         losses.append([*voted, models[0].expected_loss(*test).mean(), best])

@@ -23,7 +23,7 @@ class WMWP(OnlineEnsemble):
     Parameters
     ----------
     beta : float in (0, 1], optional
-        The factor ``exp(-eta)`` on an expert's weight for each mistake. By default ``eta = sqrt(8 log(p) / t)``,
+        The factor ``exp(-eta)`` on an expert's weight for each mistake. By default ``eta = sqrt(log(p) / t)``,
         which needs neither tuning nor the length of the stream.
     conversion : {"auto", "suffix", "balanced", "last", "all_suffixes", "cv"}, default="auto"
         Which rounds make the predictor. ``"suffix"`` takes the suffix of N rounds with the least ``mean loss +
@@ -98,16 +98,22 @@ class WMWP(OnlineEnsemble):
         self.abstain = abstain
 
     def _schedule(self) -> tuple[float, bool]:
-        return hedge_schedule(self.beta, np.log(self.n_experts_))
+        # Chance alone parts equally good experts by about sqrt(t) mistakes. At the textbook boldness of 8, one of
+        # them would take most of the weight, and the vote would lose what it gains from their number.
+        return hedge_schedule(self.beta, np.log(self.n_experts_), boldness=1)
 
     def _regret_bound(self, seen: np.ndarray) -> float:
         return hedge_bound(*self._rate, np.log(self.n_experts_), seen)
 
 
-def hedge_schedule(beta: float | None, log_size: float) -> tuple[float, bool]:
-    """The rate of exponential weights on ``exp(log_size)`` rivals, and whether it decays."""
+def hedge_schedule(beta: float | None, log_size: float, boldness: float = 8) -> tuple[float, bool]:
+    """The rate of exponential weights on ``exp(log_size)`` rivals, and whether it decays.
+
+    The rate ``sqrt(b log_size / t)`` has a regret of at most ``(1 / sqrt(b) + sqrt(b) / 4) sqrt(T log_size)``, which
+    is within `hedge_bound` for a boldness b from 0.7 to 23.
+    """
     if beta is None:
-        return float(np.sqrt(8 * log_size)), True
+        return float(np.sqrt(boldness * log_size)), True
     return abs(float(np.log(check_number(beta, "beta", high=1, strict=True)))), False
 
 
@@ -135,6 +141,9 @@ class WeightedMajority(WMWP):
     >>> (7 * model.weights_).round(6)
     array([2., 4., 1.])
     """
+
+    def _schedule(self) -> tuple[float, bool]:
+        return hedge_schedule(self.beta, np.log(self.n_experts_))
 
     def _width(self, table: Table) -> int:
         return 1
