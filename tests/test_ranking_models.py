@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_validate
 
-from structkit import IncompatibleError, StructuredPredictor
+from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit.datasets import make_rankings, make_ratings
 from structkit.regressors import Forest, Neighbors
 from structkit.spaces import NDCG, AveragePrecision, Product, Rankings, Relevance, Restricted, Tabulated
@@ -42,6 +42,14 @@ def test_anchored_predictions_minimise_the_weighted_loss(space, regressor):
     assert np.diag(model.predict_risk(X[37:], found)) == pytest.approx(np.diag(model.predict_risk(X[37:], aggregated)))
 
 
+@pytest.mark.parametrize("sparse_output", [False, True])
+def test_search_on_ratings_with_gaps(sparse_output):
+    X, Y = make_ratings(160, 3, 12, sparse_output=sparse_output)
+    model = StructuredPredictorCV(Relevance()).fit(X[:110], Y[:110])
+    constant = Relevance().aggregate(Y[:110], np.ones((50, 110)))
+    assert -model.score(X[110:], Y[110:]) < 0.5 * Relevance().evaluate(Y[110:], constant).mean()
+
+
 def test_cross_validation_on_ratings_with_gaps():
     X, Y = make_ratings(150, 3, 12)
     assert cross_validate(StructuredPredictor(Relevance()), X, Y, cv=3)["test_score"].min() > -0.3
@@ -52,15 +60,14 @@ def test_lists_of_allowed_rankings(kind, loss):
     Y, allowed = data(kind(), 20)[1], naive.all_rankings(5)[::7]
     weights = np.random.default_rng(0).normal(size=(6, 20))
     best = allowed[naive.weighted_losses(getattr(naive, loss), Y, weights, allowed).argmin(axis=1)]
-    literal = Rankings(loss) if kind is Rankings else Relevance(loss, completion=None)
-    for space in (kind(Tabulated(loss, allowed)), Restricted(literal, allowed)):
+    for space in (kind(Tabulated(loss, allowed)), Restricted(kind(loss), allowed)):
         found = space.aggregate(Y, weights)
         assert found.dtype == np.int64
         assert (found == best).all()
 
 
 def test_product_aggregates_each_part():
-    parts, weights = [Rankings(), Relevance("ndcg")], np.random.default_rng(0).normal(size=(6, 20))
+    parts, weights = [Rankings(), Relevance()], np.random.default_rng(0).normal(size=(6, 20))
     outputs = [data(space, 20)[1] for space in parts]
     found = Product(parts).aggregate(tuple(outputs), weights)
     for space, Y, part in zip(parts, outputs, found, strict=True):

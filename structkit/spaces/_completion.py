@@ -37,8 +37,8 @@ class Completion(Component):
         The most factors. Those that the data do not support shrink to zero.
     residual : float, optional
         The weight of the residuals. Raise it if the inputs predict ratings much better than other ratings do.
-        By default it is ``min(1 / p, p + (1 - p) * 16 / k)``, for rows that rate k items, a share p of all: it
-        tends to 1 as the gaps vanish, and is high when rows are too short for the model.
+        By default it is near 0 for long rows that rate a small share p of the items, at least 1 once p is a half,
+        and up to ``1 / p`` for rows of under 16 ratings, which are too short for the model.
 
     Attributes
     ----------
@@ -80,8 +80,8 @@ class Completion(Component):
         with threads():
             self._fit_factors(with_data(centred, centred.data / self.scale_), weights, rank)
         per_row = np.average(np.diff(ratings.indptr), weights=weights)
-        density = per_row / len(rated)
-        automatic = min(1 / density, density + (1 - density) * _ENOUGH_RATINGS / per_row)
+        density, shortage = per_row / len(rated), _ENOUGH_RATINGS / per_row
+        automatic = max(min(1, 2 * density) ** 2, min(1 / density, shortage, shortage**2))
         self.residual_ = float(automatic if self.residual is None else self.residual)
         return self
 

@@ -94,10 +94,6 @@ class Relevance(RankedSpace):
         require_items(predicted, true.shape[1], "Y_pred", "Y_true")
         return true, predicted
 
-    def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
-        """Minimise ``sum_i weights[j, i] * loss(Y[i], z)`` for each row ``j``, on the ratings as they are given."""
-        return super(Relevance, self._literal_twin()).aggregate(Y, weights, **options)
-
     def decode(self, G: Any, **options: Any) -> Any:
         """The ranking of least estimated risk for each row of ``G``. See `decode_blocks` for ``items``."""
         G = self._check_estimates(G)
