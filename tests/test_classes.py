@@ -50,6 +50,14 @@ def test_a_cost_matrix_never_guesses_its_labels():
     assert space.fit([1, 2, 3, 4]).evaluate([1], [2]) == COSTS[0, 1]
 
 
+@pytest.mark.parametrize(
+    "costs", [pd.DataFrame({"z": [5, 0], "a": [0, 1]}, index=["a", "z"]), pl.DataFrame({"z": [0, 5], "a": [1, 0]})]
+)
+def test_a_frame_of_costs_is_read_by_its_names(costs):
+    assert_array_equal(Multiclass(costs).evaluate(["z", "a"], ["a", "z"]), [1, 5])
+    assert Multiclass(costs, labels=["a", "z"]).aggregate(["z", "a"], [[0.7, 0.3]]) == "a"
+
+
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_simplex_codes_are_equidistant_and_decode_like_zero_one(size):
     Y = np.arange(size)
@@ -68,6 +76,7 @@ def test_simplex_codes_are_equidistant_and_decode_like_zero_one(size):
         np.array(["2020-01-02", "2020-01-01"], "datetime64[D]"),
         [(1, 2), (0, 1)],
         [2**70, 1],
+        [2**63, -1, 2**63 + 1],
         pd.Series(["b", "a"], index=[5, 0]),
         pd.Series(["b", "a"], dtype="category"),
         pl.Series(["b", "a"]),

@@ -47,7 +47,8 @@ def test_product_takes_one_batch_per_space():
     assert found[1].equals(Y[1])
     assert_array_equal(found[2], labels, strict=True)
     assert_array_equal(found[3], Y[3], strict=True)
-    assert_allclose(space.evaluate(Y, found), 0)
+    assert_allclose(space.evaluate(Y, (found[0], found[1][["v", "u"]], *found[2:])), 0)
+    assert_allclose(space.evaluate(space.by_rows(Y)[::-1], space.by_rows(found)[::-1]), 0)
 
 
 @pytest.mark.parametrize("library", [pd, pl])

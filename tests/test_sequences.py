@@ -7,7 +7,7 @@ import pytest
 from naive_discrete import assert_equals_enumeration, position_costs, sequences, signed_weights
 from numpy.testing import assert_allclose, assert_array_equal
 
-from structkit.spaces import Sequences
+from structkit.spaces import FBeta, Sequences
 
 
 @pytest.mark.parametrize("lengths", [[3], [1, 2, 3, 4], [0, 3], [2, 4]])
@@ -102,6 +102,7 @@ def test_refit_forgets_the_old_labels_and_a_failed_one_changes_nothing():
         (Sequences(), [[1], 2], "Y row 1 is 2"),
         (Sequences(), [], "no rows"),
         (Sequences(labels="ab"), ["ab", "", "ac"], "Y row 2 has 'c'"),
+        (Sequences(FBeta()), [[1, 5]], "only 0 and 1"),
         (Sequences([1, 2]), [[1, 2, 3]], "cover 2 positions"),
         (Sequences([1, 2, 3]), [[1, 2]], "cover 3 positions"),
         (Sequences([1, -2]), [[1, 2]], "position 1 is negative"),

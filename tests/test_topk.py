@@ -7,7 +7,8 @@ from naive_discrete import risks, signed_weights
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from structkit.spaces import Loss, Multiclass, Multilabel, Ordinal, Sequences, _base
+from structkit import TooLargeError
+from structkit.spaces import Loss, Multiclass, Multilabel, Ordinal, PrecisionAtK, Sequences, _base
 from structkit.spaces._kbest import best_labellings, best_subsets, smallest
 
 ROWS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 1]])
@@ -117,3 +118,12 @@ def test_other_outputs_come_as_one_batch_per_query(space, Y, kind):
 def test_k_must_be_a_count(k):
     with pytest.raises(ValueError, match="k must be an integer"):
         Ordinal().fit([1, 5]).topk(np.eye(2), k)
+
+
+@pytest.mark.parametrize("space", [Sequences(), *map(Multilabel, ["hamming", "f1", "exact", PrecisionAtK(2)])])
+def test_a_huge_k_is_refused_only_if_so_many_outputs_exist(space):
+    assert space.topk(space.fit_encode(np.eye(3, dtype=int)), 10**12)[1].shape[1] <= 8
+    if isinstance(space.loss, PrecisionAtK):
+        space.set_params(loss__k=30)
+    with pytest.raises(TooLargeError, match="Lower k"):
+        space.topk(space.fit_encode(np.eye(60, dtype=int)), 10**12)

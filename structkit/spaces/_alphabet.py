@@ -132,7 +132,10 @@ def _narrowest(values: Any) -> np.ndarray:
     # NumPy alone would turn [1, "a"] into text and unpack tuples.
     types = set(map(type, values))
     if all(issubclass(kind, _NUMBERS) and kind.__module__ in ("builtins", "numpy") for kind in types):
-        return np.array(values, dtype=None if types else np.int64)
+        array = np.array(values, dtype=None if types else np.int64)
+        # Large integers lose digits as floats, and would then merge.
+        rounded = array.dtype.kind == "f" and int in types and np.nanmax(np.abs(array)) >= 2**53
+        return object_array(values) if rounded else array
     return np.array(values) if types <= {str, np.str_} or types == {np.bool_} else object_array(values)
 
 

@@ -89,6 +89,10 @@ class Space(Component):
         """This space, or a copy that declares the labels of ``Y`` if its loss would differ on a subset of the rows."""
         return self
 
+    def by_rows(self, Y: Any) -> Any:
+        """``Y`` in a form that can be indexed by row, and that this space reads alike."""
+        return Y
+
     def fit(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Self:
         """Learn the encoding from the training outputs. ``explicit`` asks for finite coordinates."""
         self.fit_encode(Y, sample_weight, explicit=explicit)

@@ -95,12 +95,12 @@ class CostMatrix(ClassLoss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         table = check_costs(self.costs, (2,))
-        alphabet = cost_alphabet(len(table), self._alphabet, Y_true, Y_pred)
+        alphabet = cost_alphabet(self.costs, self._alphabet, Y_true, Y_pred)
         return table[alphabet.require(Y_true, "Y_true"), alphabet.require(Y_pred, "Y_pred")]
 
     def fit(self, Y: Array) -> Self:
         self.table_ = check_costs(self.costs, (2,))
-        self.alphabet_ = cost_alphabet(len(self.table_), self._alphabet, Y)
+        self.alphabet_ = cost_alphabet(self.costs, self._alphabet, Y)
         return self
 
     def coefficients(self, Z: Array) -> np.ndarray:

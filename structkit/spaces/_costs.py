@@ -6,6 +6,7 @@ import numpy as np
 
 from .._batches import dense
 from ._alphabet import Alphabet
+from ._form import frame_library
 
 
 def is_cost_table(loss: Any) -> bool:
@@ -15,6 +16,8 @@ def is_cost_table(loss: Any) -> bool:
 
 def check_costs(costs: Any, dimensions: tuple[int, ...]) -> np.ndarray:
     """Finite costs in a new array. From two dimensions on, the last two are (true, predicted)."""
+    if frame_library(costs) == "pandas" and set(costs.index) == set(costs.columns):
+        costs = costs.loc[costs.columns]
     try:
         table = np.array(dense(costs), dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -27,9 +30,13 @@ def check_costs(costs: Any, dimensions: tuple[int, ...]) -> np.ndarray:
     return table
 
 
-def cost_alphabet(size: int, known: Alphabet | None, *labels: np.ndarray) -> Alphabet:
-    """The labels of the ``size`` rows of a cost matrix: the ``known`` ones, else those that occur, sorted."""
-    alphabet = known or Alphabet.found_in(*labels)
+def cost_alphabet(costs: Any, known: Alphabet | None, *labels: np.ndarray) -> Alphabet:
+    """The labels of a cost matrix: its column names, else the ``known`` ones, else those that occur, sorted."""
+    alphabet, size = known or Alphabet.found_in(*labels), np.shape(costs)[-1]
+    if frame_library(costs) and list(costs.columns) != list(range(size)):
+        named = Alphabet.declared(list(costs.columns))
+        if (named.codes(alphabet.labels) >= 0).all():
+            return named
     if len(alphabet) == size:
         return alphabet
     # With a 0 among them, integers can only be row numbers. Without it, they might count from 1.

@@ -11,7 +11,7 @@ from .._base import Array, check_number
 from .._batches import dense
 from .._decoders import f_lanes, f_measure
 from ._alphabet import Alphabet, row_finder
-from ._kbest import best_subsets
+from ._kbest import best_subsets, require_room
 from ._label_matrix import SPARE_LABELS, LabelColumns, set_sizes
 from ._loss import Decoded, indicator_targets
 from ._set_losses import SetLoss, rows_per_call
@@ -118,6 +118,7 @@ class FBeta(SetLoss):
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         m = len(self.columns_)
         k = min(k, 2 ** min(m, 62))
+        require_room(len(G), k, m // 2)
         # The k best sets have sizes whose own best sets are the k best.
         best_sizes = self._search(G, min(k, m + 1))[0]
         chosen, costs = np.zeros((len(G), k, m), bool), np.empty((len(G), k))

@@ -2,9 +2,16 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from math import comb
+from math import comb, prod
 
 import numpy as np
+
+from .._memory import require_memory
+
+
+def require_room(q: int, k: int, width: int) -> None:
+    """Refuse lists of ``k`` outputs of this width for ``q`` queries if they would not fit in memory."""
+    require_memory(32.0 * q * k * (width + 8), f"Listing the {k:,} best outputs", "Lower k.")
 
 
 def smallest(values: np.ndarray, k: int) -> np.ndarray:
@@ -34,6 +41,8 @@ def best_sums(costs: Sequence[np.ndarray], k: int) -> tuple[np.ndarray, np.ndarr
     ``costs[p]`` has shape (q, options), each row ascending. Returns the options (q, k', positions) and their
     total costs (q, k').
     """
+    k = min(k, prod(cost.shape[1] for cost in costs))
+    require_room(len(costs[0]), k, len(costs))
     totals = np.zeros((len(costs[0]), 1))
     steps = []
     for cost in costs:
@@ -65,6 +74,7 @@ def best_labellings(costs: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     loose = smallest(extra[:, :, 1], k - 1)
     queries = np.arange(len(costs))[:, None]
     options, totals = best_sums(list(extra[queries, loose].swapaxes(0, 1)), k)
+    require_room(len(totals), totals.shape[1], ranked.shape[1] // 4)
     labels = np.repeat(ranked[:, None, :, 0], totals.shape[1], axis=1)
     np.put_along_axis(labels, loose[:, None], ranked[queries[:, None], loose[:, None], options], 2)
     return labels, least + totals

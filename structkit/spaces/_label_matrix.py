@@ -166,6 +166,8 @@ class LabelColumns:
     """
 
     def __init__(self, Y: Array, alphabet: Alphabet | None, spare: int = SPARE_LABELS) -> None:
+        # Spaces other than Multilabel do not vouch for their batches as label sets.
+        Y = read_label_sets(Y, "Y", None)
         self.alphabet = None
         self.is_dense = not holds_sets(Y) and not sparse.issparse(Y)
         if holds_sets(Y):

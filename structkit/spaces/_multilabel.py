@@ -1,6 +1,7 @@
 """The space of label sets."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -93,9 +94,11 @@ class Multilabel(Space):
     def restore(self, Z: Array) -> Any:
         if holds_sets(Z):
             return object_array(map(_CONTAINERS[self._form], Z))
-        Z = Z.astype(self._dtype)
         if sparse.issparse(Z):
+            Z = copy(Z)  # astype would check the structure again, which costs more than a one-query prediction
+            Z.data = Z.data.astype(self._dtype)
             return Z if self._form == "csr_array" else getattr(sparse, self._form)(Z)
+        Z = Z.astype(self._dtype)
         if self._frame is None:
             return Z
         return in_column_order(self._frame.build(Z), self._given_columns, "Y")

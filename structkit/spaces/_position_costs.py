@@ -57,7 +57,7 @@ class PositionCosts(BilinearLoss):
         longer, shorter = np.maximum(true_lengths, lengths), np.minimum(true_lengths, lengths)
         worst, tables = self._expand(longer.max(initial=0))
         if tables is not None:
-            alphabet = cost_alphabet(tables.shape[1], self._alphabet, true, predicted)
+            alphabet = cost_alphabet(self.costs, self._alphabet, true, predicted)
             true = alphabet.require(true, "Y_true", row_finder(true_lengths))
             predicted = alphabet.require(predicted, "Y_pred", row_finder(lengths))
         rows, positions = _places(shorter)
@@ -93,7 +93,7 @@ class PositionCosts(BilinearLoss):
         if tables is None:
             self.alphabet_ = self._alphabet or Alphabet.found_in(labels)
         else:
-            self.alphabet_ = cost_alphabet(tables.shape[1], self._alphabet, labels)
+            self.alphabet_ = cost_alphabet(self.costs, self._alphabet, labels)
         size = len(self.alphabet_)
         keys = np.unique(self._keys(self.alphabet_.codes(labels), lengths))
         seen = np.unique(keys % (longest * size))

@@ -67,6 +67,9 @@ class Product(Space):
         parts = zip(self.spaces, _parts(self.check(Y)), strict=True)
         return type(self)([space.with_labels_of(part) for space, part in parts], self.weights)
 
+    def by_rows(self, Y: Any) -> Any:
+        return self._tuples(Y, "Y")
+
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = self._tuples(Y, name)
         for position, (space, part) in enumerate(zip(self.spaces, _parts(batch), strict=False)):
@@ -75,7 +78,7 @@ class Product(Space):
         return batch
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        batch = self._tuples(in_column_order(Z, columns_of(self._frame), name), name)
+        batch = self._tuples(self._aligned(Z, self._frame, self._part_frames, name), name)
         parts = []
         for position, (space, part) in enumerate(zip(self.loss_.spaces, _parts(batch), strict=True)):
             with _in_part(position):
@@ -83,8 +86,8 @@ class Product(Space):
         return _zipped(parts)
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        columns = list(Y_true.columns) if frame_library(Y_true) else None
-        return self._tuples(Y_true, "Y_true"), self._tuples(in_column_order(Y_pred, columns, "Y_pred"), "Y_pred")
+        Y_pred = self._aligned(Y_pred, *self._frames(Y_true), "Y_pred")
+        return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred")
 
     def restore(self, Z: Array) -> Any:
         if self._form == "batches":
@@ -107,6 +110,18 @@ class Product(Space):
             return None not in lengths
         return None not in lengths and count not in lengths
 
+    def _frames(self, Y: Any) -> tuple[FrameForm | None, list[FrameForm | None]]:
+        """The form of ``Y`` if it is a frame, and that of each of its batches if it has any."""
+        parts = Y if self._holds_batches(Y) else []
+        whole, *forms = (FrameForm(part) if frame_library(part) else None for part in (Y, *parts))
+        return whole, forms
+
+    def _aligned(self, Y: Any, whole: FrameForm | None, forms: list[FrameForm | None], name: str) -> Any:
+        """``Y`` with the columns of its frames in the order of these forms."""
+        if forms and self._holds_batches(Y):
+            return tuple(in_column_order(part, columns_of(form), name) for part, form in zip(Y, forms, strict=True))
+        return in_column_order(Y, columns_of(whole), name)
+
     def _tuples(self, Y: Any, name: str) -> Array:
         count = len(self.make_loss().spaces)
         if self._holds_batches(Y):
@@ -122,10 +137,9 @@ class Product(Space):
         return object_array(map(tuple, rows))
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self._frame, self._form = FrameForm(Y) if frame_library(Y) else None, "tuples"
-        if self._holds_batches(Y):
-            self._form, self._part_frames = "batches", [FrameForm(part) if frame_library(part) else None for part in Y]
-        elif getattr(Y, "ndim", 1) == 2 or self._frame is not None:
+        self._frame, self._part_frames = self._frames(Y)
+        self._form = "batches" if self._part_frames else "tuples"
+        if getattr(Y, "ndim", 1) == 2 or self._frame is not None:
             self._form = "objects" if self._frame is not None or Y.dtype == object else "table"
         return self.loss_.fit_parts(batch, sample_weight)
 

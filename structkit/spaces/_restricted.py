@@ -66,6 +66,9 @@ class Restricted(Space):
             return self
         return type(self)(space, self.allowed)
 
+    def by_rows(self, Y: Any) -> Any:
+        return self._inner.by_rows(Y)
+
     def check(self, Y: Any, name: str = "Y") -> Array:
         return self._inner.check(Y, name)
 

@@ -11,7 +11,7 @@ from .._batches import dense
 from .._decoders import hamming
 from .._memory import require_memory
 from ._alphabet import Alphabet
-from ._kbest import best_labellings, best_subsets, smallest_mask
+from ._kbest import best_labellings, best_subsets, require_room, smallest_mask
 from ._label_matrix import (
     SPARE_LABELS,
     LabelColumns,
@@ -175,6 +175,7 @@ class PrecisionAtK(_LabelwiseLoss):
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         k = min(k, comb(len(self.columns_), self.k))
+        require_room(len(G), k, len(self.columns_) // 2)
         chosen, risks = np.zeros((len(G), k, len(self.columns_)), bool), np.empty((len(G), k))
         for row, estimate in enumerate(G):
             for place, (cost, members) in enumerate(best_subsets(estimate[:-1], self.k, k)):

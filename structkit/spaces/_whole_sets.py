@@ -10,7 +10,7 @@ from .._base import Array
 from .._batches import dense, stack
 from .._decoders import jaccard
 from ._candidates import CandidateSearch
-from ._kbest import smallest
+from ._kbest import require_room, smallest
 from ._label_matrix import LabelColumns, set_sizes
 from ._loss import Decoded
 from ._set_losses import SetLoss, rows_per_call
@@ -61,6 +61,7 @@ class ExactMatch(_AnchoredSetLoss):
         return self.options_[best]
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
+        require_room(len(G), min(k, 2 ** min(len(self.columns_), 62)), len(self.columns_) // 2)
         options = self._options(k)
         costs = np.pad(-G, ((0, 0), (0, options.shape[0] - G.shape[1])))
         best = smallest(costs, k)
