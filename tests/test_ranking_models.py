@@ -2,6 +2,8 @@
 
 import naive_rankings as naive
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_validate
@@ -64,6 +66,22 @@ def test_lists_of_allowed_rankings(kind, loss):
         found = space.aggregate(Y, weights)
         assert found.dtype == np.int64
         assert (found == best).all()
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [Rankings, Relevance])
+def test_frames_are_matched_by_column_name(kind, frame):
+    (X, Y), shuffled = data(kind(), 30), list("caebd")
+
+    def named(table):
+        return frame(dict(zip("abcde", table.T, strict=True)))
+
+    model = StructuredPredictor(kind()).fit(X, named(Y))
+    Z = model.predict(X)
+    assert model.score(X, named(Y)[shuffled]) == model.score(X, Y)
+    assert (kind().evaluate(named(Y), named(Z)[shuffled]) == kind().evaluate(Y, Z)).all()
+    assert (model.predict_risk(X, named(Z)[shuffled]) == model.predict_risk(X, Z)).all()
+    assert (model.space_.encode(named(Y)[shuffled]) == model.space_.encode(Y)).all()
 
 
 def test_product_aggregates_each_part():

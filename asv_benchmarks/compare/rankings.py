@@ -121,7 +121,7 @@ def _assign(costs: np.ndarray) -> np.ndarray:
 
 
 def decoders() -> Iterator[Row]:
-    """Each exact decoder beside the same method in NumPy and SciPy."""
+    """Each exact decoder beside a vectorised NumPy or SciPy one."""
     rng = np.random.default_rng(0)
     for m, q in ((10, 1000), (15, 16)):
         space = Rankings().fit(np.arange(m)[None])

@@ -1,19 +1,16 @@
-"""Orders that maximise a sum of gains, each of which depends on the set of items placed earlier.
+"""The k orders with the highest sums of gains, where a gain depends on the set of items placed earlier.
 
 Placing ``v`` after the set ``S`` gains ``scale[len(S)] * (M[v, v] + sum(M[b, v] for b in S))``. Average precision
 and Kendall agreement both have this form.
 """
 
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport qsort
 
 import numpy as np
 
 from .arc_set import EXACT_ITEMS
-
-cdef enum:
-    MAX_SWEEPS = 200
 
 
 cdef struct Step:
@@ -125,70 +122,3 @@ def best_orders(const double[:, :, ::1] M, const double[::1] scale, Py_ssize_t k
                     ranks[j, b, codes[depth, count] % m] = depth + 1
                     count = codes[depth, count] // m
     return result
-
-
-cdef bint improve(const double* M, const double* scale, Py_ssize_t m, int32_t* order, double* held) noexcept nogil:
-    """Move single items to their best places. ``held[p]`` is the unscaled gain of the item at place ``p``."""
-    cdef Py_ssize_t _sweep, p, source, target, step
-    cdef int32_t item
-    cdef const double* row
-    cdef double own, others, best, change, slack = 0
-    cdef bint moved
-    for p in range(m):
-        held[p] = 0
-        for source in range(p + 1):
-            held[p] += M[order[p] * m + order[source]]
-        slack += 1e-13 * scale[p] * fabs(held[p])
-    for _sweep in range(MAX_SWEEPS):
-        moved = False
-        for source in range(m):
-            item = order[source]
-            row = M + item * m
-            best, target = slack, source
-            for step in range(-1, 2, 2):
-                own, others, p = held[source], -scale[source] * held[source], source + step
-                while 0 <= p < m:
-                    own += step * row[order[p]]
-                    others += scale[p - step] * (held[p] - step * row[order[p]]) - scale[p] * held[p]
-                    change = others + scale[p] * own
-                    if change > best:
-                        best, target = change, p
-                    p += step
-            step = 1 if target > source else -1
-            own, p = held[source], source
-            while p != target:
-                order[p] = order[p + step]
-                own += step * row[order[p]]
-                held[p] = held[p + step] - step * row[order[p]]
-                p += step
-                moved = True
-            order[target], held[target] = item, own
-        if not moved:
-            return True
-    return False
-
-
-def good_order(const double[:, ::1] M, const double[::1] scale):
-    """Ranks (m,) by greedy choice and local search, for a symmetric ``M``, and whether no move is left."""
-    cdef Py_ssize_t m = M.shape[0], p, chosen, other
-    if M.shape[1] != m or scale.shape[0] != m:
-        raise ValueError("The gains must be square, with one scale for each place.")
-    result = np.arange(m, dtype=np.int32)
-    cdef int32_t[::1] order = result
-    cdef double[::1] gains = np.diagonal(M).copy()
-    cdef int32_t item
-    cdef bint converged
-    with nogil:
-        for p in range(m):
-            chosen = p
-            for other in range(p + 1, m):
-                if gains[order[other]] > gains[order[chosen]]:
-                    chosen = other
-            item = order[chosen]
-            for other in range(chosen, p, -1):
-                order[other] = order[other - 1]
-            order[p] = item
-            for other in range(m):
-                gains[other] += M[item, other]
-        converged = improve(&M[0, 0], &scale[0], m, &order[0], &gains[0])
-    return result.argsort() + 1, converged

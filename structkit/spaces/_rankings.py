@@ -8,6 +8,7 @@ import numpy as np
 from .._base import Array, check_choice
 from ._base import Space
 from ._candidates import TrainingOutputs
+from ._form import frame_library, in_column_order
 from ._item_tables import read_ranks, refuse_rows
 from ._loss import Loss
 from ._order_loss import require_items
@@ -20,13 +21,31 @@ __all__ = ["Rankings"]
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
+    # The columns of the training frame. Predictions are arrays in that order.
+    _item_names: list[Any] | None = None
+
     def check_candidates(self, Z: Any, name: str = "candidates") -> np.ndarray:
         """Full rankings without ties, as ranks 1..m."""
-        ranks = self._check_predictions(Z, name)
+        ranks = self._check_predictions(in_column_order(Z, self._item_names, name), name)
         require_items(ranks, self.n_items_, name)
         untied = sorted_ranks(ranks)
         refuse_rows(ranks != untied, name, "has a tie or NaN. A prediction gives each item a rank of its own.")
         return untied
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, np.ndarray]:
+        """True outputs, and ranks of the same items. Frames are matched by column name."""
+        if frame_library(Y_true):
+            if frame_library(Y_pred):
+                Y_pred = in_column_order(Y_pred, list(Y_true.columns), "Y_pred")
+            elif set(Y_true.columns) == set(self._item_names or ()):
+                Y_true = in_column_order(Y_true, self._item_names, "Y_true")
+        true, predicted = self.check(Y_true, "Y_true"), self._check_predictions(Y_pred, "Y_pred")
+        require_items(predicted, true.shape[1], "Y_pred", "Y_true")
+        return true, predicted
+
+    def encode(self, Y: Any) -> Array:
+        """The regression targets of ``Y``, shape (n, r)."""
+        return super().encode(in_column_order(Y, self._item_names, "Y"))
 
     def restore(self, Z: np.ndarray) -> np.ndarray:
         """Whole ranks as integers, also when a loss chose them from a list of its own."""
@@ -39,7 +58,7 @@ class RankedSpace(Space):
         return T
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self.n_items_ = batch.shape[1]
+        self.n_items_, self._item_names = batch.shape[1], list(Y.columns) if frame_library(Y) else None
         return super()._fit_targets(Y, batch, sample_weight)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
@@ -112,8 +131,7 @@ class Rankings(RankedSpace):
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
         """Both as `check` returns them. A prediction must rank every item that the truth does."""
-        true, predicted = self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
-        require_items(predicted, true.shape[1], "Y_pred", "Y_true")
+        true, predicted = super().check_pair(Y_true, Y_pred)
         if len(true) == len(predicted):
             refuse_rows(
                 np.isnan(predicted) > np.isnan(true), "Y_pred", "has NaN for an item that Y_true ranks. Rank it."

@@ -11,11 +11,11 @@ from scipy.spatial.distance import squareform
 
 from .._base import Array, IncompatibleError
 from .._batches import dense
-from .._decoders import arc_set, subsets
+from .._decoders import arc_set, precision, subsets
 from .._memory import require_memory
 from . import _rated_lists
 from ._item_tables import append_columns, per_entry, refuse_rows, row_totals, with_data, with_gaps
-from ._loss import Decoded, flagged
+from ._loss import Decoded
 from ._order_loss import OrderLoss, PairLoss, reciprocal, require_items, square_margins
 from ._permutations import kbest_by_swaps, kbest_sorted, lead_with, sorted_ranks
 from ._rating_losses import AveragePrecision, Pairwise, RatingLoss
@@ -138,10 +138,8 @@ class RelevantPairs(RatingDecoder):
 
     def decode(self, G: np.ndarray) -> Array | Decoded:
         """Exact up to 20 items."""
-        m = self.n_items_
-        if m > arc_set.EXACT_ITEMS:
-            return super().decode(G)
-        return subsets.best_orders(self._gains(G, np.arange(m)), self.loss.discounts(m), 1)[:, 0]
+        ranks, converged = precision.best_ranks(self._gains(G, np.arange(self.n_items_)))
+        return Decoded(ranks, self.n_items_ <= arc_set.EXACT_ITEMS, converged)
 
     def _width(self, Y: sparse.csr_array) -> int:
         return math.comb(self.n_items_ + 1, 2) + 1
@@ -166,26 +164,23 @@ class RelevantPairs(RatingDecoder):
         return G.take(first * (2 * self.n_items_ - first - 1) // 2 + second, axis=1)
 
     def _rank(self, estimate: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, bool, bool]:
-        gains, discounts = self._gains(estimate[None], items), self.loss.discounts(len(items))
-        if len(items) <= arc_set.EXACT_ITEMS:
-            return subsets.best_orders(gains, discounts, 1)[0, 0], True, True
-        ranks, converged = subsets.good_order(gains[0], discounts)
-        return ranks, False, converged
+        (ranks,), (converged,) = precision.best_ranks(self._gains(estimate[None], items))
+        return ranks, len(items) <= arc_set.EXACT_ITEMS, converged
 
     def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
         all_gains, discounts = self._gains(G, np.arange(self.n_items_)), self.loss.discounts(self.n_items_)
+        best, converged = precision.best_ranks(all_gains)
         if self.n_items_ <= arc_set.EXACT_ITEMS:
-            return lead_with(flagged(self.decode(G)).outputs, subsets.best_orders(all_gains, discounts, k))
-        listed, flags = [], []
-        for gains in all_gains:
-            ranks, converged = subsets.good_order(gains, discounts)
-            listed.append(kbest_by_swaps(ranks, partial(_precision_swap_costs, gains, discounts), k))
-            flags.append(converged)
-        return Decoded(np.array(listed), False, flags)
+            return lead_with(best, subsets.best_orders(all_gains, discounts, k))
+        listed = [
+            kbest_by_swaps(ranks, partial(_precision_swap_costs, gains, discounts), k)
+            for ranks, gains in zip(best, all_gains, strict=True)
+        ]
+        return Decoded(np.array(listed), False, converged)
 
     def _seconds_per_query(self) -> float:
         m = self.n_items_
-        return 1e-9 * m * 2**m if m <= arc_set.EXACT_ITEMS else 1e-4 + 5e-8 * m**2
+        return 5e-8 * m**2 + (1e-9 * 2**m if m <= arc_set.EXACT_ITEMS else 0)
 
 
 class RatedLists(RatingDecoder):
@@ -228,7 +223,7 @@ class RatedLists(RatingDecoder):
         return Decoded(lead_with(self.decode(G).outputs, listed) if exact.all() else listed, exact, converged)
 
     def _seconds_per_query(self) -> float:
-        return 0.01 + 1e-7 * self.n_items_ * self.anchors_.nnz
+        return 0.03 + 1e-7 * self.n_items_ * self.anchors_.nnz
 
 
 def literal_decoder(loss: RatingLoss, Y: sparse.csr_array) -> RatingDecoder:

@@ -172,7 +172,7 @@ class NDCG(RatingLoss):
 class AveragePrecision(RatingLoss):
     """One minus the mean, over the relevant items, of the precision at their places, for `Relevance`.
 
-    A row with no relevant item costs 0. The decoder is exact up to 20 items, in O(m 2^m) time, and a local
+    A row with no relevant item costs 0. The decoder is exact up to 20 items, in about O(2^m) time, and a local
     search above that; see `Relevance` for when unrated items are ignored.
 
     Parameters

@@ -12,6 +12,7 @@ from .._batches import stack
 from ..parallel import Rows, threads
 from ._base import Info
 from ._completion import CompletedUtilities, Completion
+from ._form import frame_library, in_column_order
 from ._item_tables import kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
 from ._loss import Loss, flagged
 from ._order_loss import require_items
@@ -88,12 +89,6 @@ class Relevance(RankedSpace):
         loss.check(ratings, name)
         return ratings
 
-    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, np.ndarray]:
-        """Ratings, and ranks of the same items."""
-        true, predicted = self.check(Y_true, "Y_true"), self._check_predictions(Y_pred, "Y_pred")
-        require_items(predicted, true.shape[1], "Y_pred", "Y_true")
-        return true, predicted
-
     def decode(self, G: Any, **options: Any) -> Any:
         """The ranking of least estimated risk for each row of ``G``. See `decode_blocks` for ``items``."""
         G = self._check_estimates(G)
@@ -121,6 +116,8 @@ class Relevance(RankedSpace):
             raise ValueError(f"Give items or {given[0]}, not both.")
         if not isinstance(loss, RatingDecoder):
             raise ValueError("items needs one of the built-in losses. For your own, give candidates_per_query.")
+        if frame_library(items) and np.asarray(items).dtype == bool:
+            items = in_column_order(items, self._item_names, "items")
         chosen = _check_items(items, q, self.n_items_)
 
         def decode(G: np.ndarray, marks: sparse.csr_array) -> Any:

@@ -1,0 +1,3 @@
+import numpy as np
+
+def best_ranks(M: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
