@@ -1,0 +1,13 @@
+import numpy as np
+
+def best_paths(
+    emissions: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    bounds: np.ndarray,
+    successors: np.ndarray,
+    costs: np.ndarray,
+    final: np.ndarray,
+    paths: np.ndarray,
+    totals: np.ndarray,
+) -> None: ...

@@ -1,0 +1,188 @@
+"""The k cheapest label sequences under position costs and a deterministic automaton.
+
+A backward pass finds each state's least cost to the end. With that exact look-ahead, the k best sequences always
+pass through the k best prefixes, so a forward beam of width k loses none of them.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef extern from "viterbi.h" nogil:
+    enum:
+        LANES
+    ctypedef struct Lanes:
+        pass
+    void step_back(
+        Py_ssize_t groups,
+        Py_ssize_t labels,
+        const int64_t* bounds,
+        const int64_t* successors,
+        const double* costs,
+        Lanes* emissions,
+        Lanes* later,
+        Lanes* ahead,
+        Lanes* now,
+    )
+
+
+cdef struct Automaton:
+    Py_ssize_t states, groups, labels
+    const int64_t* bounds
+    const int64_t* group_of
+    const int64_t* successors
+    const double* costs
+    const double* final
+
+
+cdef struct Prefix:
+    # How much more than the best sequence its best completion costs. Small numbers keep their digits.
+    double excess
+    int64_t state
+    # parent * labels + label
+    int64_t step
+
+
+cdef inline bint precedes(Prefix* first, Prefix* second) noexcept nogil:
+    return first.excess < second.excess or (first.excess == second.excess and first.step < second.step)
+
+
+cdef inline void sift_down(Prefix* heap, Py_ssize_t size, Py_ssize_t at, Prefix item) noexcept nogil:
+    """Place ``item`` at or below ``at`` in a heap whose root is its worst prefix."""
+    cdef Py_ssize_t child = 2 * at + 1
+    while child < size:
+        child += child + 1 < size and precedes(heap + child, heap + child + 1)
+        if not precedes(&item, heap + child):
+            break
+        heap[at] = heap[child]
+        at, child = child, 2 * child + 1
+    heap[at] = item
+
+
+cdef void look_ahead(
+    Automaton* chain, Py_ssize_t count, const double** emissions, Py_ssize_t* lengths, double** to_go, double* scratch
+) noexcept nogil:
+    """Fill ``to_go[lane]``, (length + 1, states), for ``count`` sequences, which are aligned at their ends."""
+    cdef Py_ssize_t states = chain.states, labels = chain.labels, back = 0, longest = 0, lane, state, label, position
+    cdef double* here = scratch
+    cdef double* ahead = here + LANES * labels
+    cdef double* later = ahead + LANES * labels
+    cdef double* now = later + LANES * states
+    for lane in range(count):
+        longest = max(longest, lengths[lane])
+        for state in range(states):
+            later[state * LANES + lane] = to_go[lane][lengths[lane] * states + state] = chain.final[state]
+    for back in range(1, longest + 1):
+        for lane in range(count):
+            position = lengths[lane] - back
+            for label in range(labels if position >= 0 else 0):
+                here[label * LANES + lane] = emissions[lane][position * labels + label]
+        step_back(
+            chain.groups, labels, chain.bounds, chain.successors, chain.costs,
+            <Lanes*>here, <Lanes*>later, <Lanes*>ahead, <Lanes*>now,
+        )
+        for lane in range(count):
+            position = lengths[lane] - back
+            for state in range(states if position >= 0 else 0):
+                to_go[lane][position * states + state] = now[state * LANES + lane]
+        later, now = now, later
+
+
+cdef Py_ssize_t extend(
+    Automaton* chain, const double* emission, const double* to_go, Prefix* beam, Py_ssize_t width, Prefix* heap,
+    Py_ssize_t k,
+) noexcept nogil:
+    """Put the ``k`` best one-label extensions of ``beam`` in ``heap``, best first, and return their number."""
+    cdef Py_ssize_t labels = chain.labels, size = 0, parent, label, state, at
+    cdef const int64_t* successors
+    cdef const double* costs
+    cdef const double* later = to_go + chain.states
+    cdef Prefix item
+    for parent in range(width):
+        if size == k and beam[parent].excess >= heap[0].excess:
+            break
+        state = beam[parent].state
+        successors, costs = chain.successors + chain.group_of[state] * labels, chain.costs + state * labels
+        for label in range(labels):
+            # The same sum as in step_back, so the best label adds exactly zero.
+            item.excess = beam[parent].excess + (
+                (costs[label] + (emission[label] + later[successors[label]])) - to_go[state]
+            )
+            if not item.excess < (heap[0].excess if size == k else INFINITY):
+                continue
+            item.state, item.step = successors[label], parent * labels + label
+            if size == k:
+                sift_down(heap, k, 0, item)
+                continue
+            at = size
+            size += 1
+            while at and precedes(heap + (at - 1) // 2, &item):
+                heap[at] = heap[(at - 1) // 2]
+                at = (at - 1) // 2
+            heap[at] = item
+    for at in range(size - 1, 0, -1):
+        item, heap[at] = heap[at], heap[0]
+        sift_down(heap, at, 0, item)
+    return size
+
+
+def best_paths(
+    const double[:, ::1] emissions,
+    const int64_t[::1] starts,
+    const int64_t[::1] lengths,
+    const int64_t[::1] bounds,
+    const int64_t[:, ::1] successors,
+    const double[:, ::1] costs,
+    const double[::1] final,
+    int32_t[:, ::1] paths,
+    double[:, ::1] totals,
+):
+    """The best paths from state 0 of the sequences at rows ``starts[i]`` onwards of ``emissions``, (positions, labels).
+
+    Sequences of similar length should be neighbours. ``paths`` is (k, positions) and ``totals`` (sequences, k).
+    A path that does not exist keeps the values that it came with.
+    """
+    cdef Py_ssize_t k = paths.shape[0], states = costs.shape[0], labels = costs.shape[1], q = starts.shape[0]
+    cdef Py_ssize_t first = 0, count, lane, row, position, width, rank, at, used = 0, most = 0, longest = 0
+    for row in range(q):
+        used = (used if row % LANES else 0) + lengths[row] + 1
+        most, longest = max(most, used), max(longest, lengths[row])
+    cdef const int64_t[::1] group_of = np.repeat(np.arange(bounds.shape[0] - 1), np.diff(bounds))
+    cdef double[::1] memory = np.zeros(LANES * (2 * states + 2 * labels + 1)), table = np.empty(most * states + 1)
+    cdef double[:, ::1] prefixes = np.empty((2, 3 * k))
+    cdef int64_t[:, ::1] steps = np.empty((longest, k), np.int64)
+    cdef Automaton chain = Automaton(
+        states, successors.shape[0], labels, &bounds[0], &group_of[0], &successors[0, 0], &costs[0, 0], &final[0]
+    )
+    # Whole cache lines load faster.
+    cdef double* scratch = &memory[(-<size_t>&memory[0] % 64) // sizeof(double)]
+    cdef Prefix* beam = <Prefix*>&prefixes[0, 0]
+    cdef Prefix* heap = <Prefix*>&prefixes[1, 0]
+    cdef const double* rows[LANES]
+    cdef double* to_go[LANES]
+    cdef Py_ssize_t sizes[LANES]
+    with nogil:
+        while first < q:
+            count, used = min(<Py_ssize_t>LANES, q - first), 0
+            for lane in range(count):
+                sizes[lane], to_go[lane] = lengths[first + lane], &table[used * states]
+                rows[lane] = &emissions[starts[first + lane], 0] if sizes[lane] else NULL
+                used += sizes[lane] + 1
+            look_ahead(&chain, count, rows, sizes, to_go, scratch)
+            for lane in range(count):
+                beam[0], width = Prefix(0.0, 0, 0), to_go[lane][0] < INFINITY
+                for position in range(sizes[lane]):
+                    width = extend(
+                        &chain, rows[lane] + position * labels, to_go[lane] + position * states, beam, width, heap, k
+                    )
+                    beam, heap = heap, beam
+                    for rank in range(width):
+                        steps[position, rank] = beam[rank].step
+                for rank in range(width):
+                    totals[first + lane, rank], at = to_go[lane][0] + beam[rank].excess, rank
+                    for position in range(sizes[lane] - 1, -1, -1):
+                        paths[rank, starts[first + lane] + position] = <int32_t>(steps[position, at] % labels)
+                        at = steps[position, at] // labels
+            first += count
