@@ -4,6 +4,7 @@ from ._base import Constant, Kernel, Product, Sum
 from ._given import Function, Precomputed, as_kernel
 from ._matrix_valued import CurlFree, DivergenceFree, MatrixFunction, MatrixKernel
 from ._numeric import Gaussian, Laplacian, Linear, Matern, Polynomial, RadialKernel
+from ._strings import Substrings
 
 __all__ = [
     "Constant",
@@ -21,6 +22,7 @@ __all__ = [
     "Precomputed",
     "Product",
     "RadialKernel",
+    "Substrings",
     "Sum",
     "as_kernel",
 ]

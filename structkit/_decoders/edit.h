@@ -1,0 +1,136 @@
+/* Edit distances from one string z to a block of LANES anchors y, and from every string one edit away from z.
+ *
+ * `symbols[j][lane]` holds the anchors, padded to `m` with -1: a symbol that matches none and is free to skip. */
+#include <stddef.h>
+#include "lanes.h"
+
+#define LANES 32
+/* Positions of z per group. Each has two slots, an insertion before it and a substitution, so a group has 16 bits. */
+#define GROUP 8
+
+#if defined(__GNUC__) && !defined(__clang__)
+#define EACH_LANE _Pragma("GCC ivdep") _Pragma("GCC unroll 4") for (int lane = 0; lane < LANES; lane++)
+#define INLINED static inline __attribute__((always_inline))
+#else
+#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+#define INLINED static inline
+#endif
+
+typedef int16_t Row[LANES];
+typedef int32_t Symbols[LANES];
+
+INLINED int16_t least(int16_t first, int16_t second) { return first < second ? first : second; }
+
+/* The next row of the table, once `symbol` joins z. `step` is 1 for prefixes and -1 for suffixes, and the pointers
+ * are at the empty one. `row` may be `before`. */
+INLINED void next_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, int32_t symbol, Row *before, Row *row)
+{
+    Row diagonal, left;
+    EACH_LANE diagonal[lane] = before[0][lane];
+    EACH_LANE row[0][lane] = left[lane] = diagonal[lane] + 1;
+    for (ptrdiff_t j = 1; j <= m; j++) {
+        const int32_t *theirs = symbols[step > 0 ? j - 1 : -j];
+        EACH_LANE {
+            int16_t above = before[j * step][lane], differs = theirs[lane] != symbol, skip = theirs[lane] >= 0;
+            left[lane] = least(least(above + 1, diagonal[lane] + differs), left[lane] + skip);
+            diagonal[lane] = above;
+            row[j * step][lane] = left[lane];
+        }
+    }
+}
+
+INLINED void first_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, Row *row)
+{
+    EACH_LANE row[0][lane] = 0;
+    for (ptrdiff_t j = 1; j <= m; j++)
+        EACH_LANE row[j * step][lane] = row[(j - 1) * step][lane] + (symbols[step > 0 ? j - 1 : -j][lane] >= 0);
+}
+
+/* Add the weighted distances to eight running sums. */
+INLINED void add_weighted(const double *__restrict weights, const int16_t *__restrict distances, double *__restrict sums)
+{
+    double terms[LANES];
+    EACH_LANE terms[lane] = weights[lane] * distances[lane];
+    for (int lane = 0; lane < 8; lane++)
+        sums[lane] += (terms[lane] + terms[lane + 8]) + (terms[lane + 16] + terms[lane + 24]);
+}
+
+/* Leave the distances in `row[m]`, and add them to `sums` if there are `weights`. */
+static VECTOR_VOID block_distances(
+    ptrdiff_t m, const Symbols *symbols, ptrdiff_t length, const int32_t *z, Row *row, const double *weights,
+    double *sums)
+{
+    first_row(m, 1, symbols, row);
+    for (ptrdiff_t i = 0; i < length; i++)
+        next_row(m, 1, symbols, z[i], row, row);
+    if (weights)
+        add_weighted(weights, row[m], sums);
+}
+
+/* Put a new symbol between a prefix and a suffix of z. `joined` gets the distance with nothing between them. If the
+ * symbol is in no anchor the distance is `foreign`; it is 1 less for symbol `j` of an anchor if `hits[j]` gets `bit`. */
+INLINED void bridge(ptrdiff_t m, Row *prefix, Row *suffix, int16_t bit, int16_t *joined, int16_t *foreign, Row *hits)
+{
+    Row direct, best;
+    EACH_LANE best[lane] = direct[lane] = prefix[m][lane] + suffix[m][lane];
+    for (ptrdiff_t j = 0; j < m; j++)
+        EACH_LANE {
+            direct[lane] = least(direct[lane], prefix[j][lane] + suffix[j][lane]);
+            best[lane] = least(best[lane], prefix[j][lane] + suffix[j + 1][lane]);
+        }
+    EACH_LANE best[lane] = least(best[lane], direct[lane]);
+    for (ptrdiff_t j = 0; j < m; j++)
+        EACH_LANE hits[j][lane] |= (int16_t)(prefix[j][lane] + suffix[j + 1][lane]) == best[lane] ? bit : 0;
+    EACH_LANE joined[lane] = direct[lane];
+    EACH_LANE foreign[lane] = best[lane] + 1;
+}
+
+/* Add this block's share to the risks of all single edits.
+ *
+ * `sums[i]` has four sets of eight: z itself, a foreign insertion, the deletion and a foreign substitution at `i`.
+ * `savings[i / GROUP][symbol][slot]` is what that symbol saves over a foreign one. `bits[byte]` is a byte as eight
+ * zeros and ones. `seen` holds a zero per symbol. `table` has (length + 3) * (m + 1) rows. */
+static VECTOR_VOID block_edits(
+    ptrdiff_t m, const Symbols *symbols, const double *weights, ptrdiff_t length, const int32_t *z, ptrdiff_t a,
+    const double *bits, uint16_t *seen, Row *table, double *sums, double *savings)
+{
+    Row *prefix = table, *hits = table + m + 1, *suffixes = hits + m + 1, joined, foreign;
+    first_row(m, -1, symbols + m, suffixes + length * (m + 1) + m);
+    for (ptrdiff_t i = length - 1; i >= 0; i--)
+        next_row(m, -1, symbols + m, z[i], suffixes + (i + 1) * (m + 1) + m, suffixes + i * (m + 1) + m);
+    first_row(m, 1, symbols, prefix);
+    for (ptrdiff_t first = 0; first <= length; first += GROUP, savings += a * 2 * GROUP) {
+        memset(hits, 0, m * sizeof(Row));
+        for (ptrdiff_t i = first; i < first + GROUP && i <= length; i++) {
+            for (int replaces = 0; replaces <= (i < length); replaces++) {
+                int16_t bit = (int16_t)(1 << (2 * (i - first) + replaces));
+                bridge(m, prefix, suffixes + (i + replaces) * (m + 1), bit, joined, foreign, hits);
+                if (replaces || !i)
+                    add_weighted(weights, joined, sums + 32 * i + 16 * replaces);
+                add_weighted(weights, foreign, sums + 32 * i + 16 * replaces + 8);
+            }
+            if (i < length)
+                next_row(m, 1, symbols, z[i], prefix, prefix);
+        }
+        for (int lane = 0; lane < LANES; lane++) {
+            double weight = weights[lane];
+            ptrdiff_t size = weight == 0 ? 0 : m;
+            while (size && symbols[size - 1][lane] < 0)
+                size--;
+            /* A symbol that an anchor repeats still saves only 1. */
+            for (ptrdiff_t j = 0; j < size; j++)
+                seen[symbols[j][lane]] |= (uint16_t)hits[j][lane];
+            for (ptrdiff_t j = 0; j < size; j++) {
+                ptrdiff_t symbol = symbols[j][lane];
+                const double *low = bits + 8 * (seen[symbol] & 255), *high = bits + 8 * (seen[symbol] >> 8);
+                double *saved = savings + symbol * 2 * GROUP, added[2 * GROUP];
+                seen[symbol] = 0;
+                for (int slot = 0; slot < 8; slot++)
+                    added[slot] = saved[slot] + weight * low[slot];
+                for (int slot = 0; slot < 8; slot++)
+                    added[slot + 8] = saved[slot + 8] + weight * high[slot];
+                memcpy(saved, added, sizeof added);
+            }
+        }
+    }
+}

@@ -1,0 +1,285 @@
+"""Edit distances, and descent towards the string of least weighted distance to many anchors.
+
+Strings are ``codes[starts[i]:starts[i + 1]]``. Only `paired_distances` takes strings whose distance overflows 16 bits.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
+
+
+cdef extern from "edit.h" nogil:
+    enum:
+        LANES
+        GROUP
+    ctypedef struct Row:
+        pass
+    ctypedef struct Symbols:
+        pass
+    void block_distances(
+        Py_ssize_t m, const Symbols* symbols, Py_ssize_t length, const int32_t* z, Row* row, const double* weights,
+        double* sums,
+    )
+    void block_edits(
+        Py_ssize_t m, const Symbols* symbols, const double* weights, Py_ssize_t length, const int32_t* z, Py_ssize_t a,
+        const double* bits, uint16_t* seen, Row* table, double* sums, double* savings,
+    )
+
+BLOCK = LANES
+
+cdef enum:
+    INSERT
+    SUBSTITUTE
+    DELETE
+    # Edits this far apart seldom interact, so one step tries them together.
+    APART = 12
+
+cdef const double[:, ::1] BITS = ((np.arange(256)[:, None] >> np.arange(8)) & 1).astype(np.float64)
+
+
+cdef struct Edit:
+    double risk
+    int32_t kind, symbol
+
+
+cdef inline double total(const double* sums) noexcept nogil:
+    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
+
+
+cdef inline void* aligned(void* address) noexcept nogil:
+    # Whole cache lines load faster.
+    return <char*>address + (-<size_t>address % 64)
+
+
+def paired_distances(
+    const int32_t[::1] codes, const int64_t[::1] first, const int64_t[::1] second, Py_ssize_t a, double[::1] out
+):
+    """The distance from string ``i`` of ``first`` to string ``i`` of ``second``, by Myers's bit vectors."""
+    cdef uint64_t[::1] places = np.zeros(a + 1, np.uint64)
+    cdef int8_t[::1] carries = np.empty(np.diff(second).max(initial=0) + 1, np.int8)
+    cdef Py_ssize_t pair, top, rows, row, j, n, distance
+    cdef uint64_t equal, plus, minus, rises, falls, vertical, fell, rose
+    with nogil:
+        for pair in range(out.shape[0]):
+            n, top = second[pair + 1] - second[pair], first[pair]
+            memset(&carries[0], 1, n)
+            # Each pass takes 64 rows of the table, and turns the differences along the row above into those below.
+            while top < first[pair + 1]:
+                rows = min(<Py_ssize_t>64, first[pair + 1] - top)
+                for row in range(rows):
+                    places[codes[top + row]] |= <uint64_t>1 << row
+                plus, minus = ~<uint64_t>0, 0
+                for j in range(n):
+                    equal, fell, rose = places[codes[second[pair] + j]], carries[j] < 0, carries[j] > 0
+                    vertical = equal | minus
+                    equal |= fell
+                    equal |= ((equal & plus) + plus) ^ plus
+                    rises, falls = minus | ~(equal | plus), plus & equal
+                    carries[j] = <int8_t>(rises >> (rows - 1) & 1) - <int8_t>(falls >> (rows - 1) & 1)
+                    rises, falls = rises << 1 | rose, falls << 1 | fell
+                    plus, minus = falls | ~(vertical | rises), rises & vertical
+                for row in range(rows):
+                    places[codes[top + row]] = 0
+                top += rows
+            distance = first[pair + 1] - first[pair]
+            for j in range(n):
+                distance += carries[j]
+            out[pair] = distance
+
+
+cdef class Workspace:
+    """One thread's view of the anchors, for strings of at most ``capacity`` symbols.
+
+    Block ``b`` holds anchors ``order[b * BLOCK:][:BLOCK]`` in rows ``bounds[b]`` to ``bounds[b + 1]`` of ``symbols``.
+    Blocks grow in length. Codes are below ``a``, except that a string which is only compared may have others.
+    """
+
+    cdef const int32_t[:, ::1] symbols
+    cdef const int64_t[::1] bounds, order
+    cdef Py_ssize_t a, blocks, longest, capacity
+    cdef double[::1] weights, sum_memory, saving_memory
+    cdef uint8_t[::1] live
+    cdef uint16_t[::1] seen
+    cdef int16_t[::1] table_memory
+    cdef double* sums
+    cdef double* savings
+    cdef Row* table
+
+    def __init__(self, symbols, bounds, order, Py_ssize_t a, Py_ssize_t capacity=0):
+        self.symbols, self.bounds, self.order, self.a, self.capacity = symbols, bounds, order, a, capacity
+        self.blocks = self.bounds.shape[0] - 1
+        self.longest = self.bounds[self.blocks] - self.bounds[self.blocks - 1]
+        self.weights, self.live = np.zeros(self.blocks * LANES), np.zeros(self.blocks, np.uint8)
+        self.seen = np.zeros(a + 1, np.uint16)
+        self.table_memory = np.empty(((capacity + 3) * (self.longest + 1) + 1) * LANES, np.int16)
+        self.sum_memory = np.empty(32 * (capacity + 1) + 8)
+        self.saving_memory = np.empty((capacity // GROUP + 1) * a * 2 * GROUP + 8)
+        self.table = <Row*>aligned(&self.table_memory[0])
+        self.sums, self.savings = <double*>aligned(&self.sum_memory[0]), <double*>aligned(&self.saving_memory[0])
+
+    def distances(self, const int32_t[::1] codes, const int64_t[::1] starts, double[:, ::1] out):
+        """``out[i, j]`` becomes the distance from string ``i`` to anchor ``j``."""
+        cdef Py_ssize_t i, block, lane, m
+        cdef const int16_t* found = <int16_t*>self.table
+        with nogil:
+            for i in range(out.shape[0]):
+                for block in range(self.blocks):
+                    m = self.bounds[block + 1] - self.bounds[block]
+                    block_distances(
+                        m, self.block(block), starts[i + 1] - starts[i], &codes[starts[i]], self.table, NULL, NULL
+                    )
+                    for lane in range(min(<Py_ssize_t>LANES, self.order.shape[0] - block * LANES)):
+                        out[i, self.order[block * LANES + lane]] = found[m * LANES + lane]
+
+    def risks(self, const double[:, ::1] G, const int32_t[::1] codes, const int64_t[::1] starts, double[:, ::1] out):
+        """``out[query, s]`` becomes the risk of that query's string ``s``. The strings come query by query."""
+        cdef Py_ssize_t query, s, i, block
+        with nogil:
+            for query in range(out.shape[0]):
+                self.load(&G[query, 0])
+                for s in range(out.shape[1]):
+                    i = query * out.shape[1] + s
+                    memset(self.sums, 0, 8 * sizeof(double))
+                    for block in range(self.blocks):
+                        if self.live[block]:
+                            block_distances(
+                                self.bounds[block + 1] - self.bounds[block], self.block(block),
+                                starts[i + 1] - starts[i], &codes[starts[i]], self.table,
+                                &self.weights[block * LANES], self.sums,
+                            )
+                    out[query, s] = total(self.sums)
+
+    def edit_risks(self, const double[::1] weights, const int32_t[::1] z, double[:, ::1] out):
+        """The risk of every edit of ``z``, which has ``len(out) - 1`` symbols. Impossible edits keep their values.
+
+        Row ``i`` has the insertion of each symbol before ``i``, each substitution, then the deletion.
+        """
+        cdef Py_ssize_t length = out.shape[0] - 1, i, symbol
+        with nogil:
+            self.load(&weights[0])
+            self.survey(&z[0], length)
+            for i in range(length + 1):
+                for symbol in range(self.a):
+                    if length < self.capacity:
+                        out[i, symbol] = self.foreign(i, INSERT) - self.saved(i, INSERT)[symbol * 2 * GROUP]
+                    if i < length:
+                        out[i, self.a + symbol] = (
+                            self.foreign(i, SUBSTITUTE) - self.saved(i, SUBSTITUTE)[symbol * 2 * GROUP]
+                        )
+                if i < length:
+                    out[i, 2 * self.a] = total(self.sums + 32 * i + 16)
+
+    def descend(
+        self,
+        const double[:, ::1] G,
+        const int32_t[::1] codes,
+        const int64_t[::1] starts,
+        int32_t[:, ::1] found,
+        int64_t[::1] lengths,
+        double[::1] risks,
+    ):
+        """Edit each of a query's equally many strings until no single edit helps, and keep the best result."""
+        cdef Py_ssize_t per_query = (starts.shape[0] - 1) // G.shape[0], query, i, length
+        cdef int32_t[:, ::1] strings = np.empty((3, self.capacity + 1), np.int32)
+        cdef double[::1] edits = np.empty(2 * (self.capacity + 1))
+        cdef double tolerance, risk
+        with nogil:
+            for query in range(G.shape[0]):
+                tolerance, risks[query] = 1e-12 * self.load(&G[query, 0]) * (self.longest + 1), INFINITY
+                for i in range(query * per_query, (query + 1) * per_query):
+                    length = starts[i + 1] - starts[i]
+                    memcpy(&strings[0, 0], &codes[starts[i]], length * sizeof(int32_t))
+                    risk = self.settle(&strings[0, 0], &length, &strings[1, 0], <Edit*>&edits[0], tolerance)
+                    if i == query * per_query or risk < risks[query] - tolerance:
+                        risks[query], lengths[query] = risk, length
+                        memcpy(&found[query, 0], &strings[0, 0], length * sizeof(int32_t))
+
+    cdef inline const Symbols* block(self, Py_ssize_t block) noexcept nogil:
+        return <const Symbols*>&self.symbols[self.bounds[block], 0]
+
+    cdef inline double foreign(self, Py_ssize_t i, int kind) noexcept nogil:
+        return total(self.sums + 32 * i + 16 * kind + 8)
+
+    cdef inline const double* saved(self, Py_ssize_t i, int kind) noexcept nogil:
+        return self.savings + (i // GROUP * self.a * GROUP + i % GROUP) * 2 + kind
+
+    cdef double load(self, const double* weights) noexcept nogil:
+        """Take one query's weights, and return the sum of their sizes."""
+        cdef Py_ssize_t place
+        cdef double size = 0
+        memset(&self.live[0], 0, self.blocks)
+        for place in range(self.order.shape[0]):
+            self.weights[place] = weights[self.order[place]]
+            self.live[place // LANES] |= self.weights[place] != 0
+            size += fabs(self.weights[place])
+        return size
+
+    cdef double survey(self, const int32_t* z, Py_ssize_t length) noexcept nogil:
+        """Find the risk of every single edit of ``z``, and return that of ``z``."""
+        cdef Py_ssize_t block
+        memset(self.sums, 0, 32 * (length + 1) * sizeof(double))
+        memset(self.savings, 0, (length // GROUP + 1) * self.a * 2 * GROUP * sizeof(double))
+        for block in range(self.blocks):
+            if self.live[block]:
+                block_edits(
+                    self.bounds[block + 1] - self.bounds[block], self.block(block), &self.weights[block * LANES],
+                    length, z, self.a, &BITS[0, 0], &self.seen[0], self.table, self.sums, self.savings,
+                )
+        return total(self.sums)
+
+    cdef Edit best_edit(self, Py_ssize_t i, Py_ssize_t length, double tolerance) noexcept nogil:
+        cdef Edit best = Edit(total(self.sums + 32 * i + 16) if i < length else INFINITY, DELETE, 0)
+        cdef const double* saved
+        cdef double foreign
+        cdef int kind
+        cdef Py_ssize_t symbol
+        for kind in range(INSERT if length < self.capacity else SUBSTITUTE, DELETE if i < length else SUBSTITUTE):
+            foreign, saved = self.foreign(i, kind), self.saved(i, kind)
+            for symbol in range(self.a):
+                if foreign - saved[symbol * 2 * GROUP] < best.risk - tolerance:
+                    best = Edit(foreign - saved[symbol * 2 * GROUP], kind, <int32_t>symbol)
+        return best
+
+    cdef double settle(self, int32_t* z, Py_ssize_t* size, int32_t* spare, Edit* edits, double tolerance) noexcept nogil:
+        """Steepest descent on ``z``, in place. ``spare`` has room for two strings."""
+        cdef Py_ssize_t length = size[0], i, best, last, trial_length, single_length, room
+        cdef int32_t* single = spare + self.capacity + 1
+        cdef double risk = self.survey(z, length)
+        cdef bint several
+        while True:
+            best = 0
+            for i in range(length + 1):
+                edits[i] = self.best_edit(i, length, tolerance)
+                if edits[i].risk < edits[best].risk - tolerance:
+                    best = i
+            if not edits[best].risk < risk - 2 * tolerance:
+                size[0] = length
+                return risk
+            single_length = trial_length = 0
+            last, several, room = -APART, False, self.capacity - length - 1
+            for i in range(length + 1):
+                single_length = append(single, single_length, z, i, length, edits + i if i == best else NULL)
+                if room > 0 and i >= last + APART and max(i - best, best - i) >= APART and edits[i].risk < risk - 2 * tolerance:
+                    last, several, room = i, True, room - 1
+                trial_length = append(spare, trial_length, z, i, length, edits + i if i == best or i == last else NULL)
+            risk, length = self.survey(spare, trial_length), trial_length
+            if several and risk > edits[best].risk:
+                risk, length = self.survey(single, single_length), single_length
+                memcpy(z, single, length * sizeof(int32_t))
+            else:
+                memcpy(z, spare, length * sizeof(int32_t))
+
+
+cdef inline Py_ssize_t append(
+    int32_t* out, Py_ssize_t size, const int32_t* z, Py_ssize_t i, Py_ssize_t length, Edit* edit
+) noexcept nogil:
+    """Add what position ``i`` of ``z`` becomes under ``edit``, if any, and return the new size."""
+    if edit != NULL and edit.kind != DELETE:
+        out[size] = edit.symbol
+        size += 1
+    if i < length and (edit == NULL or edit.kind == INSERT):
+        out[size] = z[i]
+        size += 1
+    return size
