@@ -8,7 +8,7 @@ if find_spec("structkit._blas") is None:
         "Run Python from another folder, or build them in place with: pip install -e ."
     )
 
-from . import kernels, operators, regressors, spaces
+from . import filters, kernels, operators, regressors, spaces
 from ._base import IncompatibleError, TooLargeError
 from ._predictor import StructuredPredictor
 from ._search import StructuredPredictorCV
@@ -19,6 +19,7 @@ __all__ = [
     "StructuredPredictor",
     "StructuredPredictorCV",
     "TooLargeError",
+    "filters",
     "kernels",
     "operators",
     "regressors",

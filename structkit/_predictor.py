@@ -27,7 +27,13 @@ class Decoder(Component):
     _default_parts: ClassVar = {"regressor": KernelRidge}
 
     def predict(
-        self, X: Any, candidates: Any = None, *, candidates_per_query: Any = None, return_info: bool = False
+        self,
+        X: Any,
+        candidates: Any = None,
+        *,
+        candidates_per_query: Any = None,
+        return_info: bool = False,
+        **options: Any,
     ) -> Any:
         """The output of least estimated loss for each query.
 
@@ -40,11 +46,18 @@ class Decoder(Component):
             Choose among each query's own.
         return_info : bool, default=False
             Also return the per-query flags ``info.exact`` and ``info.converged``.
+        **options
+            Those of the space, such as ``items=`` for `Relevance`.
         """
         with threads(self.n_jobs):
             estimate, q = self._estimator(X)
             return self.space_.decode_blocks(
-                estimate, q, candidates=candidates, candidates_per_query=candidates_per_query, return_info=return_info
+                estimate,
+                q,
+                candidates=candidates,
+                candidates_per_query=candidates_per_query,
+                return_info=return_info,
+                **options,
             )
 
     def predict_topk(

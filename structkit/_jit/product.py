@@ -47,6 +47,14 @@ def _call(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), operands)
 
 
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """Start loading a cache line. A bad address is harmless."""
+    flag = ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), flag(0), flag(3), flag(1)])
+
+
 def _add_term(builder: Any, term: int, a: Any, b: Any, total: Any) -> Any:
     if term == PRODUCT:
         return _call(builder, "fmuladd", a, b, total)
@@ -78,7 +86,12 @@ def _emit_block(builder: Any, term: int, vectors: int, arguments: list[Any]) -> 
     # Rows past the edge read the first row again; the caller discards their sums.
     safe_rows = [builder.select(builder.icmp_signed("<", index(i), rows), index(i), index(0)) for i in range(_ROWS)]
     starts = [address(left, row, row_stride) for row in safe_rows]
+    # The target and the next rows of the left operand come from main memory while this block computes.
+    for i, v in np.ndindex(_ROWS, vectors):
+        _prefetch(builder, vector_at(address(out, index(i), out_stride), v))
     with cgutils.for_range(builder, depth) as loop:
+        next_row = builder.add(builder.and_(loop.index, index(_ROWS - 1)), index(_ROWS))
+        _prefetch(builder, address(address(left, next_row, row_stride), loop.index, step_stride))
         step = address(panel, loop.index, index(_VECTORS * _VECTOR_BYTES))
         right = [builder.load(vector_at(step, v), align=size) for v in range(vectors)]
         for start, row_sums in zip(starts, sums, strict=True):
@@ -115,14 +128,30 @@ def _at(array: np.ndarray, row: int, column: int) -> Any:
     return np.intp(array.ctypes.data) + row * array.strides[0] + column * array.strides[1]
 
 
+@intrinsic
+def _copy(_: Any, target: Any, source: Any, size: Any, ahead: Any) -> Any:
+    """Copy ``size`` bytes, and start loading those that lie ``ahead`` bytes further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, source = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2])
+        size, ahead = values[2:]
+        whole, line = builder.and_(size, size.type(-64)), ir.VectorType(ir.IntType(32), 16)
+        for kind, start, stop, step in ((line, size.type(0), whole, 64), (ir.IntType(32), whole, size, 4)):
+            with cgutils.for_range_slice(builder, start, stop, size.type(step)) as (k, _):
+                old, new = (builder.bitcast(builder.gep(base, [k]), kind.as_pointer()) for base in (source, target))
+                _prefetch(builder, builder.gep(source, [builder.add(k, ahead)]))
+                builder.store(builder.load(old, align=4), new, align=4)
+
+    return types.void(*[types.intp] * 4), generate
+
+
 @helper
 def _pack(packed: np.ndarray, source: np.ndarray) -> None:
     """Write ``source.T`` into the first columns of ``packed``, reading along the source's short stride."""
     count, depth = source.shape
     if source.strides[0] == source.itemsize:
         for k in range(depth):
-            for j in range(count):
-                packed[k, j] = source[j, k]
+            _copy(_at(packed, k, 0), _at(source, 0, k), count * source.itemsize, 8 * source.strides[1])
     else:
         for j in range(0, count - 3, 4):
             for k in range(depth):

@@ -15,7 +15,9 @@ class BandForm:
     """``matrix = Q B Q'`` with ``B`` banded and ``Q`` a product of blocked Householder reflections."""
 
     def __init__(self, matrix: Symmetric) -> None:
-        n, self.width = matrix.n, matrix.sizes.band
+        n, band = matrix.n, matrix.sizes.band
+        # Once the matrix outgrows the caches, fewer passes over it are worth slower solves.
+        self.width = band if n < 60 * band else 3 * band // 2
         self._block = matrix.sizes.block
         # A row stride that is a power of two would map a whole column to one cache set.
         A = matrix.fill_lower(np.empty((n, n // 16 * 16 + 24))[:, :n])

@@ -4,7 +4,6 @@ LAPACK's threaded ``potrf`` crashes from about n = 16,000 and needs the whole sq
 diagonal block at a time.
 """
 
-
 from .. import _array
 from .._base import Array
 from ..parallel import run, spans, threads

@@ -64,6 +64,7 @@ def pivoted_cholesky(
             factor = _widened(factor, rank + len(taken), max_rank)
             lower = np.tril(block[np.ix_(taken, taken)].T).copy()
             _fill_columns(factor, rank, entries, proposed[taken], lower)
+            factor[pivots, rank : rank + len(taken)] = 0
             squares = factor[:, rank : rank + len(taken)] ** 2
             # The block may overshoot the tolerance: keep only as much of it as is needed.
             count = 1 + np.count_nonzero(priority.sum() - np.cumsum(weights @ squares)[:-1] > goal)

@@ -21,6 +21,8 @@ from ._trials import Trials
 # Limits of the search: the penalty in decades and gamma in factors of four, from their defaults.
 _PENALTY_LIMITS = (-6.0, 6.0)
 _WIDTH_LIMITS = (-6.0, 12.0)
+# On many rows, a step must gain this many standard errors for the next to be tried.
+_WORTHWHILE = 0.1
 # Rows that find the regressor's defaults.
 _PILOT_ROWS = 600
 
@@ -74,11 +76,21 @@ class AutomaticSearch:
         else:
             found = [self._tune(self.screen, None)]
         best, *others = _ranked(found)
-        if self.final is not self.screen:
-            # A subsample cannot tell close rivals apart, so the runner-up gets one try on more rows.
-            rivals = [best, *(other for other in others[:1] if other.score.loss < best.score.loss + best.score.error)]
-            best = _ranked([self._tune(self.final, rival.kernel, rival, ()) for rival in rivals])[0]
-        self._tune(self.final, best.kernel, best, (0.5,))
+        if self.final is self.screen:
+            self._tune(self.final, best.kernel, best, (0.5,))
+            return
+        # A subsample cannot tell close rivals apart, so the runner-up gets one try on more rows.
+        rivals = [best, *(other for other in others[:1] if other.score.loss < best.score.loss + best.score.error)]
+        best = _ranked([self._tune(self.final, rival.kernel, rival, ()) for rival in rivals])[0]
+        # Each width now costs seconds. More rows usually favour a narrower kernel, so try that side first.
+        for step in (0.5, -0.5):
+            start = best
+            while _gains(
+                trial := self._tune(self.final, best.kernel, best._replace(width=best.width + step), ()), best
+            ):
+                best = trial
+            if best is not start:
+                return
 
     def _tune(
         self,
@@ -95,7 +107,7 @@ class AutomaticSearch:
         penalties: dict[float, float] = {} if start is None else {start.width: start.penalty}
 
         def at_width(width: float) -> Score:
-            key = (id(stage), repr(kernel), width)
+            key = (id(stage), repr(kernel), width if tunes_width else None)
             if key not in self._scored:
                 gamma = {"regressor__kernel__gamma": fitted.kernel_.gamma_ * 4.0**width} if tunes_width else {}
                 nearest = penalties[min(penalties, key=lambda other: abs(other - width))] if penalties else None
@@ -145,6 +157,11 @@ class AutomaticSearch:
         if X.shape[1] >= 16 and lengths.std() > 0.1 * lengths.mean():
             options.append("rows")
         return options
+
+
+def _gains(new: _Found, old: _Found) -> bool:
+    within_limits = _WIDTH_LIMITS[0] < new.width < _WIDTH_LIMITS[1]
+    return within_limits and new.score.loss < old.score.loss - _WORTHWHILE * old.score.error
 
 
 def _ranked(found: list[_Found]) -> list[_Found]:

@@ -24,7 +24,7 @@ from ._trials import Trials
 
 _FOLDS = 5
 # Rows on which kernel families are screened, with leave-one-out and with refits.
-_SCREEN_ROWS = 1500
+_SCREEN_ROWS = 1250
 _SCREEN_ROWS_WITH_FOLDS = 750
 
 

@@ -22,7 +22,7 @@ class Function(TiledKernel):
     ----------
     function : callable
         Either ``function(x, z)``, a number for two samples of any type, or ``function(X, Z)``, a matrix for
-        two batches. One trial call on batches of two and three samples tells which. The second form is faster.
+        two batches. Trial calls on batches of two and three samples tell which. The second form is faster.
     """
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
@@ -31,7 +31,9 @@ class Function(TiledKernel):
     def fit(self, X: Array, sample_weight: Array = None) -> Self:
         trial = X[_array.placed(np.arange(3) % X.shape[0], X)]
         try:
-            self.batched_ = tuple(np.shape(self.function(trial[:2], trial))) == (2, 3)
+            # One shape could match by chance, as it does for x @ z with three features.
+            shapes = [tuple(np.shape(self.function(trial[:a], trial[:b]))) for a, b in ((2, 3), (3, 2))]
+            self.batched_ = shapes == [(2, 3), (3, 2)]
         except Exception:
             # A function of two samples may fail in any way on batches. A real fault raises again in `tile`.
             self.batched_ = False

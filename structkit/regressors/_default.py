@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from .. import _memory
 from .._linalg import Cholesky
-from .._memory import available_bytes, fits_in_memory
 from ..parallel import thread_count
 from ._feature_ridge import NystromRidge
 from ._kernel_ridge import KernelRidge
@@ -17,8 +17,8 @@ _CENTRES = 4000
 def default_regressor(n: int, r: int, **options: Any) -> KernelRidge | NystromRidge:
     """Exact kernel ridge for ``n`` rows and ``r`` target columns while that is affordable, else Nystrom."""
     # Half the memory is left for the data's copies, decoding and the caller.
-    if n <= EXACT_ROWS and fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, n // 4))):
+    if n <= EXACT_ROWS and _memory.fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, n // 4))):
         return KernelRidge(**options)
-    entries = available_bytes() / 16
+    entries = _memory.available_bytes() / 16
     m = min(_CENTRES, math.sqrt(entries / 2 / (8 + 3 * thread_count())), entries / 2 / (8 * r))
     return NystromRidge(n_centers=max(int(m), 16), random_state=0, **options)

@@ -71,7 +71,7 @@ class Design:
             if not gram:
                 squares = (F * F).sum(axis=0)
             else:
-                squares = (F.T @ F).toarray() if sparse.issparse(F) else cross_products(F)
+                squares = (F.T @ F).toarray(order="C") if sparse.issparse(F) else cross_products(F)
             return squares, root @ F, _cross(F, targets, root, target_mean)
 
         squares, total, cross = Rows(self.X, T, self.weights).sum(block_sums, self._block(gram), "Fitting")

@@ -1,0 +1,129 @@
+import io
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_info
+
+from structkit import _memory
+from structkit.parallel import Rows, _progress, _threads, run, thread_count, threaded_blas, threads
+from structkit.regressors import KernelRidge
+
+
+def blas_threads():
+    return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+
+def fit_and_predict(seed=0):
+    X = np.random.default_rng(seed).normal(size=(600, 3))
+    return KernelRidge(n_jobs=2).fit(X, np.sin(X)).predict(X)
+
+
+def test_rows_map_sum_and_take(rng):
+    A, b = rng.normal(size=(50, 3)), rng.normal(size=50)
+    rows = Rows(A, None, b)
+    with threads(3):
+        assert_array_equal(rows.map(lambda A, _, b: A * b[:, None], 7), A * b[:, None])
+        total, count = rows.sum(lambda A, _, b: (b @ A, len(b)), 7)
+    with threads(1):
+        assert_array_equal(rows.sum(lambda A, _, b: (b @ A,), 7)[0], total)
+    assert count == 50
+    assert_array_equal(rows.take(np.array([4, 2]))[2], b[[4, 2]])
+
+
+def test_the_thread_count(monkeypatch):
+    monkeypatch.setattr(_threads, "_cores", lambda: 128)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert (thread_count(), thread_count(-1), thread_count(-120), thread_count(3)) == (64, 64, 9, 3)
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    assert thread_count() == 5
+    with threads(2), threads(9):
+        assert thread_count() == 2
+        assert run(lambda _: thread_count(), range(4)) == [1] * 4
+
+
+def test_blas_is_limited_inside_and_restored_after_overlapping_calls():
+    before, running = blas_threads(), threading.active_count()
+    with threads(2):
+        assert set(blas_threads()) == {1}
+        with threaded_blas():
+            assert blas_threads() == [min(count, 2) for count in before]
+        assert set(blas_threads()) == {1}
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(fit_and_predict, [0] * 8))
+    assert_array_equal(results, [fit_and_predict()] * 8)
+    assert (blas_threads(), threading.active_count()) == (before, running)
+
+
+def test_an_error_cancels_the_remaining_tasks():
+    started = []
+
+    def task(item):
+        started.append(item)
+        time.sleep(0.001)
+        return 1 / item
+
+    with pytest.raises(ZeroDivisionError), threads(2):
+        run(task, range(1000), after=lambda item: range(item)[-1:])
+    assert len(started) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fit_after_fork():
+    expected = fit_and_predict()
+    with threads(2):
+        run(abs, range(4))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert_array_equal(pool.apply_async(fit_and_predict).get(60), expected)
+
+
+def test_a_fit_inside_a_parallel_grid_search(problem):
+    searches = [GridSearchCV(KernelRidge(), {"reg": [1e-3, 1]}, n_jobs=n).fit(*problem[:2]) for n in (1, 2)]
+    assert_array_equal(*(search.cv_results_["mean_test_score"] for search in searches))
+
+
+def test_a_damaged_jit_cache_is_ignored(tmp_path):
+    script = "from structkit import _array as a; import numpy as np; assert a.decay_inplace(np.zeros(1), 1.0) == 1"
+    for _ in range(2):
+        subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)})
+        indexes = list(tmp_path.rglob("*.nbi"))
+        assert indexes
+        for index in indexes:
+            index.write_bytes(b"")
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_on_a_terminal_but_not_in_a_log(monkeypatch, terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(_progress, "_DELAY_SECONDS", 0)
+    run(abs, range(3), label="Working")
+    with _progress.ticker("Tuning") as tick:
+        tick()
+    assert ["Working" in stream.getvalue(), "Tuning" in stream.getvalue()] == [terminal] * 2
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "limit", "used"),
+    [
+        ("0::/job/step", "job", "memory.max", "anon"),
+        ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_a_parent_cgroups_memory_limit_counts(tmp_path, membership, folder, limit, used):
+    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{membership}\n")
+    (tmp_path / folder / "step").mkdir(parents=True)
+    (tmp_path / folder / "step" / "memory.max").write_text("max\n")
+    (tmp_path / folder / limit).write_text("1000\n")
+    (tmp_path / folder / "memory.stat").write_text(f"{used} 300\nfile 500\n")
+    assert _memory._cgroup_room(tmp_path / "cgroup", tmp_path) == [700]
