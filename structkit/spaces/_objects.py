@@ -1,22 +1,29 @@
 """Outputs of any type, decoded by choosing among candidates."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from .._base import Array
+from .._base import Array, IncompatibleError, check_choice
 from .._batches import dense, object_array
 from .._inputs import check_objects
-from ._base import Space
-from ._loss import Decoded, Loss
+from ..parallel import Rows
+from . import _topk
+from ._candidates import CandidateSearch
+from ._continuous import ReportingSpace, check_arrays, check_bounds
+from ._loss import Decoded, Loss, flagged
 from ._output_kernel import OutputKernel, samples
+from ._preimage import Preimages
 
 __all__ = ["Objects"]
 
+# Queries that descend together. The loss's own block is smaller, to tell a search that each is slow.
+_DESCENT_BLOCK, _SLOW_BLOCK = 64, 4
 
-class Objects(Space):
+
+class Objects(ReportingSpace):
     """Any Python values, or the rows of an array. A prediction is the candidate of least estimated risk.
 
     The candidates are the distinct training outputs, unless ``predict`` is given others. The choice among them
@@ -26,19 +33,45 @@ class Objects(Space):
     ----------
     loss : callable or Loss, default=OutputKernel()
         ``function(true, predicted)``, an `OutputKernel`, or any other `Loss`.
+    preimage : bool, default=False
+        For an `OutputKernel` on numeric outputs: descend from the best training output to a local minimum of
+        ``l(z, z) - 2 sum_i alpha_i l(y_i, z)``, so that predictions are new arrays. It works under every operator
+        and sketch. A step costs ``O(u * d)``; for a kernel of your own, ``2 d`` times that. Candidates given to
+        ``predict`` are still only chosen among.
+    bounds : (low, high), optional
+        Limits on a pre-image. Each is None, a number, or an array in the shape of an output.
 
     Examples
     --------
     >>> Objects(lambda true, pred: len(true ^ pred)).aggregate([{1}, {1, 2}, {2, 3}], [[1, 1, 1]])
     array([{1, 2}], dtype=object)
+    >>> from structkit.kernels import Gaussian
+    >>> Objects(OutputKernel(Gaussian(0.1)), preimage=True).aggregate([[0, 0], [1, 2]], [[0.5, 0.5]]).round(4)
+    array([[0.5, 1. ]])
     """
 
+    _default_parts: ClassVar = {"loss": OutputKernel}
+
+    def __init__(self, loss: Any = None, *, preimage: bool = False, bounds: Any = None) -> None:
+        self.loss = loss
+        self.preimage = preimage
+        self.bounds = bounds
+
     def make_loss(self) -> Loss:
+        check_choice(self.preimage, "preimage", (False, True))
+        if self.bounds is not None and not self.preimage:
+            raise IncompatibleError("bounds limit a continuous pre-image. Set preimage=True, or drop them.")
+        if self.preimage and not isinstance(self.loss, OutputKernel | None):
+            raise IncompatibleError(
+                f"preimage=True needs an OutputKernel; got {self.loss!r}. For a smooth loss of your own, use Reals."
+            )
         return OutputKernel().within(self) if self.loss is None else super().make_loss()
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         loss = OutputKernel() if self.loss is None else self.loss
         if isinstance(loss, OutputKernel):
+            if self.preimage:
+                return check_arrays(Y, name)
             batch = check_objects(Y, name)
             if batch.dtype == object and batch.ndim > 1:  # a frame of mixed dtypes
                 return loss.new_kernel().check(Y, name)
@@ -65,6 +98,31 @@ class Objects(Space):
         if true.shape[0] != predicted.shape[0]:
             raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
         return loss(true, predicted)
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        if self.preimage and isinstance(self.loss_, OutputKernel):
+            self.preimages_ = Preimages(self.loss_, check_bounds(self.bounds, batch.shape[1:]))
+            self.loss_.decode_block = _SLOW_BLOCK
+        return super()._fit_targets(Y, batch, sample_weight)
+
+    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+        if not self.preimage:
+            return super()._own_decoder(held_out)
+
+        def descend(G: np.ndarray, span: slice) -> Decoded:
+            excluded = None if held_out is None else self._training.own_candidate(held_out[span])
+            start = self._training.search().choose(G, excluded).outputs
+            return Rows(G, start).map(lambda *rows: flagged(self.preimages_.refine(*rows)), _DESCENT_BLOCK)
+
+        return descend
+
+    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], _topk.Ranked]:
+        if self.bounds is None:
+            return super()._own_ranker(k)
+        outputs, decode = self._training.batch, self._own_decoder(None)
+        inside = self.preimages_.box.clip(outputs.reshape(len(outputs), -1)).reshape(outputs.shape)
+        search = CandidateSearch(self.loss_, inside).without_repeats()
+        return lambda G, span: _topk.with_own_answer(search, decode(G, span), G, k)
 
     def _refine(self, G: np.ndarray, start: Array) -> Decoded:
         # With nothing to improve on them, the training outputs are the whole space.

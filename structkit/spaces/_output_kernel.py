@@ -117,6 +117,14 @@ class OutputKernel(Loss):
             table, norms = self.own_slope_[:, None] - 2 * self.encode(Z).T, norms + self.own_mean_
         return lambda G: multiply(G, table) + norms
 
+    def expansion(self, G: np.ndarray) -> tuple[Array, np.ndarray]:
+        """Transformed outputs ``y_i`` and weights ``beta``, with each estimate equal to ``sum_i beta_i l(y_i, .)``."""
+        if self.anchored:
+            return self.kernel_.transform(self.anchors_), G
+        features = self.features_
+        weights = features.folded(np.ascontiguousarray(G.T))
+        return features.centres, (weights if features.sketch is None else features.sketch @ weights).T
+
     def _features(self, Y: Array) -> Nystrom:
         size = None if self.n_components is None else min(check_count(self.n_components, "n_components"), Y.shape[0])
         if size is None or self.sketch == "pivoted":

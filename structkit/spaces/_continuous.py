@@ -1,0 +1,144 @@
+"""What the continuous spaces share: numeric outputs, bounds, and the report of a search that did not converge."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
+
+from .._base import Array
+from .._batches import dense
+from .._validation import check_matrix
+from ._base import Space
+from ._descent import Box
+from ._form import frame_library, in_column_order
+
+
+class ReportingSpace(Space):
+    """A space that warns when a search did not converge, unless the caller asked for the flags."""
+
+    def decode_blocks(self, estimate: Callable[[slice], np.ndarray], q: int, **options: Any) -> Any:
+        outputs, info = super().decode_blocks(estimate, q, **{**options, "return_info": True})
+        if options.get("return_info"):
+            return outputs, info
+        if options.get("held_out") is None and not info.converged.all():
+            warnings.warn(
+                f"The search did not converge for {np.sum(~info.converged)} of {q} queries, first for row "
+                f"{np.argmin(info.converged)}. They got the best valid output found; return_info=True marks them.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return outputs
+
+
+class ContinuousSpace(ReportingSpace):
+    """A space whose outputs are float arrays of one shape."""
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self._columns = _columns(Y)
+        return super()._fit_targets(Y, batch, sample_weight)
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
+        return _shaped_like(self._training.batch, self.check(in_column_order(Z, self._columns, name), name), name)
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        true = self.check(Y_true, "Y_true")
+        predicted = self.check(in_column_order(Y_pred, _columns(Y_true), "Y_pred"), "Y_pred")
+        return true, _shaped_like(true, predicted, "Y_pred")
+
+    def encode(self, Y: Any) -> Array:
+        self._require_fitted("loss_")
+        return self.loss_.encode(ContinuousSpace.check_candidates(self, Y, "Y"))
+
+
+def _columns(Y: Any) -> list[Any] | None:
+    return list(Y.columns) if frame_library(Y) else None
+
+
+def _shaped_like(model: np.ndarray, batch: np.ndarray, name: str) -> np.ndarray:
+    if batch.shape[1:] != model.shape[1:] and not batch[0].size == model[0].size == 1:
+        raise ValueError(f"Each output in {name} must have shape {model.shape[1:]}; got {batch.shape[1:]}.")
+    return batch.reshape(len(batch), *model.shape[1:])
+
+
+def check_table(Y: Any, name: str, ndim: int = 2) -> np.ndarray:
+    """Finite numbers as a new float64 array, one output per row. ``ndim=0`` admits a vector."""
+    if getattr(Y, "ndim", 0) == 1 and getattr(Y, "dtype", None) == np.dtype(object):  # a column of arrays
+        Y = list(Y)
+    return np.array(dense(check_matrix(Y, name, ndim=ndim)), dtype=np.float64, order="C")
+
+
+def check_arrays(Y: Any, name: str) -> np.ndarray:
+    """Like `check_table`, for outputs that are arrays of any one shape."""
+    if not isinstance(Y, list | tuple) and (getattr(Y, "ndim", 0) != 1 or not hasattr(Y, "__len__")):
+        Y = np.ma.filled(Y.astype(np.float64), np.nan) if isinstance(Y, np.ma.MaskedArray) else np.asarray(dense(Y))
+    else:
+        shapes = [np.shape(output) for output in Y]
+        if len(set(shapes)) > 1:
+            row = next(row for row, shape in enumerate(shapes) if shape != shapes[0])
+            raise ValueError(f"{name} row {row} has shape {shapes[row]} and row 0 has {shapes[0]}. Give one shape.")
+        Y = np.array(list(Y))
+    if Y.ndim == 0 or Y.size == 0:
+        raise ValueError(f"{name} has no rows. Give one array of numbers per row.")
+    return check_table(Y.reshape(len(Y), -1), name).reshape(Y.shape)
+
+
+def refuse_rows(bad: np.ndarray, name: str, problem: Callable[[int], str]) -> None:
+    """Raise a ValueError for the first row that is ``bad``, with the message ``problem(row)``."""
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise ValueError(f"{name} row {row} {problem(row)}")
+
+
+def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
+    """``(low, high)`` for outputs of this shape, flattened. Each side is None, a number or an array."""
+    if isinstance(bounds, optimize.Bounds):
+        bounds = bounds.lb, bounds.ub
+    shape = shape or (1,)
+    try:
+        low, high = (None, None) if bounds is None else bounds
+        box = Box(_side(low, -np.inf, shape), _side(high, np.inf, shape))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"bounds must be (low, high), each None, a number or an array of shape {shape}; got {bounds!r}."
+        ) from None
+    if not (valid := (box.low <= box.high) & (box.low < np.inf) & (box.high > -np.inf)).all():
+        column = np.argmin(valid)
+        raise ValueError(
+            f"bounds leave no value for coordinate {column}: low is {box.low[column]} and high is {box.high[column]}. "
+            "Give (all the lows, all the highs)."
+        )
+    return box
+
+
+def _side(values: Any, missing: float, shape: tuple[int, ...]) -> np.ndarray:
+    values = np.array(values, dtype=object)
+    return np.broadcast_to(np.where(np.equal(values, None), missing, values), shape).astype(np.float64).ravel()  # type: ignore[call-overload]
+
+
+def require_positive(totals: np.ndarray, remedy: str = "", sizes: Any = 0.0) -> np.ndarray:
+    """The sums of the weights, unless one is not positive. ``sizes`` are the sums of their magnitudes."""
+    if (bad := totals <= 1e-14 * sizes).any():
+        raise ValueError(
+            f"The weights of a query sum to {totals[bad][0]:.3g}, but this loss needs a positive sum: at zero or less "
+            f"it has no minimum on an unbounded space. Fit with fit_intercept=True, which makes the sum 1{remedy}."
+        )
+    return totals
+
+
+def normalised(G: np.ndarray, remedy: str = "") -> np.ndarray:
+    """Weights divided by their sums, which must be positive."""
+    return G / require_positive(G.sum(axis=1), remedy, np.abs(G).sum(axis=1))[:, None]
+
+
+def rescaled(G: np.ndarray) -> np.ndarray:
+    """Weights whose magnitudes sum to 1, or to 0. On a bounded space their sum may have any sign."""
+    sizes = np.abs(G).sum(axis=1, keepdims=True)
+    return G / np.where(sizes > 0, sizes, 1.0)
+
+
+def evenly(n: int, count: int) -> np.ndarray:
+    """At most ``count`` positions, spread over ``range(n)``."""
+    return np.arange(min(n, count)) * n // min(n, count)

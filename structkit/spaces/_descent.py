@@ -1,0 +1,111 @@
+"""The one descent behind every continuous decoder that has no closed form."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _jit
+
+#: ``(rows, points) -> (values, gradients, sizes)`` for some of the queries. A size is the sum of the magnitudes of
+#: the value's terms, which sets its rounding error. A gradient of exactly 0 holds a coordinate still.
+Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+#: ``(points, steps) -> (new points, the steps really taken)``. Steps have the gradients' coordinates.
+Move = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+MAX_ROUNDS = 300
+
+
+class Minima(NamedTuple):
+    """Where each descent ended, its value there, and whether that is a stationary point."""
+
+    points: np.ndarray
+    values: np.ndarray
+    converged: np.ndarray
+
+    def improve(self, rows: np.ndarray, other: "Minima") -> None:
+        """Take over the ``other`` results for these distinct rows, where they are better."""
+        slack = 1e-11 * np.abs(other.values) * (other.converged.astype(int) - self.converged[rows])
+        better = other.values < self.values[rows] + slack
+        for mine, theirs in zip(self, other, strict=True):
+            mine[rows[better]] = theirs[better]
+
+
+def descend(
+    objective: Objective,
+    move: Move,
+    start: np.ndarray,
+    rate: float | np.ndarray,
+    *,
+    rows: np.ndarray | None = None,
+    memory: int = 6,
+    tolerance: float = 1e-13,
+) -> Minima:
+    """Minimise one objective per row of ``start``, all in step, by L-BFGS with a backtracking line search.
+
+    ``rate`` is a guess at 1 over the curvature, and ``rows`` are the queries that the starts belong to. With no
+    ``memory`` every step follows the gradient, at the Barzilai-Borwein rate. A descent ends when its next step
+    promises less than ``tolerance`` times the size, and never ends above its start by more than rounding.
+    """
+    kernels, q = _jit.descent, len(start)
+    points, active = np.array(start, dtype=np.float64), np.arange(q)
+    rows = active if rows is None else rows
+    trial, found = points, objective(rows, points)
+    gradients, steps, taken = np.zeros((3, q, found[1].size // q))
+    scalars = np.zeros((q, 4))
+    scalars[:, 0], scalars[:, 2], scalars[:, 3] = np.inf, rate, rate
+    history = np.empty((q, memory, 2, steps.shape[1]))
+    counts, status = np.zeros((2, q), dtype=np.intp)
+    for _ in range(MAX_ROUNDS):
+        accepted = np.empty(len(active), dtype=bool)
+        taken, values, slopes, sizes = map(np.ascontiguousarray, (taken, *found))
+        state = scalars, gradients, steps, history, counts, status, accepted
+        kernels.advance_inplace(*state, active, taken, values, slopes.reshape(taken.shape), sizes, tolerance)
+        points[active[accepted]] = trial[accepted]
+        active = np.flatnonzero(status == kernels.RUNNING)
+        if not len(active):
+            break
+        # A trial that overflows or leaves the loss's domain is only a step to shorten.
+        with np.errstate(all="ignore"):
+            trial, taken = move(points[active], steps[active])
+            found = objective(rows[active], trial)
+    # The last step is too small for the values to judge, but it still adds digits to the point.
+    if len(done := np.flatnonzero((status == kernels.CONVERGED) & steps.any(axis=1))):
+        points[done] = move(points[done], steps[done])[0]
+    return Minima(points, scalars[:, 0], (status == kernels.CONVERGED) | (status == kernels.AT_NOISE_FLOOR))
+
+
+class Box(NamedTuple):
+    """A lower and an upper bound for each coordinate, which may be infinite."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether every coordinate is bounded on both sides."""
+        return bool(np.isfinite(self.high - self.low).all())
+
+    def clip(self, points: np.ndarray) -> np.ndarray:
+        """The nearest points of the box."""
+        return np.clip(points, self.low, self.high)
+
+    def move(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A `Move` that stops at the bounds."""
+        moved = self.clip(points + steps)
+        return moved, moved - points
+
+    def free(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """The gradients, with 0 wherever a bound blocks the way down."""
+        return np.where(np.where(gradients > 0, points <= self.low, points >= self.high), 0.0, gradients)
+
+
+def differences(function: Callable[[np.ndarray], np.ndarray], Z: np.ndarray, box: Box, steps: np.ndarray) -> np.ndarray:
+    """The gradients of a row-wise function by central differences, which never leave the box."""
+    gradients = np.zeros(Z.shape)
+    for column in np.flatnonzero(box.low < box.high):
+        shift = np.zeros(Z.shape)
+        shift[:, column] = np.maximum(steps[column], 1e-11 * np.abs(Z[:, column]))
+        ahead, behind = box.clip(Z + shift), box.clip(Z - shift)
+        gradients[:, column] = (function(ahead) - function(behind)) / (ahead - behind)[:, column]
+    return gradients

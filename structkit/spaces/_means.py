@@ -1,0 +1,63 @@
+"""Squared Euclidean distances in some coordinates, whose minimiser is the weighted mean."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.base import clone
+
+from .._base import Array
+from ._continuous import require_positive
+from ._loss import Loss
+
+# Keeps the column of squared norms out of a forest's splits and of a search's tie-breaks.
+_FAINT = 2.0**-20
+
+
+class MeanLoss(Loss):
+    """``||coordinates(y) - coordinates(z)||**2``.
+
+    The encoding is the coordinates, their squared norm, which only `risk` needs, and a constant 1. A regressor that
+    mixes columns gets no norm. Its risks then lack the outputs' variance, which is the same for every candidate.
+    """
+
+    carries_total = True
+    _keeps_norm = True
+
+    def coordinates(self, Y: Array) -> np.ndarray:
+        """Outputs as rows of numbers."""
+        return Y.reshape(len(Y), -1)
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        gaps = self.coordinates(Y_true) - self.coordinates(Y_pred)
+        return np.einsum("ij,ij->i", gaps, gaps)
+
+    def explicit(self) -> Loss:
+        twin = clone(self)
+        twin.__dict__.update(vars(self), _keeps_norm=False)
+        return twin
+
+    def fit(self, Y: Array) -> Self:
+        rows = self.coordinates(Y)
+        self.shape_, self.centre_ = Y.shape[1:], rows.mean(axis=0)
+        self.spread_ = float(np.abs(rows - self.centre_).max()) or 1.0
+        return self
+
+    def encode(self, Y: Array) -> Array:
+        rows = self.coordinates(Y)
+        norms = (((rows - self.centre_) / self.spread_) ** 2).sum(axis=1) * (_FAINT * self.spread_)
+        return np.column_stack([rows, *[norms] * self._keeps_norm, np.ones(len(rows))])
+
+    def sums(self, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted sums of the coordinates, shape (q, d), and the sums of the weights, shape (q, 1)."""
+        return G[:, : len(self.centre_)], G[:, -1:]
+
+    def means(self, G: np.ndarray, remedy: str = "") -> np.ndarray:
+        """The weighted means of the coordinates."""
+        sums, totals = self.sums(G)
+        return sums / require_positive(totals, remedy)
+
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        sums, totals = self.sums(G)
+        sums, rows = sums - totals * self.centre_, self.coordinates(Z) - self.centre_
+        norms = G[:, -2] * (self.spread_ / _FAINT) if self._keeps_norm else (sums**2).sum(axis=1)
+        return norms[:, None] - 2 * sums @ rows.T + totals * (rows**2).sum(axis=1)

@@ -1,0 +1,161 @@
+"""Histograms: rows of non-negative shares that sum to 1."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from .._base import Array, check_number
+from ._continuous import ContinuousSpace, check_table, refuse_rows
+from ._loss import BilinearLoss, Decoded, Loss
+from ._sphere import SquaredAngle
+from ._wasserstein import Wasserstein
+
+__all__ = ["KL", "Simplex"]
+
+# What rounding may do to a sum: this much in all, and half a unit of the fourth decimal for each bin.
+_SUM_TOLERANCE, _BIN_TOLERANCE, _LARGEST_TOLERANCE = 2e-3, 5e-5, 0.1
+# Such as 1 - 0.9 - 0.1.
+_ROUNDED_ZERO = -1e-14
+
+
+class Hellinger(BilinearLoss):
+    """``sum((sqrt(y) - sqrt(z))**2)``."""
+
+    carries_total = True
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return ((np.sqrt(Y_true) - np.sqrt(Y_pred)) ** 2).sum(axis=1)
+
+    def encode(self, Y: Array) -> Array:
+        return np.column_stack([np.sqrt(Y), np.ones(len(Y))])
+
+    def coefficients(self, Z: Array) -> np.ndarray:
+        return np.vstack([-2 * np.sqrt(Z).T, np.full(len(Z), 2.0)])
+
+    def decode(self, G: np.ndarray) -> Array:
+        squares = _positive_part(G[:, :-1]) ** 2
+        return squares / squares.sum(axis=1, keepdims=True)
+
+
+class KL(Loss):
+    """The Kullback-Leibler divergence ``sum(y * log(y / z))`` of a prediction ``z`` from the truth ``y``.
+
+    Signed weights make the risk unbounded as a bin empties, so predictions keep every bin at ``floor`` or above, and
+    a smaller share counts as ``floor`` inside the logarithm. Decoding is exact, and costs ``O(m log m)`` a query.
+
+    Parameters
+    ----------
+    floor : float, default=1e-8
+        Below ``1 / m``. A larger one softens the loss of a bin that was wrongly predicted empty.
+
+    Examples
+    --------
+    >>> Simplex(KL(floor=0.1)).aggregate([[1, 0, 0], [0, 1, 0]], [[2, 1]]).round(6)
+    array([[0.6, 0.3, 0.1]])
+    """
+
+    # The last column is the entropy, which only `risk` needs. It is faint, to stay out of a forest's splits.
+    _entropy_scale = 2.0**-20
+
+    def __init__(self, floor: float = 1e-8) -> None:
+        self.floor = floor
+
+    def _logs(self, Y: Array) -> np.ndarray:
+        floor = check_number(self.floor, f"floor, for {Y.shape[1]} bins,", high=1 / Y.shape[1], strict=True)
+        return np.log(np.maximum(Y, floor))
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return (Y_true * (self._logs(Y_true) - self._logs(Y_pred))).sum(axis=1)
+
+    def explicit(self) -> Loss:
+        twin = clone(self)
+        twin._entropy_scale = 0.0
+        return twin
+
+    def fit(self, Y: Array) -> Self:
+        self.n_bins_ = Y.shape[1]
+        return self
+
+    def encode(self, Y: Array) -> Array:
+        own = (Y * self._logs(Y)).sum(axis=1)
+        return np.column_stack([Y, self._entropy_scale * own]) if self._entropy_scale else Y.copy()
+
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        shares = G[:, : self.n_bins_]
+        own = G[:, -1] / self._entropy_scale if self._entropy_scale else (shares * self._logs(shares)).sum(axis=1)
+        return own[:, None] - shares @ self._logs(Z).T
+
+    def admits(self, Z: Array) -> np.ndarray:
+        return Z.min(axis=1) >= self.floor * (1 - 1e-9)
+
+    def decode(self, G: np.ndarray) -> Array:
+        shares = _positive_part(G[:, : self.n_bins_])
+        # With k bins above the floor, they share what the others leave. The right k gives the least factor.
+        largest = np.sort(shares, axis=1)[:, ::-1].cumsum(axis=1)
+        left = 1 - self.floor * np.arange(self.n_bins_)[::-1]
+        return np.maximum(shares * (left / largest).min(axis=1, keepdims=True), self.floor)
+
+
+class Fisher(SquaredAngle):
+    """``arccos(sum(sqrt(y * z)))**2``: the squared angle between the roots."""
+
+    in_orthant = True
+
+    def embed(self, Y: Array) -> np.ndarray:
+        return np.sqrt(Y)
+
+    def decode(self, G: np.ndarray) -> Decoded:
+        found = super().decode(G)
+        return found._replace(outputs=found.outputs**2)
+
+
+class Simplex(ContinuousSpace):
+    """Histograms over ``m`` bins, shape (n, m). Sums that miss 1 by rounding are corrected.
+
+    Parameters
+    ----------
+    loss : {"hellinger", "kl", "fisher", "wasserstein"}, KL or Wasserstein, default="hellinger"
+        ``"hellinger"`` is ``sum((sqrt(y) - sqrt(z))**2)``. It and ``"kl"`` are exact and suit every regressor.
+        ``"fisher"`` is ``arccos(sum(sqrt(y * z)))**2``, and descends like `Sphere`. ``"wasserstein"`` puts the bins
+        at 0, 1, 2, ... on a line.
+
+    Examples
+    --------
+    >>> Simplex("hellinger").aggregate([[1, 0, 0], [0, 0, 1]], [[0.5, 0.5]])
+    array([[0.5, 0. , 0.5]])
+    >>> Simplex("wasserstein").aggregate([[1, 0, 0], [0, 0, 1]], [[0.5, 0.5]])
+    array([[0., 1., 0.]])
+    """
+
+    named_losses: ClassVar = {"hellinger": Hellinger, "kl": KL, "fisher": Fisher, "wasserstein": Wasserstein}
+
+    def __init__(self, loss: Any = "hellinger") -> None:
+        self.loss = loss
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        shares = check_table(Y, name)
+        refuse_rows(
+            shares.min(axis=1) < _ROUNDED_ZERO,
+            name,
+            lambda row: (
+                f"has the negative share {shares[row].min():.3g} in bin {shares[row].argmin()}. "
+                "Clip it at 0 and divide the row by its sum."
+            ),
+        )
+        shares = shares.clip(0)
+        sums = shares.sum(axis=1)
+        refuse_rows(sums == 0, name, lambda row: "is all zeros, which is no distribution. Drop the row.")
+        refuse_rows(
+            np.abs(sums - 1) > min(_SUM_TOLERANCE + _BIN_TOLERANCE * shares.shape[1], _LARGEST_TOLERANCE),
+            name,
+            lambda row: f"sums to {sums[row]:.6g}, not 1. Divide each row of counts by its sum.",
+        )
+        return shares / sums[:, None]
+
+
+def _positive_part(scores: np.ndarray) -> np.ndarray:
+    """Scores clipped at 0 and scaled to a maximum of 1. Where none is positive, only the greatest counts."""
+    top = scores.max(axis=1, keepdims=True)
+    first = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+    return np.divide(scores.clip(0), top, out=first.astype(np.float64), where=top > 0)

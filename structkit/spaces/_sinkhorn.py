@@ -1,0 +1,184 @@
+"""Entropic transport in the log domain, with Anderson acceleration.
+
+The plan from ``y`` to ``z`` is ``exp(a_i + b_j - cost_ij / epsilon)``. The state of an iteration is ``h``, the log of
+its column sums without ``b``, so that ``b = log(z) - h``. Unlike ``b`` it stays finite when a bin is empty.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.exceptions import ConvergenceWarning
+
+from ._descent import descend
+
+# Within this many epsilons of range, the kernel's products neither underflow nor go subnormal.
+_PLAIN_RANGE = 300.0
+_MEMORY = 8
+MAX_ITERATIONS = 2000
+# Errors of a marginal, as a Hellinger-like norm. The objective's error is about their square.
+_TOLERANCE, _WARM_UP_TOLERANCE = 1e-6, 1e-2
+
+#: ``(rows, states) -> (next states, weighted residuals)``, one problem per row.
+_Update = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Transport:
+    """Entropic transport under one ground cost."""
+
+    def __init__(self, cost: np.ndarray, epsilon: float) -> None:
+        self.cost, self.epsilon = cost, epsilon
+        self.logs = (cost.min() - cost) / epsilon
+        self.kernel = np.exp(self.logs) if self.logs.min() >= -_PLAIN_RANGE else None
+
+    def losses(self, Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
+        """The loss between paired rows."""
+        h = np.zeros(Z.shape)
+        for stage, tolerance, ratio in self._stages():
+            h, converged = stage._match(Y, Z, h * ratio, tolerance)
+        if not converged.all():
+            warnings.warn(
+                f"Sinkhorn's iteration did not converge for {np.sum(~converged)} pairs of histograms, so their "
+                "losses are lower bounds. Raise epsilon.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self._values(Y, Z, h)
+
+    def barycentre(self, Y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The histogram of least weighted loss, for weights that sum to 1, and whether the search converged."""
+        Y, weights = Y[weights != 0], weights[weights != 0]
+        positive = weights.clip(0) / weights.clip(0).sum()
+        h = np.zeros(Y.shape)
+        for stage, tolerance, ratio in self._stages():
+            z, h, converged = stage._balance(Y, positive, h * ratio, tolerance if weights.min() > 0 else 1e-2)
+        if weights.min() > 0:
+            return z, converged
+        # The same iteration finds a stationary point for signed weights, but does not promise a minimum.
+        found, found_h, converged = self._balance(Y, weights, h, _TOLERANCE, MAX_ITERATIONS // 8)
+        h = self._match(Y, np.broadcast_to(z, Y.shape), h, 1e-4)[0]
+        if (
+            converged
+            and weights @ self._values(Y, found, found_h) <= weights @ self._values(Y, z, h) + 1e-7 * self.epsilon
+        ):
+            return found, True
+        return self._descend(Y, weights, z, h)
+
+    def _stages(self) -> list[tuple["Transport", float, float]]:
+        """Problems of falling epsilon, each a warm start for the next: with its tolerance, and the factor for ``h``."""
+        count = int(max(0, np.ceil(np.log(max(-self.logs.min(), 1) / 120) / np.log(4))))
+        warm_ups = [Transport(self.cost, self.epsilon * 4**level) for level in range(count, 0, -1)]
+        return [*((stage, _WARM_UP_TOLERANCE, 4.0) for stage in warm_ups), (self, _TOLERANCE, 4.0)]
+
+    def _soft(self, exponents: np.ndarray, transposed: bool) -> np.ndarray:
+        """``log(exp(exponents) @ kernel)``, or the same with the kernel's transpose."""
+        top = exponents.max(axis=1, keepdims=True)
+        if self.kernel is not None:
+            scalings = np.exp(np.maximum(exponents - top, -_PLAIN_RANGE - 50))
+            return np.log(scalings @ (self.kernel.T if transposed else self.kernel)) + top
+        out, logs = np.empty(exponents.shape), self.logs.T if transposed else self.logs
+        step = max(1, 2**15 // logs.size)
+        for first in range(0, len(out), step):
+            terms = exponents[first : first + step, :, None] + logs
+            top = terms.max(axis=1)
+            terms -= top[:, None]
+            out[first : first + step] = np.log(np.exp(terms.clip(-50, out=terms), out=terms).sum(axis=1)) + top
+        return out
+
+    def _iterate(self, log_y: np.ndarray, log_z: np.ndarray, h: np.ndarray) -> np.ndarray:
+        return self._soft(log_y - self._soft(log_z - h, True), False)
+
+    def _values(self, Y: np.ndarray, Z: np.ndarray, h: np.ndarray) -> np.ndarray:
+        """The dual objective, a lower bound on each loss whose error is quadratic in that of ``h``."""
+        dual = (xlogy(Z, Z) - Z * h - Y * self._soft(_log(Z) - h, True)).sum(axis=1)
+        return self.epsilon * (dual + np.log(h.shape[1])) + self.cost.min()
+
+    def _match(self, Y: np.ndarray, Z: np.ndarray, h: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+        """Solve for the plan between each pair of rows."""
+        log_y, log_z, roots = _log(Y), _log(Z), np.sqrt(Z)
+
+        def update(rows: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            new = self._iterate(log_y[rows], log_z[rows], states)
+            return new, roots[rows] * (new - states)
+
+        return _fixed_points(update, h, tolerance, MAX_ITERATIONS)
+
+    def _balance(
+        self, Y: np.ndarray, weights: np.ndarray, h: np.ndarray, tolerance: float, limit: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Iterative Bregman projections: solve for all the plans and their common marginal at once."""
+        log_y, shares = _log(Y), np.sqrt(np.abs(weights) / np.abs(weights).sum())[:, None]
+
+        def update(_: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            old = states.reshape(Y.shape)
+            log_z = _log_normalised(weights @ old)
+            new = self._iterate(log_y, log_z, old)
+            # A bin that is empty now still counts if the next step would fill it.
+            roots = np.exp(np.maximum(log_z, _log_normalised(weights @ new)).clip(-200) / 2)
+            return new.reshape(1, -1), ((new - old) * shares * roots).reshape(1, -1)
+
+        states, converged = _fixed_points(update, h.reshape(1, -1), tolerance, limit or MAX_ITERATIONS)
+        h = states.reshape(Y.shape)
+        z = np.exp(_log_normalised(weights @ h))
+        return z / z.sum(), h, bool(converged[0])
+
+    def _descend(self, Y: np.ndarray, weights: np.ndarray, z: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Descend on the roots of ``z``, solving for the plans at each point."""
+
+        def objective(_: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            Z = np.broadcast_to(roots**2, Y.shape)
+            h[:] = self._match(Y, Z, h, _TOLERANCE)[0]
+            values, slopes = self._values(Y, Z, h), self.epsilon * (_log(Z[0]) - weights @ h)
+            size = np.abs(weights) @ (values - self.cost.min()) + self.epsilon
+            return np.array([weights @ values]), 2 * roots * (slopes - Z[0] @ slopes), np.array([size])
+
+        def move(roots: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            moved = np.maximum(roots + steps, 0.01 * roots).clip(1e-100)
+            return moved / np.linalg.norm(moved), moved - roots
+
+        start = np.sqrt(z + 1e-12)[None]
+        rate = 0.1 / (np.ptp(self.cost) + self.epsilon)
+        found = descend(objective, move, start / np.linalg.norm(start), rate, tolerance=1e-9)
+        return found.points[0] ** 2, bool(found.converged[0])
+
+
+def _log(shares: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(shares)
+
+
+def _log_normalised(logs: np.ndarray) -> np.ndarray:
+    logs = logs - logs.max()
+    return logs - np.log(np.exp(logs).sum())
+
+
+def _fixed_points(update: _Update, start: np.ndarray, tolerance: float, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Iterate each row until its residual is small, mixing its last few iterates by Anderson's method."""
+    out, converged, rows = start.copy(), np.zeros(len(start), dtype=bool), np.arange(len(start))
+    images, residuals = update(rows, start)
+    errors = np.einsum("ij,ij->i", residuals, residuals)
+    image_steps, residual_steps = np.zeros((2, len(start), _MEMORY, start.shape[1]))
+    gram = np.zeros((len(start), _MEMORY, _MEMORY))
+    for iteration in range(limit):
+        if (done := errors <= tolerance**2).any():
+            out[rows[done]], converged[rows[done]] = images[done], True
+            state = rows, images, residuals, errors, image_steps, residual_steps, gram
+            rows, images, residuals, errors, image_steps, residual_steps, gram = (part[~done] for part in state)
+            if not len(rows):
+                break
+        # The ridge grows with the residual, which bounds the extrapolation where the map is a mere shift.
+        ridge = 1e-8 * (errors + np.einsum("ijj->i", gram))[:, None, None] * np.eye(_MEMORY)
+        mixture = np.linalg.solve(gram + ridge, residual_steps @ residuals[:, :, None])
+        new_images, new_residuals = update(rows, images - (mixture.mT @ image_steps)[:, 0])
+        new_errors = np.einsum("ij,ij->i", new_residuals, new_residuals)
+        if (worse := ~(new_errors <= 2 * errors) & mixture.any(axis=(1, 2))).any():
+            new_images[worse], new_residuals[worse] = update(rows[worse], images[worse])
+            new_errors[worse] = np.einsum("ij,ij->i", new_residuals[worse], new_residuals[worse])
+            image_steps[worse] = residual_steps[worse] = gram[worse] = 0
+        slot = iteration % _MEMORY
+        image_steps[:, slot], residual_steps[:, slot] = new_images - images, new_residuals - residuals
+        gram[:, slot] = gram[:, :, slot] = (residual_steps @ residual_steps[:, slot, :, None])[:, :, 0]
+        images, residuals, errors = new_images, new_residuals, new_errors
+    out[rows] = images
+    return out, converged

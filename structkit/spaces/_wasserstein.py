@@ -1,0 +1,108 @@
+"""Optimal transport between histograms: exact on a line, entropic for any ground cost."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _jit
+from .._base import Array, IncompatibleError, check_number
+from ..parallel import Rows
+from ._continuous import check_table, normalised
+from ._loss import Decoded, Loss
+from ._sinkhorn import Transport
+
+__all__ = ["Wasserstein"]
+
+_DEFAULT_BLUR = 0.01
+
+
+class Wasserstein(Loss):
+    """The least cost of moving the mass of a histogram ``y`` to make a histogram ``z``.
+
+    Without a ``cost`` the bins lie on a line, and the loss is the squared 2-Wasserstein distance. Decoding is exact
+    for signed weights, and costs ``O(u * m)`` a query for ``u`` distinct training outputs of ``m`` bins.
+
+    With a ``cost`` the loss is the least ``<cost, P> + epsilon * KL(P || y 1' / m)`` over the plans ``P`` from ``y``
+    to ``z``. The entropy blurs predictions, and the loss of ``y`` for itself is not 0. Decoding takes Sinkhorn
+    iterations of ``O(u * m**2)``. It is exact when no weight is negative, and otherwise finds a stationary point.
+    Either way the weights must have a positive sum.
+
+    Parameters
+    ----------
+    cost : array of shape (m, m), optional
+        The cost of moving a unit of mass from a true bin (row) to a predicted bin (column).
+    epsilon : float, optional
+        The weight of the entropy, in the units of ``cost``. By default 1% of its range. Smaller is sharper and slower.
+    support : array of shape (m,), optional
+        The increasing positions of the bins on the line; by default 0, 1, 2, ...
+
+    Examples
+    --------
+    >>> from structkit.spaces import Simplex
+    >>> Simplex(Wasserstein(support=[0, 1, 5])).evaluate([[1, 0, 0]], [[0, 0.5, 0.5]])
+    array([13.])
+    >>> ring = [[0, 1, 4, 1], [1, 0, 1, 4], [4, 1, 0, 1], [1, 4, 1, 0]]
+    >>> Simplex(Wasserstein(ring)).aggregate([[1, 0, 0, 0], [0, 0, 1, 0]], [[0.5, 0.5]]).round(3)
+    array([[0. , 0.5, 0. , 0.5]])
+    """
+
+    def __init__(self, cost: Any = None, *, epsilon: float | None = None, support: Any = None) -> None:
+        self.cost = cost
+        self.epsilon = epsilon
+        self.support = support
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return int(np.clip((2**20 if self.cost is None else 2**13) // self.anchors_.size, 1, 256))
+
+    def _positions(self, m: int) -> np.ndarray:
+        if self.epsilon is not None:
+            raise IncompatibleError("epsilon needs a cost: on the line the distance is exact. Give one or drop it.")
+        positions = np.arange(float(m)) if self.support is None else check_table(self.support, "support", ndim=0)
+        if positions.shape != (m,) or (np.diff(positions) <= 0).any():
+            raise ValueError(f"support must hold {m} increasing numbers, one per bin; got {self.support!r}.")
+        return positions - positions[0]
+
+    def _transport(self, m: int) -> Transport:
+        if self.support is not None:
+            raise IncompatibleError("Give support, for bins on a line, or cost, but not both.")
+        cost = check_table(self.cost, "cost")
+        if cost.shape != (m, m):
+            raise ValueError(f"cost has shape {cost.shape}, but the histograms have {m} bins. Give ({m}, {m}).")
+        default = _DEFAULT_BLUR * (float(np.ptp(cost)) or 1.0)
+        return Transport(cost, default if self.epsilon is None else check_number(self.epsilon, "epsilon", strict=True))
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        m = Y_true.shape[1]
+        if self.cost is not None:
+            return Rows(Y_true, Y_pred).map(self._transport(m).losses, max(1, 2**14 // m))
+        out = np.empty(len(Y_true))
+        _jit.line.quantile_distances(_cumulative(Y_true), _cumulative(Y_pred), self._positions(m), out)
+        return out
+
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
+        m = Y.shape[1]
+        if self.cost is not None:
+            self.transport_ = self._transport(m)
+            return self
+        positions, levels = self._positions(m), _cumulative(self.anchors_)[:, :-1].ravel()
+        order = np.argsort(levels, kind="stable")
+        owners, bins = np.divmod(order, max(m - 1, 1))
+        self.steps_ = levels[order], owners, np.diff(positions)[bins], (positions[1:] + positions[:-1]) / 2
+        return self
+
+    def decode(self, G: np.ndarray) -> Decoded:
+        G = normalised(G)
+        if self.cost is not None:
+            outputs, converged = zip(*(self.transport_.barycentre(self.anchors_, row) for row in G), strict=True)
+            return Decoded(np.array(outputs), np.array(converged) & (G.min(axis=1) >= 0), np.array(converged))
+        # Rounding the best monotone quantile function to the nearest bins gives the best one on the bins.
+        out = np.zeros((len(G), self.anchors_.shape[1]))
+        _jit.line.quantile_barycentres(G, *self.steps_, out)
+        return Decoded(out)
+
+
+def _cumulative(Y: np.ndarray) -> np.ndarray:
+    sums = np.cumsum(Y, axis=1)
+    return np.ascontiguousarray(sums / sums[:, -1:])
