@@ -67,7 +67,7 @@ def test_twenty_best_when_only_eight_exist(loss):
 
 
 @pytest.mark.parametrize("beta", [0.2, 1.0, 4.0])
-@pytest.mark.parametrize("m", [1, 2, 13, 37, 128, 129, 200])
+@pytest.mark.parametrize("m", [1, 2, 13, 37, 80, 81, 200])
 def test_f_beta_equals_trying_every_size(beta, m):
     rng = np.random.default_rng(m)
     Y = rng.random((80, m)) < rng.random((80, 1)) ** 3 * rng.random(m)
@@ -80,6 +80,18 @@ def test_f_beta_equals_trying_every_size(beta, m):
     space = Multilabel(FBeta(beta))
     found = [1 - space.evaluate(Y, np.tile(z, (80, 1))) for z in space.aggregate(Y, weights)]
     assert_allclose((weights * found).sum(axis=1), best, atol=1e-12)
+
+
+def test_f1_on_rare_labels_equals_trying_every_size():
+    rng = np.random.default_rng(0)
+    sizes = np.arange(1, 25)
+    Y = np.repeat(np.eye(24, dtype=int), sizes, axis=1)
+    weights = rng.dirichlet(np.full(24, 0.2), 30)
+    # With disjoint sets, all labels of one set score alike.
+    scores = [np.sort(np.repeat(2 * weights / (sizes + k), sizes, axis=1))[:, -k:].sum(axis=1) for k in range(1, 301)]
+    space = Multilabel("f1")
+    G = weights @ space.fit_encode(Y)
+    assert_allclose(1 - space.risk(G, space.decode(G)).diagonal(), np.max(scores, axis=0))
 
 
 def test_f1_predicts_a_set_never_seen():

@@ -118,7 +118,7 @@ def ragged() -> Iterator[Row]:
 
 def f1() -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    for m, q in [(6, 20_000), (14, 10_000), (50, 2000), (120, 1000), (150, 1000), (1000, 50)]:
+    for m, q in [(6, 20_000), (14, 10_000), (50, 2000), (150, 1000), (1000, 50)]:
         Y, weights, space = _label_sets(rng, 1000, m), _signed_weights(rng, q, 1000), Multilabel("f1")
         G, counts = np.ascontiguousarray(weights @ space.fit_encode(Y)), Y.sum(axis=1)
         sizes = np.unique(counts[counts > 0])

@@ -11,9 +11,18 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 
+cdef extern from "lanes.h" nogil:
+    ctypedef void vector_void "VECTOR_VOID"
+
+# A dense table of the votes pays while it has at most this many cells per vote.
+cdef enum:
+    CELLS_PER_VOTE = 6
+
+
 cdef struct Query:
     Py_ssize_t m, groups
     const double* votes
+    double* table  # the votes as [group, label], with zeros up to a multiple of four groups; or NULL
     const int64_t* starts  # of each group of columns, one group per true size
     const int64_t* labels  # of each column
     const double* offsets  # beta^2 times each true size
@@ -50,12 +59,26 @@ cdef Py_ssize_t _begin(Query* query) noexcept nogil:
         for column in range(query.starts[group], query.starts[group + 1]):
             net += query.votes[column]
             gross += fabs(query.votes[column])
+            if query.table != NULL:
+                query.table[group * query.m + query.labels[column]] = query.votes[column]
         query.gains[group], query.losses[group] = 0.5 * (gross + net), 0.5 * (net - gross)
         mass += gross
         moment += gross * query.offsets[group]
         labels += net
     query.centre = moment / mass if mass > 0 else 0.0
     return query.m if labels >= query.m else <Py_ssize_t>(labels + 0.5) if labels >= 1 else 1
+
+
+cdef vector_void _add_rows(
+    const double* table, const double* shares, Py_ssize_t groups, Py_ssize_t m, double* scores
+) noexcept nogil:
+    cdef Py_ssize_t group, at
+    cdef double a, b, c, d
+    for group in range(0, groups, 4):
+        a, b, c, d = shares[group], shares[group + 1], shares[group + 2], shares[group + 3]
+        for at in range(m):
+            scores[at] += (a * table[at] + b * table[m + at]) + (c * table[2 * m + at] + d * table[3 * m + at])
+        table += 4 * m
 
 
 cdef void _score(Query* query, Py_ssize_t size) noexcept nogil:
@@ -67,8 +90,11 @@ cdef void _score(Query* query, Py_ssize_t size) noexcept nogil:
     memset(scores, 0, query.m * sizeof(double))
     for group in range(query.groups):
         share = query.shares[group] = 1.0 / (query.offsets[group] + size)
-        for column in range(query.starts[group], query.starts[group + 1]):
-            scores[query.labels[column]] += share * query.votes[column]
+        if query.table == NULL:
+            for column in range(query.starts[group], query.starts[group + 1]):
+                scores[query.labels[column]] += share * query.votes[column]
+    if query.table != NULL:
+        _add_rows(query.table, query.shares, query.groups, query.m, scores)
     for at in range(size // 2 - 1, -1, -1):
         _sift(order, at, size, scores)
     for at in range(size, query.m):
@@ -96,7 +122,7 @@ cdef inline double _bound(const Query* query, Py_ssize_t scored, Py_ssize_t size
     for group in range(query.groups):
         share = 1.0 / (query.offsets[group] + size)
         rest = share - ratio * query.shares[group]
-        slack += rest * (query.gains[group] if rest > 0 else query.losses[group])
+        slack += max(rest * query.gains[group], rest * query.losses[group])
         loose += share * query.gains[group]
     ceiling[0] = loose
     return min(loose, ratio * min(top, query.positive) + slack)
@@ -155,12 +181,15 @@ def best_sizes(
     ``sizes`` and ``chosen`` come in as zeros, and each row of ``gains`` as the empty set's, then minus infinity.
     """
     cdef Py_ssize_t row, label, m = chosen.shape[1], groups = offsets.shape[0]
-    cdef double[::1] reals = np.empty(2 * m + 3 * groups + 1)
+    cdef double[::1] reals = np.zeros(2 * m + 3 * groups + 4)
+    cdef bint is_dense = m * groups <= CELLS_PER_VOTE * labels.shape[0]
+    cdef double[::1] table = np.zeros(m * (groups + 3) if is_dense else 1)
     cdef int64_t[::1] integers = np.arange(2 * m, dtype=np.int64)
     cdef Query query
     query.m, query.groups, query.starts, query.order = m, groups, &starts[0], &integers[0]
-    if groups:
-        query.labels, query.offsets = &labels[0], &offsets[0]
+    query.table = &table[0] if is_dense else NULL
+    query.labels = &labels[0] if groups else NULL
+    query.offsets = &offsets[0] if groups else NULL
     query.scores, query.gains = &reals[m], &reals[2 * m]
     query.losses, query.shares = query.gains + groups, query.gains + 2 * groups
     with nogil:

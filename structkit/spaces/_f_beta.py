@@ -19,7 +19,7 @@ from ._set_losses import SetLoss, rows_per_call
 __all__ = ["FBeta"]
 
 # Up to this many labels, trying every size in vector code beats branch and bound.
-_FEW_LABELS = 128
+_FEW_LABELS = 80
 
 
 class FBeta(SetLoss):
@@ -28,7 +28,7 @@ class FBeta(SetLoss):
     The score of predicting ``z`` for ``y`` is ``(1 + beta**2) * |y & z| / (beta**2 * |y| + |z|)``, and 1 if both
     are empty. The encoding has one sparse column for each pair of a label and a set size seen in training. The
     decoder is exact over all sets, seen or not, for signed weights. It reads the encoding once for each size of the
-    prediction; with more than 128 labels, only for the few sizes that its bounds cannot rule out.
+    prediction; with more than 80 labels, only for the few sizes that its bounds cannot rule out.
 
     Parameters
     ----------
