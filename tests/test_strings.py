@@ -11,7 +11,7 @@ from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit._strings import holds_strings
 from structkit.kernels import Substrings
 from structkit.regressors import KernelRidge, NadarayaWatson, NystromRidge, SketchedRidge
-from structkit.spaces import Strings, _median_search
+from structkit.spaces import Multiclass, Product, Strings, _median_search
 from structkit.testing import check_loss
 
 
@@ -171,6 +171,11 @@ def test_outputs_come_back_in_their_own_form(convert, expected):
     found = Strings().aggregate(convert(["cat", "hut", "cup"]), [[1, 1, 1]])
     assert found.shape == (1,)
     assert found[0] == expected
+
+
+def test_as_part_of_a_product():
+    found = Product([Strings(), Multiclass()]).aggregate([("cat", 1), ("hut", 1), ("cup", 2)], [[1, 1, 1]])
+    assert tuple(found[0]) == ("cut", 1)
 
 
 def test_only_empty_strings():

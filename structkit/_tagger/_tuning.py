@@ -24,6 +24,8 @@ from ._chain import LabelModel
 from ._positions import Positions, Windows, ranges
 
 _FOLDS = 5
+# The regressor's search refits every fold for every setting. Three score as many rows as five, in under half the time.
+_SEARCH_FOLDS = 3
 # Positions that are held out, and those on which windows are compared.
 _HELD_OUT = 3000
 _SCREENED, _SCREEN_HELD_OUT = 3000, 1000
@@ -156,7 +158,8 @@ def tune(
         model = clone(model).set_params(regressor__reg=reg).fit(X, corpus.codes, weights)
     else:
         if regressor is None or (isinstance(regressor, Smoother) and not is_linear):
-            search = StructuredPredictorCV(model.space, regressor, random_state=random)
+            folds = min(_SEARCH_FOLDS, int(pieces.groups.max()) + 1)
+            search = StructuredPredictorCV(model.space, regressor, cv=folds, random_state=random)
             model = search.fit(X, corpus.codes, weights, np.repeat(pieces.groups, pieces.positions.lengths))
             model = model.best_estimator_
         else:
@@ -233,7 +236,10 @@ def _choose_linear_penalty(
 
 
 def _choose_blend(score: Callable[[Blend], Score], orders: list[int]) -> tuple[Score, Blend]:
-    """Tune each order's strength, then the best order's other numbers. The lowest order wins a tie."""
+    """Tune each order's strength, then the best order's other numbers.
+
+    The highest order wins a tie, since it may yet help on inputs that are harder than the held-out ones.
+    """
 
     def along(blend: Blend, name: str, step: float, limits: tuple[float, float], log: bool = True) -> Blend:
         def at(offset: float) -> Blend:
@@ -242,7 +248,8 @@ def _choose_blend(score: Callable[[Blend], Score], orders: list[int]) -> tuple[S
 
         return at(descend(lambda offset: score(at(offset)), (0.0,), (step,), limits)[1]) if blend.order else blend
 
-    blend = min((along(Blend(order), "strength", 1.0, (-5.0, 4.0)) for order in orders), key=lambda b: score(b).loss)
+    rivals = [along(Blend(order), "strength", 1.0, (-5.0, 4.0)) for order in reversed(orders)]
+    blend = min(rivals, key=lambda rival: score(rival).loss)
     blend = along(blend, "prior", 0.5, (-0.5, 0.5), log=False)
     blend = along(blend, "floor", 2.0, (-4.0, 4.0))
     blend = along(blend, "strength", 0.5, (-3.0, 3.0))

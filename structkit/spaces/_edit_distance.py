@@ -18,7 +18,7 @@ LONGEST = 2000
 # The compiled tables hold 16-bit distances.
 _LONGEST_IN_TABLE = 16_000
 # Cells of distance tables per call: of the search, which visits each some twenty times, and of one pass.
-_SEARCH_CELLS, _PASS_CELLS = 2**20, 2**25
+_SEARCH_CELLS, _PASS_CELLS = 2**19, 2**25
 
 
 class Packed(NamedTuple):

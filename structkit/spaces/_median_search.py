@@ -62,7 +62,7 @@ class MedianSearch:
         return Ranked(object_array(outputs), risks, counts, exact, own.converged)
 
     def _n_starts(self) -> int:
-        return min(_MOST_STARTS, self.loss.decode_block // 32 + 1)
+        return min(_MOST_STARTS, self.loss.decode_block // 16 + 1)
 
     def _starts(self, G: np.ndarray, k: int, held_out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Up to ``k`` strings for each query, best first, and their risks. A query may have some twice."""
