@@ -1,6 +1,8 @@
 """Structured prediction: name a loss, get the valid outputs that minimise it."""
 
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 if find_spec("structkit._blas") is None:
     raise ImportError(
@@ -8,20 +10,30 @@ if find_spec("structkit._blas") is None:
         "Run Python from another folder, or build them in place with: pip install -e ."
     )
 
-from . import filters, kernels, operators, regressors, spaces
+from . import filters, kernels, operators, parallel, regressors, spaces
 from ._base import IncompatibleError, TooLargeError
 from ._predictor import StructuredPredictor
 from ._search import StructuredPredictorCV
+from ._tagger import SequenceTagger
 
 __version__ = "0.1.0"
 __all__ = [
     "IncompatibleError",
+    "SequenceTagger",
     "StructuredPredictor",
     "StructuredPredictorCV",
     "TooLargeError",
     "filters",
     "kernels",
     "operators",
+    "parallel",
     "regressors",
     "spaces",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Most programs need none of these, and some are slow to import.
+    if name in ("datasets", "ensemble", "plot", "testing", "theory"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -52,6 +52,9 @@ def row_keys(batch: Array) -> list[Hashable]:
     if batch.dtype.kind == "f":
         # Adding zero turns -0.0 into 0.0; bytes make NaN equal to itself.
         return [row.tobytes() for row in batch.astype(np.float64) + 0.0]
+    if batch.dtype.kind in "biu" and batch.ndim > 1:
+        exact = np.float64 if batch.dtype.itemsize < 8 or abs(batch).max(initial=0) < 2**53 else batch.dtype
+        return [row.astype(exact).tobytes() for row in batch]
     return [_frozen(item) for item in batch.tolist()]
 
 
@@ -59,7 +62,8 @@ def _frozen(item: Any) -> Hashable:
     if isinstance(item, np.ndarray):
         return item.shape, _frozen(item.ravel().tolist())
     if isinstance(item, list | tuple):
-        return tuple(map(_frozen, item))
+        flat = set(map(type, item)) <= {str, int, float}
+        return tuple(item) if flat else tuple(map(_frozen, item))
     if isinstance(item, Set):
         return frozenset(item)
     if isinstance(item, Mapping):

@@ -1,7 +1,8 @@
 """Finite feature maps ``phi`` with ``phi(x) . phi(z) ~ k(x, z)``, for inputs and for outputs."""
 
+import copy
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -9,10 +10,10 @@ from scipy import sparse
 from . import _array
 from ._base import Array, check_number
 from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, multiply, pivoted_cholesky
-from ._scaling import offsets, shifted
+from ._scaling import means, offsets, shifted
 from ._tiling import tiling
 from .kernels import Kernel
-from .parallel import Rows, spans
+from .parallel import Rows, is_sparse, spans
 
 # Centres whose Cholesky pivots fall below this are nearly dependent, and go through pivoting instead.
 _INDEPENDENT = 1e-7
@@ -32,9 +33,11 @@ class FeatureMap:
         """The features of a block of checked samples before whitening, as a new array."""
         raise NotImplementedError
 
-    def cost(self, X: Array) -> float:
-        """The time of one row of `raw`, in multiply-adds."""
-        raise NotImplementedError
+    def without_whitener(self) -> Self:
+        """A light copy, to send to workers that need only `raw`."""
+        twin = copy.copy(self)
+        twin.whitener = None
+        return twin
 
     def __call__(self, X: Array) -> Array:
         return self.whitened(self.raw(X))
@@ -68,9 +71,6 @@ class Shifted(FeatureMap):
     def raw(self, X: Array) -> Array:
         return shifted(X, self.offset)
 
-    def cost(self, X: Array) -> float:
-        return 30 * X.nnz / X.shape[0] if sparse.issparse(X) else 20 * self.width
-
     def times(self, X: Array, coefficients: Array) -> Array:
         if sparse.issparse(X):
             return Rows(X).map(lambda rows: self.raw(rows) @ coefficients, 16_384)
@@ -85,19 +85,15 @@ class Fourier(FeatureMap):
         self.frequencies = _array.placed(kernel.frequencies(X.shape[1], m, random) / (2 * math.pi), X)
         self.offset = offsets(X, sample_weight, kernel.transform)
         # Phases count from the mean, so that the features do not depend on the samples' offset or storage.
-        mean_turns = 0.0
-        if sparse.issparse(X):
-            shares = np.ones(X.shape[0]) if sample_weight is None else sample_weight
-            mean_turns = shares @ shifted(kernel.transform(X), self.offset) @ self.frequencies / shares.sum()
+        mean_turns = (
+            (means(X, sample_weight, kernel.transform) - self.offset) @ self.frequencies if is_sparse(X) else 0.0
+        )
         self.phases = _array.placed(random.uniform(size=m) - mean_turns, X)
 
     def raw(self, X: Array) -> Array:
         turns = _array.product(shifted(self.kernel.transform(X), self.offset), self.frequencies)
         turns += self.phases
         return _array.cosine_inplace(turns, math.sqrt(2 / self.width))
-
-    def cost(self, X: Array) -> float:
-        return self.width * (X.shape[1] + 40)
 
 
 class Nystrom(FeatureMap):
@@ -137,7 +133,7 @@ class Nystrom(FeatureMap):
 
     @classmethod
     def pivoted(
-        cls, kernel: Kernel, X: Array, weights: Array = None, among: np.ndarray | None = None, **options: object
+        cls, kernel: Kernel, X: Array, weights: Array = None, among: np.ndarray | None = None, **options: Any
     ) -> Self:
         """Choose centres, ``among`` some rows or all, by `pivoted_cholesky` with these options."""
         among = np.arange(X.shape[0]) if among is None else among
@@ -147,8 +143,8 @@ class Nystrom(FeatureMap):
             return _array.to_host(kernel.tile(samples[rows], references[columns]))
 
         diagonal = _array.to_host(kernel.diagonal(X)[among] if kernel.pairwise else kernel.diagonal(samples))
-        weights = None if weights is None else _array.to_host(weights)[among]
-        pivots, whitener = _whitener(*pivoted_cholesky(diagonal, entries, weights=weights, **options), X)  # type: ignore[arg-type]
+        weights = None if weights is None else _array.to_host(weights[among])
+        pivots, whitener = _whitener(*pivoted_cholesky(diagonal, entries, weights=weights, **options), X)
         return cls(kernel, references[pivots], whitener)
 
     @classmethod
@@ -169,9 +165,6 @@ class Nystrom(FeatureMap):
         if self.sketch is None:
             return self.kernel.matrix(X, self.centres)
         return Rows(X).map(lambda rows: _array.product(self.kernel.matrix(rows, self.centres), self.sketch), 240)
-
-    def cost(self, X: Array) -> float:
-        return self.centres.shape[0] * self.kernel.cost(X)
 
     def times(self, X: Array, coefficients: Array) -> Array:
         if self.sketch is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Set
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,8 @@ from scipy import sparse
 from . import _array
 from ._base import Array
 from ._batches import object_array
-from ._validation import check_matrix
+from ._validation import check_matrix, check_sample_weight
+from .parallel import Shards
 
 _FLOATS = (np.float64, np.float32)
 
@@ -54,3 +55,24 @@ def _numeric_shape(sample: Any) -> tuple[int, ...] | None:
     if isinstance(sample, list) and sample and all(isinstance(value, Number) for value in sample):
         return (len(sample),)
     return () if isinstance(sample, int | float) else None
+
+
+class Weights(NamedTuple):
+    """Checked sample weights, or None for all ones; their sum; and how many are above zero."""
+
+    values: Array
+    total: float
+    n_positive: int
+
+
+def check_weights(sample_weight: Any, X: Array, n: int) -> Weights:
+    """The weights of ``n`` rows, cut like ``X`` if that is shards."""
+    if not isinstance(X, Shards):
+        values = check_sample_weight(_array.to_host(sample_weight), n)
+        return Weights(None, n, n) if values is None else Weights(values, values.sum(), np.count_nonzero(values))
+    if sample_weight is None:
+        return Weights(None, n, n)
+    values = X.align(sample_weight, "sample_weight").apply(lambda w: check_sample_weight(w, len(w), all_zero=True))
+    total, n_positive = values.total(lambda w: (w.sum(), np.count_nonzero(w)))
+    check_sample_weight([total], 1)
+    return Weights(values, total, n_positive)

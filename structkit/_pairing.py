@@ -1,6 +1,6 @@
 """Joining a space to a regressor: the one place where the two meet."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +12,12 @@ from sklearn.utils.validation import has_fit_parameter
 from . import _array
 from ._base import Array, IncompatibleError
 from ._batches import dense
+from ._inputs import Weights, check_weights
 from ._memory import require_memory
-from .regressors import Forest, Regressor, Smoother
+from ._sharded_outputs import witnesses
+from ._validation import count_rows
+from .parallel import Shards, agreed, as_shards
+from .regressors import EXACT_ROWS, Forest, Regressor, Smoother, default_regressor, place
 from .spaces import Space
 
 # The losses against this many outputs tell a forest which outputs are alike.
@@ -31,39 +35,96 @@ class Encoding:
     Creating it raises `IncompatibleError`, before any work, if the loss and the regressor cannot be paired.
     """
 
-    def __init__(self, space: Any, regressor: Any, Y: Any, weights: np.ndarray | None, n: int | None = None) -> None:
+    def __init__(self, space: Any, regressor: Any, Y: Any, weights: Array, n: int | None = None) -> None:
         if not isinstance(space, Space):
             raise ValueError(f"space must come from structkit.spaces, such as Multilabel(); got {space!r}.")
         if regressor is not None and not isinstance(regressor, Regressor):
             _check_foreign(regressor, weights)
-        self.space = clone(space)
-        self.T = self.space.fit_encode(Y, weights, explicit=not shares_weights(regressor))
+        self.space, explicit = clone(space), not shares_weights(regressor)
+        #: The outputs that the space was fitted on: all, or a few from each shard.
+        self.seen = witnesses(space, Y, explicit) if isinstance(Y, Shards) else Y
+        T = self.space.fit_encode(self.seen, None if isinstance(Y, Shards) else weights, explicit=explicit)
+        # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
+        self.adds_total = self.space.loss_.carries_total and explicit
+        self.T = encoded(self.space, Y, self.adds_total) if isinstance(Y, Shards) else _targets(T, self.adds_total)
         if n not in (None, self.T.shape[0]):
             raise ValueError(f"X has {n} rows, but Y has {self.T.shape[0]}. Give one output per row.")
-        # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
-        self.adds_total = self.space.loss_.carries_total and not shares_weights(regressor)
-        if self.adds_total:
-            self.T = self.T[:, :-1]
 
-    def fit(self, regressor: Any, X: Any, weights: np.ndarray | None) -> Any:
+    def fit(self, regressor: Any, X: Any, weights: Array, chunked: bool = False) -> Any:
         """Fit an unfitted regressor to the targets, and return it or its multi-output wrapper."""
-        T, options = self.T, {} if weights is None else {"sample_weight": weights}
+        if chunked and self.space.loss_.anchored:
+            raise IncompatibleError(
+                f"{self.space!r} has a column for each distinct output, so it cannot learn in chunks. Use fit, or "
+                "list the possible outputs with Tabulated(loss, candidates)."
+            )
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
-            options["guide"] = self._losses_against_landmarks()
-        if not isinstance(regressor, Regressor):
-            n, r = T.shape
-            require_memory(16 * n * r * sparse.issparse(T), f"Dense {n:,} x {r:,} targets", "Use KernelRidge.")
-            T = dense(T)
-            if r == 1:
-                T = T[:, 0]
-            elif not get_tags(regressor).target_tags.multi_output:
-                regressor = MultiOutputRegressor(regressor)
-        return regressor.fit(X, T, **options)
+            return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
+        return fit_targets(regressor, X, self.T, weights, chunked)
 
     def _losses_against_landmarks(self) -> np.ndarray:
         n = self.T.shape[0]
         landmarks = self.space.decode(self.T[np.random.default_rng(0).permutation(n)[:_LANDMARKS]])
         return np.vstack([self.space.risk(self.T[span], landmarks) for span in self.space.blocks(n)])
+
+
+class Training(NamedTuple):
+    """A fit's arguments, cut alike if ``X`` is to be read in shards."""
+
+    X: Any
+    Y: Any
+    weights: Weights
+    encoding: Encoding
+    #: An unfitted copy of the regressor, or the default for this much data.
+    regressor: Any
+
+
+def placed_inputs(X: Any, regressor: Any) -> Any:
+    """``X`` as shards, if ``regressor`` (or the default for None) is to read it that way."""
+    if regressor is not None:
+        return place(X, regressor)
+    shards = as_shards(X)
+    return shards if shards is not None and (shards.is_remote or len(shards) > EXACT_ROWS) else X
+
+
+def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chunked: bool = False) -> Training:
+    """Check a fit's arguments, with ``X`` from `placed_inputs`, and encode the outputs."""
+    n, is_sharded = count_rows(X, y), isinstance(X, Shards)
+    weights = check_weights(sample_weight, X, n)
+    Y = X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y") if is_sharded else _array.to_host(y)
+    try:
+        encoding = Encoding(space, regressor, Y, weights.values, n)
+    except IncompatibleError:
+        if not is_sharded or X.is_remote:
+            raise
+        # The inputs can still be read from disk piece by piece, with the outputs in memory.
+        encoding = Encoding(space, regressor, y, check_weights(sample_weight, None, n).values, n)
+    if regressor is None:
+        regressor = agreed(default_regressor(*encoding.T.shape, streamed=is_sharded or chunked), X)
+    return Training(X, Y, weights, encoding, clone(regressor))
+
+
+def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
+    """Fit any regressor to encoded outputs, in the form that it takes them."""
+    if not isinstance(regressor, Regressor):
+        n, r = T.shape
+        require_memory(16 * n * r * sparse.issparse(T), f"Dense {n:,} x {r:,} targets", "Use KernelRidge.")
+        T = dense(T)[:, 0] if r == 1 else dense(T)
+        if r > 1 and not get_tags(regressor).target_tags.multi_output:
+            regressor = MultiOutputRegressor(regressor)
+    options = {} if weights is None else {"sample_weight": weights}
+    (regressor.partial_fit if chunked else regressor.fit)(X, T, **options)
+    return regressor
+
+
+def encoded(space: Space, Y: Any, adds_total: bool) -> Array:
+    """The regression targets of further outputs, under a fitted space."""
+    if isinstance(Y, Shards):
+        return Y.apply(lambda block: encoded(space, block, adds_total))
+    return _targets(space.encode(Y), adds_total)
+
+
+def _targets(T: Array, adds_total: bool) -> Array:
+    return T[:, :-1] if adds_total else T
 
 
 def estimates(G: Array, adds_total: bool) -> np.ndarray:

@@ -1,18 +1,20 @@
 """The estimator: encode the outputs, regress the encoding, decode the estimate."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils import ClassifierTags, get_tags
+from sklearn.utils.metaestimators import available_if
 
 from . import _array
 from ._base import Component, IncompatibleError
-from ._pairing import Encoding, estimates
-from ._validation import check_sample_weight, count_rows
-from .parallel import threads
-from .regressors import KernelRidge, Regressor, Smoother, default_regressor
+from ._inputs import check_weights
+from ._pairing import encoded, estimates, fit_targets, placed_inputs, prepare
+from ._scaling import row_weights
+from .parallel import MPIRows, Rows, Shards, as_shards, job, threads
+from .regressors import KernelRidge, Regressor, Smoother
 
 
 class Decoder(Component):
@@ -40,6 +42,7 @@ class Decoder(Component):
         Parameters
         ----------
         X : q samples
+            A Dask array gives a lazy result, and `MPIRows` the answers for this rank's rows.
         candidates : outputs, optional
             Choose among these, for every query.
         candidates_per_query : q lists of outputs, optional
@@ -49,6 +52,9 @@ class Decoder(Component):
         **options
             Those of the space, such as ``items=`` for `Relevance`.
         """
+        if (shards := self._shards(X, candidates_per_query is not None or bool(options), return_info)) is not None:
+            arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info, **options}
+            return shards.deliver(partial(self.predict, candidates=candidates, **arguments))
         with threads(self.n_jobs):
             estimate, q = self._estimator(X)
             return self.space_.decode_blocks(
@@ -67,18 +73,25 @@ class Decoder(Component):
 
         There are fewer than ``k`` if no more exist. The options are those of `predict`.
         """
+        if (shards := self._shards(X, candidates_per_query is not None, whole=True)) is not None:
+            arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info}
+            return shards.deliver(partial(self.predict_topk, k=k, candidates=candidates, **arguments))
         with threads(self.n_jobs):
             estimate, q = self._estimator(X)
             return self.space_.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
 
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
+        if (shards := self._shards(X)) is not None:
+            return shards.deliver(self.predict_embedding)
         with threads(self.n_jobs):
             estimate, q = self._estimator(X)
             return estimate(slice(0, q))
 
     def predict_risk(self, X: Any, candidates: Any) -> np.ndarray:
         """The estimated expected loss of each candidate for each query, shape (q, c)."""
+        if (shards := self._shards(X)) is not None:
+            return shards.deliver(partial(self.predict_risk, candidates=candidates))
         with threads(self.n_jobs):
             estimate, q = self._estimator(X)
             return np.vstack([self.space_.risk(estimate(span), candidates) for span in self.space_.blocks(q)])
@@ -99,8 +112,10 @@ class Decoder(Component):
 
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
         """The task loss of each prediction against ``Y``, shape (q,)."""
+        if (shards := self._shards(X)) is not None:
+            return shards.deliver(self.evaluate, (shards.align(Y, "Y"),))
         predicted = self.predict(X)
-        return self.space_.evaluate(Y, predicted)
+        return self.space_.evaluate(_array.to_host(Y), predicted)
 
     def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
         """The space's ``aggregate``: minimisers of the weighted loss to ``Y``. Needs no fit."""
@@ -108,8 +123,12 @@ class Decoder(Component):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean task loss."""
-        losses = self.evaluate(X, y)
-        return -float(np.average(losses, weights=check_sample_weight(_array.to_host(sample_weight), len(losses))))
+        X = X if (shards := self._shards(X)) is None else shards
+        with job(X, self.n_jobs):
+            losses = X.apply(self.evaluate, X.align(y, "Y")) if shards is not None else self.evaluate(X, y)
+            weights = check_weights(sample_weight, X, len(losses))
+            total = Rows(losses, weights.values).sum(lambda part, w: (row_weights(part, w) @ part,), len(losses))[0]
+        return -float(total / weights.total)
 
     @property
     def n_features_in_(self) -> int:
@@ -125,6 +144,16 @@ class Decoder(Component):
     def classes_(self) -> np.ndarray:
         """The labels, for a space of classes."""
         return self.space_.classes_
+
+    def _shards(self, X: Any, per_query: bool = False, whole: bool = False) -> Shards | None:
+        """The queries as shards, if they come that way. A mapped array is cut only if the call allows it."""
+        if type(X) is np.ndarray:
+            return None
+        self._require_fitted("regressor_")
+        shards = as_shards(X, mapped=not (per_query or whole))
+        if per_query and shards is not None and not isinstance(shards, MPIRows):
+            raise IncompatibleError("Options for each query cannot follow a Dask array. Use X.map_blocks.")
+        return shards
 
     def _estimator(self, X: Any) -> tuple[Callable[[slice], np.ndarray], int]:
         """Check the queries. Return a function from a span of them to its estimates, and their number."""
@@ -193,11 +222,28 @@ class StructuredPredictor(Decoder):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit outputs ``y``, one per row of ``X``. A failed fit leaves the model as it was."""
-        n = count_rows(X, y)
-        weights = check_sample_weight(_array.to_host(sample_weight), n)
-        with threads(self.n_jobs):
-            encoding = Encoding(self.space, self.regressor, _array.to_host(y), weights, n)
-            regressor = default_regressor(*encoding.T.shape) if self.regressor is None else clone(self.regressor)
-            self.regressor_ = encoding.fit(regressor, X, weights)
-        self.space_, self._adds_total = encoding.space, encoding.adds_total
+        return self._fit(X, y, sample_weight, chunked=False)
+
+    @available_if(lambda self: self.regressor is None or hasattr(self.regressor, "partial_fit"))
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a chunk of rows, with a regressor that has ``partial_fit``. The default is `NystromRidge`.
+
+        The first chunk settles the encoding, so declare any label that it lacks with the space's ``labels=``.
+        """
+        if "regressor_" not in vars(self):
+            return self._fit(X, y, sample_weight, chunked=True)
+        if not hasattr(self.regressor_, "partial_fit"):
+            raise IncompatibleError(f"{type(self.regressor_).__name__} cannot take more rows. Start with partial_fit.")
+        X = placed_inputs(X, self.regressor_)
+        with job(X, self.n_jobs):
+            T = encoded(self.space_, X.align(y, "Y") if isinstance(X, Shards) else _array.to_host(y), self._adds_total)
+            self.regressor_ = fit_targets(self.regressor_, X, T, sample_weight, chunked=True)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
+        X = placed_inputs(X, self.regressor)
+        with job(X, self.n_jobs):
+            _, _, weights, encoding, regressor = prepare(self.space, self.regressor, X, y, sample_weight, chunked)
+            fitted = encoding.fit(regressor, X, weights.values, chunked)
+        self.regressor_, self.space_, self._adds_total = fitted, encoding.space, encoding.adds_total
         return self

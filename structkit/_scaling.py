@@ -1,4 +1,4 @@
-"""The centre and spread of features, and shifting and scaling them, for dense, sparse and device tables."""
+"""The centre and spread of features, and shifting and scaling them, for tables of every storage and place."""
 
 from collections.abc import Callable
 
@@ -8,66 +8,91 @@ from scipy import sparse
 from . import _array
 from ._base import Array
 from ._tiling import tiling
-from .parallel import Rows
-
-
-def _shares(X: Array, sample_weight: Array) -> Array:
-    weights = _array.placed(np.ones(X.shape[0]) if sample_weight is None else sample_weight, X)
-    return weights / weights.sum()
-
-
-def _block(X: Array) -> int:
-    return max(tiling(X).rows, 2**17 // X.shape[1])
+from .parallel import Rows, is_sparse
 
 
 def _same(X: Array) -> Array:
     return X
 
 
-def offsets(X: Array, sample_weight: Array, transform: Callable[[Array], Array] = _same) -> Array:
-    """Each feature's mean, shape (d,). A sparse table gets 0 for columns that centring would fill in."""
-    shares = _shares(X, sample_weight)
-    if sparse.issparse(X):
-        return np.where(np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0], shares @ transform(X), 0.0)
+def row_weights(X: Array, weights: Array) -> Array:
+    """The weights of a block, as ones if they are None."""
+    return _array.zeros((X.shape[0],), X) + 1.0 if weights is None else _array.placed(weights, X)
+
+
+def weighted_means(terms: Callable[[Array, Array], tuple[Array, ...]], X: Array, weights: Array) -> list[Array]:
+    """The weighted sums that ``terms(block, its weights)`` returns, added up and divided by the total weight."""
+
+    def sums(block: Array, w: Array) -> tuple[Array, ...]:
+        w = row_weights(block, w)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return w.sum(), *terms(block, w)
+
+    width = X.shape[1] if X.ndim == 2 else 1
+    total, *fields = Rows(X, weights).sum(sums, 2**18 if is_sparse(X) else max(tiling(X).rows, 2**17 // width))
+    return [field / total for field in fields]
+
+
+def _means(X: Array, weights: Array, transform: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Each feature's mean; and for a sparse table the weighted share of rows that lack it, exactly 0 if none does."""
     # Measuring from one sample gives a constant feature its exact value, whatever its size.
     origin = _array.as_float64(transform(X[:1]))[0]
-    return origin + Rows(X, shares).sum(lambda part, w: (w @ (transform(part) - origin),), _block(X))[0]
+    if not is_sparse(X):
+        return origin + weighted_means(lambda block, w: (w @ (transform(block) - origin),), X, weights)[0], None
+
+    def terms(block: Array, w: np.ndarray) -> tuple[Array, Array]:
+        block, d = transform(block), len(origin)
+        columns, entry_weights = block.indices, np.repeat(w, np.diff(block.indptr))
+        is_full = np.bincount(columns, minlength=d) == len(w)
+        absent = np.where(is_full, 0.0, w.sum() - np.bincount(columns, entry_weights, d)).clip(0)
+        return np.bincount(columns, entry_weights * (block.data - origin[columns]), d) - absent * origin, absent
+
+    mean, absent = weighted_means(terms, X, weights)
+    return origin + mean, absent
+
+
+def means(X: Array, weights: Array, transform: Callable[[Array], Array] = _same) -> Array:
+    """Each feature's weighted mean, shape (d,)."""
+    return _means(X, weights, transform)[0]
+
+
+def offsets(X: Array, weights: Array, transform: Callable[[Array], Array] = _same) -> Array:
+    """`means`, but with 0 for the columns of a sparse table that centring would fill in."""
+    mean, absent = _means(X, weights, transform)
+    return mean if absent is None else np.where(absent > 0, 0.0, mean)
 
 
 def deviations(
-    X: Array, sample_weight: Array, power: int, *, centred: bool = True, transform: Callable[[Array], Array] = _same
+    X: Array, weights: Array, power: int, *, centred: bool = True, transform: Callable[[Array], Array] = _same
 ) -> Array:
-    """The mean of ``|x_k - mean_k| ** power`` for each feature ``k``; if sparse, for each stored feature."""
-    shares = _shares(X, sample_weight)
-    if sparse.issparse(X):
-        return _sparse_deviations(transform(X), shares, power, centred)
-    mean = offsets(X, sample_weight, transform) if centred else _array.zeros((X.shape[1],), X)
-
-    def deviation(part: Array, w: Array) -> tuple[Array]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return (w @ abs(transform(part) - mean) ** power,)
-
-    return Rows(X, shares).sum(deviation, _block(X))[0]
+    """The mean of ``|x_k - mean_k| ** power`` for each feature ``k``, less some that a sparse table never stores."""
+    if sparse.issparse(X) and X.shape[1] > X.nnz:
+        # Hashed features can number billions; only the stored ones may take memory.
+        X = transform(X)
+        columns = np.unique(X.indices, return_inverse=True)[1]
+        X, transform = sparse.csr_array((X.data, columns, X.indptr), (X.shape[0], columns.max(initial=0) + 1)), _same
+    return _deviations(X, weights, power, centred, transform)
 
 
-def _sparse_deviations(X: Array, shares: np.ndarray, power: int, centred: bool) -> np.ndarray:
-    # Hashed features can number billions; only the stored ones may take memory.
-    columns = X.indices if X.shape[1] <= X.nnz else np.unique(X.indices, return_inverse=True)[1]
-    counts, weights = np.bincount(columns), np.repeat(shares, np.diff(X.indptr))
-    mean = np.bincount(columns, weights * X.data) * centred
-    absent = np.where(counts == X.shape[0], 0.0, 1 - np.bincount(columns, weights)).clip(0)
+def _deviations(X: Array, weights: Array, power: int, centred: bool, transform: Callable[[Array], Array]) -> Array:
+    mean, absent = _means(X, weights, transform) if centred else (_array.zeros((X.shape[1],), X), None)
+
+    def terms(block: Array, w: Array) -> tuple[Array]:
+        block = transform(block)
+        if not sparse.issparse(block):
+            return (w @ abs(block - mean) ** power,)
+        gaps = abs(block.data - mean[block.indices]) ** power
+        return (1.0 * np.bincount(block.indices, np.repeat(w, np.diff(block.indptr)) * gaps, len(mean)),)
+
+    stored = weighted_means(terms, X, weights)[0]
     with np.errstate(over="ignore", invalid="ignore"):
-        stored = np.bincount(columns, weights * abs(X.data - mean[columns]) ** power)
-        return (stored + absent * abs(mean) ** power)[counts > 0]
+        return stored if absent is None else stored + absent * abs(mean) ** power
 
 
-def inverse_deviations(X: Array, sample_weight: Array) -> np.ndarray:
+def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
     """1 over each feature's standard deviation, and 1 for a feature that is constant up to rounding."""
-    variances = _array.to_host(deviations(X, sample_weight, 2))
-    varies = variances > 1e-26 * _array.to_host(deviations(X, sample_weight, 2, centred=False))
-    scale = np.ones(X.shape[1])
-    scale[np.unique(X.indices) if sparse.issparse(X) else slice(None)] = np.where(varies, variances, 1.0) ** -0.5
-    return scale
+    variances, squares = (_array.to_host(_deviations(X, weights, 2, centred, _same)) for centred in (True, False))
+    return np.where(variances > 1e-26 * squares, variances, 1.0) ** -0.5
 
 
 def scaled_columns(X: Array, scale: np.ndarray) -> Array:

@@ -59,8 +59,8 @@ def _ragged_row(values: Any) -> str:
     return ""
 
 
-def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
-    """``n`` finite weights, none negative and not all zero, or None."""
+def check_sample_weight(sample_weight: Any, n: int, all_zero: bool = False) -> Array:
+    """``n`` finite weights, none negative, or None. Only a shard's may be ``all_zero``."""
     if sample_weight is None:
         return None
     weights = np.full(n, sample_weight) if np.isscalar(sample_weight) else np.asarray(sample_weight)
@@ -69,7 +69,7 @@ def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
     weights = np.array(check_matrix(weights, "sample_weight", ndim=0))
     if (weights < 0).any():
         raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}. Use 0 to drop a row.")
-    if not weights.any():
+    if not (all_zero or weights.any()):
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     return weights
 

@@ -136,7 +136,7 @@ def test_ridge_leave_one_out_equals_refits(problem, rng, small_tiles, kind, inte
 )
 def test_leave_one_out_holds_the_features_fixed(problem, rng, regressor):
     X, T, w = problem[0][:25], problem[1][:25], rng.uniform(0.2, 3, 25)
-    F = clone(regressor).fit(X, T, w).solution_.design.features(X)
+    F = clone(regressor).fit(X, T, w).solution_.features(X)
     expected = refit_without_each(lambda share: LinearRidge(reg=0.01 / share), F, T, w)
     assert_allclose(regressor.leave_one_out(X, T, None, w)(0.01), expected, atol=1e-8)
 
@@ -249,7 +249,7 @@ def test_falkon_equals_the_direct_solve_or_says_so(rng):
 @pytest.mark.parametrize("kernel", [Gaussian(0.2), Laplacian(0.2), Matern(0.5, 0.5), Matern(2.5, 0.5)])
 def test_fourier_features_approximate_their_kernel(problem, kernel):
     X, T, _ = problem
-    F = FourierRidge(kernel, n_components=1500, random_state=0).fit(X, T).solution_.design.features(X)
+    F = FourierRidge(kernel, n_components=1500, random_state=0).fit(X, T).solution_.features(X)
     assert abs(F @ F.T - kernel(X)).mean() < 0.03
 
 

@@ -18,7 +18,7 @@ from structkit.datasets import make_multilabel, make_rankings
 from structkit.kernels import Gaussian, Laplacian, Matern, Precomputed
 from structkit.operators import ConditionalCovariance
 from structkit.regressors import KernelRidge, LinearRidge, NadarayaWatson, Neighbors, NystromRidge, Smoother
-from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Rankings
+from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Product, Rankings
 
 GRID = {"regressor__kernel__gamma": np.array([0.1, 1.0]), "regressor__reg": np.array([1e-4, 1e-2, 1.0])}
 
@@ -154,6 +154,31 @@ def test_inputs_of_every_kind(problem):
     words = ["ab", "abc", "bcd", "cd", "a", "dd", "abcd", "b", "ca", "db"]
     search = StructuredPredictorCV(Multiclass(), KernelRidge(lambda x, z: len(set(x) & set(z))))
     assert search.fit(words, ["a" in word for word in words]).best_score_ == 0
+
+
+def test_string_inputs_need_no_kernel():
+    words = [start + end for start in ("walk", "jump", "talk", "play", "look", "work") for end in ("ed", "ing", "s")]
+    endings = [word[4:] for word in words]
+    for kind in (StructuredPredictor, StructuredPredictorCV):
+        assert list(kind(Multiclass()).fit(words, endings).predict(["cooked", "cooking"])) == ["ed", "ing"]
+
+
+def test_a_fold_may_lack_a_class_of_the_cost_matrix(problem):
+    y = np.append(1 * (problem[0][:-1, 0] > 0), 2)
+    assert StructuredPredictorCV(Multiclass(1 - np.eye(3)), cv=5).fit(problem[0], y).best_score_ > -0.3
+
+
+def test_a_product_takes_one_part_per_space(problem):
+    X, T, _ = problem
+    search = StructuredPredictorCV(Product([Multiclass(), Rankings()]), param_grid=GRID)
+    assert search.fit(X, (T[:, 0] > 2, T.argsort(axis=1) + 1)).best_score_ < 0
+
+
+def test_neighbours_are_limited_by_the_smallest_fold(problem):
+    search = StructuredPredictorCV(Multiclass(), Neighbors()).fit(
+        problem[0], problem[1][:, 0] > 2, None, [0, 1] + [2] * 48
+    )
+    assert search.best_params_ == {"regressor__n_neighbors": 1}
 
 
 def test_settings_that_change_the_loss_are_judged_by_the_given_one(problem):

@@ -1,7 +1,7 @@
 """Solvers for symmetric positive semidefinite matrices that are known tile by tile."""
 
 from ._band import BandForm
-from ._cg import Iterated, conjugate_gradients
+from ._cg import Iteration, check_iteration, conjugate_gradients
 from ._cholesky import Cholesky, NotPositiveDefiniteError
 from ._pivoted import pivoted_cholesky
 from ._refine import factor_float64, solve_ridge
@@ -11,11 +11,12 @@ from ._symmetric import Symmetric, cross_products, mirrored, multiply
 __all__ = [
     "BandForm",
     "Cholesky",
-    "Iterated",
+    "Iteration",
     "NotPositiveDefiniteError",
     "PseudoInverse",
     "Spectrum",
     "Symmetric",
+    "check_iteration",
     "conjugate_gradients",
     "cross_products",
     "decompose",

@@ -1,14 +1,27 @@
 """Preconditioned conjugate gradients on several right-hand sides at once."""
 
+import os
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from sklearn.exceptions import ConvergenceWarning
 
 from .. import _array
-from .._base import Array
+from .._base import Array, check_count, check_number
 from ..parallel import progress
+from ._checkpoint import Checkpoint
+
+_STATE = ["solution", "residual", "direction", "size", "n_iter"]
+
+
+class Iteration(NamedTuple):
+    """The settings of conjugate gradients."""
+
+    tolerance: float
+    max_iter: int
+    checkpoint: str | None
 
 
 class Iterated(NamedTuple):
@@ -19,26 +32,42 @@ class Iterated(NamedTuple):
     converged: bool
 
 
+def check_iteration(tol: Any, max_iter: Any, checkpoint: Any) -> Iteration:
+    """A regressor's parameters as settings."""
+    if checkpoint is not None and not (isinstance(checkpoint, str | os.PathLike) and Path(checkpoint).parent.is_dir()):
+        raise ValueError(f"checkpoint must be the path of a file in a folder that exists; got {checkpoint!r}.")
+    path = None if checkpoint is None else str(checkpoint)
+    return Iteration(check_number(tol, "tol", high=1, strict=True), check_count(max_iter, "max_iter"), path)
+
+
 def conjugate_gradients(
     times: Callable[[Array], Array],
     B: Array,
+    settings: Iteration,
     precondition: Callable[[Array], Array] | None = None,
-    *,
-    tolerance: float,
-    max_iter: int,
+    agree: Callable[[Any], Any] = lambda state: state,
 ) -> Iterated:
     """Solve ``times(X) = B`` for a symmetric positive semidefinite map, each column on its own.
 
     Stops when every preconditioned residual is ``tolerance`` times its first size, and warns if it never is.
+    With a checkpoint it resumes from the saved state, which ``agree`` makes the same in all of a job's processes.
     """
-    xp = _array.namespace(B)
-    solution, residual = xp.zeros_like(B), _array.copied(B)
+    solution, residual = _array.namespace(B).zeros_like(B), _array.copied(B)
     direction = _array.copied(B if precondition is None else precondition(B))
     size = first = _column_products(residual, direction)
-    active = first > 0
-    n_iter = 0
-    for _ in progress(range(max_iter), None, "Conjugate gradients"):
-        if not active.any():
+    n_iter, checkpoint = 0, None if settings.checkpoint is None else Checkpoint(settings.checkpoint)
+    if checkpoint is not None and (saved := agree(checkpoint.read(_STATE))) is not None:
+        solution, residual, direction, size = (_array.placed(saved[name], B) for name in _STATE[:-1])
+        n_iter = int(saved["n_iter"])
+        # The saved residual belongs to this system only if recomputing it gives the same.
+        if solution.shape != B.shape or not abs(B - times(solution) - residual).max() <= 1e-8 * abs(B).max():
+            raise ValueError(
+                f"checkpoint={settings.checkpoint!r} is from a fit with other data, parameters or random_state. "
+                "Remove it or name another."
+            )
+    for _ in progress(range(n_iter, settings.max_iter + 1), None, "Conjugate gradients"):
+        active = (first > 0) & ~(size <= settings.tolerance**2 * first)
+        if not active.any() or n_iter == settings.max_iter:
             break
         n_iter += 1
         image = times(direction)
@@ -49,15 +78,21 @@ def conjugate_gradients(
         size, before = _column_products(residual, smoothed), size
         direction *= _ratio(size, before, active)
         direction += smoothed
-        active = active & ~(size <= tolerance**2 * first)
+        if checkpoint is not None and (checkpoint.is_due or n_iter == settings.max_iter):
+            state = (solution, residual, direction, size, n_iter)
+            checkpoint.write(dict(zip(_STATE, map(_array.to_host, state), strict=True)))
+    active = (first > 0) & ~(size <= settings.tolerance**2 * first)
     if active.any():
         left = float((abs(size[active] / first[active]) ** 0.5).max())
         warnings.warn(
-            f"Conjugate gradients did not converge in {max_iter} iterations: the relative residual is {left:.1e}, "
-            f"above tol={tolerance:g}. Raise max_iter or reg.",
+            f"Conjugate gradients did not converge in {n_iter} iterations: the relative residual is {left:.1e}, "
+            f"above tol={settings.tolerance:g}. Raise max_iter or reg.",
             ConvergenceWarning,
             stacklevel=2,
         )
+    elif checkpoint is not None:
+        agree(None)  # no process may still be writing
+        checkpoint.remove()
     return Iterated(solution, n_iter, not active.any())
 
 

@@ -13,7 +13,8 @@ from scipy import sparse
 
 from .. import _array
 from .._scaling import deviations
-from ..kernels import Gaussian, Laplacian, Matern, RadialKernel
+from .._strings import holds_strings
+from ..kernels import Gaussian, Laplacian, Matern, RadialKernel, Substrings
 from ..regressors import Smoother
 from ._scoring import Score, Stage
 from ._trials import Trials
@@ -62,13 +63,15 @@ class AutomaticSearch:
         uses_path = name is not None and getattr(regressor, name) is None and regressor.follows_path
         self.path_name = name if uses_path else None
         self.has_kernel = isinstance(regressor, Smoother) and hasattr(regressor, "kernel")
-        self.pilot = screen.data.take(np.sort(screen.rows[:_PILOT_ROWS]))
+        self.pilot = screen.data.take(np.sort(screen.sample[:_PILOT_ROWS]))
         self._defaults: dict[str, Any] = {}
         self._scored: dict[Any, tuple[Score, float]] = {}
 
     def run(self) -> None:
         """Score settings until the best is found. They are recorded in the trials."""
-        if self.has_kernel and self.trials.model.regressor.kernel is None:
+        if self.has_kernel and self.trials.model.regressor.kernel is None and holds_strings(self.pilot.X):
+            found = [self._tune(self.screen, Substrings())]
+        elif self.has_kernel and self.trials.model.regressor.kernel is None:
             found = [self._tune(self.screen, Gaussian(normalize=option)) for option in self._normalisations()]
             normalize = _ranked(found)[0].kernel.normalize
             for kernel in (Matern(0.5, normalize=normalize), Laplacian(normalize=normalize)):
@@ -125,12 +128,12 @@ class AutomaticSearch:
         default, key = getattr(fitted, f"{self.path_name}_"), f"regressor__{self.path_name}"
         if self.path_name == "reg":
             # Holding n * reg fixed carries a penalty from a subsample to all the rows.
-            score = self.trials.path(stage, params, key, self.n / len(stage.rows))
+            score = self.trials.path(stage, params, key, self.n / stage.n_rows)
             start = [-2.0, -1.0, 0.0, 1.0, 2.0] if near is None else [near - 1, near, near + 1]
             steps = (1.0, 0.5, 0.25) if stage is self.final else (1.0, 0.5)
             return descend(lambda power: score(default * 10.0**power), start, steps, _PENALTY_LIMITS)
         score = cache(self.trials.path(stage, params, key))
-        most = np.log2(max(1, len(stage.rows) // 2))
+        most = np.log2(max(1, stage.fewest_training_rows(self.trials.model) // 2))
         start = np.arange(min(most, 5) + 0.01).tolist()
         return descend(lambda power: score(int(2.0**power)), start, (1.0, 0.5, 0.25), (0.0, most))
 
@@ -140,7 +143,8 @@ class AutomaticSearch:
             return None
         if repr(params) not in self._defaults:
             model = self.trials.configured(params)
-            self._defaults[repr(params)] = model.fit(self.pilot.X, self.pilot.Y, self.pilot.weights).regressor_
+            pilot = self.pilot if model.regressor.can_subsample else self.screen.data
+            self._defaults[repr(params)] = model.fit(pilot.X, pilot.Y, pilot.weights).regressor_
         return self._defaults[repr(params)]
 
     def _normalisations(self) -> list[str | None]:

@@ -6,20 +6,19 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
 from sklearn.utils import check_random_state, get_tags, indexable
 
-from .. import _array
 from .._base import check_count
 from .._linalg import decomposition_bytes
 from .._memory import fits_in_memory
-from .._pairing import Encoding
+from .._pairing import Training, placed_inputs, prepare
 from .._predictor import Decoder, StructuredPredictor
-from .._validation import check_sample_weight, count_rows
-from ..parallel import threads, ticker
-from ..regressors import Regressor, Smoother, default_regressor
+from ..parallel import Shards, agreed, job, sample_rows, ticker
+from ..regressors import Regressor, Smoother
 from ._automatic import AutomaticSearch
-from ._scoring import Data, Folds, Stage
+from ._scoring import SCORED_ROWS, Data, Folds, Stage
 from ._trials import Trials
 
 _FOLDS = 5
@@ -86,66 +85,76 @@ class StructuredPredictorCV(Decoder):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, then refit the winner. With ``groups``, no group is both trained on and scored."""
-        y, n = _array.to_host(y), count_rows(X, y)
-        weights = check_sample_weight(_array.to_host(sample_weight), n)
-        with threads(self.n_jobs):
+        X = placed_inputs(X, self.regressor)
+        with job(X, self.n_jobs):
             # Fitting the space to all rows finds a bad output, by its own row number, before any work.
-            encoding = Encoding(self.space, self.regressor, y, weights, n)
-            regressor = default_regressor(*encoding.T.shape) if self.regressor is None else self.regressor
-            model = StructuredPredictor(self.space, regressor, n_jobs=self.n_jobs)
+            training = prepare(self.space, self.regressor, X, y, sample_weight)
+            model = StructuredPredictor(self.space, training.regressor, n_jobs=self.n_jobs)
+            # A subset may lack a label that the loss refers to.
+            on_subsets = StructuredPredictor(self.space.with_labels_of(training.encoding.seen), training.regressor)
             with ticker("Tuning") as tick:
-                trials = Trials(model, tick)
-                self._search(trials, X, y, weights, groups, encoding)
+                trials = Trials(on_subsets, tick)
+                self._search(trials, training, groups)
+            trials.done = agreed(trials.done, X)
             best_index = trials.best_index()
             best = trials.done[best_index]
-            self.best_estimator_ = trials.configured(best.params).fit(X, y, sample_weight)
+            winner = clone(model).set_params(**clone(best.params, safe=False)).fit(X, y, sample_weight)
+        self.best_estimator_ = winner
         self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
         self.cv_results_ = trials.results()
         self.space_, self.regressor_ = self.best_estimator_.space_, self.best_estimator_.regressor_
         self._adds_total = self.best_estimator_._adds_total
         return self
 
-    def _search(self, trials: Trials, X: Any, y: Any, weights: Any, groups: Any, encoding: Encoding) -> None:
-        regressor, (n, r) = trials.model.regressor, encoding.T.shape
-        random = check_random_state(self.random_state)
-        rows = random.permutation(n if weights is None else np.flatnonzero(weights))
-        if len(rows) < 2:
+    def _search(self, trials: Trials, training: Training, groups: Any) -> None:
+        X, Y, (weights, _, n_rows), encoding, regressor = training
+        if n_rows < 2:
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
-        folds = self._folds(X, y, groups, random)
+        (n, r), random = (
+            encoding.T.shape,
+            np.random.RandomState(agreed(check_random_state(self.random_state).randint(2**31), X)),
+        )
         grid = None if self.param_grid is None else list(ParameterGrid(self.param_grid))
         first = regressor if grid is None else trials.configured(grid[0]).regressor
         X = first.check_samples(X) if isinstance(first, Regressor) else indexable(X)[0]
-        data = Data(X, indexable(y)[0], weights, get_tags(first).input_tags.pairwise)
+        Y = Y if isinstance(Y, Shards) else indexable(self.space.by_rows(Y))[0]
+        data, folds = Data(X, Y, weights, get_tags(first).input_tags.pairwise), self._folds(X, Y, n, groups, random)
         prefers_loo = self.cv is None and groups is None
+        judge = encoding.space if trials.model.space is self.space else clone(trials.model.space).fit(encoding.seen)
 
-        @cache
-        def stage(size: int) -> Stage:
-            return Stage(data, rows[:size], folds, encoding.space, prefers_loo)
+        def whole(size: int) -> Stage:
+            return Stage(data, n_rows, sample_rows(n, weights, size, random), folds, judge, prefers_loo)
 
         if grid is not None:
-            _search_grid(trials, stage(len(rows)), grid)
+            _search_grid(trials, whole(SCORED_ROWS), grid)
         elif not isinstance(regressor, Smoother):
-            trials.path(stage(len(rows)), {})()
+            trials.path(whole(SCORED_ROWS), {})()
+        elif not regressor.can_subsample:
+            AutomaticSearch(trials, stage := whole(SCORED_ROWS), stage, n_rows).run()
         else:
             uses_loo = prefers_loo and regressor.has_leave_one_out
-            final = _affordable_rows(regressor, X, len(rows), r, uses_loo)
-            screen = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
-            if not regressor.can_subsample:
-                screen = final = len(rows)
-            AutomaticSearch(trials, stage(screen if final > 1.4 * screen else final), stage(final), len(rows)).run()
+            size = agreed(_affordable_rows(regressor, X, n_rows, r, uses_loo), X)
+            final = whole(size).restricted(size)
+            size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
+            AutomaticSearch(trials, final.restricted(size) if final.n_rows > 1.4 * size else final, final, n_rows).run()
 
-    def _folds(self, X: Any, y: Any, groups: Any, random: Any) -> Callable[[], Folds]:
+    def _folds(self, X: Any, Y: Any, n: int, groups: Any, random: Any) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
-        n, seed = count_rows(X, y), random.randint(2**31)
+        if isinstance(X, Shards):
+            Y, groups = None if self.cv is None or isinstance(self.cv, Integral) else Y[:], _gathered(X, groups)
         if groups is not None and len(groups) != n:
             raise ValueError(f"groups has {len(groups)} entries, but X has {n} rows. Give one per row.")
-        splitter = self.cv
+        splitter, seed = self.cv, random.randint(2**31)
         if splitter is None or isinstance(splitter, Integral):
             units = n if groups is None else len(np.unique(np.asarray(groups)))
             count = min(_FOLDS, units) if splitter is None else check_count(splitter, "cv", low=2)
             splitter = (KFold if groups is None else GroupKFold)(count, shuffle=True, random_state=seed)
         splitter = check_cv(splitter)
-        return cache(lambda: [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(np.empty((n, 1)), y, groups)])
+        return cache(lambda: [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(np.empty((n, 1)), Y, groups)])
+
+
+def _gathered(X: Shards, groups: Any) -> Any:
+    return None if groups is None else X.align(groups, "groups")[:]
 
 
 def _affordable_rows(regressor: Smoother, X: Any, n: int, r: int, uses_loo: bool) -> int:

@@ -1,6 +1,7 @@
 """The held-out task loss of settings, on a subset of the training rows."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from .._batches import dense
 from .._linalg import NotPositiveDefiniteError
 from .._pairing import Encoding, estimates
 from .._predictor import StructuredPredictor
+from ..parallel import Shards
 from ..regressors import Smoother
 
 # At most this many rows are decoded per setting; fewer if decoding one is slow.
-_SCORED_ROWS = 2000
+SCORED_ROWS = 2000
+_MOST_TEST_ROWS = 20_000
 _FEWEST_SCORED_ROWS = 200
 _DECODED_BLOCKS = 64
 _CANDIDATE_FLOPS = 8e9
@@ -45,13 +48,25 @@ class Data(NamedTuple):
     pairwise: bool
 
     def take(self, rows: np.ndarray, among: np.ndarray | None = None) -> "Data":
-        """These rows; for a pairwise ``X``, against the training rows ``among``."""
-        X = self.X[rows] if _array.on_device(self.X) else _safe_indexing(self.X, rows)
+        """These rows, in this process; for a pairwise ``X``, against the training rows ``among``."""
+        X = _rows_of(self.X, rows)
         if self.pairwise:
             columns = rows if among is None else among
             X = X[:, columns] if _array.on_device(X) else _safe_indexing(X, columns, axis=1)
-        weights = None if self.weights is None else self.weights[rows]
-        return Data(X, _safe_indexing(self.Y, rows), weights, self.pairwise)
+        return Data(X, _rows_of(self.Y, rows), _rows_of(self.weights, rows), self.pairwise)
+
+    def subset(self, rows: np.ndarray) -> "Data":
+        """These rows, left in their shards if they are in any."""
+        if not isinstance(self.X, Shards):
+            return self.take(rows)
+        X, Y, weights = (None if part is None else part.subset(np.unique(rows)) for part in self[:3])
+        return Data(X, Y, weights, self.pairwise)
+
+
+def _rows_of(values: Any, rows: np.ndarray) -> Any:
+    if isinstance(values, Shards) or _array.on_device(values):
+        return values[rows]
+    return None if values is None else _safe_indexing(values, rows)
 
 
 class _Part(NamedTuple):
@@ -60,38 +75,64 @@ class _Part(NamedTuple):
     encoding: Encoding
     estimate: Callable[[Any], Array]
     test: Data
-    #: For leave-one-out, the rows' positions in the fit.
-    held_out: np.ndarray | None
+    #: For leave-one-out, the rows' positions in the fit, and their encoded outputs.
+    held_out: np.ndarray | None = None
+    targets: Array = None
 
 
 class Stage:
-    """Scores settings on some rows: by exact leave-one-out where the regressor has it, else by folds.
+    """Scores settings on the data, or a sample of it: by exact leave-one-out where there is one, else by folds.
 
-    ``rows`` are in random order, so that any first few are a sample. ``folds`` index all the data.
+    ``sample`` holds rows of positive weight in random order, so that any first few are a fair sample. The stage
+    trains on all of ``data``, whose ``n_rows`` rows of positive weight include them, unless it is `restricted`.
     """
 
-    def __init__(self, data: Data, rows: np.ndarray, folds: Callable[[], Folds], space: Any, prefers_loo: bool) -> None:
-        self.data, self.rows, self.folds, self.prefers_loo = data, rows, folds, prefers_loo
-        self.ordered = np.sort(rows)
-        self.subset = data.take(self.ordered)
+    def __init__(
+        self, data: Data, n_rows: int, sample: np.ndarray, folds: Callable[[], Folds], judge: Any, prefers_loo: bool
+    ) -> None:
+        self.data, self.n_rows, self.sample, self.folds, self.prefers_loo = data, n_rows, sample, folds, prefers_loo
         # Settings are judged by one loss, also when they change the space's own.
-        self.judge = space
+        self.judge = judge
         self._encodings: dict[Any, Encoding] = {}
+
+    def restricted(self, size: int) -> "Stage":
+        """A stage on the first ``size`` rows of the sample, brought into this process."""
+        rows = np.sort(self.sample[:size])
+
+        @cache
+        def folds() -> Folds:
+            within = ([np.searchsorted(rows, side[np.isin(side, rows)]) for side in fold] for fold in self.folds())
+            return [(train, test) for train, test in within if len(train) and len(test)]
+
+        sample = np.searchsorted(rows, self.sample[:size])
+        return Stage(self.data.take(rows), len(rows), sample, folds, self.judge, self.prefers_loo)
 
     def scorer(self, model: StructuredPredictor, space_key: Any = None) -> Callable[[Any], Score]:
         """A function from a value of the regressor's path parameter to the model's score.
 
         Models with one ``space_key`` have equal spaces, and share their encodings.
         """
-        regressor = model.regressor
         try:
-            if self.prefers_loo and isinstance(regressor, Smoother) and regressor.has_leave_one_out:
+            if self._leaves_one_out(model.regressor):
                 parts = [self._leave_one_out(model, space_key)]
             else:
-                parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(self._own_folds())]
+                parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(self.folds())]
+                if not parts:
+                    raise ValueError("cv gives no fold with both training and test rows of positive weight.")
         except NotPositiveDefiniteError:
             return lambda _: FAILED
         return lambda value: self._score(parts, value)
+
+    def fewest_training_rows(self, model: StructuredPredictor) -> int:
+        """The rows of positive weight in the smallest of the fits that score ``model``."""
+        if self._leaves_one_out(model.regressor):
+            return self.n_rows - 1
+        weights = self.data.weights
+        sizes = (len(train) if weights is None else np.count_nonzero(weights[train]) for train, _ in self.folds())
+        return min(sizes, default=1)
+
+    def _leaves_one_out(self, regressor: Any) -> bool:
+        return self.prefers_loo and isinstance(regressor, Smoother) and regressor.has_leave_one_out
 
     def _encoding(self, model: StructuredPredictor, space_key: Any, fold: int | None, train: Data) -> Encoding:
         key = (space_key, fold, type(model.regressor), getattr(model.regressor, "shares_weights", False))
@@ -100,34 +141,31 @@ class Stage:
         return self._encodings[key]
 
     def _leave_one_out(self, model: StructuredPredictor, space_key: Any) -> _Part:
-        encoding = self._encoding(model, space_key, None, self.subset)
-        rows = np.sort(self.rows[: _scored_rows(encoding)])
-        positions = np.searchsorted(self.ordered, rows)
-        estimate = model.regressor.leave_one_out(self.subset.X, encoding.T, positions, self.subset.weights)
-        return _Part(encoding, estimate, self.data.take(rows), positions)
-
-    def _own_folds(self) -> Folds:
-        folds = [tuple(side[np.isin(side, self.rows)] for side in fold) for fold in self.folds()]
-        usable = [(train, test) for train, test in folds if len(train) and len(test)]
-        if not usable:
-            raise ValueError("cv gives no fold with both training and test rows of positive weight.")
-        return usable
+        encoding = self._encoding(model, space_key, None, self.data)
+        rows = np.sort(self.sample[: _scored_rows(encoding)])
+        estimate = model.regressor.leave_one_out(self.data.X, encoding.T, rows, self.data.weights)
+        weights = _rows_of(self.data.weights, rows)
+        return _Part(
+            encoding, estimate, Data(None, _rows_of(self.data.Y, rows), weights, False), rows, encoding.T[rows]
+        )
 
     def _fold(self, model: StructuredPredictor, space_key: Any, number: int, rows: Array, test_rows: Array) -> _Part:
-        train, regressor = self.data.take(rows), model.regressor
+        train, regressor = self.data.subset(rows), model.regressor
         encoding = self._encoding(model, space_key, number, train)
-        # Folds on all of the rows keep the meaning that they have in scikit-learn, unless decoding is slow.
-        if (count := _scored_rows(encoding)) < _SCORED_ROWS:
-            test_rows = np.intersect1d(test_rows, self.rows[:count]) if len(test_rows) > count / 5 else test_rows
-        test = self.data.take(test_rows if len(test_rows) else self.rows[:1], among=rows)
+        # A fold is scored whole, as in scikit-learn, unless it is huge or decoding is slow.
+        count = _scored_rows(encoding)
+        most = _MOST_TEST_ROWS if count == SCORED_ROWS else -(-count // 4)
+        if len(test_rows) > most:
+            test_rows = np.sort(np.random.default_rng(number).choice(test_rows, most, replace=False))
+        test = self.data.take(test_rows, among=rows)
         if isinstance(regressor, Smoother) and regressor.path_parameter is not None:
-            return _Part(encoding, regressor.validation_path(train.X, encoding.T, test.X, train.weights), test, None)
+            return _Part(encoding, regressor.validation_path(train.X, encoding.T, test.X, train.weights), test)
         G = encoding.fit(clone(regressor), train.X, train.weights).predict(test.X)
-        return _Part(encoding, lambda _: G, test, None)
+        return _Part(encoding, lambda _: G, test)
 
     def _score(self, parts: list[_Part], value: Any) -> Score:
         losses, squares = [], []
-        for encoding, estimate, test, held_out in parts:
+        for encoding, estimate, test, held_out, targets in parts:
             try:
                 G = estimates(estimate(value), encoding.adds_total)
             except NotPositiveDefiniteError:
@@ -135,7 +173,7 @@ class Stage:
             predicted = encoding.space.decode(G, held_out=held_out)
             losses.append(self.judge.evaluate(test.Y, predicted))
             # Another fold's outputs may have no encoding, so only leave-one-out has this tie-break.
-            gap = np.zeros((len(G), 1)) if held_out is None else G - dense(encoding.T[held_out])
+            gap = np.zeros((len(G), 1)) if targets is None else G - dense(targets)
             squares.append(np.einsum("ij,ij->i", gap, gap))
         weights = None if self.data.weights is None else np.concatenate([part.test.weights for part in parts])
         every = np.concatenate(losses)
@@ -147,5 +185,5 @@ class Stage:
 
 def _scored_rows(encoding: Encoding) -> int:
     loss, r = encoding.space.loss_, encoding.T.shape[1]
-    affordable = min(_DECODED_BLOCKS * loss.decode_block, _CANDIDATE_FLOPS / r**2 if not loss.decodes else np.inf)
-    return int(np.clip(min(affordable, 2**24 / r), min(_FEWEST_SCORED_ROWS, affordable), _SCORED_ROWS))
+    cheap = max(_FEWEST_SCORED_ROWS, min(2**24 / r, np.inf if loss.decodes else _CANDIDATE_FLOPS / r**2))
+    return int(min(cheap, _DECODED_BLOCKS * loss.decode_block, SCORED_ROWS))

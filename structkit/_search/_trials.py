@@ -45,7 +45,7 @@ class Trials:
                 result, setting = score(None if name is None else getattr(model.regressor, name)), params
             else:
                 result, setting = score(value if factor == 1 else value * factor), {**params, key: value}
-            self.done.append(Trial(setting, result, len(stage.rows)))
+            self.done.append(Trial(setting, result, stage.n_rows))
             self.tick()
             return result
 

@@ -1,7 +1,28 @@
-"""Where work runs: blocks of rows on a pool of threads."""
+"""Where work runs: blocks of rows on threads, on disk, on a Dask cluster or on MPI ranks."""
 
+from ._mpi import MPIRows
+from ._placement import agreed, as_shards, is_sparse, job
 from ._progress import progress, ticker
-from ._rows import Rows, spans
+from ._rows import Rows, sample_rows, spans
+from ._shards import Shards, joined, located
 from ._threads import run, thread_count, threaded_blas, threads
 
-__all__ = ["Rows", "progress", "run", "spans", "thread_count", "threaded_blas", "threads", "ticker"]
+__all__ = [
+    "MPIRows",
+    "Rows",
+    "Shards",
+    "agreed",
+    "as_shards",
+    "is_sparse",
+    "job",
+    "joined",
+    "located",
+    "progress",
+    "run",
+    "sample_rows",
+    "spans",
+    "thread_count",
+    "threaded_blas",
+    "threads",
+    "ticker",
+]

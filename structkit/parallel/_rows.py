@@ -1,12 +1,15 @@
 """Row-aligned data, processed block by block."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._array import to_host
 from .._base import Array
 from .._batches import stack
+from ._shards import Shards, add_fields
 from ._threads import run
 
 
@@ -22,7 +25,7 @@ class Rows:
 
     Parameters
     ----------
-    *arrays : array, sparse matrix or None
+    *arrays : array, sparse matrix, Shards or None
         A function passed to `map` or `sum` receives one block of each; ``None`` stays ``None``.
     """
 
@@ -34,20 +37,21 @@ class Rows:
 
     def map(self, function: Callable[..., Any], block: int, label: str | None = None) -> Any:
         """Apply ``function`` to blocks of ``block`` rows and join the results by rows."""
+        first, *others = self.arrays
+        if isinstance(first, Shards):
+            return first.apply(lambda *arrays: Rows(*arrays).map(function, block), *others)
         return stack(self._run(function, block, label=label))
 
     def sum(self, function: Callable[..., tuple[Any, ...]], block: int, label: str | None = None) -> list[Any]:
-        """Add up, field by field, the tuples of new arrays that ``function`` returns for the blocks."""
+        """Add up, field by field, the tuples of new arrays that ``function`` returns for the blocks.
+
+        On shards the function travels to the data, so it must not hold the data itself.
+        """
+        first, *others = self.arrays
+        if isinstance(first, Shards):
+            return first.total(lambda *arrays: Rows(*arrays).sum(function, block), tuple(others))
         totals: list[Any] = []
-
-        def add(terms: tuple[Any, ...]) -> None:
-            if not totals:
-                totals.extend(terms)
-                return
-            for position, term in enumerate(terms):
-                totals[position] += term
-
-        self._run(function, block, consume=add, label=label)
+        self._run(function, block, consume=partial(add_fields, totals), label=label)
         return totals
 
     def take(self, rows: np.ndarray | slice) -> tuple[Array, ...]:
@@ -58,3 +62,14 @@ class Rows:
         if len(self) <= block:
             return run(lambda arrays: function(*arrays), [self.arrays], **options)
         return run(lambda span: function(*self.take(span)), spans(len(self), block), **options)
+
+
+def sample_rows(n: int, weights: Array, count: int, random: np.random.RandomState) -> np.ndarray:
+    """Up to ``count`` distinct rows of positive weight, in random order, without a pass over all ``n``."""
+    seed, drawn = random.randint(2**31), count
+    while True:
+        rows = np.random.default_rng(seed).choice(n, min(drawn, n), replace=False)
+        live = rows if weights is None else rows[to_host(weights[rows]) > 0]
+        if len(live) >= count or drawn >= n:
+            return live[:count]
+        drawn *= 4

@@ -1,7 +1,7 @@
 """Ways to estimate the weights. Each is also an ordinary scikit-learn regressor."""
 
-from ._base import Regressor, Smoother
-from ._default import default_regressor
+from ._base import Regressor, Smoother, place
+from ._default import EXACT_ROWS, default_regressor
 from ._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
 from ._forest import Forest
 from ._kernel_ridge import KernelRidge
@@ -10,6 +10,7 @@ from ._local import NadarayaWatson, Neighbors
 from ._operator_kernel import OperatorKernelRidge
 
 __all__ = [
+    "EXACT_ROWS",
     "Forest",
     "FourierRidge",
     "KernelRidge",
@@ -22,4 +23,5 @@ __all__ = [
     "SketchedRidge",
     "Smoother",
     "default_regressor",
+    "place",
 ]

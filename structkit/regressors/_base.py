@@ -12,13 +12,14 @@ from sklearn.utils.validation import validate_data
 from .. import _array
 from .._base import Array, Component, IncompatibleError
 from .._batches import object_array
-from .._inputs import check_features
+from .._inputs import check_features, check_weights
 from .._memory import require_memory
-from .._validation import check_matrix, check_sample_weight
-from ..kernels import Gaussian, Kernel, as_kernel
-from ..parallel import threads
+from .._scaling import row_weights, weighted_means
+from .._strings import holds_strings
+from .._validation import check_matrix, count_rows
+from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
+from ..parallel import Rows, Shards, as_shards, job, sample_rows, threads
 
-# Larger training inputs are referred to, not copied.
 _COPIED_BYTES = 2**27
 
 
@@ -29,15 +30,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     #: Whether torch and CuPy inputs are computed where they live. Otherwise they are copied to the host.
     _runs_on_devices: ClassVar[bool] = False
 
+    #: Whether it can fit rows that are on disk or on other processes.
+    takes_shards: ClassVar[bool] = False
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
-        twin = self._unfitted_twin()
-        with threads(self.n_jobs):
+        twin, X = self._unfitted_twin(), place(X, self)
+        with job(X, self.n_jobs):
             twin._fit(*twin._check_training(X, y, sample_weight))
         return self._adopt(twin)
 
     def predict(self, X: Any) -> Array:
-        """The estimates, in float64: shape (q, r), or (q,) if ``y`` was a vector."""
+        """The estimates, in float64: shape (q, r), or (q,) if ``y`` was a vector. Lazy for a Dask array."""
+        if (shards := as_shards(X)) is not None:
+            self._require_fitted("_sample_shape")
+            return shards.deliver(self.predict)
         queries = self.check_queries(X)
         with threads(self.n_jobs):
             G = self.estimate(queries)
@@ -49,7 +56,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
 
     def check_samples(self, X: Any) -> Array:
         """Training inputs as a batch. Needs no fit."""
-        return self._unfitted_twin()._check_inputs(X)
+        check = self._unfitted_twin()._check_inputs
+        return X.apply(check) if isinstance(X, Shards) else check(X)
 
     def check_queries(self, X: Any) -> Array:
         """New inputs as a batch that matches the training inputs."""
@@ -77,21 +85,39 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
-        self._check_names(X, reset=True)
-        X = self._check_inputs(X if self._runs_on_devices else _array.to_host(X))
-        stays = _array.on_device(y) and _array.on_device(X) and y.ndim == 2
-        T = check_features(y, "y") if stays else check_matrix(_array.to_host(y), "y", (np.float64, np.float32), ndim=0)
-        if T.shape[0] != X.shape[0]:
-            raise ValueError(f"X has {X.shape[0]} rows, but y has {T.shape[0]}. Give one target per row.")
+        if isinstance(X, Shards):
+            X, T = self._check_shards(X, y)
+        else:
+            self._check_names(X, reset=True)
+            X = self._check_inputs(X if self._runs_on_devices else _array.to_host(X))
+            T = _array.placed(_checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
+        n = self.n_samples_fit_ = X.shape[0]
+        if T.shape[0] != n:
+            raise ValueError(f"X has {n} rows, but y has {T.shape[0]}. Give one target per row.")
         self._sample_shape, self._vector_target = tuple(X.shape[1:]), T.ndim == 1
         self._home = _array.empty((0,), X) if _array.on_device(X) else None
         if X.ndim == 2:
             self.n_features_in_ = X.shape[1]
-        weights = check_sample_weight(_array.to_host(sample_weight), X.shape[0])
+        weights, total, _ = check_weights(sample_weight, X, n)
+        self.total_weight_ = float(total)
         if weights is not None:
-            weights /= weights.max()
-            weights /= weights.mean()
-        return X, _array.placed(T.reshape(-1, 1) if T.ndim == 1 else T, X), _array.placed(weights, X)
+            weights = Rows(weights).map(lambda w: w / total * n, n)
+        return X, Rows(T).map(lambda t: t.reshape(-1, 1), n) if T.ndim == 1 else T, _array.placed(weights, X)
+
+    def _check_shards(self, X: Shards, y: Any) -> tuple[Shards, Shards]:
+        count_rows(X, y)
+        if self.__sklearn_tags__().input_tags.pairwise:
+            raise IncompatibleError("A precomputed kernel cannot be cut into shards. Pass the samples and a kernel.")
+        self._check_names(X.head, reset=True)
+        shape, checker = self._check_inputs(X.head).shape[1:], self._unfitted_twin()
+
+        def check(block: Any) -> Array:
+            block = checker._check_inputs(block)
+            if block.shape[1:] != shape:
+                raise ValueError(f"X has {_describe(block.shape[1:])} features here, but {_describe(shape)} in row 0.")
+            return block
+
+        return X.apply(check), X.align(y, "y").apply(_checked_targets)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -145,11 +171,14 @@ class Smoother(Regressor):
         """
         if not self.has_leave_one_out:
             raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
-        twin = self._unfitted_twin()
-        with threads(self.n_jobs):
+        twin, X = self._unfitted_twin(), place(X, self)
+        with job(X, self.n_jobs):
             X, T, weights = twin._check_training(X, T, sample_weight)
-            rows = np.arange(X.shape[0]) if rows is None else np.arange(X.shape[0])[rows]
-            if X.shape[0] < 2 or (weights is not None and (weights > 0).sum() < 2):
+            n = X.shape[0]
+            rows = np.arange(n) if rows is None else np.asarray(rows)
+            if rows.ndim != 1 or rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < n:
+                raise ValueError(f"rows must be a vector of row numbers from 0 to {n - 1}.")
+            if len(sample_rows(n, weights, 2, np.random.RandomState(0))) < 2:
                 raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
             if weights is not None and not weights[rows].all():
                 raise ValueError("rows includes a row of weight zero, which has nothing to leave out. Drop it.")
@@ -157,19 +186,14 @@ class Smoother(Regressor):
 
     def validation_path(self, X: Any, T: Any, queries: Any, sample_weight: Any = None) -> Callable[[Any], Array]:
         """Like `leave_one_out`, for the estimates at new ``queries``. The fits share what work they can."""
-        twin = self._unfitted_twin()
-        with threads(self.n_jobs):
+        twin, X = self._unfitted_twin(), place(X, self)
+        with job(X, self.n_jobs):
             checked = twin._check_training(X, T, sample_weight)
             return partial(self._on_host, twin._validation_path(*checked, twin.check_queries(queries)))
 
     def loo_path(self, X: Any, T: Any, values: Iterable[Any], rows: Any = None, sample_weight: Any = None) -> Iterator:
         """Yield the (len(rows), r) leave-one-out estimates for each value of `path_parameter`."""
         return map(self.leave_one_out(X, T, rows, sample_weight), values)
-
-    def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
-        checked = super()._check_training(X, y, sample_weight)
-        self.n_samples_fit_ = checked[0].shape[0]
-        return checked
 
     def _on_host(self, estimate: Callable[[Any], Array], value: Any) -> np.ndarray:
         with threads(self.n_jobs):
@@ -199,13 +223,18 @@ class KernelMixin(Regressor):
 
     def _check_inputs(self, X: Any) -> Array:
         if "kernel_" not in self.__dict__:
-            self.kernel_: Kernel = Gaussian() if self.kernel is None else as_kernel(self.kernel)
+            default = Substrings if self.kernel is None and holds_strings(X) else Gaussian
+            self.kernel_: Kernel = default() if self.kernel is None else as_kernel(self.kernel)
         return self.kernel_.check(X)
 
     def _kernel_scale(self, X: Array, weights: Array) -> float:
         """The mean of ``k(x, x)``."""
-        diagonal = self.kernel_.diagonal(X)
-        return float((diagonal if weights is None else weights * diagonal).mean())
+        kernel = self.kernel_
+        if isinstance(kernel, RadialKernel):
+            return 1.0
+        if kernel.pairwise:
+            return float(row_weights(X, weights) @ kernel.diagonal(X)) / X.shape[0]
+        return float(weighted_means(lambda rows, w: (w @ kernel.diagonal(kernel.transform(rows)),), X, weights)[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -213,13 +242,32 @@ class KernelMixin(Regressor):
         return tags
 
 
+def place(X: Any, regressor: Any) -> Any:
+    """Training inputs as shards if ``regressor`` is to read them that way. Refuses shards that it cannot take."""
+    takes_shards = getattr(regressor, "takes_shards", False)
+    shards = as_shards(X, mapped=takes_shards)
+    if shards is not None and not takes_shards:
+        raise IncompatibleError(
+            f"{type(regressor).__name__} trains on one node and needs all rows in its memory. For Dask arrays and "
+            "MPIRows use NystromRidge, FourierRidge, SketchedRidge or LinearRidge."
+        )
+    return X if shards is None else shards
+
+
 def kept(batch: Array) -> Array:
-    """A batch for the fitted model to hold: its own copy, unless that would be large."""
-    if _array.on_device(batch):
-        size = batch.nbytes
-        return _array.namespace(batch).asarray(batch, copy=size <= _COPIED_BYTES or None)
-    size = (batch.data if sparse.issparse(batch) else batch).nbytes
-    return batch.copy() if size <= _COPIED_BYTES else batch
+    """A copy for the fitted model to hold, which the caller cannot change."""
+    return _array.namespace(batch).asarray(batch, copy=True) if _array.on_device(batch) else batch.copy()
+
+
+def retained(batch: Array) -> Array:
+    """Like `kept`, for what only ``weights`` needs: too large a batch is referred to, not copied."""
+    return kept(batch) if (batch.data if sparse.issparse(batch) else batch).nbytes <= _COPIED_BYTES else batch
+
+
+def _checked_targets(y: Any) -> Array:
+    if _array.on_device(y) and y.ndim == 2:
+        return check_features(y, "y")
+    return check_matrix(_array.to_host(y), "y", (np.float64, np.float32), ndim=0)
 
 
 def _describe(shape: tuple[int, ...]) -> str:

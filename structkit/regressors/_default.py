@@ -1,7 +1,6 @@
 """The regressor to use when the user names none."""
 
 import math
-from typing import Any
 
 from .. import _memory
 from .._linalg import Cholesky
@@ -14,11 +13,18 @@ EXACT_ROWS = 20_000
 _CENTRES = 4000
 
 
-def default_regressor(n: int, r: int, **options: Any) -> KernelRidge | NystromRidge:
-    """Exact kernel ridge for ``n`` rows and ``r`` target columns while that is affordable, else Nystrom."""
+def default_regressor(n: int, r: int, streamed: bool = False) -> KernelRidge | NystromRidge:
+    """Exact kernel ridge for ``n`` rows and ``r`` target columns while that is affordable, else Nystrom.
+
+    ``streamed`` rows, which come in shards or chunks, always get Nystrom.
+    """
     # Half the memory is left for the data's copies, decoding and the caller.
-    if n <= EXACT_ROWS and _memory.fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, n // 4))):
-        return KernelRidge(**options)
+    if (
+        not streamed
+        and n <= EXACT_ROWS
+        and _memory.fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, n // 4)))
+    ):
+        return KernelRidge()
     entries = _memory.available_bytes() / 16
     m = min(_CENTRES, math.sqrt(entries / 2 / (8 + 3 * thread_count())), entries / 2 / (8 * r))
-    return NystromRidge(n_centers=max(int(m), 16), random_state=0, **options)
+    return NystromRidge(n_centers=max(int(m), 16), random_state=0)

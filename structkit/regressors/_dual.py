@@ -20,7 +20,7 @@ from .._scaling import offsets, scaled_rows, shifted
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
 from ..parallel import Rows
-from ._base import kept
+from ._base import kept, retained
 from ._ridge import Directions, Filtered, Penalty, default_reg, wants_eigenbasis
 
 # Hashed features can number billions, too many to hold an offset for each.
@@ -82,7 +82,8 @@ class DualSolution:
             self.coefficients, self.inverse = _array.copied(solved[:, : T.shape[1]]), None
 
     def finish(self) -> None:
-        self.X = kept(self.X) if self.borrowed else self.X
+        if self.borrowed:
+            self.X = retained(self.X) if self.kernel.pairwise else kept(self.X)
         self.T, self.reusable = kept(self.T) if self.coefficients is None else None, None
 
     def predict(self, X: Array) -> Array:
@@ -102,27 +103,27 @@ class DualSolution:
 
     def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
         n, T, root = self.n, self.T, self.root[:, None]
-        # Targets wider than n cost more than the weights themselves: estimate those, and multiply last.
-        by_weights = T.shape[1] > n
-        targets = _array.placed(np.eye(n), root) if by_weights else _array.copied(T)
-        form = decompose(self._matrix(), targets.shape[1] + len(rows))
-        mean = (self.root**2 / n * self.penalty.intercept) @ targets
+        is_wide = sparse.issparse(T) and 3 * T.shape[1] > 2 * n
+        form = decompose(self._matrix(), (0 if is_wide else T.shape[1]) + len(rows))
+        T = T if is_wide else _array.as_float64(T)
+        mean, held_out = (self.root**2 / n * self.penalty.intercept) @ T, _array.as_float64(T[rows])
         picks = _array.zeros((n, len(rows)), root)
         picks[rows, np.arange(len(rows))] = 1.0
-        picks, ones, C = (form.rotate(B) for B in (picks, root, root * (targets - mean)))
-        xp, held_out = _array.namespace(picks), targets[rows]
+        picks, ones, xp = form.rotate(picks), form.rotate(root), _array.namespace(root)
+        C = None if is_wide else form.rotate(root * (T - mean))
+
+        def against_targets(V: Array) -> Array:
+            """``V' Q' S (T - mean)``. Wide sparse targets are cheaper to meet in the original basis."""
+            return (T.T @ (root * form.unrotate(V))).T - (V.T @ ones) * mean if is_wide else multiply(V.T, C)
 
         def estimate(reg: float) -> Array:
             # Rows of the inverse G, in the form's basis. The residual left out is (G T)_i / G_ii.
             inverse_rows = form.solve(picks, n * reg)
-            diagonal, solved = xp.einsum("ij,ij->j", picks, inverse_rows), multiply(inverse_rows.T, C)
             if self.penalty.intercept:
-                u = form.solve(ones, n * reg)[:, 0]
-                u_rows, total = u @ picks, u @ ones[:, 0]
-                diagonal -= u_rows**2 / total
-                solved -= u_rows[:, None] * (u @ C / total)
-            G = held_out - solved / (diagonal * self.root[rows])[:, None]
-            return multiply(G, T if sparse.issparse(T) else _array.as_float64(T)) if by_weights else G
+                u = form.solve(ones, n * reg)
+                _array.add_product_inplace(inverse_rows, u, multiply(u.T, picks), -1 / float(u[:, 0] @ ones[:, 0]))
+            diagonal = xp.einsum("ij,ij->j", picks, inverse_rows)
+            return held_out - against_targets(inverse_rows) / (diagonal * self.root[rows])[:, None]
 
         return estimate
 
@@ -134,7 +135,7 @@ class DualSolution:
     def _queries(self, X: Array) -> Array:
         if type(X) is np.ndarray and X.ndim == 2 and sparse.issparse(self.X) and not self.kernel.pairwise:
             X = sparse.csr_array(X)  # once, not for every tile
-        return self._prepared(X)
+        return self._prepared(X, widen=not self.kernel.takes_rows)
 
     def _matrix(self) -> Symmetric:
         references = self.kernel.references(self.X)

@@ -11,9 +11,11 @@ from .._base import Array, IncompatibleError, check_choice, check_count
 from .._features import FeatureMap, Fourier, Nystrom
 from .._memory import require_memory
 from ..operators import Operator
+from ..parallel import agreed, sample_rows
 from ._base import KernelMixin
 from ._primal import SAMPLE_ROWS_PER_FEATURE, FeatureSolution
-from ._ridge import IterativeRidge, Penalty, Ridge
+from ._ridge import Penalty
+from ._streamed import IterativeRidge, StreamedRidge
 
 _DEFAULT_WIDTH = 1000
 # What conjugate gradients usually take with Falkon's preconditioner.
@@ -22,7 +24,7 @@ _FALKON_PASSES = 22
 _ROWS_PER_PIVOT = 10
 
 
-class _ApproximateRidge(KernelMixin, Ridge):
+class _ApproximateRidge(KernelMixin, StreamedRidge):
     random_state: Any
 
     def tuning_rows(self, X: Array) -> int:
@@ -33,7 +35,8 @@ class _ApproximateRidge(KernelMixin, Ridge):
 
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> FeatureSolution:
         self.kernel_.fit(X, weights)
-        features = self._features(X, weights, check_random_state(self.random_state))
+        seed = agreed(check_random_state(self.random_state).randint(2**31), X)
+        features = self._features(X, weights, np.random.RandomState(seed))
         self.rank_ = features.width
         return FeatureSolution(features, X, T, weights, penalty, self._kernel_scale(X, weights))
 
@@ -55,6 +58,9 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         "auto" takes the cheaper. "cg" is Falkon, and warns if it does not converge.
     tol, max_iter : optional
         For conjugate gradients: the relative residual to reach (1e-7), and the most passes to make (2000).
+    checkpoint : path, optional
+        Solve by conjugate gradients and save their state in this file as they go. The same fit, run again,
+        resumes from it. A converged fit removes it.
     random_state : int or RandomState, optional
     kernel, reg, fit_intercept, operator, filter, n_jobs
         As for `KernelRidge`.
@@ -83,6 +89,7 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         fit_intercept: bool = True,
         tol: float | None = None,
         max_iter: int | None = None,
+        checkpoint: Any = None,
         operator: Operator | None = None,
         filter: Any = None,
         random_state: Any = None,
@@ -96,6 +103,7 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter
+        self.checkpoint = checkpoint
         self.operator = operator
         self.filter = filter
         self.random_state = random_state
@@ -107,12 +115,15 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
 
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> FeatureSolution:
         check_choice(self.solver, "solver", ("auto", "direct", "cg"))
-        iteration = self._iteration("cg", 1e-7)
+        iteration = self._iteration(1e-7)
+        is_random = isinstance(self.centers, str) and not isinstance(self.random_state, Integral)
+        if self.checkpoint is not None and is_random:
+            raise IncompatibleError("A resumed fit must draw the same centres. Give an integer random_state.")
         solution = super()._problem(X, T, weights, penalty)
         (n, r), m = T.shape, self.rank_
         one_pass = n * m * (self.kernel_.cost(X) + 2 * max(r, 8) + 20)
         savings = (n - SAMPLE_ROWS_PER_FEATURE * m) * m * m / 2 - _FALKON_PASSES * one_pass
-        if self.solver == "cg" or (self.solver == "auto" and penalty.is_plain and savings > 0):
+        if self._must_iterate or (self.solver == "auto" and penalty.is_plain and savings > 0):
             solution.iteration = iteration
         return solution
 
@@ -246,8 +257,4 @@ def _width(value: int | None, name: str, most: float = np.inf) -> int:
 
 
 def _some_rows(X: Array, weights: Array, count: int, random: np.random.RandomState) -> np.ndarray:
-    """Up to ``count`` distinct rows of positive weight, in order."""
-    live = None if weights is None else np.flatnonzero(_array.to_host(weights))
-    n = X.shape[0] if live is None else len(live)
-    rows = np.sort(np.random.default_rng(random.randint(2**31)).choice(n, min(count, n), replace=False))
-    return rows if live is None else live[rows]
+    return np.sort(sample_rows(X.shape[0], weights, count, random))

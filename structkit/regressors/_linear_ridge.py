@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._base import Array, IncompatibleError, check_choice
 from .._features import Shifted
 from .._linalg import multiply
-from .._scaling import deviations
 from ..kernels import Linear
 from ..operators import Operator
+from ..parallel import Shards, is_sparse
 from ._dual import DualSolution
 from ._primal import FeatureSolution
-from ._ridge import IterativeRidge, Penalty, Solution
+from ._ridge import Penalty, Solution
+from ._streamed import IterativeRidge
 
 # What conjugate gradients usually take with a diagonal preconditioner.
 _DIAGONAL_PASSES = 120
@@ -47,6 +47,8 @@ class LinearRidge(IterativeRidge):
         Factor the (d, d) or the (n, n) system, or iterate without forming either. "auto" takes the cheapest.
     tol, max_iter : optional
         For conjugate gradients: the relative residual to reach (1e-6), and the most passes to make (2000).
+    checkpoint : path, optional
+        As for `NystromRidge`.
     fit_intercept, operator, filter, n_jobs
         As for `KernelRidge`.
 
@@ -62,6 +64,7 @@ class LinearRidge(IterativeRidge):
     """
 
     _allows_zero_reg = True
+    _direct_solver = "primal"
 
     def __init__(
         self,
@@ -71,6 +74,7 @@ class LinearRidge(IterativeRidge):
         solver: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
+        checkpoint: Any = None,
         operator: Operator | None = None,
         filter: Any = None,
         n_jobs: int | None = None,
@@ -80,6 +84,7 @@ class LinearRidge(IterativeRidge):
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
+        self.checkpoint = checkpoint
         self.operator = operator
         self.filter = filter
         self.n_jobs = n_jobs
@@ -88,50 +93,49 @@ class LinearRidge(IterativeRidge):
         return super().tuning_rows(X) if X.shape[1] > 4000 else 10**11 // max(X.shape[1], 700) ** 2
 
     def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
-        # Every solver fits the same model, and leverages need a factor.
-        self.solver, self.tol, self.max_iter = (
-            "dual" if X.shape[0] < X.shape[1] and self.reg != 0 else "primal",
-            None,
-            None,
-        )
+        is_wide = X.shape[0] < X.shape[1] and self.reg != 0 and not isinstance(X, Shards)
+        self.solver, self.tol, self.max_iter = "dual" if is_wide else "primal", None, None
         return super()._leave_one_out(X, T, weights, rows)
 
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> Solution:
         check_choice(self.solver, "solver", ("auto", "primal", "dual", "cg"))
-        # The dual form needs a penalty, and centres its inputs only for plain ridge.
-        dual_works = penalty.reg != 0 and (penalty.is_plain or not penalty.intercept or not sparse.issparse(X))
-        solver = self._cheapest(X, T, penalty, dual_works) if self.solver == "auto" else self.solver
-        iteration = self._iteration(solver, 1e-6)
+        iteration = self._iteration(1e-6)
+        # The dual form needs a penalty and all the rows, and centres sparse inputs only for plain ridge.
+        centres = penalty.is_plain or not penalty.intercept or not is_sparse(X)
+        dual_works = penalty.reg != 0 and centres and not isinstance(X, Shards)
+        solver = "cg" if self._must_iterate else self.solver
+        if solver == "auto":
+            solver = _cheapest(X, T.shape[1], dual_works, cg_works=penalty.filter is None)
         if solver != "dual":
-            scale = float(deviations(X, weights, 2, centred=penalty.intercept).sum()) if penalty.reg is None else 1.0
             features = Shifted(X, weights, penalty.intercept)
-            return FeatureSolution(features, X, T, weights, penalty, scale, iteration)
+            return FeatureSolution(features, X, T, weights, penalty, iteration=iteration if solver == "cg" else None)
         if not dual_works:
             raise IncompatibleError(
-                'solver="dual" needs reg above 0, and dense X for an intercept with an operator or a filter. '
-                'Use solver="auto".'
+                'solver="dual" needs reg above 0, X in memory, and dense X for an intercept with an operator or a '
+                'filter. Use solver="auto".'
             )
         return _LinearDual(Linear(), X, T, weights, penalty)
 
-    def _cheapest(self, X: Array, T: Array, penalty: Penalty, dual_works: bool) -> str:
-        (n, d), r = X.shape, T.shape[1]
-        per_row = 8 * X.nnz / n if sparse.issparse(X) else d
-        costs = {"primal": n * min(per_row, d) ** 2 / 2 + d**3 / 6 if d <= _LARGEST_DIRECT or d <= n else np.inf}
-        if dual_works:
-            costs["dual"] = n * n * min(per_row, d) / 2 + n**3 / 6 if n <= _LARGEST_DIRECT else np.inf
-        if penalty.filter is None:
-            # Direct solves are exact, so they are worth a few times the cost.
-            costs["cg"] = 3 * _DIAGONAL_PASSES * (2 * n * per_row * (r + 8) + 100 * (n + d) * r) + 1e9
-        return min(costs, key=costs.__getitem__) if min(costs.values()) < np.inf else "dual" if n < d else "primal"
-
-    def _fit(self, X: Array, T: Array, weights: Array) -> None:
-        super()._fit(X, T, weights)
-        solution: Any = self.solution_
+    def _settle(self, solution: Any, reg: float | None) -> None:
+        super()._settle(solution, reg)
         if isinstance(solution, _LinearDual):
             self.solver_, slopes, offset = "dual", solution.slopes, solution.offset
         else:
             self.solver_ = "primal" if solution.iteration is None else "cg"
-            slopes, offset = solution.coefficients, solution.design.features.offset
+            slopes, offset = solution.coefficients, solution.features.offset
         if slopes is not None:  # wide sparse targets keep the factor instead
             intercept = solution.intercept - (0.0 if offset is None else offset @ slopes)
             self.coef_, self.intercept_ = (slopes[:, 0], intercept[0]) if self._vector_target else (slopes.T, intercept)
+
+
+def _cheapest(X: Array, r: int, dual_works: bool, cg_works: bool) -> str:
+    n, d = X.shape
+    # A stored entry of a sparse product costs about as much as eight dense ones.
+    per_row = min(8 * (sample := X[:: max(1, n // 100)]).nnz / sample.shape[0], d) if is_sparse(X) else d
+    costs = {"primal": n * per_row**2 / 2 + d**3 / 6 if d <= _LARGEST_DIRECT else np.inf}
+    if dual_works:
+        costs["dual"] = n * n * per_row / 2 + n**3 / 6 if n <= _LARGEST_DIRECT else np.inf
+    if cg_works:
+        # Direct solves are exact, so they are worth a few times the cost.
+        costs["cg"] = 3 * _DIAGONAL_PASSES * (2 * n * per_row * (r + 8) + 100 * (n + d) * r) + 1e9
+    return min(costs, key=costs.__getitem__)

@@ -1,6 +1,6 @@
 """Features of the training rows, streamed block by block and never held together."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -9,14 +9,53 @@ from .. import _array
 from .._base import Array
 from .._features import FeatureMap
 from .._linalg import cross_products, mirrored, multiply
-from .._scaling import scaled_rows
+from .._scaling import row_weights, scaled_rows
 from .._tiling import tiling
 from ..parallel import Rows
 
-# Rows that estimate the mean and size of the features before the first pass.
+# Rows that estimate the mean and size of the features before a pass.
 _PILOT_ROWS = 256
 # The relative error in the solution that whitening after the sums may cause.
 _WHITENING_ERROR = 1e-7
+
+
+class Moments(NamedTuple):
+    """The weighted means and covariances of features ``F`` and targets ``T``: all that ridge needs of the rows."""
+
+    feature_mean: Array
+    target_mean: Array
+    #: The features' covariance (m, m), or only its diagonal.
+    gram: Array
+    cross: Array
+    #: The targets' covariance, if an operator needs it.
+    second: Array
+    #: The smallest penalty for which ``gram`` is accurate enough.
+    least_reg: float
+
+    def mixed(self, other: "Moments", share: float) -> "Moments":
+        """The moments of both sets of rows, where ``other`` has this share of their weight."""
+        f, t = other.feature_mean - self.feature_mean, other.target_mean - self.target_mean
+
+        def pooled(mine: Array, theirs: Array, left: Array, right: Array) -> Array:
+            between = (share * (1 - share) * left)[:, None] * right
+            return None if mine is None else (1 - share) * mine + share * theirs + between
+
+        return Moments(
+            self.feature_mean + share * f,
+            self.target_mean + share * t,
+            pooled(self.gram, other.gram, f, f),
+            pooled(self.cross, other.cross, f, t),
+            pooled(self.second, other.second, t, t),
+            max(self.least_reg, other.least_reg),
+        )
+
+    def about(self, centre_features: bool, centre_targets: bool) -> "Moments":
+        """The same moments about zero on each side that is not centred. That side's mean becomes zero."""
+        f, t = self.feature_mean * (not centre_features), self.target_mean * (not centre_targets)
+        gram = self.gram if centre_features else self.gram + (f * f if self.gram.ndim == 1 else f[:, None] * f)
+        cross = self.cross if centre_features or centre_targets else self.cross + f[:, None] * t
+        second = None if self.second is None else self.second + t[:, None] * t
+        return Moments(self.feature_mean - f, self.target_mean - t, gram, cross, second, self.least_reg)
 
 
 class _SomeColumns:
@@ -38,108 +77,95 @@ class _SomeColumns:
         return values
 
 
-class Design:
-    """The matrix ``F`` of the training rows' features, centred if there is an intercept, and their weights ``W``.
+def find_moments(features: FeatureMap, data: Rows, reg: float, *, gram: bool = True, second: bool = False) -> Moments:
+    """One pass over rows of inputs, targets and weights. The result is accurate for penalties down to ``reg``."""
+    pilot, pilot_targets = Rows(*data.arrays[:2]).take(slice(0, None, max(1, len(data) // _PILOT_ROWS)))
+    pilot = features.raw(pilot)
+    # Sums about a rough mean lose no digits when they are centred afterwards.
+    origin, target_origin = (
+        None if sparse.issparse(A) else _array.as_float64(A).mean(axis=0) for A in (pilot, pilot_targets)
+    )
+    least_reg = _least_reg(pilot - origin, features.whitener) if gram and features.whitener is not None else 0.0
+    early = reg < least_reg
 
-    Each method is one sum over blocks of rows.
-    """
+    def block_sums(X: Array, T: Array, weights: Array) -> tuple[Any, ...]:
+        F, root = features.raw(X), row_weights(X, weights) ** 0.5
+        if origin is not None:
+            F -= origin
+        scale = None if weights is None else root
+        F = scaled_rows(features.whitened(F) if early else F, scale)
+        T = scaled_rows(T.astype(np.float64) if target_origin is None else T - target_origin, scale)
+        squares = _own_products(F) if gram else (F * F).sum(axis=0)
+        return root @ root, root @ F, root @ T, squares, _cross(F, T), _own_products(T) if second else 0.0
 
-    def __init__(self, features: FeatureMap, X: Array, weights: Array, centred: bool) -> None:
-        self.features, self.X, self.weights, self.centred = features, X, weights, centred
-        self.n, self.m = X.shape[0], features.width
-        self.like = _array.empty((0,), X)
-        #: The mean of the features, once a pass has found it; zero if not centred.
-        self.mean: Array = None if centred else _array.zeros((self.m,), X)
-
-    def moments(self, T: Array, target_mean: Array, reg: float, *, gram: bool) -> tuple[Array, Array]:
-        """``F'WF``, or only its diagonal, and ``F'W(T - target_mean)``. Accurate for penalties down to ``reg``."""
-        features = self.features
-        pilot = features.raw(self.X[:: max(1, self.n // _PILOT_ROWS)])
-        # Sums about a rough mean lose no digits when they are centred afterwards.
-        origin = pilot.mean(axis=0) * self.centred if not sparse.issparse(pilot) else None
-        self.rounding = self._magnified_rounding(pilot - origin) if gram and features.whitener is not None else 0.0
-        early = not self.is_accurate(reg)
-        if early:
-            self.rounding = 0.0
-
-        def block_sums(X: Array, targets: Array, weights: Array) -> tuple[Any, ...]:
-            F = features.raw(X)
-            if origin is not None and self.centred:
-                F -= origin
-            root = _array.zeros((X.shape[0],), X) + (1.0 if weights is None else weights**0.5)
-            F = scaled_rows(features.whitened(F) if early else F, None if weights is None else root)
-            if not gram:
-                squares = (F * F).sum(axis=0)
-            else:
-                squares = (F.T @ F).toarray(order="C") if sparse.issparse(F) else cross_products(F)
-            return squares, root @ F, _cross(F, targets, root, target_mean)
-
-        squares, total, cross = Rows(self.X, T, self.weights).sum(block_sums, self._block(gram), "Fitting")
-        if sparse.issparse(T):
-            cross = cross.full()
-            cross -= np.outer(total, target_mean)
-        shift = total / self.n * self.centred
-        if gram:
-            mirrored(squares)
-            _array.add_product_inplace(squares, shift[:, None], shift[None], -self.n)
-        else:
-            squares -= self.n * shift**2
-        if features.whitener is not None and not early:
-            shift, cross = shift @ features.whitener, multiply(features.whitener.T, cross)
-            squares = self._whitened(self._whitened(squares).T) if gram else None
-        self.mean = shift if origin is None else shift + features.whitened(origin[None])[0]
-        return squares, cross
-
-    def is_accurate(self, reg: float) -> bool:
-        """Whether the last `moments` serve a penalty this small."""
-        return self.rounding <= _WHITENING_ERROR * reg
-
-    def gram_times(self, V: Array) -> Array:
-        """``F'WF V``."""
-        folded, constant = self.features.folded(V), self.mean @ V
-
-        def block_sums(X: Array, weights: Array) -> tuple[Array, Array]:
-            F = self.features.raw(X)
-            fitted = _array.product(F, folded)
-            fitted -= constant
-            fitted = scaled_rows(fitted, weights)
-            return _array.product(F.T, fitted), fitted.sum(axis=0)
-
-        raw, total = Rows(self.X, self.weights).sum(block_sums, self._block(gram=False))
-        whitener = self.features.whitener
-        out = raw if whitener is None else multiply(whitener.T, raw)
-        out -= self.mean[:, None] * total
-        return out
-
-    def times(self, V: Array, X: Array = None) -> Array:
-        """``F V``, for the training rows or for other samples."""
-        return self.features.times(self.X if X is None else X, self.features.folded(V)) - self.mean @ V
-
-    def rows(self, X: Array) -> Array:
-        """The centred features of some samples, dense."""
-        return Rows(X).map(lambda part: _array.as_float64(self.features(part)) - self.mean, tiling(X).rows)
-
-    def _block(self, gram: bool) -> int:
-        rows = tiling(self.X).rows
-        if sparse.issparse(self.features.raw(self.X[:1])):
-            return max(rows, self.m, -(-self.n // 2) if self.n < 2**17 else 2**16)
-        # A block's square of sums is written and added once, so that block must be tall beside it.
-        return max(min(8 * rows, 2**23 // self.m + 8) if gram else rows, 2**17 // self.m, rows)
-
-    def _whitened(self, raw: Array) -> Array:
-        return Rows(raw).map(self.features.whitened, tiling(raw).rows)
-
-    def _magnified_rounding(self, pilot: Array) -> float:
-        """The error of ``F'WF / n`` if the raw features are summed first and whitened afterwards."""
-        whitener = self.features.whitener
-        magnified = float((pilot * pilot).mean(axis=0) @ (whitener * whitener).sum(axis=1))
-        return float(np.finfo(float).eps) * magnified
+    weight, *sums = data.sum(block_sums, _block_rows(features, pilot, gram), "Fitting")
+    sums[3] = sums[3].full() if target_origin is None else sums[3]
+    for position in range(len(sums)):
+        sums[position] /= weight
+    f, t, squares, cross, targets = sums
+    _array.add_product_inplace(cross, f[:, None], t[None], -1.0)
+    squares = _centred(squares, f) if gram else squares - f * f
+    if features.whitener is not None and not early:
+        f, cross = f @ features.whitener, multiply(features.whitener.T, cross)
+        for _ in range(2 * gram):
+            squares = Rows(squares.T).map(features.whitened, tiling(squares).rows)
+    return Moments(
+        f if origin is None else f + features.whitened(origin[None])[0],
+        t if target_origin is None else t + target_origin,
+        squares,
+        cross,
+        _centred(targets, t) if second else None,
+        0.0 if early else least_reg,
+    )
 
 
-def _cross(F: Array, T: Array, root: Array, target_mean: Array) -> Any:
-    """One block's ``F' diag(root) T``; dense targets are centred first."""
+def gram_times(features: FeatureMap, X: Array, weights: Array, mean: Array, V: Array) -> Array:
+    """The features' second moment about ``mean``, times ``V``, in one pass."""
+    folded, constant = features.folded(V), mean @ V
+    raw_features = features.without_whitener()
+
+    def block_sums(block: Array, w: Array) -> tuple[Array, ...]:
+        F = raw_features.raw(block)
+        fitted = _array.product(F, folded)
+        fitted -= constant
+        fitted = scaled_rows(fitted, w)
+        return row_weights(block, w).sum(), _array.product(F.T, fitted), fitted.sum(axis=0)
+
+    weight, raw, total = Rows(X, weights).sum(block_sums, _block_rows(features, features.raw(X[:1]), gram=False))
+    out = raw if features.whitener is None else multiply(features.whitener.T, raw)
+    out -= mean[:, None] * total
+    out /= weight
+    return out
+
+
+def _block_rows(features: FeatureMap, pilot: Array, gram: bool) -> int:
+    rows, m = tiling(pilot).rows, features.width
+    if sparse.issparse(pilot):
+        return max(m, 2**14)
+    if _array.on_device(pilot):
+        return max(rows, 2**28 // m)
+    # A block's square of sums is written and added once, so that block must be tall beside it.
+    return max(min(16 * rows, 2**23 // m + 8) if gram else rows, 2**17 // m, rows)
+
+
+def _least_reg(pilot: Array, whitener: Array) -> float:
+    """Below this penalty, rounding in sums of raw features would spoil the solution once they are whitened."""
+    magnified = float((pilot * pilot).mean(axis=0) @ (whitener * whitener).sum(axis=1))
+    return float(np.finfo(float).eps) * magnified / _WHITENING_ERROR
+
+
+def _own_products(A: Array) -> Array:
+    return (A.T @ A).toarray(order="C") if sparse.issparse(A) else cross_products(A)
+
+
+def _centred(lower: Array, mean: Array) -> Array:
+    _array.add_product_inplace(mirrored(lower), mean[:, None], mean[None], -1.0)
+    return lower
+
+
+def _cross(F: Array, T: Array) -> Any:
     if not sparse.issparse(T):
-        return _array.product(F.T, root[:, None] * (T - target_mean))
+        return _array.as_float64(_array.product(F.T, T))
     columns, positions = np.unique(T.indices, return_inverse=True)
     narrow = sparse.csr_array((T.data, positions, T.indptr), shape=(T.shape[0], len(columns)))
-    return _SomeColumns(_array.product(scaled_rows(narrow, root).T, F).T, columns, T.shape[1])
+    return _SomeColumns(_array.product(narrow.T, F).T, columns, T.shape[1])

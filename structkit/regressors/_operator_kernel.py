@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import clone
 
 from .. import _array
-from .._base import Array, IncompatibleError, check_choice, check_count, check_number
-from .._linalg import conjugate_gradients, multiply
+from .._base import Array, IncompatibleError, check_choice, check_number
+from .._linalg import check_iteration, conjugate_gradients, multiply
 from .._memory import fits_in_memory
 from ..kernels import Gaussian, Kernel, MatrixFunction, MatrixKernel, as_kernel
 from ..operators import Fixed, Operator
@@ -75,6 +75,8 @@ class OperatorKernelRidge(Regressor):
     tol : float, default=1e-9
         The relative residual to reach. A `ConvergenceWarning` says if it is not reached.
     max_iter : int, default=10000
+    checkpoint : path, optional
+        As for `NystromRidge`.
     n_jobs : int, optional
 
     Attributes
@@ -98,6 +100,7 @@ class OperatorKernelRidge(Regressor):
         fit_intercept: bool = True,
         tol: float = 1e-9,
         max_iter: int = 10_000,
+        checkpoint: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.kernel = kernel
@@ -105,6 +108,7 @@ class OperatorKernelRidge(Regressor):
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter
+        self.checkpoint = checkpoint
         self.n_jobs = n_jobs
 
     def estimate(self, queries: Array) -> Array:
@@ -123,7 +127,7 @@ class OperatorKernelRidge(Regressor):
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         reg = None if self.reg is None else check_number(self.reg, "reg", strict=True)
-        tolerance, max_iter = check_number(self.tol, "tol", high=1, strict=True), check_count(self.max_iter, "max_iter")
+        iteration = check_iteration(self.tol, self.max_iter, self.checkpoint)
         n, r = T.shape
         self.X_fit_, T = kept(X), _array.as_float64(T)
         self.intercept_ = np.average(T, axis=0, weights=weights) * self.fit_intercept
@@ -138,7 +142,7 @@ class OperatorKernelRidge(Regressor):
             C = root * flat.reshape(n, r)
             return (root * sum(product(C) for product in products)).reshape(-1, 1) + n * self.reg_ * flat
 
-        result = conjugate_gradients(times, (root * T).reshape(-1, 1), tolerance=tolerance, max_iter=max_iter)
+        result = conjugate_gradients(times, (root * T).reshape(-1, 1), iteration)
         self.dual_coef_ = root * result.solution.reshape(n, r)
         self.n_iter_, self.converged_ = max(result.n_iter, 1), result.converged
 

@@ -1,16 +1,17 @@
 """Ridge on finite features: the one solver behind linear, Nystrom, sketched and Fourier ridge."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from .. import _array
-from .._base import Array
+from .._base import Array, IncompatibleError
 from .._features import FeatureMap, Shifted
 from .._linalg import (
     Cholesky,
+    Iteration,
     NotPositiveDefiniteError,
     PseudoInverse,
     Spectrum,
@@ -20,11 +21,12 @@ from .._linalg import (
     multiply,
 )
 from .._memory import require_memory
-from .._scaling import scaled_rows
-from ..parallel import Rows, thread_count
-from ._base import kept
-from ._moments import Design
-from ._ridge import Directions, Filtered, Iteration, Penalty, default_reg, wants_eigenbasis
+from .._scaling import row_weights
+from .._tiling import tiling
+from ..parallel import Rows, Shards, agreed, sample_rows, thread_count
+from ._base import retained
+from ._moments import Moments, find_moments, gram_times
+from ._ridge import Directions, Filtered, Penalty, default_reg, wants_eigenbasis
 
 # Rows per feature in the sample that preconditions conjugate gradients.
 SAMPLE_ROWS_PER_FEATURE = 4
@@ -33,8 +35,8 @@ SAMPLE_ROWS_PER_FEATURE = 4
 class FeatureSolution:
     """Ridge with one coefficient per feature. See `Solution` for the methods.
 
-    ``scale`` is the mean of ``k(x, x)``, for the default penalty. With ``iteration`` the normal equations are
-    solved by conjugate gradients and never formed.
+    ``kernel_scale`` is the mean of ``k(x, x)``, or None to take it from the features. With ``iteration`` the
+    normal equations are solved by conjugate gradients and never formed. The rows are reached only through `Rows`.
     """
 
     def __init__(
@@ -44,143 +46,176 @@ class FeatureSolution:
         T: Array,
         weights: Array,
         penalty: Penalty,
-        scale: float,
+        kernel_scale: float | None = None,
         iteration: Iteration | None = None,
     ) -> None:
-        self.penalty, self.scale, self.iteration = penalty, scale, iteration
-        # As in the dual form, an operator or a filter centres the targets but not a kernel's features.
-        self.design = Design(
-            features, X, weights, penalty.intercept and (penalty.is_plain or isinstance(features, Shifted))
-        )
-        self.T, self.n, self.n_iter, self.converged = T, X.shape[0], 1, True
-        self.base = (_array.zeros((self.n,), X) + (1.0 if weights is None else weights)) / self.n * penalty.intercept
-        self.target_mean = Rows(self.base, T).sum(lambda base, rows: (base @ _widened(rows),), 2**16)[0]
-        self.cross: Array = None
-        m, r = features.width, T.shape[1]
-        if not _array.on_device(X):
-            squares = 0 if iteration is not None and features.whitener is None else (4 + 3 * thread_count()) * m
-            require_memory(8 * m * (squares + 8 * r), f"Ridge on {m:,} features and {r:,} targets", "Use fewer.")
+        self.features, self.penalty, self.kernel_scale, self.iteration = features, penalty, kernel_scale, iteration
+        self.X, self.T, self.sample_weight = X, T, weights
+        self.n_iter, self.converged = 1, True
+        self.moments: Any = None
+        #: For each eps that an operator asked about, the ridge coefficients at that penalty.
+        self.explained: dict[float, Array] = {}
+
+    @property
+    def scale(self) -> float:
+        if self.kernel_scale is not None:
+            return self.kernel_scale
+        gram = self._system().gram
+        return float((gram if gram.ndim == 1 else gram.diagonal()).sum())
 
     def fit(self, reg: float | None) -> None:
-        design, penalty = self.design, self.penalty
-        self.reg = default_reg(self.scale) if reg is None else reg
         self.method = "direct" if self.iteration is None else "cg"
-        # An operator's strongest direction has the smallest penalty, and that is not known yet.
-        least = self.reg if penalty.operator is None else 1e-6 * self.scale
-        if self.cross is None or not design.is_accurate(least):
-            self.squares, self.cross = design.moments(self.T, self.target_mean, least, gram=self.iteration is None)
-        if penalty.operator is None:
-            coefficients = self._solve(self.cross, self.n * self.reg)
+        if self.moments is None or (self.X is not None and self._least_reg(reg) < self.moments.least_reg):
+            self.moments = self._find_moments(self._least_reg(reg), gram=self.iteration is None)
+        system = self._system()
+        if self.penalty.operator is None:
+            self.reg = default_reg(self.scale) if reg is None else reg
+            coefficients = self._solve(system, system.cross, self.reg)
         else:
-            coefficients = self._solve_under_operator(self.cross, reg)
-        self.coefficients = design.features.folded(coefficients)
-        self.intercept = self.target_mean - design.mean @ coefficients
+            coefficients = self._solve_under_operator(system, reg)
+        self.coefficients = self.features.folded(coefficients)
+        self.intercept = system.target_mean - system.feature_mean @ coefficients
 
     def finish(self) -> None:
-        self.design.X, self.cross = kept(self.design.X), None
-        self.T = None if self.penalty.operator is None else kept(self.T)
+        if self.X is None or isinstance(self.X, Shards):
+            self.X = self.T = self.sample_weight = None
+        else:
+            self.X, self.T = retained(self.X), None if self.penalty.operator is None else retained(self.T)
+
+    def extended(self, X: Array, T: Array, weights: Array, share: float) -> Self:
+        """A copy that has also seen these rows, which have this share of all the weight. It keeps no rows."""
+        twin = copy.copy(self)
+        twin.X, twin.T, twin.sample_weight, twin.explained = X, T, weights, {}
+        twin.moments = self.moments.mixed(twin._find_moments(self._least_reg(self.penalty.reg), gram=True), share)
+        twin.X = None
+        return twin
 
     def predict(self, X: Array) -> Array:
-        G = self.design.features.times(X, self.coefficients)
+        G = self.features.times(X, self.coefficients)
         G += self.intercept
         return G
 
     def weights(self, X: Array) -> Array:
-        design, operator = self.design, self.penalty.operator
+        if self.X is None:
+            raise IncompatibleError(
+                "Weights need the training rows, which a model fitted on shards, on a large memory-mapped array or "
+                "by partial_fit does not keep. Fit on an array in memory."
+            )
+        system, operator, n = self._system(), self.penalty.operator, self.X.shape[0]
+
+        def fitted(samples: Array, V: Array) -> Array:
+            return self.features.times(samples, self.features.folded(V)) - system.feature_mean @ V
+
         if operator is None:
-            spent = design.times(self._solve(design.rows(X).T, self.n * self.reg, record=False))
+            spent = fitted(self.X, copy.copy(self)._solve(system, self._rows(X, system).T, self.reg, resume=False))
         else:
-            T = _array.as_float64(self.T) - self.target_mean
-            loadings = operator.build(T / self.n, lambda eps: (T - design.times(self.explained[eps])) / self.n)
-            spent = multiply(loadings, design.times(self.unmixed, X).T)
-        spent = scaled_rows(spent, design.weights).T
-        return spent + (1 - spent.sum(axis=1))[:, None] * self.base
+            T = _array.as_float64(self.T) - system.target_mean
+            loadings = operator.build(T, lambda eps: T - fitted(self.X, self.explained[eps]))
+            spent = multiply(loadings, fitted(X, self.unmixed).T)
+        shares = row_weights(self.X, self.sample_weight) / n
+        spent = spent.T * shares
+        return spent + (1 - spent.sum(axis=1))[:, None] * (shares * self.penalty.intercept)
 
     def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
-        design, n = self.design, self.n
-        gram, cross = design.moments(self.T, self.target_mean, 1e-7 * self.scale, gram=True)
-        form = decompose(Symmetric.stored(gram), cross.shape[1] + len(rows))
-        features = design.rows(design.X[rows]).T
-        picks, C, held_out = form.rotate(features), form.rotate(cross), _array.as_float64(self.T[rows])
-        xp, weights = _array.namespace(picks), 1.0 if design.weights is None else design.weights[rows]
+        self.moments = self._find_moments(1e-7 * (self.kernel_scale or 0.0), gram=True)
+        system = self._system()
+        X, T, weights = Rows(self.X, self.T, self.sample_weight).take(rows)
+        form = decompose(Symmetric.stored(system.gram), system.cross.shape[1] + len(rows))
+        features, held_out, shares = (
+            self._rows(X, system).T,
+            _array.as_float64(T),
+            row_weights(X, weights) / self.X.shape[0],
+        )
+        picks, C, xp = form.rotate(features), form.rotate(system.cross), _array.namespace(features)
 
         def estimate(reg: float) -> Array:
-            solved = form.solve(picks, n * reg) if reg else form.rotate(PseudoInverse(gram).solve(features))
-            slack = 1 - weights * xp.einsum("ij,ij->j", picks, solved) - self.base[rows]
+            solved = form.solve(picks, reg) if reg else form.rotate(PseudoInverse(system.gram).solve(features))
+            slack = 1 - shares * (xp.einsum("ij,ij->j", picks, solved) + self.penalty.intercept)
             if float(slack.min()) < 1e-11:
                 raise NotPositiveDefiniteError  # some row is interpolated, and its formula is 0 / 0
-            return held_out - (held_out - self.target_mean - multiply(solved.T, C)) / slack[:, None]
+            return held_out - (held_out - system.target_mean - multiply(solved.T, C)) / slack[:, None]
 
         return estimate
 
-    def _solve(self, B: Array, shift: Any, record: bool = True) -> Array:
-        """``(F'WF + shift I)^-1 B``, or a filter's version of it. Conjugate gradients take a shift per column."""
+    def _least_reg(self, reg: float | None) -> float:
+        if self.penalty.operator is not None:  # whose strongest direction has the smallest penalty, not yet known
+            return 1e-6 * (self.kernel_scale or 0.0)
+        return default_reg(self.kernel_scale or 0.0) if reg is None else reg
+
+    def _find_moments(self, least_reg: float, gram: bool) -> Moments:
+        m, r, has_operator = self.features.width, self.T.shape[1], self.penalty.operator is not None
+        if not _array.on_device(self.X):
+            held = 4 + 3 * thread_count()
+            require_memory(
+                8 * m * (held * m * gram + 8 * r), f"Ridge on {m:,} features and {r:,} targets", "Use fewer."
+            )
+            require_memory(8 * held * r * r * has_operator, f"An operator on {r:,} columns", "Drop the operator.")
+        data = Rows(self.X, self.T, self.sample_weight)
+        return find_moments(self.features, data, least_reg, gram=gram, second=has_operator)
+
+    def _system(self) -> Moments:
+        # As in the dual form, an operator or a filter centres the targets but not a kernel's features.
+        centres_features = self.penalty.intercept and (self.penalty.is_plain or isinstance(self.features, Shifted))
+        return self.moments.about(centres_features, self.penalty.intercept)
+
+    def _rows(self, X: Array, system: Moments) -> Array:
+        return Rows(X).map(lambda part: _array.as_float64(self.features(part)) - system.feature_mean, tiling(X).rows)
+
+    def _solve(self, system: Moments, B: Array, reg: Any, resume: bool = True) -> Array:
+        """``(gram + reg I)^-1 B``, or a filter's version of it. Conjugate gradients take a penalty per column."""
         if self.iteration is not None:
             result = conjugate_gradients(
-                lambda V: self.design.gram_times(V) + shift * V,
+                lambda V: gram_times(self.features, self.X, self.sample_weight, system.feature_mean, V) + reg * V,
                 B,
-                self._preconditioner(shift),
-                tolerance=self.iteration.tolerance,
-                max_iter=self.iteration.max_iter,
+                self.iteration if resume else self.iteration._replace(checkpoint=None),
+                self._preconditioner(system, reg),
+                lambda state: agreed(state, self.X),
             )
-            if record:
-                self.n_iter, self.converged = max(result.n_iter, 1), self.converged and result.converged
+            self.n_iter, self.converged = max(result.n_iter, 1), self.converged and result.converged
             return result.solution
         if self.penalty.filter is not None:
-            return Filtered(Spectrum(Symmetric.stored(self.squares)), self.penalty.filter, shift).solve(B)
+            return Filtered(Spectrum(Symmetric.stored(system.gram)), self.penalty.filter, reg).solve(B)
         try:
-            return Cholesky(Symmetric.stored(self.squares), shift, floor=1e-15 if shift else 1e-9).solve(B)
+            return Cholesky(Symmetric.stored(system.gram), reg, floor=1e-15 if reg else 1e-9).solve(B)
         except NotPositiveDefiniteError:
-            if shift:
+            if reg:
                 raise
-        return PseudoInverse(self.squares).solve(B)
+        return PseudoInverse(system.gram).solve(B)
 
-    def _preconditioner(self, shift: Any) -> Callable[[Array], Array] | None:
-        design = self.design
-        if design.features.whitener is None:
+    def _preconditioner(self, system: Moments, reg: Any) -> Callable[[Array], Array] | None:
+        if self.features.whitener is None:
+            diagonal = system.gram[:, None] + reg
             # Scaling would change which of many least-squares solutions has the least norm.
-            diagonal = self.squares[:, None] + shift
-            return (lambda B: B / diagonal) if self.reg else None
-        # Falkon's idea: a sample of the rows estimates F'WF. Falkon samples the centres; more rows save passes.
-        live = np.arange(self.n) if design.weights is None else np.flatnonzero(_array.to_host(design.weights))
-        rows = np.sort(np.random.default_rng(0).permutation(live)[: SAMPLE_ROWS_PER_FEATURE * design.m])
-        weights = None if design.weights is None else design.weights[rows] / design.weights[rows].mean()
-        sample = Design(design.features, design.X[rows], weights, design.centred)
-        nothing = _array.zeros((len(rows), 1), design.like)
-        gram = sample.moments(nothing, nothing[0], 1e4 * self.reg, gram=True)[0] * (self.n / len(rows))
-        if np.ndim(shift) == 0:
-            return Cholesky(Symmetric.stored(gram), shift).solve
+            return None if self.penalty.reg == 0 else lambda B: B / diagonal
+        # Falkon's idea: a sample of the rows estimates the Gram matrix. Falkon samples the centres; more save passes.
+        count, random = SAMPLE_ROWS_PER_FEATURE * self.features.width, np.random.RandomState(0)
+        rows = np.sort(sample_rows(self.X.shape[0], self.sample_weight, count, random))
+        X, weights = Rows(self.X, self.sample_weight).take(rows)
+        least = float(reg if np.ndim(reg) == 0 else reg.min())
+        sample = find_moments(self.features, Rows(X, _array.zeros((len(rows), 1), X), weights), 1e4 * least)
+        gram = sample._replace(feature_mean=sample.feature_mean - system.feature_mean).about(False, True).gram
+        if np.ndim(reg) == 0:
+            return Cholesky(Symmetric.stored(gram), reg).solve
         spectrum = Spectrum(Symmetric.stored(gram))
-        return lambda B: spectrum.unrotate(spectrum.solve(spectrum.rotate(B), shift))
+        return lambda B: spectrum.unrotate(spectrum.solve(spectrum.rotate(B), reg))
 
-    def _solve_under_operator(self, cross: Array, reg: float | None) -> Array:
-        n, r, operator = self.n, cross.shape[1], self.penalty.operator
+    def _solve_under_operator(self, system: Moments, reg: float | None) -> Array:
+        operator, cross = self.penalty.operator, system.cross
         assert operator is not None
-        require_memory(8 * r * r * (4 + 3 * thread_count()), f"An operator on {r:,} columns", "Drop the operator.")
-
-        def block_second(T: Array, weights: Array) -> tuple[Array]:
-            T = _array.as_float64(T) - self.target_mean
-            return (_array.product(T.T, scaled_rows(T, weights)),)
-
-        second = Rows(self.T, self.design.weights).sum(block_second, 4096)[0] / n
-        self.explained: dict[float, Array] = {}
 
         def unexplained(eps: float) -> Array:
-            self.explained[eps] = self._solve(cross, n * eps)
-            return second - multiply(cross.T, self.explained[eps]) / n
+            if eps not in self.explained:
+                self.explained[eps] = self._solve(system, cross, eps, resume=False)
+            return system.second - multiply(cross.T, self.explained[eps])
 
-        directions = Directions(operator.build(second, unexplained))
+        directions = Directions(operator.build(system.second, unexplained))
         self.reg = default_reg(self.scale * directions.largest) if reg is None else reg
         if self.iteration is None:
-            form = decompose(Symmetric.stored(self.squares), r, diagonal=wants_eigenbasis(self.design.m, r))
-            self.unmixed, coefficients = directions.solve(form, form.rotate(cross), n * self.reg)
+            form = decompose(Symmetric.stored(system.gram), cross.shape[1], diagonal=wants_eigenbasis(*cross.shape))
+            self.unmixed, coefficients = directions.solve(form, form.rotate(cross), self.reg)
             return coefficients
         # Along a null direction any positive scale far below the others gives the same estimates.
         scales = directions.scales.clip(1e-30 * directions.largest or 1e-200, None)
-        along = self._solve(multiply(cross, directions.vectors), n * self.reg / scales)
+        along = self._solve(system, multiply(cross, directions.vectors), self.reg / scales)
         self.unmixed = multiply(along / scales, directions.vectors.T)
         return multiply(along, directions.vectors.T)
-
-
-def _widened(T: Array) -> Array:
-    return T if sparse.issparse(T) else _array.as_float64(T)

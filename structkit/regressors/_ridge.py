@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from .. import _array
-from .._base import Array, IncompatibleError, check_choice, check_count, check_number
+from .._base import Array, IncompatibleError, check_choice, check_number
 from .._linalg import BandForm, NotPositiveDefiniteError, Spectrum, Symmetric, multiply
 from ..filters import Filter, as_filter
 from ..operators import Operator
@@ -90,9 +90,13 @@ class Ridge(Smoother):
 
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
         solution = self._problem(X, T, weights, self._penalty(T.shape[1]))
-        solution.fit(solution.penalty.reg)
+        self._settle(solution, solution.penalty.reg)
+
+    def _settle(self, solution: Any, reg: float | None) -> None:
+        solution.fit(reg)
         solution.finish()
-        self.solution_, self.reg_, self.solver_ = solution, solution.reg, solution.method
+        self.solution_: Any = solution
+        self.reg_, self.solver_ = solution.reg, solution.method
         self.intercept_ = solution.intercept[0] if self._vector_target else solution.intercept
 
     def _weights(self, queries: Array) -> Array:
@@ -138,35 +142,6 @@ class Ridge(Smoother):
                 raise IncompatibleError(f"{chosen!r} takes its strength from n_iter and ignores reg. Drop one.")
             chosen(np.ones(1), 1.0)  # refuses bad parameters before any work
         return Penalty(self._checked_reg(self.reg), bool(self.fit_intercept), operator, chosen)
-
-
-class Iteration(NamedTuple):
-    """The settings of conjugate gradients."""
-
-    tolerance: float
-    max_iter: int
-
-
-class IterativeRidge(Ridge):
-    """A ridge regressor that can also solve by conjugate gradients."""
-
-    solver: str
-    tol: float | None
-    max_iter: int | None
-
-    def _iteration(self, solver: str, default_tolerance: float) -> Iteration | None:
-        if self.solver not in ("auto", "cg") and (self.tol is not None or self.max_iter is not None):
-            raise IncompatibleError(f"solver={self.solver!r} does not iterate, so drop tol and max_iter.")
-        if self.solver == "cg" and self.filter is not None:
-            raise IncompatibleError('A filter needs the eigenvalues, which solver="cg" never finds. Use "auto".')
-        tolerance = default_tolerance if self.tol is None else check_number(self.tol, "tol", high=1, strict=True)
-        max_iter = 2000 if self.max_iter is None else check_count(self.max_iter, "max_iter")
-        return Iteration(tolerance, max_iter) if solver == "cg" else None
-
-    def _fit(self, X: Array, T: Array, weights: Array) -> None:
-        super()._fit(X, T, weights)
-        self.n_iter_ = getattr(self.solution_, "n_iter", 1)
-        self.converged_ = getattr(self.solution_, "converged", True)
 
 
 class Directions:

@@ -1,0 +1,142 @@
+"""Rows spread over the ranks of an MPI communicator."""
+
+import copy
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ._shards import Shards, added, located, require_rows, row_count
+from ._threads import thread_count
+
+
+class _Team:
+    """The state that all batches on one communicator share.
+
+    Before each collective call the ranks exchange a flag. A rank that has failed sends its error in place of the
+    flag, so that the others raise it too and none waits for ever.
+    """
+
+    def __init__(self, comm: Any) -> None:
+        from mpi4py.util import pkl5
+
+        self.comm = pkl5.Intracomm(comm)  # for messages above 2 GiB
+        self.depth = 0
+        self.failed = False
+
+    def meet(self, step: str, error: BaseException | None = None) -> None:
+        report = None if error is None else (isinstance(error, ValueError), f"{type(error).__name__}: {error}")
+        flags = self.comm.allgather((step, report))
+        self.failed = any(flag != (step, None) for flag in flags) or error is not None
+        if error is None and self.failed:
+            for rank, (_, found) in enumerate(flags):
+                if found is not None:
+                    raise (ValueError if found[0] else RuntimeError)(f"Rank {rank} failed with {found[1]}")
+            raise RuntimeError(
+                "The MPI ranks have fallen out of step. All must make the same calls with the same model."
+            )
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        self.depth += 1
+        if self.depth == 1:
+            self.failed = False
+        try:
+            yield
+        except BaseException as error:
+            if not self.failed:
+                self.meet("error", error)
+            raise
+        else:
+            if self.depth == 1:
+                self.meet("done")
+        finally:
+            self.depth -= 1
+
+    @cached_property
+    def threads(self) -> int | None:
+        """The cores of a rank, shared out among the ranks that may run on the same ones."""
+        from mpi4py import MPI
+
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        places = self.comm.allgather((MPI.Get_processor_name(), cores))
+        rivals = sum(name == places[self.comm.rank][0] and bool(cores & theirs) for name, theirs in places)
+        return None if os.environ.get("OMP_NUM_THREADS") else max(1, thread_count() // rivals)
+
+
+class MPIRows(Shards):
+    """This rank's share of the rows. Pass it as ``X``, with this rank's outputs as ``y``.
+
+    Creating it, fitting and scoring are collective: every rank must make the same calls. Each then holds the same
+    model, and an error on one rank is raised on all. ``predict`` returns the answers for this rank's rows.
+
+    Parameters
+    ----------
+    X_local : array, sparse matrix, frame or list
+        May have no rows.
+    comm : mpi4py communicator, default=MPI.COMM_WORLD
+    """
+
+    def __init__(self, X_local: Any, comm: Any = None) -> None:
+        from mpi4py import MPI
+
+        self.local, self.team = X_local, _Team(MPI.COMM_WORLD if comm is None else comm)
+        with self.team.guard():
+            size = row_count(X_local)
+            self.sizes = self._gathered("sizes", size)
+
+    def derive(self, function: Callable[..., Any], others: tuple[Any, ...], sizes: list[int]) -> Self:
+        return self._with(self._run(function, others) if sizes[self.team.comm.rank] else None, sizes)
+
+    def collect(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> list[Any]:
+        results = self._gathered("collect", self._run(function, others))
+        return [result for result, size in zip(results, self.sizes, strict=True) if size]
+
+    def total(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> list[Any]:
+        mine = self._run(lambda first_row, *blocks: located(function, first_row, *blocks), others)
+        self.team.meet("total")
+        # Every rank gets the very same bits, so all take the same branches afterwards.
+        return self.team.comm.allreduce(mine, op=_add)
+
+    def align(self, values: Any, name: str) -> Self:
+        values = values.local if isinstance(values, MPIRows) else values
+        require_rows(row_count(values), self.sizes[self.team.comm.rank], f"this rank's {name}")
+        return self._with(values, self.sizes)
+
+    def deliver(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> Any:
+        if self.sizes[self.team.comm.rank]:
+            return function(self.local, *(None if other is None else other.local for other in others))
+        return np.empty(0)
+
+    def agree(self, value: Any) -> Any:
+        self.team.meet("agree")
+        return self.team.comm.bcast(value)
+
+    @contextmanager
+    def guard(self) -> Iterator[int | None]:
+        count = self.team.threads
+        with self.team.guard():
+            yield count
+
+    def _gathered(self, step: str, value: Any) -> list[Any]:
+        self.team.meet(step)
+        return self.team.comm.allgather(value)
+
+    def _run(self, function: Callable[..., Any], others: tuple[Any, ...]) -> Any:
+        rank = self.team.comm.rank
+        if not self.sizes[rank]:
+            return None
+        return function(self.bounds[rank], self.local, *(None if other is None else other.local for other in others))
+
+    def _with(self, local: Any, sizes: list[int]) -> Self:
+        twin = object.__new__(type(self))
+        twin.local, twin.sizes, twin.team = local, sizes, self.team
+        return twin
+
+
+def _add(first: Any, second: Any) -> Any:
+    present = [terms for terms in (first, second) if terms is not None]
+    return added([copy.deepcopy(present[0]), *present[1:]]) if present else None

@@ -1,0 +1,50 @@
+"""The type of ``X`` chooses where the work runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._base import Array
+from . import _mapped
+from ._shards import Shards
+from ._threads import threads
+
+
+def as_shards(X: Any, mapped: bool = True) -> Shards | None:
+    """``X`` as shards if it is a Dask array, `MPIRows` or, if ``mapped``, a large memory-mapped array."""
+    if type(X) is np.ndarray:
+        return None
+    if isinstance(X, Shards):
+        return X
+    if isinstance(X, np.memmap):
+        is_tall = X.ndim == 2 and X.shape[0] > X.shape[1]
+        return _mapped.MappedRows.of(X) if mapped and is_tall and X.size >= _mapped.LARGE_ENTRIES else None
+    if type(X).__module__.startswith("dask"):
+        from ._dask import DaskRows
+
+        return DaskRows.of(X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X)
+    return None
+
+
+@contextmanager
+def job(X: Any, n_jobs: int | None) -> Iterator[None]:
+    """The scope of one fit on ``X``, which is a batch or shards."""
+    if not isinstance(X, Shards):
+        with threads(n_jobs):
+            yield
+        return
+    with X.guard() as count, threads(count if n_jobs is None else n_jobs):
+        yield
+
+
+def agreed(value: Any, X: Array) -> Any:
+    """``value``, made the same in every process that holds a part of ``X``."""
+    return X.agree(value) if isinstance(X, Shards) else value
+
+
+def is_sparse(batch: Array) -> bool:
+    """Whether a batch, or each of its shards, is sparse."""
+    return sparse.issparse(batch.head if isinstance(batch, Shards) else batch)

@@ -1,0 +1,43 @@
+"""Run under ``mpiexec -n 2`` by test_mpi.py."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from mpi4py import MPI
+from placements import assert_serial, data
+from scipy import sparse
+
+from structkit import StructuredPredictor
+from structkit.parallel import MPIRows
+from structkit.regressors import LinearRidge, NystromRidge
+from structkit.spaces import Multilabel
+
+comm = MPI.COMM_WORLD
+X, T, _, _ = data()
+mine = [slice(193), slice(193, 300)][comm.rank]
+
+if sys.argv[1] == "serial":
+    assert_serial(lambda array: MPIRows(array[mine]))
+    assert_serial(lambda array: MPIRows(array[: 300 * comm.rank]))  # the first rank has no rows
+
+    sets = [set(np.flatnonzero(row > 0.5).tolist()) for row in T]
+    sets[-1] = {9}
+    frame, thin = pd.DataFrame(X, columns=list("abcd")), sparse.csr_array(X * (X > 0))
+    for table in (frame, thin):
+        model = StructuredPredictor(Multilabel(), LinearRidge())
+        expected = model.fit(table, sets).predict(table[mine])
+        assert list(model.fit(MPIRows(table[mine]), sets[mine]).predict(MPIRows(table[mine]))) == list(expected)
+
+    unseeded = NystromRidge(n_centers=10).fit(MPIRows(X[mine]), T[mine]).predict(X)
+    assert np.array_equal(*comm.allgather(unseeded))
+    print("done")
+else:
+    X[200, 0] = np.nan
+    for arguments in [(X[mine], T[mine]), (T[mine], T[mine][comm.rank :])]:
+        try:
+            LinearRidge().fit(MPIRows(arguments[0]), arguments[1])
+        except ValueError as error:
+            sys.stdout.write(f"caught on {comm.rank}: {error}\n")
+            sys.stdout.flush()
+    LinearRidge().fit(MPIRows(X[mine]), T[mine])

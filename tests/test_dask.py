@@ -1,0 +1,93 @@
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from placements import SIZES, assert_serial, data
+
+from structkit import IncompatibleError, StructuredPredictor
+from structkit.regressors import KernelRidge, LinearRidge, NystromRidge
+from structkit.spaces import Multiclass, Multilabel, Objects, Relevance
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+
+def put(array):
+    return da.from_array(array, (SIZES, *(3,) * (array.ndim - 1)))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    environment = dict(os.environ)
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options) as started:
+        # Starting a cluster sets OMP_NUM_THREADS in this process too.
+        os.environ.clear()
+        os.environ.update(environment)
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster, timeout=60) as connected:
+        yield connected
+
+
+def test_a_cluster_gives_the_serial_result(client):
+    assert_serial(put)
+
+
+def test_prediction_is_lazy_and_needs_no_client():
+    X, _, classes, w = data()
+    model = StructuredPredictor(Multiclass()).fit(put(X), da.from_array(classes, 64), w)
+    assert isinstance(model.regressor_, NystromRidge)
+    broken = X.copy()
+    broken[299] = np.nan
+    lazy = model.predict(put(broken))
+    assert_array_equal(lazy[:170].compute(), model.predict(X[:170]))
+    with pytest.raises(ValueError, match="starts at row 193"):
+        lazy.compute()
+    assert_array_equal(model.evaluate(put(X), classes).compute(), model.evaluate(X, classes))
+    unknown = put(X)[put(w) > 0]
+    assert_allclose(model.regressor_.predict(unknown).compute(), model.regressor_.predict(X[w > 0]))
+
+
+def test_a_killed_worker_does_not_change_the_result(client, tmp_path):
+    X, T, _, _ = data()
+    token = tmp_path / "first"
+    token.touch()
+
+    def kernel(A, B):
+        # The pass over the rows, unlike the small calls around it, runs on a worker.
+        if len(A) == 107 and token.exists():
+            token.unlink()
+            os._exit(1)
+        return np.exp(-((A[:, None] - B) ** 2).sum(axis=2))
+
+    model = NystromRidge(kernel, n_centers=20, reg=1e-3, random_state=0)
+    found = model.fit(put(X), put(T)).predict(X)
+    assert not token.exists()
+    assert_allclose(found, model.fit(X, T).predict(X), atol=1e-9)
+
+
+def test_a_bad_output_is_located(client):
+    X, T, _, _ = data()
+    Y = 1 * (T > 0)
+    Y[180, 0] = 2
+    with pytest.raises(ValueError, match=r"starts at row 170: .*row 10"):
+        StructuredPredictor(Multilabel()).fit(put(X), put(Y))
+
+
+def test_what_trains_on_one_node_says_so():
+    X, T, _, w = data()
+    ratings = np.where(T > -0.5, T, np.nan)
+    for model, Y in [
+        (StructuredPredictor(Multilabel(), KernelRidge()), T > 0),
+        (StructuredPredictor(Objects()), T),
+        (StructuredPredictor(Relevance()), ratings),
+    ]:
+        with pytest.raises(IncompatibleError, match="one node"):
+            model.fit(put(X), put(Y))
+    with pytest.raises(ValueError, match="X has 300 rows, but y has 299"):
+        LinearRidge().fit(put(X), w[1:])
