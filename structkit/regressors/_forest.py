@@ -14,6 +14,7 @@ from .._scaling import offsets, shifted
 from .._validation import check_matrix
 from ..parallel import Rows, thread_count
 from ._local import LocalAverage
+from ._trees import READABLE, Trees
 
 # Trees are grown on at most this many random combinations of the targets' columns.
 GUIDE_WIDTH = 64
@@ -39,7 +40,8 @@ class Forest(LocalAverage):
 
     Attributes
     ----------
-    estimator_ : the fitted forest
+    feature_importances_ : ndarray of shape (d,)
+        Those of the forest. Of scikit-learn's own forests, only these and the splits are kept.
 
     Examples
     --------
@@ -77,9 +79,11 @@ class Forest(LocalAverage):
         guide = dense(guide)
         # Trees compare in float32, where an offset would merge distinct values.
         self.offset_ = offsets(X, weights)
-        self.estimator_ = forest.fit(self._points(X), guide[:, 0] if guide.shape[1] == 1 else guide, weights)
+        forest.fit(self._points(X), guide[:, 0] if guide.shape[1] == 1 else guide, weights)
+        self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, self._points(X))
+        if hasattr(type(forest), "feature_importances_"):
+            self.feature_importances_ = forest.feature_importances_
         leaves = self._leaves(X)
-        self.first_leaf_ = np.concatenate([[0], np.cumsum(leaves.max(axis=0) + 1)])
         members = self._membership(leaves).T.tocsr()
         members.data = np.ones(members.nnz) if weights is None else weights[members.indices]
         totals = np.repeat(members.sum(axis=1), np.diff(members.indptr))
@@ -104,9 +108,21 @@ class Forest(LocalAverage):
         return sparse.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), shape=X.shape)
 
     def _leaves(self, X: Array) -> np.ndarray:
-        return self.estimator_.apply(self._points(X)).reshape(X.shape[0], -1).astype(np.intp)
+        return self.trees_.apply(self._points(X))
 
     def _membership(self, leaves: np.ndarray) -> Array:
         q, trees = leaves.shape
-        parts = (np.ones(leaves.size), (leaves + self.first_leaf_[:-1]).ravel(), np.arange(q + 1) * trees)
-        return sparse.csr_array(parts, shape=(q, self.first_leaf_[-1]))
+        parts = (np.ones(leaves.size), leaves.ravel(), np.arange(q + 1) * trees)
+        return sparse.csr_array(parts, shape=(q, self.trees_.n_leaves))
+
+
+class _OwnLeaves:
+    """`Trees` for a forest that cannot be read, and so finds its leaves itself."""
+
+    def __init__(self, forest: Any, X: Array) -> None:
+        self.forest, self.first = forest, 0
+        counts = self.apply(X).max(axis=0) + 1
+        self.first, self.n_leaves = np.cumsum(counts) - counts, int(counts.sum())
+
+    def apply(self, X: Array) -> np.ndarray:
+        return self.forest.apply(X).reshape(X.shape[0], -1).astype(np.intp) + self.first

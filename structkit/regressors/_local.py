@@ -1,23 +1,21 @@
 """Local averages. Their weights are never negative."""
 
-import copy
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
-from threadpoolctl import threadpool_limits
+from sklearn.utils.validation import check_non_negative
 
 from .. import _array
 from .._base import Array, check_count
 from .._batches import dense
-from .._scaling import offsets, scaled_rows, shifted
+from .._scaling import scaled_rows
 from .._tiling import tiling
 from ..kernels import RadialKernel
-from ..parallel import Rows, spans, thread_count
+from ..parallel import Rows, spans
 from ._base import KernelMixin, Smoother, kept
+from ._nearest import NearestRows
 
 # A local average needs a narrower kernel than ridge, which can undo a kernel's smoothing.
 _NARROWER = 10.0
@@ -77,10 +75,12 @@ class Neighbors(LocalAverage):
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
         self.rows_ = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
         self.n_neighbors_ = self._checked_count(self.n_neighbors, len(self.rows_))
-        # The search finds Euclidean distances from norms and products, which an offset would ruin.
-        self.offset_ = offsets(X, weights) if self.metric in ("euclidean", "l2", "minkowski", "sqeuclidean") else None
-        self.sample_weight_, self.is_sparse_ = weights, sparse.issparse(X)
-        self.index_ = NearestNeighbors(metric=self.metric).fit(self._points(X[self.rows_]))
+        self.sample_weight_ = weights
+        self.search_ = NearestRows(X if len(self.rows_) == X.shape[0] else X[self.rows_], self.metric)
+        if self.metric == "precomputed":
+            check_non_negative(X, "Neighbors")
+            if X.shape[0] != X.shape[1]:
+                raise ValueError(f"Precomputed distances must be a square matrix; got shape {X.shape}.")
         self._keep_targets(T)
 
     def _checked_count(self, k: int | None, available: int) -> int:
@@ -90,17 +90,10 @@ class Neighbors(LocalAverage):
             )
         return min(5, available) if k is None else k
 
-    def _points(self, X: Array) -> Array:
-        if self.metric == "precomputed":
-            return X[:, self.rows_]
-        X = X if self.offset_ is None else shifted(X, self.offset_)
-        return sparse.csr_matrix(X) if self.is_sparse_ else dense(X)
-
     def _nearest(self, queries: Array, k: int) -> np.ndarray:
-        index = copy.copy(self.index_)
-        index.n_jobs = thread_count()
-        with threadpool_limits(index.n_jobs, user_api="openmp") if self.n_jobs else nullcontext():
-            return self.rows_[index.kneighbors(self._points(queries), k, return_distance=False)]
+        if self.search_.points is None and len(self.rows_) < queries.shape[1]:
+            queries = queries[:, self.rows_]
+        return self.rows_[self.search_(queries, k)]
 
     def _averaging(self, nearest: np.ndarray) -> Array:
         q, k = nearest.shape
