@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from structkit import StructuredPredictor, StructuredPredictorCV, _jit
 from structkit.kernels import Gaussian
 from structkit.regressors import KernelRidge
-from structkit.spaces import SPD, Circle, Manifold, Product, Reals, Sphere, _descent
+from structkit.spaces import SPD, Circle, Manifold, Product, Reals, Sphere, _descent, _spd
 from structkit.testing import check_loss
 
 
@@ -52,6 +52,17 @@ def test_sphere_matches_a_grid_with_antipodes(rng, d):
         assert info.converged.all()
 
 
+def test_a_proven_minimum_is_global(rng):
+    grid, Y = unit(rng.normal(size=(5000, 2))), unit(rng.normal(size=(6, 2)))
+    G = rng.dirichlet(np.ones(6), 300)
+    loss = Sphere().fit(Y).loss_
+    found, proven = loss._descend(G, np.arange(300), grid[:300])
+    beaten = found.values > loss.risk(G, grid).min(axis=1) + 1e-9
+    assert proven.any()
+    assert beaten.any()
+    assert not (proven & beaten).any()
+
+
 @pytest.mark.parametrize(
     ("weights", "angle"), [([1, 1], np.pi / 2), ([3, 1], np.pi / 4), ([1, -1], 0), ([-1, 0], np.pi)]
 )
@@ -66,17 +77,18 @@ def test_a_tight_cluster_keeps_its_digits(rng):
 
 
 def test_sphere_is_exact_only_with_a_proof():
-    Y = unit(np.array([[1, 0, 1.0], [0, 1, 1], [0, 0, -1]]))
-    info = Sphere().aggregate(Y, [[1, 1, 0], [2, -1, 0], [1, 1, 0.1]], return_info=True)[1]
+    Y = unit(np.array([[2, 0], [-1, 3**0.5], [-1, -(3**0.5)]]))
+    info = Sphere().aggregate(Y, [[1, 1, 0], [2, -1, 0], [1, 1, 1]], return_info=True)[1]
     assert info.exact.tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize(("n", "d"), [(3, 1), (70, 2), (130, 5), (4, 17)])
-def test_whitened_logs_match_lapack(rng, n, d):
+@pytest.mark.parametrize("compiled", [True, False])
+def test_whitened_logs_match_singular_values(rng, n, d, compiled):
     factors, W, weights = rng.normal(size=(n, d, d)), rng.normal(size=(2, d, d)), rng.normal(size=(2, n))
     factors[0], W[0], weights[1, 1] = np.eye(d), np.eye(d), 0
     sums, out = np.zeros((2, 2)), np.zeros(W.shape)
-    _jit.geodesics.whitened_logs(W, factors, weights, np.arange(2), sums, out)
+    (_jit.geodesics.whitened_logs if compiled else _spd._whitened_logs)(W, factors, weights, np.arange(2), sums, out)
     vectors, singular, _ = np.linalg.svd(W[:, None] @ factors)
     logs = (vectors * 2 * np.log(singular)[..., None, :]) @ vectors.mT
     np.testing.assert_allclose(out, np.einsum("qn,qnij->qij", weights, logs), atol=1e-8)
@@ -99,8 +111,9 @@ def test_affine_matches_a_general_optimiser(rng):
 
 
 @pytest.mark.parametrize("condition", [10, 1e8])
-def test_two_matrices_give_their_geodesic(rng, condition):
-    Y, times = spd_matrices(rng, 2, 4, condition), np.array([0, 0.2, 0.5, 1.1, -0.1])
+@pytest.mark.parametrize("d", [4, 41])
+def test_two_matrices_give_their_geodesic(rng, condition, d):
+    Y, times = spd_matrices(rng, 2, d, condition), np.array([0, 0.2, 0.5, 1.1, -0.1])
     found, info = SPD().aggregate(Y, np.column_stack([1 - times, times]), return_info=True)
     lower = np.linalg.cholesky(Y[0])
     vectors, singular, _ = np.linalg.svd(np.linalg.solve(lower, np.linalg.cholesky(Y[1])))

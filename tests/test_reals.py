@@ -192,6 +192,11 @@ def test_bad_parameters(space, message):
         space.fit([[0.0, 1.0], [1.0, 0.5]])
 
 
+def test_a_hopeless_cauchy_scan_is_refused(rng):
+    with pytest.raises(ValueError, match="Raise gamma"):
+        Reals(Cauchy()).fit(1e6 * rng.normal(size=10_000))
+
+
 def test_outputs_as_users_hold_them(rng):
     Y, weights = rng.integers(0, 5, size=(6, 2)), signed_weights(rng, 3, 6)
     frame = pd.DataFrame(Y, columns=["a", "b"])

@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 
 from structkit import StructuredPredictor
-from structkit.spaces import KL, Simplex, Wasserstein, _sinkhorn
+from structkit.spaces import KL, Simplex, Wasserstein, _descent, _sinkhorn
 from structkit.testing import check_loss
 
 SUPPORT = np.array([0.0, 1.0, 3.5])
@@ -83,8 +83,20 @@ def test_little_entropy_approaches_the_line(rng):
     np.testing.assert_allclose(entropic.evaluate(Y, Y[::-1]), line.evaluate(Y, Y[::-1]), atol=5e-3 * np.log(8) + 1e-9)
 
 
+@pytest.mark.filterwarnings("error")
+def test_nearly_equal_histograms_converge(rng):
+    Y, cost = rng.dirichlet(np.ones(3) * 9, 30), 1 - np.eye(3)
+    Z = special.softmax(np.log(Y) + rng.normal(size=Y.shape) * np.logspace(-4, -1, 30)[:, None], axis=1)
+    # One bin gives to the others or takes from them, so the plan of least cost is unique.
+    plans = np.hstack([np.minimum(Y, Z), np.sort(abs(Y - Z))[:, :2]])
+    entropies = special.entr(Y).sum(axis=1) - special.entr(plans).sum(axis=1) + np.log(3)
+    expected = abs(Y - Z).sum(axis=1) / 2 + 0.01 * entropies
+    np.testing.assert_allclose(Simplex(Wasserstein(cost)).evaluate(Y, Z), expected, atol=1e-8)
+
+
 def test_an_unfinished_iteration_is_reported(rng, monkeypatch):
     monkeypatch.setattr(_sinkhorn, "MAX_ITERATIONS", 1)
+    monkeypatch.setattr(_descent, "MAX_ROUNDS", 1)
     Y, space = rng.dirichlet(np.ones(3), 4), Simplex(Wasserstein(COST))
     found, info = space.aggregate(Y, np.ones((1, 4)), return_info=True)
     assert not info.converged[0]
@@ -97,7 +109,7 @@ def test_an_unfinished_iteration_is_reported(rng, monkeypatch):
 def test_rounded_sparse_and_single_bin_histograms(rng, loss):
     Y = histograms(rng, 4, 300)
     for held in (Y.round(4), Y.astype(np.float32), sparse.csc_array(Y)):
-        np.testing.assert_allclose(Simplex(loss).aggregate(held, np.eye(4)), Y, atol=1e-4)
+        np.testing.assert_allclose(Simplex(loss).aggregate(held, np.eye(4)), Y, atol=1e-3)
     np.testing.assert_allclose(Simplex(loss).aggregate([[1], [1]], [[2, -1]]), 1)
 
 

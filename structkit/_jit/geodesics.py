@@ -3,13 +3,15 @@
 import math
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 from ._compile import helper, kernel, reduction
 
 # Numba's arccos does not vectorise. This is arcsin(h) / h as a polynomial in 4 h^2 - 1, for h^2 up to 1/2.
-_SERIES = Chebyshev.interpolate(lambda t: np.arcsin(np.sqrt(1 + t) / 2) / (np.sqrt(1 + t) / 2), 19)
-_ARCSINE = tuple(_SERIES.convert(kind=Polynomial).coef[::-1].tolist())
+_TAYLOR = Polynomial([math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(56)])
+_ARCSINE = chebyshev.cheb2poly(_TAYLOR.convert(domain=[0, 0.5], kind=Chebyshev).coef[:20])
+# Two short chains are unrolled, and run side by side. One long one is left as a loop.
+_ODD, _EVEN = map(tuple, _ARCSINE[::-1].reshape(-1, 2).T.tolist())
 # Nearer to -1 than this, a cosine no longer tells on which side of the antipode a point lies.
 _ANTIPODAL = 1e-14 - 1
 # Matrices that are rotated side by side, one in each vector lane.
@@ -42,9 +44,12 @@ def arcs_inplace(cosines: np.ndarray, weights: np.ndarray, rows: np.ndarray, sum
         for i in range(u):
             c = line[i]
             near = min(abs(c), 1.0)
-            ratio = 0.0
-            for coefficient in _ARCSINE:
-                ratio = ratio * (1 - 2 * near) + coefficient
+            t, odd, even = 1 - 2 * near, 0.0, 0.0
+            for coefficient in _ODD:
+                odd = odd * (t * t) + coefficient
+            for coefficient in _EVEN:
+                even = even * (t * t) + coefficient
+            ratio = even + t * odd
             chord = math.sqrt(2 - 2 * near)
             angle = chord * ratio if c >= 0 else math.pi - chord * ratio
             stretch = (ratio if c >= 0 else angle) / (math.sqrt(0.5 + 0.5 * near) * (1.0 if c >= 0 else chord))

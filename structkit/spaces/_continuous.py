@@ -16,6 +16,10 @@ from ._descent import Box
 from ._form import frame_library, in_column_order
 
 
+class UnboundedRiskError(ValueError):
+    """The weights of a query leave its risk without a minimum."""
+
+
 class ReportingSpace(Space):
     """A space that warns when a search did not converge, unless the caller asked for the flags."""
 
@@ -121,7 +125,7 @@ def _side(values: Any, missing: float, shape: tuple[int, ...]) -> np.ndarray:
 def require_positive(totals: np.ndarray, remedy: str = "", sizes: Any = 0.0) -> np.ndarray:
     """The sums of the weights, unless one is not positive. ``sizes`` are the sums of their magnitudes."""
     if (bad := totals <= 1e-14 * sizes).any():
-        raise ValueError(
+        raise UnboundedRiskError(
             f"The weights of a query sum to {totals[bad][0]:.3g}, but this loss needs a positive sum: at zero or less "
             f"it has no minimum on an unbounded space. Fit with fit_intercept=True, which makes the sum 1{remedy}."
         )

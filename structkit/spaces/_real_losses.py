@@ -8,7 +8,6 @@ from .. import _jit
 from .._base import Array, check_number
 from ._candidates import CandidateSearch
 from ._continuous import check_bounds, require_positive, rescaled
-from ._descent import Box
 from ._loss import Decoded, Loss
 from ._means import MeanLoss
 from ._piecewise import Knots
@@ -16,6 +15,7 @@ from ._piecewise import Knots
 __all__ = ["Cauchy", "Huber", "Pinball"]
 
 _GIVE_BOUNDS = ", or give finite bounds"
+_LARGEST_SCAN = 10**9
 
 
 class RealLoss(Loss):
@@ -89,7 +89,7 @@ class SeparableLoss(RealLoss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        columns = np.ascontiguousarray(self.anchors_.reshape(len(self.anchors_), -1).T)
+        columns = np.ascontiguousarray(self.anchors_.reshape(len(self.anchors_), -1).T, dtype=np.float64)
         self.plans_ = list(map(self.plan, columns, *self.box_))
         return self
 
@@ -196,7 +196,8 @@ class Cauchy(SeparableLoss):
 
     The risk has many local minima. Decoding scans a mesh, which has steps of ``sqrt(gamma) / 2`` near the training
     outputs and longer ones away from them, and polishes every minimum that could be the lowest. A coordinate costs
-    ``O(u * c)`` for ``u`` distinct training outputs and ``c`` nodes. Results are not marked exact.
+    ``O(u * c)`` for ``u`` distinct training outputs and ``c`` nodes, and ``u * c`` may be at most 1e9. Results are
+    not marked exact.
 
     Parameters
     ----------
@@ -223,7 +224,17 @@ class Cauchy(SeparableLoss):
     def plan(self, values: np.ndarray, low: float, high: float) -> CandidateSearch:
         coordinate = Cauchy(check_number(self.gamma, "gamma", strict=True))
         coordinate.anchors_ = values
-        return CandidateSearch(coordinate, _mesh(values, np.sqrt(self.gamma) / 2, Box(*np.array([[low], [high]]))))
+        nodes = _mesh(values, np.sqrt(self.gamma) / 2, low, high)
+        if len(nodes) * len(values) > _LARGEST_SCAN:
+            raise ValueError(
+                f"gamma={self.gamma:g} is tiny for outputs of deviation {values.std():.3g}: the search would pair "
+                f"{len(values):,} outputs with {len(nodes):,} nodes, and the limit is {_LARGEST_SCAN:,} pairs. "
+                "Raise gamma to a few times the variance of the noise, or standardise the outputs."
+            )
+        return CandidateSearch(coordinate, nodes)
+
+    def free_block(self) -> int:
+        return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
 
     def minimise(self, G: np.ndarray, plan: CandidateSearch) -> Decoded:
         nodes, values, risks = plan.candidates, plan.loss.anchors_, plan.risk(G)
@@ -242,13 +253,13 @@ class Cauchy(SeparableLoss):
         return Decoded(points[best], False, converged[best])
 
 
-def _mesh(values: np.ndarray, step: float, box: Box) -> np.ndarray:
+def _mesh(values: np.ndarray, step: float, low: float, high: float) -> np.ndarray:
     """Sorted nodes whose spacing is ``step`` near a value, and at most half the distance to the nearest elsewhere."""
-    ends = [bound for bound in np.concatenate(box) if np.isfinite(bound)]
+    ends = [bound for bound in (low, high) if np.isfinite(bound)]
     # Signed weights can push a minimum beyond the values, but hardly by a thousand times their range.
     reach = 1e3 * (np.ptp(values) + step)
     cells, nodes = np.unique(np.floor(values / step)), [np.array(ends)]
     while step < reach:
         nodes.append(np.unique(cells[:, None] + np.arange(-4, 6)) * step)
         cells, step = np.unique(np.floor(cells / 2)), 2 * step
-    return np.unique(box.clip(np.concatenate(nodes)))
+    return np.unique(np.concatenate(nodes).clip(low, high))

@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 from .._base import Array, check_number
 from ._continuous import ContinuousSpace, check_table, refuse_rows
-from ._loss import BilinearLoss, Decoded, Loss
+from ._loss import BilinearLoss, Loss
 from ._sphere import SquaredAngle
 from ._wasserstein import Wasserstein
 
@@ -46,8 +46,9 @@ class KL(Loss):
 
     Parameters
     ----------
-    floor : float, default=1e-8
-        Below ``1 / m``. A larger one softens the loss of a bin that was wrongly predicted empty.
+    floor : float, optional
+        Below ``1 / m``; by default 1e-6, or ``1e-3 / m`` if that is less. A larger one softens the loss of a bin
+        that was wrongly predicted empty.
 
     Examples
     --------
@@ -58,12 +59,16 @@ class KL(Loss):
     # The last column is the entropy, which only `risk` needs. It is faint, to stay out of a forest's splits.
     _entropy_scale = 2.0**-20
 
-    def __init__(self, floor: float = 1e-8) -> None:
+    def __init__(self, floor: float | None = None) -> None:
         self.floor = floor
 
+    def _floor(self, m: int) -> float:
+        if self.floor is None:
+            return min(1e-6, 1e-3 / m)
+        return check_number(self.floor, f"floor, for {m} bins,", high=1 / m, strict=True)
+
     def _logs(self, Y: Array) -> np.ndarray:
-        floor = check_number(self.floor, f"floor, for {Y.shape[1]} bins,", high=1 / Y.shape[1], strict=True)
-        return np.log(np.maximum(Y, floor))
+        return np.log(np.maximum(Y, self._floor(Y.shape[1])))
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return (Y_true * (self._logs(Y_true) - self._logs(Y_pred))).sum(axis=1)
@@ -74,7 +79,7 @@ class KL(Loss):
         return twin
 
     def fit(self, Y: Array) -> Self:
-        self.n_bins_ = Y.shape[1]
+        self.n_bins_, self.floor_ = Y.shape[1], self._floor(Y.shape[1])
         return self
 
     def encode(self, Y: Array) -> Array:
@@ -87,14 +92,14 @@ class KL(Loss):
         return own[:, None] - shares @ self._logs(Z).T
 
     def admits(self, Z: Array) -> np.ndarray:
-        return Z.min(axis=1) >= self.floor * (1 - 1e-9)
+        return Z.min(axis=1) >= self.floor_ * (1 - 1e-9)
 
     def decode(self, G: np.ndarray) -> Array:
         shares = _positive_part(G[:, : self.n_bins_])
         # With k bins above the floor, they share what the others leave. The right k gives the least factor.
         largest = np.sort(shares, axis=1)[:, ::-1].cumsum(axis=1)
-        left = 1 - self.floor * np.arange(self.n_bins_)[::-1]
-        return np.maximum(shares * (left / largest).min(axis=1, keepdims=True), self.floor)
+        left = 1 - self.floor_ * np.arange(self.n_bins_)[::-1]
+        return np.maximum(shares * (left / largest).min(axis=1, keepdims=True), self.floor_)
 
 
 class Fisher(SquaredAngle):
@@ -105,9 +110,8 @@ class Fisher(SquaredAngle):
     def embed(self, Y: Array) -> np.ndarray:
         return np.sqrt(Y)
 
-    def decode(self, G: np.ndarray) -> Decoded:
-        found = super().decode(G)
-        return found._replace(outputs=found.outputs**2)
+    def outputs(self, vectors: np.ndarray) -> Array:
+        return vectors**2
 
 
 class Simplex(ContinuousSpace):

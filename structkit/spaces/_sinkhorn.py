@@ -16,7 +16,7 @@ from ._descent import descend
 # Within this many epsilons of range, the kernel's products neither underflow nor go subnormal.
 _PLAIN_RANGE = 300.0
 _MEMORY = 8
-MAX_ITERATIONS = 2000
+MAX_ITERATIONS = 300
 # Errors of a marginal, as a Hellinger-like norm. The objective's error is about their square.
 _TOLERANCE, _WARM_UP_TOLERANCE = 1e-6, 1e-2
 
@@ -52,11 +52,13 @@ class Transport:
         positive = weights.clip(0) / weights.clip(0).sum()
         h = np.zeros(Y.shape)
         for stage, tolerance, ratio in self._stages():
-            z, h, converged = stage._balance(Y, positive, h * ratio, tolerance if weights.min() > 0 else 1e-2)
+            z, h, converged = stage._balance(
+                Y, positive, h * ratio, tolerance if weights.min() > 0 else _WARM_UP_TOLERANCE
+            )
         if weights.min() > 0:
-            return z, converged
+            return (z, True) if converged else self._descend(Y, weights, z, h)
         # The same iteration finds a stationary point for signed weights, but does not promise a minimum.
-        found, found_h, converged = self._balance(Y, weights, h, _TOLERANCE, MAX_ITERATIONS // 8)
+        found, found_h, converged = self._balance(Y, weights, h, _TOLERANCE)
         h = self._match(Y, np.broadcast_to(z, Y.shape), h, 1e-4)[0]
         if (
             converged
@@ -102,10 +104,27 @@ class Transport:
             new = self._iterate(log_y[rows], log_z[rows], states)
             return new, roots[rows] * (new - states)
 
-        return _fixed_points(update, h, tolerance, MAX_ITERATIONS)
+        h, converged = _fixed_points(update, h, tolerance, MAX_ITERATIONS)
+        if len(slow := np.flatnonzero(~converged)):
+            h[slow], converged[slow] = self._climb(Y[slow], Z[slow], h[slow])
+        return h, converged
+
+    def _climb(self, Y: np.ndarray, Z: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Maximise the dual by line search, which strides across the long, gentle slopes that stall Sinkhorn."""
+        log_y, log_z, units = _log(Y), _log(Z), np.maximum(Z, 1e-6) ** -0.5
+
+        def objective(rows: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            states = h[rows] + shifts * units[rows]
+            inner = self._soft(log_z[rows] - states, True)
+            marginals = np.exp(log_z[rows] - states + self._soft(log_y[rows] - inner, False))
+            terms = np.hstack([Z[rows] * states, Y[rows] * inner])
+            return terms.sum(axis=1), (Z[rows] - marginals) * units[rows], 1 + np.abs(terms).sum(axis=1)
+
+        found = descend(objective, lambda x, steps: (x + steps, steps), 0 * h, 1.0, memory=20, tolerance=1e-15)
+        return self._iterate(log_y, log_z, h + found.points * units), found.converged
 
     def _balance(
-        self, Y: np.ndarray, weights: np.ndarray, h: np.ndarray, tolerance: float, limit: int | None = None
+        self, Y: np.ndarray, weights: np.ndarray, h: np.ndarray, tolerance: float
     ) -> tuple[np.ndarray, np.ndarray, bool]:
         """Iterative Bregman projections: solve for all the plans and their common marginal at once."""
         log_y, shares = _log(Y), np.sqrt(np.abs(weights) / np.abs(weights).sum())[:, None]
@@ -118,7 +137,7 @@ class Transport:
             roots = np.exp(np.maximum(log_z, _log_normalised(weights @ new)).clip(-200) / 2)
             return new.reshape(1, -1), ((new - old) * shares * roots).reshape(1, -1)
 
-        states, converged = _fixed_points(update, h.reshape(1, -1), tolerance, limit or MAX_ITERATIONS)
+        states, converged = _fixed_points(update, h.reshape(1, -1), tolerance, 4 * MAX_ITERATIONS)
         h = states.reshape(Y.shape)
         z = np.exp(_log_normalised(weights @ h))
         return z / z.sum(), h, bool(converged[0])

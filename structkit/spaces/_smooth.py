@@ -1,6 +1,7 @@
 """A user's smooth loss on real outputs, minimised on a box."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from .._base import Array
 from ..parallel import spans
 from ._candidates import CandidateSearch
 from ._continuous import evenly, rescaled
-from ._descent import Box, Minima, descend, differences
+from ._descent import Box, descend, differences
 from ._loss import Decoded, FunctionLoss
 from ._real_losses import RealLoss
 
@@ -67,12 +68,15 @@ class Smooth(RealLoss):
         self.box_ = box = Box(*np.where(np.isfinite(self.box_), self.box_, seen))
         # Wide bounds say nothing of the loss's scale, unless the outputs say even less.
         self.widths_ = np.where(seen[1] > seen[0], seen[1] - seen[0], box.high - box.low)
-        starts = [
-            box.low + (box.high - box.low) * _scattered(rows.shape[1]),
-            box.clip(rows[evenly(len(rows), _TRAINING_STARTS)]),
-        ]
-        self.starts_ = CandidateSearch(self, self.shaped(np.unique(box.clip(np.vstack(starts)), axis=0)))
+        scattered = box.low + (box.high - box.low) * _scattered(rows.shape[1])
+        starts = box.clip(np.vstack([scattered, rows[evenly(len(rows), _TRAINING_STARTS)]]))
+        starts = self.shaped(np.unique(starts, axis=0))
+        self._learn_from(starts)
+        self.starts_ = CandidateSearch(copy(self), starts)
         return self
+
+    def _learn_from(self, starts: np.ndarray) -> None:
+        """Optional: try the function on valid predictions."""
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         true = self.shaped(Y_true)
@@ -101,7 +105,7 @@ class Smooth(RealLoss):
             return moved, taken / widths
 
         run = partial(descend, objective, move, tolerance=1e-12)
-        found: Minima = run(starts[risks.argmin(axis=1)], rates)
+        found = run(starts[risks.argmin(axis=1)], rates)
         rivals = np.where(_dips(starts / widths, risks), risks, np.inf)
         rivals[rows, risks.argmin(axis=1)] = np.inf
         for _ in range(_DESCENTS - 1):
@@ -123,20 +127,18 @@ class SmoothFunction(Smooth):
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return super().__call__(Y_true, Y_pred) if self._takes_batches else FunctionLoss(self.function)(Y_true, Y_pred)
 
-    def fit(self, Y: Array) -> Self:
-        super().fit(Y)
-        if Y.ndim == 1:
-            # Most formulas on scalars work on arrays unchanged, and then run a hundred times faster.
-            predicted = self.starts_.candidates
-            true = self.anchors_[np.arange(len(predicted)) * 7919 % len(self.anchors_)]
-            with np.errstate(all="ignore"):
-                singly = self(true, predicted)
-                try:
-                    together = np.asarray(self.function(true.copy(), predicted.copy()), dtype=np.float64)
-                except Exception:
-                    return self
-            self._takes_batches = together.shape == singly.shape != (1,) and np.allclose(together, singly, 1e-12, 0)
-        return self
+    def _learn_from(self, starts: np.ndarray) -> None:
+        """Most formulas on scalars work on arrays unchanged, and then run a hundred times faster."""
+        if starts.ndim > 1 or len(starts) == 1:
+            return
+        true = np.resize(self.anchors_, len(starts))
+        with np.errstate(all="ignore"):
+            singly = self(true, starts)
+            try:
+                together = np.asarray(self.function(true.copy(), starts.copy()), dtype=np.float64)
+            except Exception:  # such as a branch on the sign of the residual
+                return
+        self._takes_batches = together.shape == singly.shape and np.allclose(together, singly, 1e-12, 0)
 
 
 def weighted_losses(

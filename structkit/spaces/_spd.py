@@ -20,6 +20,7 @@ _SINGULAR = 4 * np.finfo(np.float64).eps
 _ASYMMETRY_TOLERANCE = 1e-4
 # Logarithms of eigenvalues beyond this would overflow when multiplied.
 _LARGEST_LOG = 300.0
+_LARGEST_FOR_JACOBI = 40
 
 
 class LogEuclidean(MeanLoss):
@@ -70,7 +71,8 @@ class AffineInvariant(Loss):
 
     def _objective(self, G: np.ndarray, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         sums, logs = np.zeros((2, len(W))), np.zeros(W.shape)
-        _jit.geodesics.whitened_logs(np.ascontiguousarray(W), self.factors_, G, rows, sums, logs)
+        add_logs = _jit.geodesics.whitened_logs if W.shape[1] <= _LARGEST_FOR_JACOBI else _whitened_logs
+        add_logs(np.ascontiguousarray(W), self.factors_, G, rows, sums, logs)
         return sums[0], -2 * logs, sums[1] + 1e-6
 
 
@@ -133,6 +135,25 @@ def _apply(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -
 def _factors(matrices: np.ndarray) -> np.ndarray:
     """``F`` with ``F F'`` equal to each matrix. Cholesky's stay accurate when the variables' scales differ widely."""
     return np.ascontiguousarray(np.linalg.cholesky(matrices))
+
+
+def _whitened_logs(
+    whiteners: np.ndarray, factors: np.ndarray, weights: np.ndarray, rows: np.ndarray, sums: np.ndarray, out: np.ndarray
+) -> None:
+    """The compiled ``whitened_logs`` by LAPACK, which is faster on large matrices."""
+    for j, (whitener, row) in enumerate(zip(whiteners, weights[rows], strict=True)):
+        if not np.isfinite(whitener @ whitener.T).all():
+            sums[:, j] = np.nan
+            continue
+        for i in np.flatnonzero(row):
+            whitened = whitener @ factors[i]
+            values, vectors = np.linalg.eigh(whitened @ whitened.T)
+            if values[0] < 1e-4 * values[-1]:  # squaring has cost too many digits
+                vectors, singular, _ = np.linalg.svd(whitened)
+                values = singular**2
+            logs = np.log(values)
+            sums[:, j] += logs @ logs * np.array([row[i], abs(row[i])])
+            out[j] += (vectors * (row[i] * logs)) @ vectors.T
 
 
 def _move(W: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Directions: unit vectors under the great-circle distance."""
 
+from copy import copy
 from functools import partial
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from .. import _jit
 from .._base import Array
+from ._candidates import CandidateSearch
 from ._continuous import ContinuousSpace, check_table, evenly, refuse_rows, rescaled
 from ._descent import Minima, descend
 from ._loss import Decoded, Loss
@@ -24,7 +26,8 @@ class Sphere(ContinuousSpace):
 
     Decoding descends from the weighted mean direction, and again from any training output or mixture of them whose
     risk hints at a better basin. A step costs ``O(u * d)`` a query for ``u`` distinct training outputs. The result
-    is marked exact when no weight is negative and every weighted output is within a right angle of it.
+    is marked exact, with a proof, when no weight is negative and the weighted sum of ``t / tan(t)`` over the angles
+    ``t`` to the training outputs is not negative either.
 
     Lengths within 1% of 1 count as rounding, and are corrected.
 
@@ -62,11 +65,15 @@ class SquaredAngle(Loss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return int(np.clip(2**16 // len(self.vectors_), 8, 256))
+        return int(np.clip(2**17 // len(self.vectors_), 8, 256))
 
     def embed(self, Y: Array) -> np.ndarray:
         """Outputs as unit vectors."""
         return Y
+
+    def outputs(self, vectors: np.ndarray) -> Array:
+        """The inverse of `embed`."""
+        return vectors
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         y, z = self.embed(Y_true), self.embed(Y_pred)
@@ -90,17 +97,15 @@ class SquaredAngle(Loss):
         if self.in_orthant:
             corners = np.arange(chosen.shape[1]) == evenly(chosen.shape[1], _LANDMARKS)[:, None]
             points = np.vstack([points[points.max(axis=1) > 0].clip(0), corners])
-        self.landmarks_ = _unit(points)
+        self.landmarks_ = CandidateSearch(copy(self), self.outputs(_unit(points)))
         return self
 
     def decode(self, G: np.ndarray) -> Decoded:
         G = rescaled(G)
-        found = self._descend(G, np.arange(len(G)), self._first_guess(G))
-        exact = self._is_proven(G, found)
+        found, exact = self._descend(G, np.arange(len(G)), self._first_guess(G))
         if not exact.all():
             self._restart(G, np.flatnonzero(~exact), found)
-            exact = self._is_proven(G, found)
-        return Decoded(found.points, exact, found.converged)
+        return Decoded(self.outputs(found.points), exact, found.converged)
 
     def _first_guess(self, G: np.ndarray) -> np.ndarray:
         means = G @ self.vectors_
@@ -109,17 +114,10 @@ class SquaredAngle(Loss):
         means[cancelled] = self.vectors_[G[cancelled].argmax(axis=1)]
         return _unit(means)
 
-    def _is_proven(self, G: np.ndarray, found: Minima) -> np.ndarray:
-        """Positive weights within an open hemisphere have one stationary point there, the minimum (Afsari, 2011)."""
-        proven = found.converged & (G.min(axis=1) >= 0)
-        proven[proven] = ((found.points[proven] @ self.vectors_.T > 1e-9) | (G[proven] == 0)).all(axis=1)
-        return proven
-
     def _restart(self, G: np.ndarray, rows: np.ndarray, found: Minima) -> None:
         """Descend again from landmarks that lie well below the bowl around the minimum found."""
-        landmarks = self.landmarks_
-        risks = G[rows] @ _squared_angles(self.vectors_ @ landmarks.T)
-        curvatures = np.maximum(G[rows].sum(axis=1, keepdims=True), 0.1)
+        landmarks, weights = self.embed(self.landmarks_.candidates), G if len(rows) == len(G) else G[rows]
+        risks, curvatures = self.landmarks_.risk(weights), np.maximum(weights.sum(axis=1, keepdims=True), 0.1)
         for _ in range(_RESTARTS):
             bowl = found.values[rows, None] + 0.4 * curvatures * _squared_angles(found.points[rows] @ landmarks.T)
             promising = np.where(risks < bowl - 1e-12, risks, np.inf)
@@ -128,27 +126,37 @@ class SquaredAngle(Loss):
                 return
             rows, risks, curvatures = rows[open_rows], risks[open_rows], curvatures[open_rows]
             starts = landmarks[promising[open_rows].argmin(axis=1)]
-            found.improve(rows, self._descend(G, rows, starts))
+            found.improve(rows, self._descend(G, rows, starts)[0])
             risks[starts @ landmarks.T > 0.9] = np.inf
 
-    def _descend(self, G: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> Minima:
+    def _descend(self, G: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[Minima, np.ndarray]:
+        """Local minima, and which of them are surely global.
+
+        A squared angle is convex in its cosine. So without negative weights, the risk lies above its linearisation
+        in the surrounding space, and that is least at a stationary point whose total pull points outwards.
+        """
+        outwards, signed = np.zeros(len(G), dtype=bool), G.min(axis=1)[rows] < 0
         rates = 0.5 / np.maximum(G.sum(axis=1)[rows], 0.02)
-        objective = partial(self._objective, G)
+        objective = partial(self._objective, G, outwards)
         found = descend(objective, self._move, starts, rates, rows=rows)
         # The antipode of a negative weight is the tip of a cone, which a descent only creeps towards.
-        if len(stuck := np.flatnonzero(~found.converged)) and not self.in_orthant:
+        if len(stuck := np.flatnonzero(signed & ~found.converged)) and not self.in_orthant:
             cosines = np.where(G[rows[stuck]] < 0, found.points[stuck] @ self.vectors_.T, np.inf)
             tips = -self.vectors_[cosines.argmin(axis=1)]
             again = descend(objective, self._move, tips, rates[stuck], rows=rows[stuck])
             # Beside a tip the values have only half of their digits.
             found.values[stuck] += 1e-7 * again.converged
             found.improve(stuck, again)
-        return found
+        return found, found.converged & outwards[rows] & ~signed
 
-    def _objective(self, G: np.ndarray, rows: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        pulls, sums = Z @ self.vectors_.T, np.empty((3, len(Z)))
-        _jit.geodesics.arcs_inplace(pulls, G, rows, sums)
-        gradients = -2 * _tangent(Z, pulls @ self.vectors_)
+    def _objective(
+        self, G: np.ndarray, outwards: np.ndarray, rows: np.ndarray, Z: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        cosines, sums = Z @ self.vectors_.T, np.empty((3, len(Z)))
+        _jit.geodesics.arcs_inplace(cosines, G, rows, sums)
+        pulls = cosines @ self.vectors_
+        outwards[rows] = (np.einsum("ij,ij->i", pulls, Z) >= 0) & (sums[2] == 0)
+        gradients = -2 * _tangent(Z, pulls)
         if len(tips := np.flatnonzero(sums[2])):
             # At an antipode every direction gains the same slope, so the steepest one keeps its bearing.
             lengths = np.linalg.norm(gradients[tips], axis=1, keepdims=True)
