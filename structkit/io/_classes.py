@@ -1,0 +1,125 @@
+"""The only classes that a file can name.
+
+A class is saved as ``"<family>.<name>"``. The module beside it is only where to find it today, so moving a class
+changes no file. Renaming or removing one needs a migration.
+"""
+
+from importlib import import_module
+from typing import Any
+
+# family: {module: classes}
+_OURS = {
+    "models": {
+        "_predictor": "StructuredPredictor",
+        "_search": "StructuredPredictorCV",
+        "_tagger": "SequenceTagger",
+        "_conformal": "ConformalPredictor",
+    },
+    "tagger": {
+        "_tagger._chain": "Chain",
+        "_tagger._constraints": "Lexicon",
+        "_tagger._positions": "Windows",
+        "_tagger._tuning": "Blend",
+    },
+    "ensemble": {
+        "ensemble": "ESPBoost Experts GraphWMWP PerPosition PerturbedLeader WMWP WeightedMajority",
+        "ensemble._graph": "Graph",
+        "ensemble._stream": "Stream",
+    },
+    "regressors": {
+        "regressors": "Forest FourierRidge KernelRidge LinearRidge NadarayaWatson Neighbors NystromRidge "
+        "OperatorKernelRidge SketchedRidge",
+        "regressors._dual": "DualSolution",
+        "regressors._linear_ridge": "_LinearDual",
+        "regressors._moments": "Moments",
+        "regressors._nearest": "NearestRows",
+        "regressors._operator_kernel": "_Separable",
+        "regressors._primal": "FeatureSolution",
+        "regressors._ridge": "Filtered Penalty",
+        "regressors._trees": "Trees",
+    },
+    "kernels": {
+        "kernels": "Constant CurlFree DivergenceFree Gaussian Laplacian Linear Matern Polynomial Precomputed Product "
+        "Substrings Sum",
+    },
+    "operators": {"operators": "ConditionalCovariance Covariance Fixed"},
+    "filters": {"filters": "CutOff IteratedRidge Landweber NuMethod"},
+    "features": {"_features": "Fourier Nystrom Shifted"},
+    "linalg": {"_linalg._cg": "Iteration", "_linalg._cholesky": "Cholesky"},
+    "spaces": {
+        "spaces": "Circle Completion Multiclass Multilabel Objects Ordinal Product Rankings Reals Relevance "
+        "Restricted SPD Sequences Simplex Sphere Strings",
+        "spaces._alphabet": "Alphabet",
+        "spaces._candidates": "CandidateSearch TrainingOutputs",
+        "spaces._constraints": "Inequalities Points Region",
+        "spaces._descent": "Box",
+        "spaces._edit_distance": "Panel",
+        "spaces._form": "FrameForm",
+        "spaces._label_matrix": "LabelColumns",
+        "spaces._piecewise": "Knots",
+        "spaces._preimage": "Preimages",
+        "spaces._sinkhorn": "Transport",
+    },
+    "losses": {
+        "spaces._circle": "SquaredArc",
+        "spaces._class_losses": "CostMatrix GradeDistance SimplexCoding ZeroOne",
+        "spaces._completion": "CompletedUtilities",
+        "spaces._edit_distance": "EditDistance",
+        "spaces._f_beta": "FBeta",
+        "spaces._output_kernel": "OutputKernel",
+        "spaces._position_costs": "PositionCosts",
+        "spaces._product": "ProductLoss",
+        "spaces._rank_losses": "Footrule Kendall PermutationHamming Spearman",
+        "spaces._rating_decoders": "RatedLists RatedPairs RelevantPairs SortedUtilities",
+        "spaces._rating_losses": "AveragePrecision NDCG Pairwise",
+        "spaces._real_losses": "Absolute Cauchy Huber Pinball Squared",
+        "spaces._set_losses": "LabelHamming PrecisionAtK",
+        "spaces._simplex": "Fisher Hellinger KL",
+        "spaces._spd": "AffineInvariant LogEuclidean",
+        "spaces._sphere": "SquaredAngle",
+        "spaces._tabulated": "Tabulated",
+        "spaces._wasserstein": "Wasserstein",
+        "spaces._whole_sets": "ExactMatch Jaccard",
+    },
+}
+
+# Settings from other libraries. They are saved as the arguments of their constructors, which only store them.
+_BY_ARGUMENTS = {
+    "sklearn.ensemble": "ExtraTreesRegressor GradientBoostingRegressor RandomForestRegressor",
+    "sklearn.model_selection": "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut "
+    "LeavePOut RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold StratifiedKFold "
+    "StratifiedShuffleSplit TimeSeriesSplit",
+    "sklearn.pipeline": "Pipeline",
+    "sklearn.tree": "DecisionTreeRegressor ExtraTreeRegressor",
+}
+# Their constructors compute, so these are saved like our own classes, as their public attributes.
+_BY_ATTRIBUTES = {"scipy.optimize": "Bounds LinearConstraint", "sklearn.model_selection": "PredefinedSplit"}
+
+#: Each saved name, and the module and name of its class.
+LOCATIONS = {
+    f"{family}.{name.lstrip('_')}": (f"structkit.{module}", name)
+    for family, modules in _OURS.items()
+    for module, names in modules.items()
+    for name in names.split()
+} | {
+    f"{module.partition('.')[0]}.{name}": (module, name)
+    for table in (_BY_ARGUMENTS, _BY_ATTRIBUTES)
+    for module, names in table.items()
+    for name in names.split()
+}
+#: The saved names whose fields are constructor arguments.
+CONSTRUCTED = {f"sklearn.{name}" for names in _BY_ARGUMENTS.values() for name in names.split()}
+_NAMESAKES: dict[str, list[str]] = {}
+for _name, (_, _attribute) in LOCATIONS.items():
+    _NAMESAKES.setdefault(_attribute, []).append(_name)
+
+
+def class_named(name: str) -> Any:
+    """The class of a saved name."""
+    module, attribute = LOCATIONS[name]
+    return getattr(import_module(module), attribute)
+
+
+def name_of(kind: type) -> str | None:
+    """The saved name of exactly this class, or None if it is not listed."""
+    return next((name for name in _NAMESAKES.get(kind.__name__, ()) if class_named(name) is kind), None)

@@ -1,0 +1,35 @@
+"""How the objects of an older file become those of this release.
+
+A file that a release wrote must open in every later one. When the saved fields of a class change in name or in
+meaning, add one to `FORMAT`, and add the step that takes the objects of the last format to the new one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+#: The format that `save` writes.
+FORMAT = 1
+
+
+@dataclass
+class Record:
+    """A saved object before it is built. Its parts have been migrated and built already.
+
+    A step changes either attribute in place. For a class that is gone, it sets ``name`` to None: the object's
+    owner then finds the dict of its fields in its place.
+    """
+
+    name: str | None
+    fields: dict[str, Any]
+
+
+#: ``STEPS[n]`` is called on each object of a file whose format is ``n`` or older, and leaves it in format ``n + 1``.
+STEPS: dict[int, Callable[[Record], None]] = {}
+
+
+def migrate(record: Record, version: int) -> Record:
+    """Bring a record of this format up to date."""
+    for step in range(version, FORMAT):
+        STEPS[step](record)
+    return record
