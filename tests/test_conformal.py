@@ -20,6 +20,7 @@ from structkit._tagger import SequenceTagger
 from structkit.datasets import make_multilabel, make_rankings, make_ratings
 from structkit.ensemble import WMWP, ESPBoost
 from structkit.kernels import Gaussian, Precomputed
+from structkit.parallel import Shards
 from structkit.regressors import KernelRidge, LinearRidge, Neighbors
 from structkit.spaces import (
     Multiclass,
@@ -238,7 +239,7 @@ def test_an_ensemble(rng, ensemble):
     assert_allclose(model.calibration_losses_, (model.predict(P[201:]) != Y[201:]).mean(axis=1))
     covered = model.covers(P[201:], Y[201:])
     assert 0.9 <= covered.mean() < 0.95
-    sets = model.predict_set(P[201:], list(product([0, 1], repeat=3)))
+    sets = model.predict_set(P[201:], [(0, 1), *product([0, 1], repeat=3)])
     assert_array_equal(covered, [tuple(true) in found for true, found in zip(Y[201:], sets, strict=True)])
     assert np.corrcoef(model.calibration_risks_, model.calibration_losses_)[0, 1] > 0.2
     assert_allclose(model.expected_loss(np.full((2, 5, 3), -1)), 1)
@@ -305,6 +306,8 @@ def test_refusals():
             call()
     with pytest.raises(IncompatibleError, match="task loss"):
         ConformalPredictor(KernelRidge()).fit(X, y)
+    with pytest.raises(IncompatibleError, match="one node"):
+        ConformalPredictor(unfitted).fit(type("Spread", (Shards,), {})(), y)
     with pytest.raises(NotFittedError):
         ConformalPredictor(unfitted).predict_set(X)
 

@@ -198,7 +198,13 @@ def test_refusals():
         pass
 
     wide = np.random.default_rng(0).uniform(size=(3, 100)).argsort(axis=1)
-    for space, Y in [(Reals(), [0.0, 1.0]), (Sphere(), np.eye(3)), (Rankings(), wide), (Multilabel(Changed()), SETS)]:
+    for space, Y in [
+        (Objects(preimage=True), POINTS),
+        (Reals(), [0.0, 1.0]),
+        (Sphere(), np.eye(3)),
+        (Rankings(), wide),
+        (Multilabel(Changed()), SETS),
+    ]:
         with pytest.raises(IncompatibleError, match="Give candidates"):
             theory.comparison_constant(space.fit(Y))
     assert theory.comparison_diameter(Rankings().fit(wide, explicit=True)) ** 2 == pytest.approx(comb(100, 2))

@@ -18,7 +18,7 @@ from .._validation import count_rows
 from ..ensemble._experts import _is_fitted
 from ..parallel import threads
 from . import _outputs
-from ._queries import ask, by_rows, final_model, take
+from ._queries import ask, by_rows, final_model, require_local, take
 
 # An adaptive radius spends one calibration row in this many on its floor.
 _FLOOR_SHARE = 10
@@ -52,6 +52,7 @@ class Calibrated(Component):
                 "estimator is already fitted. If it was trained on other rows, use it as it is with prefit=True. "
                 "To train a copy of it on part of these rows, give prefit=False."
             )
+        require_local(X)
         n = count_rows(X, y)
         y = by_rows(self.estimator, y, "Y", n)
         size = 0.25 if self.calibration_size is None else self.calibration_size
@@ -95,6 +96,7 @@ class Calibrated(Component):
         return math.ceil(n / _FLOOR_SHARE) if self.adaptive else 0
 
     def _calibrate(self, X: Any, y: Any) -> None:
+        require_local(X)
         model, n = final_model(self.estimator_)[0], count_rows(X, y)
         spent = self._floor_rows(n)
         rank(n - spent, self.coverage)

@@ -232,7 +232,7 @@ class ConformalPredictor(Calibrated):
         if self.conformity_ == "loss":
             return self._radii(queries, coverage) * (1 + _ROUNDING)
         gap, own = self._limit(self._gaps if gaps is None else gaps, coverage), queries.own_costs
-        return own + max(gap, 0.0) + _ROUNDING * (np.abs(own) + abs(gap))
+        return own + max(gap, 0.0) + _ROUNDING * (np.abs(own) + abs(gap) + self.calibration_losses_.mean())
 
     def _own_candidate_sets(self, X: Any, lists: Any, coverage: float | None) -> list[Any]:
         if len(lists) != (q := count_rows(X, lists)):

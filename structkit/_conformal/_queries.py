@@ -15,8 +15,8 @@ from .._tagger import SequenceTagger
 from .._tagger._constraints import read_labels
 from ..ensemble._base import Ensemble, extended, mean_losses
 from ..ensemble._labels import encode
-from ..ensemble._table import Table, read_truth
-from ..parallel import spans
+from ..ensemble._table import Table, is_sequence, read_truth
+from ..parallel import as_shards, spans
 from ..spaces import Sequences
 from ..spaces._alphabet import Alphabet, split_rows
 from ..spaces._form import frame_library
@@ -202,6 +202,15 @@ class _EnsembleQueries(Queries):
         some = self._on(rows)
         return some._disagreement(read_truth(Y, some.predictions))
 
+    def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
+        runs = np.asarray(candidates) if frame_library(candidates) else candidates
+        sizes = np.array([len(run) if is_sequence(run) else 1 for run in runs])
+        rows, columns = np.nonzero(self.predictions.lengths[:, None] == sizes)
+        table = np.full((self.q, len(sizes)), np.inf)
+        for span in spans(len(rows), _PAIRS):
+            table[rows[span], columns[span]] = paired(rows[span], take(candidates, columns[span]))
+        return table
+
     @cached_property
     def own_costs(self) -> np.ndarray:
         voted = self._voted()
@@ -225,6 +234,15 @@ class _EnsembleQueries(Queries):
         return mean_losses(table, self.loss, cell_losses)
 
 
+def require_local(X: Any) -> None:
+    """Refuse rows that are spread over a cluster."""
+    if as_shards(X, mapped=False) is not None:
+        raise IncompatibleError(
+            "ConformalPredictor takes rows on one node, not shards. Fit the estimator on the shards, then calibrate "
+            "it with prefit=True on a few thousand gathered rows, and query it with local arrays."
+        )
+
+
 def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """The model of ours inside any pipelines and fitted searches, and ``X`` as it reaches that model."""
     if isinstance(estimator, Decoder | SequenceTagger | Ensemble):
@@ -241,6 +259,7 @@ def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
 
 def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.ndarray, Queries]]:
     """The row numbers and the answers of each block of at most ``most`` queries."""
+    require_local(X)
     model, X = final_model(estimator, X)
     if isinstance(model, Decoder):
         estimate, q = model._estimator(X)

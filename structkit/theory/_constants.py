@@ -93,6 +93,8 @@ def _of_space(space: Any, candidates: Any = None) -> _Squares:
         return _over(loss, space._search(candidates).without_repeats().candidates, space.n_columns_)
     if isinstance(space, Restricted):
         return _over(loss, space._allowed.candidates, space.n_columns_)
+    if getattr(space, "preimage", False):
+        return _unknown(loss)
     if not loss.decodes and type(loss).refine is Loss.refine:
         return _over(loss, space._training.search().candidates, space.n_columns_)
     # A user's subclass may change the encoding, so only our own classes get their closed form.
