@@ -12,12 +12,15 @@ if find_spec("structkit._blas") is None:
 
 from . import filters, kernels, operators, parallel, regressors, spaces
 from ._base import IncompatibleError, TooLargeError
+from ._conformal import ConformalPredictor
 from ._predictor import StructuredPredictor
 from ._search import StructuredPredictorCV
 from ._tagger import SequenceTagger
+from .io import load, save
 
 __version__ = "0.1.0"
 __all__ = [
+    "ConformalPredictor",
     "IncompatibleError",
     "SequenceTagger",
     "StructuredPredictor",
@@ -25,9 +28,11 @@ __all__ = [
     "TooLargeError",
     "filters",
     "kernels",
+    "load",
     "operators",
     "parallel",
     "regressors",
+    "save",
     "spaces",
 ]
 

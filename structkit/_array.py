@@ -5,6 +5,7 @@ a short array expression that runs on torch and CuPy arrays. The type of the dat
 """
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,24 @@ from ._batches import dense
 # What `pair_sums` adds up over the features; the compiled kernels use the same codes.
 PRODUCT, SQUARED, ABSOLUTE = range(3)
 
-# Packing an operand pays from about this many rows on each side.
-_FEW_ROWS = 4
 # Up to this many features, differences are as fast as norms and products.
 _FEW_FEATURES = 24
 # Above this share of stored entries, dense tiles are faster.
 _DENSE_ENOUGH = 0.1
+# Packing an operand pays from about this many rows on each side.
+_FEW_ROWS = 4
+# Smaller products gain nothing from half precision.
+_TENSOR_CORE_SIDE = 256
 
 
 def on_device(values: Any) -> bool:
     """Whether this is a torch or CuPy array."""
     return type(values) is not np.ndarray and type(values).__module__.partition(".")[0] in ("torch", "cupy")
+
+
+def has_tensor_cores(like: Any) -> bool:
+    """Whether products where ``like`` lives can take half-precision operands and add them up in float32."""
+    return getattr(like, "is_cuda", False) and sys.modules["torch"].__version__ >= "2.9"
 
 
 def namespace(values: Any) -> Any:
@@ -93,7 +101,12 @@ def add_diagonal_inplace(square: Array, value: float) -> None:
 def add_product_inplace(out: Array, A: Array, B: Array, scale: float = 1.0, *, add: bool = True) -> None:
     """``out += scale * A @ B``, or ``out = ...`` without ``add``. All three have one dtype."""
     if on_device(out):
-        if hasattr(out, "addmm_"):
+        if has_tensor_cores(out) and out.element_size() == 4 and min(*out.shape, A.shape[1]) >= _TENSOR_CORE_SIDE:
+            import torch
+
+            # Only the factor that refinement corrects is float32, so half-precision operands are safe.
+            torch.addmm(out, A.half(), B.half(), out_dtype=out.dtype, beta=int(add), alpha=scale, out=out)
+        elif hasattr(out, "addmm_"):
             out.addmm_(A, B, beta=int(add), alpha=scale)
         else:
             out[...] = scale * (A @ B) + (out if add else 0)
@@ -196,12 +209,8 @@ def _device_pair_sums(A: Array, B: Array, term: int) -> Array:
         for feature in range(A.shape[1]):
             out += xp.abs(A[:, feature, None] - B[:, feature])
         return out
-    centre = xp.mean(B, axis=0)
-    A, B = A - centre, B - centre
-    norms_a, norms_b = xp.sum(A * A, axis=1)[:, None], xp.sum(B * B, axis=1)[:, None]
-    # Two more features carry the norms, so that one product writes the distances.
-    left = xp.concat([-2 * A, norms_a, xp.ones_like(norms_a)], axis=1)
-    out = left @ xp.concat([B, xp.ones_like(norms_b), norms_b], axis=1).T
+    A, B, norms_a, norms_b = _centred(A, B)
+    out = _expanded(A, B, norms_a, norms_b, 1.0)
     # Rows that nearly coincide have nearly equal norms, so one norm is enough to spot cancellation.
     rows, columns = xp.nonzero(out <= 1e-6 * norms_a)
     step = max(1, 2**24 // A.shape[1])
@@ -209,6 +218,30 @@ def _device_pair_sums(A: Array, B: Array, term: int) -> Array:
         i, j = rows[first : first + step], columns[first : first + step]
         out[i, j] = xp.sum((A[i] - B[j]) ** 2, axis=1)
     return out
+
+
+def _centred(A: Array, B: Array) -> tuple[Array, Array, Array, Array]:
+    centre = B.mean(axis=0)
+    A, B = A - centre, B - centre
+    return A, B, (A * A).sum(axis=1)[:, None], (B * B).sum(axis=1)[:, None]
+
+
+def _expanded(A: Array, B: Array, norms_a: Array, norms_b: Array, scale: float) -> Array:
+    """``scale`` times the squared distances. Two more features carry the norms, so that one product writes them."""
+    xp = namespace(A)
+    left = scale * xp.concat([-2 * A, norms_a, xp.ones_like(norms_a)], axis=1)
+    return left @ xp.concat([B, xp.ones_like(norms_b), norms_b], axis=1).T
+
+
+def gaussian(A: Array, B: Array, gamma: float) -> Array:
+    """``exp(-gamma * ||a - b||**2)`` for every pair of rows."""
+    if on_device(A):
+        parts = _centred(as_float64(A), as_float64(B))
+        # Small exponents cannot cancel much, which saves a device two of its four passes over the tile.
+        if gamma * float(parts[3].max()) < 100:
+            exponents = _expanded(*parts, -gamma)
+            return namespace(A).exp(exponents, out=exponents)
+    return decay_inplace(pair_sums(A, B, SQUARED), gamma)
 
 
 def decay_inplace(distances: Array, rate: float) -> Array:

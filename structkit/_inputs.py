@@ -69,7 +69,7 @@ def check_weights(sample_weight: Any, X: Array, n: int) -> Weights:
     """The weights of ``n`` rows, cut like ``X`` if that is shards."""
     if not isinstance(X, Shards):
         values = check_sample_weight(_array.to_host(sample_weight), n)
-        return Weights(None, n, n) if values is None else Weights(values, values.sum(), np.count_nonzero(values))
+        return Weights(None, n, n) if values is None else Weights(values, values.sum(), int((values > 0).sum()))
     if sample_weight is None:
         return Weights(None, n, n)
     values = X.align(sample_weight, "sample_weight").apply(lambda w: check_sample_weight(w, len(w), all_zero=True))

@@ -99,7 +99,7 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         # The inputs can still be read from disk piece by piece, with the outputs in memory.
         encoding = Encoding(space, regressor, y, check_weights(sample_weight, None, n).values, n)
     if regressor is None:
-        regressor = agreed(default_regressor(*encoding.T.shape, streamed=is_sharded or chunked), X)
+        regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded or chunked), X)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 

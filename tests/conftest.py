@@ -12,8 +12,8 @@ def rng():
 @pytest.fixture
 def small_tiles(monkeypatch):
     """Tiles so small and odd that fifty rows take every path that thousands do."""
-    monkeypatch.setattr(_tiling, "HOST", _tiling.Tiling(rows=7, columns=9, block=7, band=3))
-    monkeypatch.setattr(_tiling, "DEVICE", _tiling.Tiling(rows=11, columns=13, block=8, band=0))
+    monkeypatch.setattr(_tiling, "HOST", _tiling.Tiling(rows=7, columns=9, block=7, strip=3, band=3))
+    monkeypatch.setattr(_tiling, "DEVICE", _tiling.Tiling(rows=11, columns=13, block=8, strip=5, band=0))
 
 
 @pytest.fixture

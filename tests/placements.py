@@ -14,7 +14,7 @@ SIZES = (0, 170, 0, 23, 107)
 
 def data():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(300, 4)) + [0, 0, 0, 1e6]
+    X = rng.normal(size=(300, 4)) + 1e6 * np.eye(4)[3]
     T = np.sin(X[:, :3] @ rng.normal(size=(3, 4))) + rng.normal(size=(300, 4)) / 5
     classes = np.array(list("abcd"))[T.argmax(axis=1)]
     X[280:, 0], classes[280:] = 6, "z"  # a label that only the last shard holds

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from structkit import StructuredPredictor, StructuredPredictorCV, _array
+from structkit._linalg import _refine
 from structkit.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, Precomputed
 from structkit.operators import ConditionalCovariance, Covariance, Fixed
 from structkit.regressors import FourierRidge, KernelRidge, LinearRidge, Neighbors, NystromRidge, SketchedRidge
@@ -34,6 +35,7 @@ def assert_on_device_and_close(found, expected, **tolerance):
     "kernel",
     [
         Gaussian(),
+        Gaussian(50.0),
         Gaussian(normalize="features"),
         Laplacian(normalize="rows"),
         Matern(0.5),
@@ -82,6 +84,18 @@ def test_regressors(put, problem, rng, regressor):
         value = 3 if isinstance(regressor, Neighbors) else 1e-3
         found, expected = (regressor.leave_one_out(rows, T, [4, 2], w)(value) for rows in (put(X), X))
         assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(("reg", "solver"), [(1e-2, "mixed"), (1e-9, "float64")])
+def test_mixed_precision(put, problem, monkeypatch, reg, solver):
+    X, T, Q = problem
+    X[40:] = X[:10]
+    expected = KernelRidge(reg=reg).fit(X, T).predict(Q)
+    monkeypatch.setattr(_refine, "mixed_precision_pays", lambda *_: True)
+    monkeypatch.setattr(_array, "_TENSOR_CORE_SIDE", 4)
+    model = KernelRidge(reg=reg).fit(put(X), put(T))
+    assert model.solver_ == solver
+    assert_on_device_and_close(model.predict(put(Q)), expected, atol=1e-6)
 
 
 def test_a_precomputed_kernel(put, problem):

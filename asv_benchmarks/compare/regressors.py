@@ -43,7 +43,8 @@ def penalties():
     time = best_times(lambda: ours.fit(X, Y))[0]
     for name, peer in (("`GridSearchCV`", grid), ("himalaya", himalaya)):
         peer_time = best_times(lambda peer=peer: peer.fit(X, Y), repeats=1)[0]
-        note = f"Hamming {-ours.score(Q, held_out > 0):.4f} against {np.mean((peer.predict(Q) > 0.5) != (held_out > 0)):.4f}"
+        theirs = np.mean((peer.predict(Q) > 0.5) != (held_out > 0))
+        note = f"Hamming {-ours.score(Q, held_out > 0):.4f} against {theirs:.4f}"
         yield speed_row("Search over 10 penalties, n = 3000, d = 64, 20 labels", time, name, peer_time, note)
 
 

@@ -31,6 +31,8 @@ class Cholesky:
 
     def __init__(self, matrix: Symmetric, shift: float, dtype: str = "float64", floor: float = 0.0) -> None:
         self.n, self.dtype, self.block = matrix.n, dtype, matrix.sizes.block
+        # A device solves triangular systems slowly. An approximate factor can hold inverses on its diagonal instead.
+        self.inverts = dtype == "float32" and _array.on_device(matrix.like)
         self.panels = [
             _array.empty((self.n - span.start, span.stop - span.start), matrix.like, dtype) for span in self._columns()
         ]
@@ -49,6 +51,13 @@ class Cholesky:
         top = column * self.block
         return self.panels[column][rows.start - top : rows.stop - top]
 
+    def _divide(self, B: Array, square: Array, *, from_right: bool = False, transpose: bool = False) -> None:
+        if not self.inverts:
+            _array.triangular_solve_inplace(B, square, from_right=from_right, transpose=transpose)
+            return
+        operands = (square.T if transpose else square, _array.copied(B, self.dtype))
+        _array.add_product_inplace(B, *operands[:: -1 if from_right else 1], add=False)
+
     def _factor(self, matrix: Symmetric, shift: float, floor: float) -> None:
         columns = self._columns()
 
@@ -65,9 +74,15 @@ class Cholesky:
             subtract_earlier_columns(j, columns[j])
             if not (_array.cholesky_inplace(square) and (diagonal(square) ** 2 > least).all()):
                 raise NotPositiveDefiniteError
+            if self.inverts:
+                inverse = _array.namespace(square).zeros_like(square)
+                _array.add_diagonal_inplace(inverse, 1.0)
+                _array.triangular_solve_inplace(inverse, square)
+                square[...] = inverse
 
         def below(j: int) -> list[slice]:
             blocks = min(max((len(columns) - j) // 6, 1), _BLOCKS_PER_TASK)
+            blocks = 4 * _BLOCKS_PER_TASK if _array.on_device(matrix.like) else blocks
             return spans(self.n, blocks * self.block, columns[j].stop)
 
         def factor_rows(task: tuple[int, int]) -> None:
@@ -75,8 +90,7 @@ class Cholesky:
             rows = chunks[j][position]
             matrix.fill(self._part(j, rows), rows, columns[j])
             subtract_earlier_columns(j, rows)
-            square = self._part(j, columns[j])
-            _array.triangular_solve_inplace(self._part(j, rows), square, from_right=True, transpose=True)
+            self._divide(self._part(j, rows), self._part(j, columns[j]), from_right=True, transpose=True)
             if position == 0:  # the next column can then start while this one finishes
                 factor_diagonal(j + 1)
 
@@ -104,7 +118,7 @@ class Cholesky:
             for span, panel in zip(self._columns()[::-1], self.panels[::-1], strict=True):
                 width = panel.shape[1]
                 _array.add_product_inplace(part[span], panel[width:].T, part[span.stop :], -1.0)
-                _array.triangular_solve_inplace(part[span], panel[:width], transpose=True)
+                self._divide(part[span], panel[:width], transpose=True)
             out[:, group] = part
 
         run(substitute, spans(B.shape[1], self.block if B.shape[1] > 2 * self.block else max(1, self.block * 2 // 5)))
@@ -121,5 +135,5 @@ class Cholesky:
         """Overwrite ``B``, which is zero above block ``first``, with ``L^-1 B``."""
         for span, panel in zip(self._columns()[first:], self.panels[first:], strict=True):
             width = panel.shape[1]
-            _array.triangular_solve_inplace(B[span], panel[:width])
+            self._divide(B[span], panel[:width])
             _array.add_product_inplace(B[span.stop :], panel[width:], B[span], -1.0)

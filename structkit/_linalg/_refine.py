@@ -28,11 +28,17 @@ def solve_ridge(matrix: Symmetric, shift: float, B: Array) -> tuple[Array, str]:
 def mixed_precision_pays(matrix: Symmetric, width: int) -> bool:
     """Whether halving the factorisation saves more multiply-adds than the usual passes of refinement cost."""
     one_pass = matrix.cost / 2 + 2 * width + 40
-    return not _array.on_device(matrix.like) and matrix.n / 12 > _USUAL_PASSES * one_pass
+    if _array.on_device(matrix.like):
+        # Half-precision products save nearly all of the factorisation, but take more passes.
+        return _array.has_tensor_cores(matrix.like) and matrix.n / 8 > 5 * (one_pass + 200)
+    return matrix.n / 12 > _USUAL_PASSES * one_pass
 
 
-def require_factor_memory(n: int, width: int, itemsize: int = 8) -> None:
-    """Refuse an exact solve on ``n`` rows that would not fit."""
+def require_factor_memory(matrix: Symmetric, width: int, itemsize: int = 8) -> None:
+    """Refuse an exact solve that would not fit. A device's library does that itself."""
+    n = matrix.n
+    if _array.on_device(matrix.like):
+        return
     require_memory(
         Cholesky.bytes_needed(n, itemsize) + 5 * 8 * n * width,
         f"An exact solve on {n:,} rows",
@@ -44,27 +50,27 @@ def require_factor_memory(n: int, width: int, itemsize: int = 8) -> None:
 
 def factor_float64(matrix: Symmetric, shift: float, width: int) -> Cholesky:
     """The float64 factor, for ``width`` right-hand sides at a time."""
-    if not _array.on_device(matrix.like):
-        require_factor_memory(matrix.n, width)
+    require_factor_memory(matrix, width)
     # A smaller pivot is rounding error: the matrix is singular, and a solution would be noise.
     return Cholesky(matrix, shift, floor=1e-15)
 
 
-def solve_mixed(matrix: Symmetric, shift: float, B: np.ndarray) -> np.ndarray | None:
+def solve_mixed(matrix: Symmetric, shift: float, B: Array) -> Array | None:
     """The refined solution, or None if float32 is too coarse for this matrix."""
-    require_factor_memory(matrix.n, B.shape[1], 4)
+    require_factor_memory(matrix, B.shape[1], 4)
     try:
         factor = Cholesky(matrix, shift, "float32", _PIVOT_FLOOR)
     except NotPositiveDefiniteError:
         return None
-    solution, residual = np.zeros(B.shape), B
+    solution, residual = _array.zeros(B.shape, B), B
     # Sizes of the residual (the error in fitted values) and of the step (the error in coefficients).
     history: list[np.ndarray] = []
     with np.errstate(all="ignore"):
         for _ in range(_MAX_PASSES + 1):
             size = _column_sizes(residual)
             # Unit columns neither overflow nor underflow in float32.
-            step = factor.solve(residual / size) * size
+            scale = _array.placed(size, B)
+            step = factor.solve(residual / scale) * scale
             solution += step
             history.append(np.stack([size, _column_sizes(step)]))
             if len(history) > 1:
@@ -80,5 +86,5 @@ def solve_mixed(matrix: Symmetric, shift: float, B: np.ndarray) -> np.ndarray | 
     return None
 
 
-def _column_sizes(values: np.ndarray) -> np.ndarray:
-    return np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
+def _column_sizes(values: Array) -> np.ndarray:
+    return np.maximum(_array.to_host(_array.namespace(values).max(abs(values), axis=0)), np.finfo(float).tiny)

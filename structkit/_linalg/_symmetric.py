@@ -85,13 +85,19 @@ def cross_products(F: Array) -> Array:
     """``F.T @ F`` on and below the diagonal blocks, and 0 above them. `mirrored` completes it."""
     m = F.shape[1]
     out = _array.zeros((m, m), F)
-    for columns in spans(m, tiling(F).block):
-        _array.add_product_inplace(out[columns.start :, columns], F[:, columns.start :].T, F[:, columns], add=False)
+    for span in spans(m, tiling(F).block):
+        _array.add_product_inplace(out[span.stop :, span], F[:, span.stop :].T, F[:, span], add=False)
+        # Narrower strips within the diagonal block skip most of its upper half.
+        for strip in spans(span.stop, tiling(F).strip, span.start):
+            below = slice(strip.start, span.stop)
+            _array.add_product_inplace(out[below, strip], F[:, below].T, F[:, strip], add=False)
     return out
 
 
 def mirrored(lower: Array) -> Array:
     """Copy the blocks below the diagonal to their mirror image, in place."""
-    for rows in spans(lower.shape[0], tiling(lower).block):
-        lower[: rows.start, rows] = lower[rows, : rows.start].T
+    for span in spans(lower.shape[0], tiling(lower).block):
+        lower[: span.start, span] = lower[span, : span.start].T
+        for strip in spans(span.stop, tiling(lower).strip, span.start):
+            lower[span.start : strip.start, strip] = lower[strip, span.start : strip.start].T
     return lower

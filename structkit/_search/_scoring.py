@@ -44,7 +44,7 @@ class Data(NamedTuple):
 
     X: Any
     Y: Any
-    weights: np.ndarray | None
+    weights: Array
     pairwise: bool
 
     def take(self, rows: np.ndarray, among: np.ndarray | None = None) -> "Data":
@@ -129,7 +129,7 @@ class Stage:
             return self.n_rows - 1
         weights = self.data.weights
         sizes = (len(train) if weights is None else np.count_nonzero(weights[train]) for train, _ in self.folds())
-        return min(sizes, default=1)
+        return int(min(sizes, default=1))
 
     def _leaves_one_out(self, regressor: Any) -> bool:
         return self.prefers_loo and isinstance(regressor, Smoother) and regressor.has_leave_one_out

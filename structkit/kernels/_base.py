@@ -89,7 +89,10 @@ class Kernel(Component):
     def matrix(self, X: Array, Z: Array) -> Array:
         """The whole kernel matrix of two checked batches, built tile by tile."""
         n, m, sizes = X.shape[0], Z.shape[0], tiling(X)
-        require_memory(8 * n * m, f"A {n} x {m} kernel matrix", "Pass fewer rows at a time.")
+        if not _array.on_device(X):
+            require_memory(8 * n * m, f"A {n} x {m} kernel matrix", "Pass fewer rows at a time.")
+        if m <= sizes.columns and n * m <= sizes.rows * sizes.columns:
+            return self.tile(X, Z)
         out = _array.empty((n, m), X)
 
         def fill(rows: slice) -> None:

@@ -78,7 +78,7 @@ class Gaussian(RadialKernel):
     distance_power = 2
 
     def tile(self, X: Array, Z: Array) -> Array:
-        return _array.decay_inplace(_array.pair_sums(X, Z, _array.SQUARED), self.gamma_)
+        return _array.gaussian(X, Z, self.gamma_)
 
     def log_tile(self, X: Array, Z: Array) -> np.ndarray:
         return _array.pair_sums(X, Z, _array.SQUARED) * -self.gamma_

@@ -102,6 +102,8 @@ class MPIRows(Shards):
         return self.team.comm.allreduce(mine, op=_add)
 
     def align(self, values: Any, name: str) -> Self:
+        if isinstance(values, type(self)) and values.sizes == self.sizes:
+            return values
         values = values.local if isinstance(values, MPIRows) else values
         require_rows(row_count(values), self.sizes[self.team.comm.rank], f"this rank's {name}")
         return self._with(values, self.sizes)

@@ -121,7 +121,8 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
             raise IncompatibleError("A resumed fit must draw the same centres. Give an integer random_state.")
         solution = super()._problem(X, T, weights, penalty)
         (n, r), m = T.shape, self.rank_
-        one_pass = n * m * (self.kernel_.cost(X) + 2 * max(r, 8) + 20)
+        # On a device a pass is bound by memory traffic, not by arithmetic.
+        one_pass = n * m * (self.kernel_.cost(X) + 2 * max(r, 8) + (300 if _array.on_device(X) else 20))
         savings = (n - SAMPLE_ROWS_PER_FEATURE * m) * m * m / 2 - _FALKON_PASSES * one_pass
         if self._must_iterate or (self.solver == "auto" and penalty.is_plain and savings > 0):
             solution.iteration = iteration

@@ -85,7 +85,12 @@ def find_moments(features: FeatureMap, data: Rows, reg: float, *, gram: bool = T
     origin, target_origin = (
         None if sparse.issparse(A) else _array.as_float64(A).mean(axis=0) for A in (pilot, pilot_targets)
     )
-    least_reg = _least_reg(pilot - origin, features.whitener) if gram and features.whitener is not None else 0.0
+    least_reg = 0.0
+    if gram and features.whitener is not None:
+        if (least_reg := _least_reg(pilot, features.whitener)) <= reg:
+            origin = None  # accurate enough as they are, which saves a pass over each block
+        else:
+            least_reg = _least_reg(pilot - origin, features.whitener)
     early = reg < least_reg
 
     def block_sums(X: Array, T: Array, weights: Array) -> tuple[Any, ...]:
@@ -96,13 +101,13 @@ def find_moments(features: FeatureMap, data: Rows, reg: float, *, gram: bool = T
         F = scaled_rows(features.whitened(F) if early else F, scale)
         T = scaled_rows(T.astype(np.float64) if target_origin is None else T - target_origin, scale)
         squares = _own_products(F) if gram else (F * F).sum(axis=0)
-        return root @ root, root @ F, root @ T, squares, _cross(F, T), _own_products(T) if second else 0.0
+        return root @ root, root @ T, squares, *_cross(F, T, root), _own_products(T) if second else 0.0
 
     weight, *sums = data.sum(block_sums, _block_rows(features, pilot, gram), "Fitting")
     sums[3] = sums[3].full() if target_origin is None else sums[3]
     for position in range(len(sums)):
         sums[position] /= weight
-    f, t, squares, cross, targets = sums
+    t, squares, f, cross, targets = sums
     _array.add_product_inplace(cross, f[:, None], t[None], -1.0)
     squares = _centred(squares, f) if gram else squares - f * f
     if features.whitener is not None and not early:
@@ -143,7 +148,7 @@ def _block_rows(features: FeatureMap, pilot: Array, gram: bool) -> int:
     if sparse.issparse(pilot):
         return max(m, 2**14)
     if _array.on_device(pilot):
-        return max(rows, 2**28 // m)
+        return max(rows, rows * tiling(pilot).columns // m)
     # A block's square of sums is written and added once, so that block must be tall beside it.
     return max(min(16 * rows, 2**23 // m + 8) if gram else rows, 2**17 // m, rows)
 
@@ -163,9 +168,11 @@ def _centred(lower: Array, mean: Array) -> Array:
     return lower
 
 
-def _cross(F: Array, T: Array) -> Any:
+def _cross(F: Array, T: Array, root: Array) -> tuple[Array, Any]:
+    """``F' root`` and ``F' T``."""
     if not sparse.issparse(T):
-        return _array.as_float64(_array.product(F.T, T))
+        both = _array.product(F.T, _array.namespace(T).concat([root[:, None], T], axis=1))
+        return _array.copied(both[:, 0]), _array.copied(both[:, 1:])
     columns, positions = np.unique(T.indices, return_inverse=True)
     narrow = sparse.csr_array((T.data, positions, T.indptr), shape=(T.shape[0], len(columns)))
-    return _SomeColumns(_array.product(narrow.T, F).T, columns, T.shape[1])
+    return root @ F, _SomeColumns(_array.product(narrow.T, F).T, columns, T.shape[1])
