@@ -1,6 +1,7 @@
 import io
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info
 
+import structkit
 from structkit import _memory
 from structkit.parallel import Rows, _progress, _threads, run, thread_count, threaded_blas, threads
 from structkit.regressors import KernelRidge
@@ -127,3 +129,21 @@ def test_a_parent_cgroups_memory_limit_counts(tmp_path, membership, folder, limi
     (tmp_path / folder / limit).write_text("1000\n")
     (tmp_path / folder / "memory.stat").write_text(f"{used} 300\nfile 500\n")
     assert _memory._cgroup_room(tmp_path / "cgroup", tmp_path) == [700]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_affinity_limits_the_threads():
+    script = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import structkit.parallel as p"
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    subprocess.run([sys.executable, "-c", f"{script}; assert p.thread_count() == 1"], check=True, env=environment)
+
+
+def test_kernels_compile_with_nowhere_to_cache(tmp_path):
+    """Files in place of the cache folders block even root, as a read-only install without a home does."""
+    package = shutil.copytree(structkit.__path__[0], tmp_path / "structkit", ignore=lambda *_: ["__pycache__"])
+    (package / "_jit" / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    script = "from structkit import _array as a; import numpy as np; assert a.decay_inplace(np.zeros(1), 1.0) == 1"
+    environment = {"HOME": str(tmp_path / "home"), "PYTHONDONTWRITEBYTECODE": "1"}
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
+    assert not list(tmp_path.rglob("*.nbi"))
