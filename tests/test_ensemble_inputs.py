@@ -109,6 +109,22 @@ def test_a_true_label_outside_the_experts_dtype_does_not_wrap():
     assert WMWP().fit(np.zeros((2, 2, 1), np.uint8), [[256], [256]]).expert_losses_.min() == 1
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_cost_matrices_find_their_labels(model):
+    costs, names, order = np.array([[0, 1, 4], [2, 0, 1], [3, 0.5, 0]]), np.array(["low", "mid", "high"]), [2, 0, 1]
+    expected, frame = clone(model).set_params(loss=costs).fit(P, Y), pd.DataFrame(costs, names, names)
+    for options in (
+        {"loss": costs, "labels": names},
+        {"loss": costs[np.ix_(order, order)].tolist()},  # sorted
+        {"loss": [costs] * 3, "labels": names},
+        {"loss": frame},
+        {"loss": frame.iloc[order]},
+    ):
+        named = clone(model).set_params(**options).fit(names[P], names[Y])
+        assert_allclose(named.weights_, expected.weights_)
+        assert named.score(names[P], names[Y]) == pytest.approx(expected.score(P, Y))
+
+
 def test_ways_to_abstain():
     silent = np.zeros(P.shape, dtype=bool)
     silent[::3, 1] = True

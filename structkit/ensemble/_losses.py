@@ -29,7 +29,7 @@ class PositionLoss:
         self.functions: list[Callable[[Any, Any], float]] = []
         self.per_position = is_sequence(loss)
         parts = list(loss) if self.per_position else [loss]
-        if matrix_size(loss):
+        if is_matrix(loss):
             tables = check_costs(loss, (2, 3))
             if tables.min() < 0:
                 raise ValueError("The costs in loss must not be negative. Add a constant to them.")
@@ -119,20 +119,20 @@ class PositionLoss:
         return sums, answers
 
 
-def matrix_size(loss: Any) -> int:
-    """The number of labels in a loss that is one or more cost matrices, else 0."""
-    is_nested = any(map(is_sequence, loss)) if isinstance(loss, list | tuple) else len(getattr(loss, "shape", ())) > 1
-    return check_costs(loss, (2, 3)).shape[-1] if is_nested else 0
+def is_matrix(loss: Any) -> bool:
+    """Whether a loss is one or more cost matrices."""
+    return any(map(is_sequence, loss)) if isinstance(loss, list | tuple) else len(getattr(loss, "shape", ())) > 1
 
 
 def matrix_labels(loss: Any, labels: Any, table: Table, truth: Table, abstain: Any) -> np.ndarray | None:
-    """The label of each row of the cost matrices: ``labels``, or those that occur, sorted."""
-    if not (size := matrix_size(loss)):
+    """The label of each row of the cost matrices: a frame's column names, ``labels``, or those that occur, sorted."""
+    if not is_matrix(loss):
         if labels is not None:
             raise ValueError("labels orders the rows of a cost matrix, but loss is not one. Leave labels out.")
         return None
+    check_costs(loss, (2, 3))
     if labels is not None:
-        return cost_alphabet(size, Alphabet.declared(labels)).labels
+        return cost_alphabet(loss, Alphabet.declared(labels)).labels
     found = []
     for source in (truth, table):
         for block in map(source.flat, source.blocks()):
@@ -141,7 +141,7 @@ def matrix_labels(loss: Any, labels: Any, table: Table, truth: Table, abstain: A
             found += block[first[~coded.abstained()[first]]].tolist()
     distinct = list(set(found))
     is_numeric = all(isinstance(label, Real) for label in distinct)
-    return cost_alphabet(size, None, np.array(distinct) if is_numeric else object_array(distinct)).labels
+    return cost_alphabet(loss, None, np.array(distinct) if is_numeric else object_array(distinct)).labels
 
 
 def _cost(part: Any) -> float:
