@@ -91,7 +91,12 @@ def test_nearly_equal_histograms_converge(rng):
     plans = np.hstack([np.minimum(Y, Z), np.sort(abs(Y - Z))[:, :2]])
     entropies = special.entr(Y).sum(axis=1) - special.entr(plans).sum(axis=1) + np.log(3)
     expected = abs(Y - Z).sum(axis=1) / 2 + 0.01 * entropies
-    np.testing.assert_allclose(Simplex(Wasserstein(cost)).evaluate(Y, Z), expected, atol=1e-8)
+    np.testing.assert_allclose(Simplex(Wasserstein(cost, epsilon=0.01)).evaluate(Y, Z), expected, atol=1e-8)
+
+
+def test_the_default_entropy_converges_on_unordered_bins(rng):
+    Y, weights = rng.dirichlet(np.ones(6), 20), signed_weights(rng, 4, 20, 0.1)
+    assert Simplex(Wasserstein(1 - np.eye(6))).aggregate(Y, weights, return_info=True)[1].converged.all()
 
 
 def test_an_unfinished_iteration_is_reported(rng, monkeypatch):

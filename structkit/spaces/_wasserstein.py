@@ -13,8 +13,6 @@ from ._sinkhorn import Transport
 
 __all__ = ["Wasserstein"]
 
-_DEFAULT_BLUR = 0.01
-
 
 class Wasserstein(Loss):
     """The least cost of moving the mass of a histogram ``y`` to make a histogram ``z``.
@@ -32,7 +30,8 @@ class Wasserstein(Loss):
     cost : array of shape (m, m), optional
         The cost of moving a unit of mass from a true bin (row) to a predicted bin (column).
     epsilon : float, optional
-        The weight of the entropy, in the units of ``cost``. By default 1% of its range. Smaller is sharper and slower.
+        The weight of the entropy, in the units of ``cost``. By default 1% of its range, or a tenth of the typical
+        cost of moving to the nearest bin if that is more. Smaller is sharper and slower, and may not converge.
     support : array of shape (m,), optional
         The increasing positions of the bins on the line; by default 0, 1, 2, ...
 
@@ -42,7 +41,7 @@ class Wasserstein(Loss):
     >>> Simplex(Wasserstein(support=[0, 1, 5])).evaluate([[1, 0, 0]], [[0, 0.5, 0.5]])
     array([13.])
     >>> ring = [[0, 1, 4, 1], [1, 0, 1, 4], [4, 1, 0, 1], [1, 4, 1, 0]]
-    >>> Simplex(Wasserstein(ring)).aggregate([[1, 0, 0, 0], [0, 0, 1, 0]], [[0.5, 0.5]]).round(3)
+    >>> Simplex(Wasserstein(ring)).aggregate([[1, 0, 0, 0], [0, 0, 1, 0]], [[0.5, 0.5]]).round(2)
     array([[0. , 0.5, 0. , 0.5]])
     """
 
@@ -69,7 +68,9 @@ class Wasserstein(Loss):
         cost = check_table(self.cost, "cost")
         if cost.shape != (m, m):
             raise ValueError(f"cost has shape {cost.shape}, but the histograms have {m} bins. Give ({m}, {m}).")
-        default = _DEFAULT_BLUR * (float(np.ptp(cost)) or 1.0)
+        # With less than a tenth of a step between neighbours, bins barely exchange mass and Sinkhorn stalls.
+        steps = np.diff(np.sort(cost, axis=1)[:, :2]).sum(axis=1)
+        default = float(max(0.01 * np.ptp(cost), 0.1 * np.median(steps))) or 1.0
         return Transport(cost, default if self.epsilon is None else check_number(self.epsilon, "epsilon", strict=True))
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
