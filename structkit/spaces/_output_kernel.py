@@ -143,9 +143,11 @@ class OutputKernel(Loss):
         norms = self.kernel_.diagonal(self.kernel_.transform(self.anchors_))
         self.own_mean_, self.own_slope_ = float(norms[0]), np.zeros(self.features_.width)
         if np.ptp(norms):
-            design = np.column_stack([self.encode(self.anchors_), np.ones(len(norms))])
-            solved: Array = np.linalg.lstsq(design, norms)[0]
-            self.own_slope_, self.own_mean_ = solved[:-1], float(solved[-1])
+            # A direction along which the coordinates are constant but for rounding must not get a huge slope.
+            coordinates = self.encode(self.anchors_)
+            centre = coordinates.mean(axis=0)
+            slope: Array = np.linalg.lstsq(coordinates - centre, norms - norms.mean(), rcond=1e-7)[0]
+            self.own_slope_, self.own_mean_ = slope, float(norms.mean() - centre @ slope)
 
 
 def samples(kernel: Kernel, Y: Array, name: str) -> Array:
