@@ -42,6 +42,8 @@ SAME_TABLE = {
     "comment": RANKING + "# checked, 3 rows\n",
     "trailing separator": RANKING.replace("\n", ",\n"),
     "index": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(RANKING.splitlines())),
+    "minus sign": RANKING.replace("-", "\N{MINUS SIGN}"),
+    "title with a year": "Export,2020,\n" + RANKING,
     "ordering first": "ranking,x,y\nb>c>a,0.5,-1\na>b>c,2,3.25\nc>b>a,4,5\n",
 }
 
@@ -65,6 +67,10 @@ def test_table_forms_read_alike(write, form):
         ("3.25", "3,25", "line 3: found 4 columns"),
         ("a>b>c", "a>b>a", "line 3: .* each label once"),
         ("a>b>c", "A>b>c", "line 3: .* only in case"),
+        ("a>b>c", "n/a", "line 3: column 3 has 'n/a', but must be an ordering"),
+        ("a>b>c", "a>b>c\0", "line 3: .* each label once"),
+        ("a>b>c", '"a>b\n>c"', "line 3: a quote is not closed"),
+        ("0.5,-1", "n/a,n/a", "line 2: column 1 has 'n/a'"),
         (">", "", "line 2: .* an ordering"),
         (RANKING, "x,y,ranking\n", "no rows"),
         (RANKING, "", "no rows"),
@@ -123,11 +129,15 @@ def test_connectomes_match_columns_and_labels_by_name(write):
     read = datasets.load_connectomes(file.parent)
     assert_array_equal(read.data[0], [[1, 0.1, 0.2], [0.1, 1, 0.3], [0.2, 0.3, 1]])
     assert_array_equal(read.target, [1, 0])
+    noted = datasets.load_connectomes(write("noted.csv", "Id,FNC1,FNC2,FNC3,note\n7,0.1,0.2,0.3,checked\n"))
+    assert_array_equal(noted.data, read.data[:1])
+    with pytest.raises(ValueError, match="line 2: 2 columns beside the id"):
+        datasets.load_connectomes(write("short.csv", "Id,FNC1,FNC2\n7,0.1,0.2\n"))
 
 
 def test_movielens(write):
     write("u.user", "1|24|M|writer|85711\n2|53|f|Writer|T8H1N\n")
-    write("u.genre", "Drama|0\nWar|1\n\n")
+    write("u.genre", "Drama|0|\nWar|1|\n\n")
     write("u.item", "1|Café, Le (1995)|01-Jan-1995||x|1|0\n4|unknown||||0|1\n", "latin-1")
     write("ua.test", "2\t1\t2\t0\n")
     folder = write("u.data", "1\t4\t5\t0\n2\t1\t2\t0\n").parent
@@ -138,6 +148,11 @@ def test_movielens(write):
     assert_array_equal(read.target.toarray(), [[0, 5], [0, 0]])
     assert read.target.nnz == 1
     assert_array_equal(read.test_target.toarray(), [[0, 0], [2, 0]])
+    write("u.item", "1|Café|||x|1|0\n4|unknown||||0|1\n", "utf-8-sig")
+    assert datasets.load_movielens(folder, encoding="utf-8-sig").target_names[0] == "Café"
+    with pytest.raises(ValueError, match=r"u\.item, line 1: column 1"):
+        datasets.load_movielens(folder)
+    write("u.item", "1|Heat|||x|1|0\n4|unknown||||0|1\n")
     for rows, message in (("1\t4\t5\t0\n1\t4\t3\t0\n", "line 2: .* not rated"), ("1\t3\t5\t0\n", "an id that is in")):
         write("u.data", rows)
         with pytest.raises(ValueError, match=message):

@@ -2,6 +2,7 @@
 
 from ._ads import make_ads
 from ._arff import load_multilabel
+from ._fingerprints import load_fingerprint
 from ._generators import make_multilabel, make_rankings, make_ratings, make_sequences
 from ._language import load_cmudict, load_conllu
 from ._matlab import load_label_distributions
@@ -12,6 +13,7 @@ __all__ = [
     "load_cmudict",
     "load_conllu",
     "load_connectomes",
+    "load_fingerprint",
     "load_label_distributions",
     "load_label_ranking",
     "load_movielens",

@@ -17,6 +17,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 # In order of precedence: a file with semicolons may have commas in its numbers, but not the reverse.
 _DELIMITERS = "\t;|,"
 _FILLER = _DELIMITERS + ' "'
+# This many lines at the end, far from any title, show the layout.
+_SAMPLE = 50
 
 
 def read_lines(path: FilePath, encoding: str = "utf-8-sig") -> list[str]:
@@ -110,11 +112,12 @@ class Table:
         return found
 
 
-def read_table(path: FilePath, *, delimiter: str | None = None, encoding: str = "utf-8-sig") -> Table:
+def read_table(path: FilePath, *, encoding: str = "utf-8-sig", row_mark: str | None = None) -> Table:
     """Read a table of mostly numbers, split by tabs, semicolons, bars, commas or spaces.
 
     Blank rows, ``# `` comments, titles above the table, a header, an unnamed index column and empty columns at
-    either side are set apart. Any other line must be a full row.
+    either side are set apart. Any other line must be a full row. So must a line of full width that holds
+    ``row_mark``, even if it has no number.
     """
     numbered = [
         (number, line)
@@ -123,11 +126,12 @@ def read_table(path: FilePath, *, delimiter: str | None = None, encoding: str = 
     ]
     if not numbered:
         raise ValueError(f"{path} has no rows of data.")
-    delimiter = delimiter or _find_delimiter([line for _, line in numbered])
+    delimiter = _find_delimiter([line for _, line in numbered])
     lines = [number for number, _ in numbered]
-    rows = [_split(line, delimiter) for _, line in numbered]
+    rows = [_split(path, number, line, delimiter) for number, line in numbered]
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    start = next((index for index, row in enumerate(rows) if not _is_heading(row, width)), None)
+    filled = len(range(width)[_used_columns(rows[-_SAMPLE:], width)])
+    start = next((index for index, row in enumerate(rows) if not _is_heading(row, filled, row_mark)), None)
     if start is None:
         raise ValueError(f"{path} has no rows of data: no line holds a row of numbers.")
     above = [[cell.strip() for cell in row] for row in rows[:start]]
@@ -147,14 +151,19 @@ def read_table(path: FilePath, *, delimiter: str | None = None, encoding: str = 
 
 def _find_delimiter(lines: list[str]) -> str | None:
     """The delimiter that most lines hold, or None for white space."""
-    sample = [line.strip() for line in lines[-50:]]
+    sample = [line.strip() for line in lines[-_SAMPLE:]]
     return next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in sample) >= len(sample)), None)
 
 
-def _split(line: str, delimiter: str | None) -> list[str]:
-    if '"' in line:
-        return next(csv.reader([line.strip(" ")], delimiter=delimiter or " ", skipinitialspace=True))
-    return line.split(delimiter)
+def _split(path: FilePath, number: int, line: str, delimiter: str | None) -> list[str]:
+    line = line.replace("\N{MINUS SIGN}", "-")
+    if '"' not in line:
+        return line.split(delimiter)
+    reader = csv.reader([line.strip(" "), ""], delimiter=delimiter or " ", skipinitialspace=True)
+    cells = next(reader)
+    if reader.line_num > 1:
+        raise line_error(path, number, "a quote is not closed. Keep each cell on one line.")
+    return cells
 
 
 def _plain(heading: str) -> str:
@@ -169,13 +178,16 @@ def _is_number(cell: str) -> bool:
     return True
 
 
-def _is_heading(row: list[str], width: int) -> bool:
+def _is_heading(row: list[str], width: int, row_mark: str | None) -> bool:
     """Whether a line above the data is a title or a header. A damaged row of data must not pass for one."""
     cells = [cell.strip() for cell in row if cell.strip()]
+    if row_mark and len(row) >= width and any(row_mark in cell for cell in cells):
+        return False
     numeric = [_is_number(cell.replace(",", ".")) for cell in cells]
     if not any(numeric) or (len(cells) > 3 and cells == [str(column) for column in range(len(cells))]):
         return True
-    return not numeric[0] and 2 * sum(numeric) <= len(cells) < width
+    reaches_end = len(row) >= width and numeric[-1] and row[width - 1].strip()
+    return not (numeric[0] or reaches_end) and 2 * sum(numeric) <= len(cells) < width
 
 
 def _used_columns(rows: list[list[str]], width: int) -> slice:

@@ -11,7 +11,7 @@ from ._delimited import FilePath, Table, read_table
 _FIRST_GENRE = 5
 
 
-def load_movielens(path: FilePath, *, split: str | None = None) -> Bunch:
+def load_movielens(path: FilePath, *, split: str | None = None, encoding: str = "latin-1") -> Bunch:
     """Read the MovieLens 100K folder: ``u.data``, ``u.user``, ``u.item`` and ``u.genre``.
 
     Parameters
@@ -21,6 +21,8 @@ def load_movielens(path: FilePath, *, split: str | None = None) -> Bunch:
     split : str, optional
         A standard split, such as ``"u1"`` or ``"ua"``. The ratings in ``<split>.test`` then move from ``target``
         to ``test_target``.
+    encoding : str, default "latin-1"
+        That of the titles in ``u.item``. Give ``"utf-8-sig"`` for a copy that was saved as UTF-8.
 
     Returns
     -------
@@ -33,10 +35,11 @@ def load_movielens(path: FilePath, *, split: str | None = None) -> Bunch:
     if folder.is_file():
         raise ValueError(f"{path} is a file. Give the folder that holds u.data, u.user, u.item and u.genre.")
     users, genres = read_table(folder / "u.user"), read_table(folder / "u.genre")
-    items = read_table(folder / "u.item", encoding="latin-1")
+    items = read_table(folder / "u.item", encoding=encoding)
     users.require_width(5, "id, age, gender, occupation and postcode")
     genres.require_width(2, "a genre and its position")
-    items.require_width(_FIRST_GENRE + len(genres.rows), "id, title, two dates, address and a flag per genre")
+    layout = f"id, title, two dates, address and a flag for each of the {len(genres.rows)} genres in u.genre"
+    items.require_width(_FIRST_GENRE + len(genres.rows), layout)
 
     features = {"age": users.numbers([1])[:, 0]}
     for column, name, spell in ((2, "gender", str.upper), (3, "occupation", str.lower)):

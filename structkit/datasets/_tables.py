@@ -10,6 +10,7 @@ from sklearn.utils import Bunch
 from .._batches import object_array
 from ._delimited import FilePath, Table, read_table
 
+_NOT_IN_A_LABEL = re.compile(r"[<\x00-\x1f]")
 _WINE_FEATURES = (
     "fixed acidity",
     "volatile acidity",
@@ -72,12 +73,15 @@ def load_label_ranking(path: FilePath) -> Bunch:
         ``data`` (n, d); ``target`` (n, m), the rank of each label, as integers, or as floats with NaN if an
         ordering leaves labels out; ``target_names``, sorted; ``feature_names``, or None without a header.
     """
-    table = read_table(path)
+    table = read_table(path, row_mark=">")
     column = next((column for column, cell in enumerate(table.rows[0]) if ">" in cell), table.width - 1)
     orderings = table.text(column)
     if not any(">" in ordering for ordering in orderings):
         raise table.error(0, f"the last column has {orderings[0]!r}, but must be an ordering such as 'b>a>c'.")
     ranks = [_ranks(table, row, ordering) for row, ordering in enumerate(orderings)]
+    # Otherwise a note such as "n/a" would become one more label, ranked first.
+    compared = {label for ranking in ranks if len(ranking) > 1 for label in ranking}
+    table.require(np.array([compared >= set(ranking) for ranking in ranks]), [column], "an ordering such as 'b>a>c'")
     spellings: dict[str, str] = {}
     for row, ranking in enumerate(ranks):
         for label in ranking:
@@ -94,7 +98,7 @@ def _ranks(table: Table, row: int, ordering: str) -> dict[str, int]:
     for tied in ordering.split(">"):
         rank = len(ranks) + 1
         for label in map(str.strip, tied.split("=")):
-            if not label or "<" in label or label in ranks:
+            if not label or _NOT_IN_A_LABEL.search(label) or label in ranks:
                 raise table.error(row, f"{ordering!r} must name each label once, best first, as in 'b>a>c'.")
             ranks[label] = rank
     return ranks
@@ -149,9 +153,12 @@ def load_connectomes(path: FilePath) -> Bunch:
     file = Path(path) / "train_FNC.csv" if Path(path).is_dir() else Path(path)
     table = read_table(file)
     (key,) = table.find(["id"]) or [0]
-    columns = table.find([f"FNC{number}" for number in range(1, table.width)]) or table.other_than(key)
+    n_named = sum(heading.upper().startswith("FNC") for heading in table.header or ())
+    columns = table.find([f"FNC{number + 1}" for number in range(n_named)]) or table.other_than(key)
     size = (1 + isqrt(1 + 8 * len(columns))) // 2
-    table.require_width(1 + max(1, size * (size - 1) // 2), "an id and the entries above a matrix's diagonal")
+    if not columns or len(columns) != size * (size - 1) // 2:
+        problem = f"{len(columns)} columns beside the id cannot be the d (d - 1) / 2 entries above a matrix's diagonal."
+        raise table.error(0, problem)
     entries = table.numbers(columns)
     table.require(np.abs(entries) <= 1, columns, "a correlation, from -1 to 1")
     above, right = np.triu_indices(size, 1)
