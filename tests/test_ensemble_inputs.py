@@ -22,11 +22,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from structkit import SequenceTagger, StructuredPredictor
 from structkit._batches import object_array
 from structkit.datasets import make_multilabel
 from structkit.ensemble import WMWP, ESPBoost, Experts, GraphWMWP, PerPosition, PerturbedLeader, WeightedMajority
 from structkit.ensemble._labels import first_equal
 from structkit.plot import plot_expert_weights
+from structkit.regressors import KernelRidge
+from structkit.spaces import Multilabel
 
 MODELS = [WMWP(), WeightedMajority(), PerturbedLeader(), ESPBoost()]
 P, Y = naive.random_experts(60, 4, 3)
@@ -165,6 +168,7 @@ def test_longer_rows_than_in_training_go_to_the_best_expert(model):
         ({}, P, np.where(np.arange(60)[:, None] == 7, np.nan, Y), "Y row 7 has a missing label"),
         ({}, P.astype(str), Y, "Expert 0 gives text"),
         ({}, [[[1], ["1"]]], [[1]], "Expert 1 gives text"),
+        ({}, P.astype("S1"), Y.astype(str), "Expert 0 gives bytes"),
         ({}, [], [], "no rows"),
         ({}, P[:, :0], Y, "none empty"),
         ({}, P, None, "Y must be an array"),
@@ -222,12 +226,15 @@ def test_later_data_must_match():
         (P[:, :3], Y, "expert 3 is missing"),
         (P[:, [0, 1, 2, 3, 0]], Y, "expert 4 is new"),
         (P[:, :, :2], Y[:, :2], "row 0 has 2 positions"),
+        (P[0], Y[0], r"For one row, give \[row\]"),
         (P, Y + 9, "must lie in"),
     ):
         for method in (model.score, model.partial_fit):
             with pytest.raises(ValueError, match=message):
                 method(table, truth)
     assert_allclose(model.partial_fit(P, Y).weights_, clone(model).fit([*P, *P], [*Y, *Y]).weights_)
+    with pytest.raises(ValueError, match="largest cost in loss has changed"):
+        model.set_params(loss=[1, 1, 5]).partial_fit(P, Y)
     with pytest.raises(ValueError, match="rate has changed"):
         model.set_params(beta=0.5).partial_fit(P, Y)
 
@@ -287,6 +294,48 @@ def test_ragged_taggers_in_cross_validation(container):
     predicted = cross_val_predict(make_pipeline(experts, WMWP()), sequences, tags, cv=2)
     assert list(map(len, predicted)) == list(map(len, tags))
     assert (np.concatenate(predicted) == np.concatenate(tags)).mean() > 0.9
+
+
+def test_our_estimators_do_not_leak():
+    random = np.random.default_rng(0)
+    sequences, noise = random.normal(size=(60, 3, 30)), random.integers(2, size=(60, 3))
+    for expert, inputs in (
+        (StructuredPredictor(Multilabel(), KernelRidge(reg=1e-9)), sequences[:, 0]),
+        (SequenceTagger(), sequences),
+    ):
+        model = make_pipeline(Experts([expert], cv=2), WMWP()).fit(inputs, noise)
+        assert model[-1].expert_losses_.mean() > 0.35 > -model.score(inputs, noise)
+        with pytest.raises(ValueError, match="already fitted"):
+            Experts(model[0].estimators_).fit(inputs, noise)
+
+
+def test_sparse_labels_and_one_column_of_labels():
+    experts = Experts([StructuredPredictor(Multilabel()), KNeighborsClassifier()], cv=2)
+    dense, compressed = (make_pipeline(clone(experts), WMWP()).fit(X, y) for y in (LABELS, sparse.csr_array(LABELS)))
+    assert_array_equal(compressed.predict(X), dense.predict(X))
+    with pytest.raises(MemoryError, match="It is dense"):
+        experts.fit_transform(X, sparse.csr_array((150, 10**12)))
+    experts = Experts([StructuredPredictor(Multilabel()), DecisionTreeClassifier()], cv=2)
+    assert make_pipeline(experts, WMWP()).fit(X, LABELS[:, :1]).predict(X).shape == (150, 1)
+
+
+def test_the_form_of_the_output_follows_the_training_lengths():
+    # Some taggers return a 2-D array whenever a batch's rows have one length, and others never do.
+    ragged = WMWP().fit([[[0], [1]], [[0, 0], [1, 1]]], [[1], [1, 1]]).predict(np.ones((1, 2, 2), dtype=int))
+    assert (ragged.shape, ragged[0]) == ((1,), [1, 1])
+    model = make_pipeline(Experts([PerPosition(RidgeClassifier())], cv=2), WMWP())
+    assert model.fit(X.reshape(50, 3, 4), pd.DataFrame(LABELS[:50])).predict(X.reshape(50, 3, 4)).shape == (50, 3)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_per_position_keeps_column_names_and_takes_empty_sequences(frame):
+    sequences = [frame({"size": [0, 9], "other": [5, 5]}), frame({"size": [1], "other": [5]})]
+    tagger = PerPosition(DecisionTreeClassifier()).fit(sequences, [["low", "high"], ["low"]])
+    assert tagger.estimator_.feature_names_in_.tolist() == ["size", "other"]
+    assert list(tagger.predict(sequences)) == [["low", "high"], ["low"]]
+    assert list(tagger.predict([sequences[0][:0]])) == [[]]
+    with pytest.raises(ValueError, match="Y row 0 is 1, but must have one label for each of 2"):
+        tagger.fit(sequences, [1, 0])
 
 
 def test_experts_that_disagree_on_a_length_are_named():

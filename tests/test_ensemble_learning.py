@@ -98,7 +98,7 @@ def test_balanced_is_the_best_suffix_of_the_mean_stream():
     assert_allclose(model.weights_, weights[model.start_ :].mean(axis=0))
 
 
-@pytest.mark.parametrize("model", [WMWP(), WMWP(0.9), WeightedMajority(), PerturbedLeader(), GraphWMWP(chain(2, 2))])
+@pytest.mark.parametrize("model", [WMWP(), WeightedMajority(), PerturbedLeader(), GraphWMWP(chain(2, 2))])
 def test_rows_sorted_by_class_give_the_choice_of_shuffled_rows(model):
     # Expert 0 always says 1, which is right on all of the first class. Expert 1 is right 85% of the time.
     random = np.random.default_rng(0)
@@ -108,6 +108,18 @@ def test_rows_sorted_by_class_give_the_choice_of_shuffled_rows(model):
     assert (ordered.conversion_, shuffled.conversion_) == ("balanced", "suffix")
     assert ordered.winners_.tolist() == shuffled.winners_.tolist() == [1, 1]
     assert clone(model).set_params(conversion="suffix").fit(P, Y).winners_.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("n", "stride"), [(256, 1), (257, 2), (700, 4)])
+def test_a_fixed_beta_is_the_published_algorithm_in_any_order(n, stride):
+    P, Y = make_ads(1, n)
+    P[: n // 3] = P[: n // 3, ::-1]  # the experts change places after a third of the stream
+    losses = naive.mistakes(P, Y)
+    weights, model = naive.hedge(losses, 0.9)[0], WMWP(0.9).fit(P, Y)
+    assert (model.conversion_, WMWP().fit(P, Y).conversion_) == ("suffix", "balanced")
+    assert model.start_ == naive.best_suffix(weights, losses, range(0, n, stride))
+    assert abs(model.start_ - naive.best_suffix(weights, losses)) < stride
+    assert_allclose(model.weights_, weights[model.start_ :].mean(axis=0))
 
 
 def test_random_order_is_seldom_taken_for_sorted():
@@ -146,6 +158,14 @@ def test_regret_against_an_adversary_who_sees_the_weights(model):
         model.partial_fit((np.arange(3)[:, None] != weights.argmin(axis=1))[None].astype(int), Y)
         assert model.regret_ <= model.regret_bound_
     assert model.regret_ > 0.05 * model.regret_bound_
+
+
+@pytest.mark.parametrize("p", [2, 3, 50, 1000])
+def test_the_default_rate_keeps_the_bound_in_its_worst_case(p):
+    # Hoeffding's lemma bounds the regret of any falling rate by log(p) / eta_T + sum(eta_t) / 8.
+    model, rounds = WMWP().fit(np.zeros((1, p, 1)), np.zeros((1, 1))), np.arange(1, 10**5)
+    rates = model._rate[0] / np.sqrt(rounds)
+    assert (np.log(p) / rates + np.cumsum(rates) / 8 <= np.sqrt(2 * rounds * np.log(p)) + np.sqrt(np.log(p) / 8)).all()
 
 
 def test_stated_regret_bounds():
@@ -301,6 +321,13 @@ def test_every_stage_stays_under_the_product_of_normalisers(seed):
 def test_boosting_keeps_a_first_path_that_has_no_edge():
     model = ESPBoost().fit([[[1], [0]], [[1], [1]], [[1], [1]]], [[0], [0], [0]])
     assert (model.stop_reason_, model.weights_.tolist()) == ("no_edge", [[0, 1]])
+
+
+def test_boosting_falls_back_on_the_best_of_the_experts_that_it_never_chose():
+    model = ESPBoost().fit([[[0], [0], [1]], [[0], [1], [1]]], [[1], [1]])
+    assert model.weights_.tolist() == [[0, 0, 1]]
+    query = [[[7], [8], [None]]]
+    assert model.predict(query).tolist() == next(model.staged_predict(query)).tolist() == [[8]]
 
 
 @pytest.mark.parametrize("model", [WMWP(), PerturbedLeader(), ESPBoost(), GraphWMWP(chain(4, 4))])

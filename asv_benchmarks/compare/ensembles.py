@@ -1,6 +1,7 @@
 """Ensembles beside vectorised NumPy, beside the published ADS table, and on real experts."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,42 @@ def ads() -> Iterator[Row]:
         yield Row(f"{method}, ADS1 to ADS3", ours, f"published {published}", f"as stated {as_stated}")
 
 
+class TextbookWMWP(WMWP):
+    """With the rate ``sqrt(8 log(p) / t)``."""
+
+    def _schedule(self) -> tuple[float, bool]:
+        return float(np.sqrt(8 * np.log(self.n_experts_))), True
+
+
+def _generated_experts(kind: str, n: int, p: int, n_labels: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of 10 positions. Where experts share their luck, they err together and give the same wrong label."""
+    random = np.random.default_rng([seed, p, n_labels, n])
+    last = np.arange(p)[:, None] == p - 1
+    accuracy, sharing = {
+        "alike": (random.uniform(0.75, 0.8, (p, 10)), 0),
+        "varied": (random.uniform(0.55, 0.95, (p, 10)), 0),
+        "one far ahead": (np.where(last, 0.92, random.uniform(0.55, 0.7, (p, 10))), 0),
+        "partly shared mistakes": (random.uniform(0.7, 0.85, (p, 10)), 0.6),
+        "copies and one better": (np.where(last, 0.8, 0.7), ~last),
+        "shared mistakes and one better": (np.where(last, 0.8, 0.75), 1),
+    }[kind]
+    Y, shares = random.integers(n_labels, size=(n, 10)), random.random((n, p, 10)) < sharing
+    luck, slip = (np.where(shares, random.random((n, 1, 10)), random.random((n, p, 10))) for _ in range(2))
+    return (Y[:, None] + (luck >= accuracy) * (1 + slip * (n_labels - 1)).astype(int)) % n_labels, Y
+
+
+def rates() -> Iterator[Row]:
+    """The default rate beside the textbook one: the mean test loss over sizes, experts, alphabets and seeds."""
+    independent = "alike", "varied", "one far ahead"
+    for kind in (*independent, "partly shared mistakes", "copies and one better", "shared mistakes and one better"):
+        losses, models = [], (WMWP(), TextbookWMWP(), ESPBoost())
+        for n, p, n_labels, seed in product((50, 300, 3000), (3, 5, 15), (2, 10), range(3)):
+            P, Y = _generated_experts(kind, n + 1500, p, n_labels, seed)
+            losses.append([-model.fit(P[:n], Y[:n]).score(P[n:], Y[n:]) for model in models])
+        ours, textbook, boosted = np.mean(losses, axis=0)
+        yield Row(f"Experts: {kind}", f"{ours:.4f}", f"textbook rate {textbook:.4f}", f"ESPBoost {boosted:.4f}")
+
+
 def _on_real_experts(name: str, experts: Experts, train: tuple, test: tuple) -> Iterator[Row]:
     """Hamming losses on the test set, with default settings. Even the best expert is chosen on the test set."""
     table, queries = experts.fit_transform(*train), experts.transform(test[0])
@@ -151,10 +188,10 @@ def _on_real_experts(name: str, experts: Experts, train: tuple, test: tuple) -> 
     alone = {name: loss([row[j] for row in queries]) for j, name in enumerate(experts.names_)}
     yield Row(f"{name}, experts", "", ", ".join(f"{name} {value:.4f}" for name, value in alone.items()))
     plain = loss(WMWP(beta=1).fit(table, train[1]).predict(queries))
-    for model in (WMWP(), WeightedMajority(), PerturbedLeader(), ESPBoost()):
+    for model in (WMWP(), TextbookWMWP(), WeightedMajority(), PerturbedLeader(), ESPBoost()):
         ours = loss(clone(model).fit(table, train[1]).predict(queries))
-        peers = f"best expert {min(alone.values()):.4f}; plain vote {plain:.4f}"
-        yield Row(f"{name}, {type(model).__name__}", f"{ours:.4f}", peers)
+        peers = f"best expert {min(alone.values()):.5f}; plain vote {plain:.5f}"
+        yield Row(f"{name}, {type(model).__name__}", f"{ours:.5f}", peers)
 
 
 def _lit_pixels(words: np.ndarray) -> list[list[list[str]]]:
@@ -194,4 +231,4 @@ def multilabel(data: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main([speed, ads], [ocr, multilabel])
+    main([speed, ads, rates], [ocr, multilabel])

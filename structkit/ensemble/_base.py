@@ -14,6 +14,10 @@ from ._labels import encode
 from ._losses import PositionLoss, matrix_labels
 from ._table import Table, read_predictions, read_truth
 
+#: A weight that is lost in rounding beside any that was learnt. The compiled pass may cut smaller ones off.
+NEGLIGIBLE = 1e-200
+_KINDS = {"text": str, "bytes": bytes, "numbers": Number}
+
 
 class Ensemble(Component):
     """Base class. A subclass learns ``_vote_weights``, (positions, p) and not negative."""
@@ -41,7 +45,7 @@ class Ensemble(Component):
         Returns
         -------
         ndarray
-            (n, l), or (n,) for one label per row, or a 1-D object array of lists for ragged rows.
+            (n, l), or (n,) for one label per row, or a 1-D object array of lists if lengths vary here or in training.
         """
         table = self._read_queries(P)
         return self._outputs(table, self._vote(table, self._vote_weights))
@@ -72,6 +76,11 @@ class Ensemble(Component):
     def _read_queries(self, P: Any) -> Table:
         self._require_fitted("n_experts_")
         table = read_predictions(in_column_order(P, self._columns, "P"))
+        if table.form == "single" and (self._fixed_length or 1) > 1:
+            raise ValueError(
+                f"P has shape {(len(table), table.p)}, but must have shape (rows, {self.n_experts_}, "
+                f"{self._fixed_length}). For one row, give [row]."
+            )
         if table.p != self.n_experts_:
             fault = "missing" if table.p < self.n_experts_ else "new"
             raise ValueError(
@@ -107,7 +116,8 @@ class Ensemble(Component):
         return chosen
 
     def _outputs(self, table: Table, labels: np.ndarray) -> np.ndarray:
-        return table.outputs(labels, _is_ragged(table) or (self._ragged and table.form == "lists"))
+        # A batch whose rows happen to have one length comes back in the same form as any other.
+        return table.outputs(labels, self._ragged or _is_ragged(table))
 
 
 def extended(weights: np.ndarray, width: int) -> np.ndarray:
@@ -129,23 +139,23 @@ def mean_losses(table: Table, loss: PositionLoss, cell_losses: Callable[[slice],
 
 
 def _is_ragged(table: Table) -> bool:
-    return table.form == "ragged" or bool((table.lengths != table.width).any())
+    return bool((table.lengths != table.width).any())
 
 
 def _check_comparable(table: Table, truth: Table, abstain: Any) -> None:
-    """Refuse an expert that gives text where the true labels are numbers, or the reverse: it could never be right."""
+    """Refuse an expert that gives, say, text where the true labels are numbers: it could never be right."""
 
     def kinds(labels: np.ndarray) -> set[str]:
         answers = labels[~encode(labels, abstain).abstained()]
         types = set(map(type, answers.tolist() if labels.dtype == object else answers[:1].tolist()))
-        return {"text" if issubclass(kind, str) else "numbers" if issubclass(kind, Number) else "" for kind in types}
+        return {next((name for name, base in _KINDS.items() if issubclass(kind, base)), "") for kind in types}
 
     rows = slice(0, min(int(np.searchsorted(table.starts, 1000)), len(table)))
     true_kinds, labels = kinds(truth.flat(rows)), table.flat(rows)
     indices = table.indices(rows).T
     for expert, own in enumerate(indices if labels.dtype == object else indices[:1]):
         own_kinds = kinds(labels[own])
-        if len(own_kinds) == len(true_kinds) == 1 and own_kinds | true_kinds == {"text", "numbers"}:
+        if len(own_kinds) == len(true_kinds) == 1 and len((own_kinds | true_kinds) - {""}) == 2:
             raise ValueError(
                 f"Expert {expert} gives {own_kinds.pop()}, but the labels in Y are {true_kinds.pop()}, so they can "
                 "never be equal. Convert one of them."

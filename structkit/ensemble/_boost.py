@@ -10,7 +10,7 @@ from .._decoders import hedge
 from .._memory import require_memory
 from .._validation import check_sample_weight
 from ..parallel import run, threads
-from ._base import Ensemble
+from ._base import NEGLIGIBLE, Ensemble
 from ._losses import PositionLoss
 from ._table import Table
 
@@ -90,6 +90,8 @@ class ESPBoost(Ensemble):
         errors, total = pairs.reweight(np.zeros(pairs.table.width, dtype=np.int64), 0.0, 1.0)
         if total == 0:
             raise ValueError("No position has both a cost and a sample weight above 0, so there is nothing to learn.")
+        # Experts on no path decide when those on the paths abstain. Otherwise their weights are lost in rounding.
+        self._reserve = NEGLIGIBLE * (errors.max(axis=0) - errors).T / total
         self.stop_reason_ = "n_rounds"
         for _ in range(self.n_rounds):
             path, error = errors.argmin(axis=0).astype(np.int64), float(errors.min(axis=0).sum() / total)
@@ -108,7 +110,8 @@ class ESPBoost(Ensemble):
         self.n_rounds_ = len(rounds)
         self.loss_bound_ = float(self.normalizers_.prod())
         for weights in self._staged_weights():
-            self.weights_ = self._vote_weights = weights
+            self.weights_ = weights
+        self._vote_weights = self.weights_ + self._reserve
         self.winners_ = self.weights_.argmax(axis=1)
 
     def _staged_weights(self) -> Iterator[np.ndarray]:
@@ -120,7 +123,8 @@ class ESPBoost(Ensemble):
     def staged_predict(self, P: Any) -> Iterator[np.ndarray]:
         """The result of `predict` after each round."""
         table = self._read_queries(P)
-        return (self._outputs(table, self._vote(table, weights)) for weights in self._staged_weights())
+        stages = (weights + self._reserve for weights in self._staged_weights())
+        return (self._outputs(table, self._vote(table, weights)) for weights in stages)
 
 
 class _Pairs:

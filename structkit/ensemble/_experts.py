@@ -1,6 +1,7 @@
 """From estimators to the table of their predictions."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base import Component, check_count
 from .._batches import dense, object_array
+from .._memory import require_memory
 from ._labels import common_type, narrowest
 from ._table import is_sequence
 
@@ -29,7 +31,8 @@ class Experts(Component):
     ----------
     estimators : list of (name, estimator), list of estimators, or dict
         Anything with ``fit`` and ``predict``, or a plain function of ``X``. Names give the keys of a grid search,
-        such as ``experts__forest__max_depth``. Wrap a classifier of single tokens in `PerPosition`.
+        such as ``experts__forest__max_depth``. Wrap a classifier of single tokens in `PerPosition`. An object
+        without ``get_params`` is copied with all it holds, so its ``fit`` must start afresh.
     cv : int or splitter, default=5
         Shuffled folds, or a scikit-learn splitter whose test sets hold each row once.
     prefit : bool or list of names, optional
@@ -117,8 +120,14 @@ class Experts(Component):
         tags.input_tags.pairwise = all(map(_is_pairwise, self._named().values()))
         return tags
 
-    def _checked(self) -> dict[str, Any]:
+    def _checked(self, Y: Any) -> dict[str, Any]:
         named = self._named()
+        if sparse.issparse(Y):
+            require_memory(
+                16 * len(named) * prod(Y.shape),
+                f"A table of {len(named)} experts' predictions for labels of shape {Y.shape}",
+                "It is dense: use fewer rows or labels.",
+            )
         is_listed = isinstance(self.prefit, list | tuple | set) and set(self.prefit) <= set(named)
         if not (is_listed or self.prefit is None or isinstance(self.prefit, bool | np.bool_)):
             raise ValueError(f"prefit must be True, False or a list of names from {list(named)}; got {self.prefit!r}.")
@@ -132,9 +141,9 @@ class Experts(Component):
 
     def fit(self, X: Any, Y: Any = None, groups: Any = None) -> Self:
         """Train a copy of each expert on all rows. ``groups`` matters only to `fit_transform`."""
-        named = self._checked()
+        named = self._checked(Y)
         self.estimators_ = [
-            estimator if self._is_prefit(name, estimator) else _trained(estimator, X, Y)
+            estimator if self._is_prefit(name, estimator) else trained_copy(estimator, X, Y)
             for name, estimator in named.items()
         ]
         self.names_ = list(named)
@@ -142,7 +151,7 @@ class Experts(Component):
 
     def fit_transform(self, X: Any, Y: Any = None, groups: Any = None) -> np.ndarray:
         """`fit`, and return the out-of-fold table. ``groups`` goes to a splitter such as `GroupKFold`."""
-        named, cv = self._checked(), self.cv
+        named, cv = self._checked(Y), self.cv
         if np.isscalar(cv):
             if groups is not None:
                 raise ValueError("Shuffled folds ignore groups. Give a splitter such as cv=GroupKFold().")
@@ -170,46 +179,6 @@ class Experts(Component):
         return _table({name: _predicted(estimator, X) for name, estimator in pairs})
 
 
-class PerPosition(Component):
-    """Tag sequences with a classifier of single tokens, which sees each position alone.
-
-    Parameters
-    ----------
-    estimator : estimator
-        It is fitted on the rows of all sequences. A sequence is a (length, d) array, dense or sparse, or a list of
-        whatever the estimator takes as rows.
-
-    Examples
-    --------
-    >>> from sklearn.neighbors import KNeighborsClassifier
-    >>> from structkit.ensemble import PerPosition
-    >>> tagger = PerPosition(KNeighborsClassifier(1)).fit([[[0], [9]], [[1]]], [["low", "high"], ["low"]])
-    >>> tagger.predict([[[8], [7], [2]]])
-    array([list(['high', 'high', 'low'])], dtype=object)
-    """
-
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
-
-    def fit(self, X: Any, Y: Any) -> Self:
-        """Fit on sequences of tokens and of their labels."""
-        tokens, lengths = _tokens(X)
-        if len(Y) != len(lengths):
-            raise ValueError(f"Y has {len(Y)} rows, but X has {len(lengths)}. Give one list of labels per sequence.")
-        for row, (labels, length) in enumerate(zip(Y, lengths, strict=True)):
-            if len(labels) != length:
-                raise ValueError(f"Y row {row} has {len(labels)} labels for {length} tokens. Give one per token.")
-        self.estimator_ = _trained(self.estimator, tokens, narrowest([label for labels in Y for label in labels]))
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        """A 1-D object array with a list of labels for each sequence."""
-        self._require_fitted("estimator_")
-        tokens, lengths = _tokens(X)
-        labels = np.asarray(self.estimator_.predict(tokens))
-        return object_array(part.tolist() for part in np.split(labels, np.cumsum(lengths)[:-1]))
-
-
 class _ByRow(BaseEstimator):
     """An estimator whose predictions `cross_val_predict` can join, whatever their lengths."""
 
@@ -226,7 +195,7 @@ class _ByRow(BaseEstimator):
         return tags
 
     def fit(self, X: Any, Y: Any) -> Self:
-        self.estimator_ = _trained(self.estimator, X, Y)
+        self.estimator_ = trained_copy(self.estimator, X, Y)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -234,9 +203,10 @@ class _ByRow(BaseEstimator):
         return object_array(predicted) if self.ragged else predicted
 
 
-def _trained(estimator: Any, X: Any, Y: Any) -> Any:
+def trained_copy(estimator: Any, X: Any, Y: Any) -> Any:
+    """A fitted copy. Few estimators but ours take sparse labels."""
     copy = clone(estimator, safe=False)
-    copy.fit(X, Y)
+    copy.fit(X, Y if isinstance(copy, Component) else dense(Y))
     return copy
 
 
@@ -248,6 +218,12 @@ def _predicted(estimator: Any, X: Any) -> np.ndarray:
 
 
 def _table(predictions: dict[str, np.ndarray]) -> np.ndarray:
+    if any(array.shape[1:] == (1,) for array in predictions.values()):
+        # Given one column of labels, some estimators predict a column and others a flat array.
+        predictions = {
+            name: array[:, None] if array.ndim == 1 and not _is_ragged(array) else array
+            for name, array in predictions.items()
+        }
     (first_name, first), arrays = next(iter(predictions.items())), list(predictions.values())
     for name, array in predictions.items():
         if len(array) != len(first):
@@ -265,19 +241,6 @@ def _table(predictions: dict[str, np.ndarray]) -> np.ndarray:
 def _is_ragged(Y: Any) -> bool:
     """Whether outputs are sequences that are not held as one table."""
     return not sparse.issparse(Y) and len(getattr(Y, "shape", ())) < 2 and is_sequence(next(iter(Y), None))
-
-
-def _tokens(X: Any) -> tuple[Any, list[int]]:
-    sequences = list(X)
-    lengths = [sequence.shape[0] if hasattr(sequence, "shape") else len(sequence) for sequence in sequences]
-    filled = [sequence for sequence, length in zip(sequences, lengths, strict=True) if length]
-    if not filled:
-        raise ValueError("X has no tokens. Give at least one sequence that is not empty.")
-    if sparse.issparse(filled[0]):
-        return sparse.vstack(filled, format="csr"), lengths
-    if hasattr(filled[0], "shape"):
-        return np.concatenate(filled), lengths
-    return [token for sequence in filled for token in sequence], lengths
 
 
 def _is_pairwise(estimator: Any) -> bool:

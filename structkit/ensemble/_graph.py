@@ -62,11 +62,7 @@ class GraphWMWP(OnlineEnsemble):
     ) -> None:
         self.edges = edges
         self.beta = beta
-        self.conversion = conversion
-        self.delta = delta
-        self.loss = loss
-        self.labels = labels
-        self.abstain = abstain
+        super().__init__(conversion, delta, loss, labels, abstain)
 
     def _prepare(self, table: Table) -> None:
         if (odd := table.lengths != table.width).any():

@@ -27,11 +27,13 @@ class WMWP(OnlineEnsemble):
         which needs neither tuning nor the length of the stream.
     conversion : {"auto", "suffix", "balanced", "last", "all_suffixes", "cv"}, default="auto"
         Which rounds make the predictor. ``"suffix"`` takes the suffix of N rounds with the least ``mean loss +
-        sqrt(log(1 / delta) / N)``, among at most 256 evenly spaced starts; ``"all_suffixes"`` tries every start.
+        sqrt(log(1 / delta) / N)``. Up to 256 rows it tries every start, and beyond that at most 256 evenly spaced
+        ones; ``"all_suffixes"`` always tries every start.
         ``"cv"`` takes the one round that does best on the rows after it. These three need rows in random order.
         ``"balanced"`` takes the best suffix of a stream whose every round has the mean losses, so order plays no
-        part. ``"auto"`` is ``"suffix"``, unless the losses show that the rows are ordered, say by class; then it is
-        ``"balanced"``. ``"last"`` takes the newest weights. ``"all_suffixes"`` and ``"cv"`` do not suit `partial_fit`.
+        part. With a ``beta``, ``"auto"`` is ``"suffix"``: the published algorithm. Without one it is the same, unless
+        the losses show that the rows are ordered, say by class; then it is ``"balanced"``. ``"last"`` takes the
+        newest weights. ``"all_suffixes"`` and ``"cv"`` do not suit `partial_fit`.
     delta : float, default=0.05
         The chance of failure in the conversion's score and in ``risk_bound_``.
     loss : "hamming", array-like, callable or list, default="hamming"
@@ -91,11 +93,7 @@ class WMWP(OnlineEnsemble):
         abstain: Any = None,
     ) -> None:
         self.beta = beta
-        self.conversion = conversion
-        self.delta = delta
-        self.loss = loss
-        self.labels = labels
-        self.abstain = abstain
+        super().__init__(conversion, delta, loss, labels, abstain)
 
     def _schedule(self) -> tuple[float, bool]:
         # Chance alone parts equally good experts by about sqrt(t) mistakes. At the textbook boldness of 8, one of
@@ -109,8 +107,9 @@ class WMWP(OnlineEnsemble):
 def hedge_schedule(beta: float | None, log_size: float, boldness: float = 8) -> tuple[float, bool]:
     """The rate of exponential weights on ``exp(log_size)`` rivals, and whether it decays.
 
-    The rate ``sqrt(b log_size / t)`` has a regret of at most ``(1 / sqrt(b) + sqrt(b) / 4) sqrt(T log_size)``, which
-    is within `hedge_bound` for a boldness b from 0.7 to 23.
+    Rates that never rise have a regret of at most ``log_size / eta_T + sum(eta_t) / 8``. For ``sqrt(b log_size / t)``
+    that is under ``(1 / sqrt(b) + sqrt(b) / 4) sqrt(T log_size)``,
+    which is within `hedge_bound` for a boldness b from 0.7 to 23.
     """
     if beta is None:
         return float(np.sqrt(boldness * log_size)), True
@@ -180,7 +179,7 @@ class PerturbedLeader(OnlineEnsemble):
     random_state : int, RandomState or None, default=0
         The seed of the noise.
     conversion, delta, loss, labels, abstain
-        As in `WMWP`.
+        As in `WMWP`, with ``epsilon`` in the place of ``beta``.
 
     Attributes
     ----------
@@ -207,11 +206,7 @@ class PerturbedLeader(OnlineEnsemble):
         random_state: Any = 0,
     ) -> None:
         self.epsilon = epsilon
-        self.conversion = conversion
-        self.delta = delta
-        self.loss = loss
-        self.labels = labels
-        self.abstain = abstain
+        super().__init__(conversion, delta, loss, labels, abstain)
         self.random_state = random_state
 
     def _prepare(self, table: Table) -> None:

@@ -9,15 +9,13 @@ from sklearn.utils import check_random_state
 from .._base import IncompatibleError, check_choice, check_number
 from .._decoders import hedge
 from ..parallel import run, threads
-from ._base import Ensemble, extended, mean_losses
+from ._base import NEGLIGIBLE, Ensemble, extended, mean_losses
 from ._labels import encode
 from ._losses import PositionLoss
 from ._stream import Rounds, Stream, best_suffix
 from ._table import Table, read_truth
 
 _STREAMING = ("auto", "suffix", "balanced", "last")
-# Smaller weights may have been cut off by the compiled pass.
-_NEGLIGIBLE = 1e-200
 
 _Data = tuple[Table, Table, PositionLoss]
 
@@ -25,10 +23,16 @@ _Data = tuple[Table, Table, PositionLoss]
 class OnlineEnsemble(Ensemble):
     """Base class. A subclass gives the rule that turns cumulative losses into weights, and its regret bound."""
 
-    conversion: str
-    delta: float
     _rate: tuple[float, bool]
+    _scale: float
     _n_edges = 0
+
+    def __init__(self, conversion: str, delta: float, loss: Any, labels: Any, abstain: Any) -> None:
+        self.conversion = conversion
+        self.delta = delta
+        self.loss = loss
+        self.labels = labels
+        self.abstain = abstain
 
     def _schedule(self) -> tuple[float, bool]:
         """The learning rate, and whether it is divided by the root of the number of rounds."""
@@ -68,7 +72,7 @@ class OnlineEnsemble(Ensemble):
         twin._check_conversion()
         data = twin._read_first(P, Y)
         twin._prepare(data[0])
-        twin._rate = twin._schedule()
+        twin._rate, twin._scale = twin._schedule(), data[2].scale
         twin._learn(Stream(twin.n_experts_, twin._n_edges), data)
         return self._adopt(twin)
 
@@ -84,9 +88,11 @@ class OnlineEnsemble(Ensemble):
         if self._schedule() != self._rate:
             raise ValueError("The learning rate has changed since the stream began. Set it back, or call fit.")
         table = self._read_queries(P)
+        if (loss := self._read_loss(table)).scale != self._scale:
+            raise ValueError("The largest cost in loss has changed since the stream began. Set it back, or call fit.")
         twin = copy(self)
-        twin._ragged = self._ragged or table.form == "ragged" or bool((table.lengths != self._n_positions).any())
-        twin._learn(self._stream, (table, read_truth(Y, table), self._read_loss(table)))
+        twin._ragged = self._ragged or bool((table.lengths != self._n_positions).any())
+        twin._learn(self._stream, (table, read_truth(Y, table), loss))
         return self._adopt(twin)
 
     def _check_conversion(self) -> None:
@@ -111,7 +117,9 @@ class OnlineEnsemble(Ensemble):
             stream, (round_losses, _) = self._play(before, data, 0, len(table), ahead)
             self.conversion_ = self.conversion
             if self.conversion == "auto":
-                self.conversion_ = "balanced" if stream.is_ordered() else "suffix"
+                # Whoever fixes the rate is running the published algorithm, and gets exactly that.
+                decays = self._rate[1]
+                self.conversion_ = "balanced" if decays and stream.is_ordered() else "suffix"
             if ahead is not None:
                 bound = self._keep_best_round(before, data, -ahead)
             elif self.conversion == "last":
@@ -231,10 +239,10 @@ def draw(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
 
 def _ranked_where_negligible(weights: np.ndarray, stream: Stream) -> np.ndarray:
     """Order the experts that have next to no weight by their losses: they decide when the others abstain."""
-    negligible = weights < _NEGLIGIBLE
+    negligible = weights < NEGLIGIBLE
     if not negligible.any():
         return weights
     losses = stream.losses.T
     gaps = losses - np.where(negligible, losses, losses.max()).min(axis=1, keepdims=True)
     rates = np.sqrt(8 * np.log(len(stream.losses)) / stream.seen[:, None])
-    return np.where(negligible, _NEGLIGIBLE * np.exp(-np.clip(rates * gaps, 0, 200)), weights)
+    return np.where(negligible, NEGLIGIBLE * np.exp(-np.clip(rates * gaps, 0, 200)), weights)

@@ -18,7 +18,7 @@ class Table:
     """Labels of ``p`` experts. Flattened, each row is ``p`` runs of ``lengths[row]`` labels; a *cell* is one position.
 
     ``labels`` is (n, p, l) or flat. ``form`` says what the user gave: one label per row (``"single"``), a 3-D
-    ``"array"``, nested ``"lists"``, or an object array of sequences (``"ragged"``).
+    ``"array"``, or sequences that are nested in ``"lists"`` or in an object array.
     """
 
     labels: np.ndarray
@@ -76,7 +76,7 @@ def is_sequence(value: Any) -> bool:
 
 def read_predictions(P: Any) -> Table:
     """Read an array (n, p, l) or (n, p), or for each row p sequences of one length."""
-    rows = _rows(P, "P")
+    rows = as_rows(P, "P")
     if isinstance(rows, np.ndarray) and not _holds_sequences(rows):
         if rows.ndim not in (2, 3) or rows.size == 0:
             raise ValueError(f"P must have shape (rows, experts, positions), with none empty; got {rows.shape}.")
@@ -108,12 +108,12 @@ def read_predictions(P: Any) -> Table:
         if lengths[row] < 0 or not is_missing(run):
             raise ValueError(f"P row {row}: expert {expert} has {run!r}, not a list with a label for each position.")
         runs[row * p + expert] = [None] * lengths[row]
-    return Table(_joined(runs), lengths, p, "ragged" if isinstance(rows, np.ndarray) else "lists")
+    return Table(_joined(runs), lengths, p, "lists")
 
 
 def read_truth(Y: Any, table: Table) -> Table:
     """Read the true outputs of the rows of ``table``, as a table of one expert."""
-    rows = _rows(Y, "Y")
+    rows = as_rows(Y, "Y")
     if len(rows) != len(table):
         hint = " Stack the experts along axis 1, not 0." * (len(rows) == table.p)
         raise ValueError(f"Y has {len(rows)} rows, but P has {len(table)}. Give one output per row.{hint}")
@@ -139,7 +139,8 @@ def read_truth(Y: Any, table: Table) -> Table:
     return truth
 
 
-def _rows(values: Any, name: str) -> Any:
+def as_rows(values: Any, name: str) -> Any:
+    """A list or tuple as it is, and any other table as an array."""
     if not isinstance(values, list | tuple):
         if isinstance(values, str | Set | Mapping) or not (hasattr(values, "shape") or hasattr(values, "__len__")):
             raise ValueError(f"{name} must be an array or a list of rows; got {type(values).__name__}.")
