@@ -1,22 +1,69 @@
 """Output spaces and their losses."""
 
-from importlib import import_module
-from typing import Any
-
 from ._base import Info, Space
+from ._circle import Circle
+from ._classes import Multiclass, Ordinal
+from ._completion import Completion
+from ._continuous import UnboundedRiskError
+from ._f_beta import FBeta
 from ._loss import Decoded, Loss
+from ._manifold import Manifold
+from ._multilabel import Multilabel
+from ._objects import Objects
+from ._orderings import orderings_to_ranks, ranks_to_orderings
+from ._output_kernel import OutputKernel
+from ._product import Product
+from ._rankings import Rankings
+from ._rating_losses import NDCG, AveragePrecision
+from ._real_losses import Cauchy, Huber, Pinball
+from ._reals import Reals
+from ._relevance import Relevance
+from ._restricted import Restricted
+from ._sequences import Sequences
+from ._set_losses import PrecisionAtK
+from ._simplex import KL, Simplex
+from ._smooth import Smooth
+from ._spd import SPD
+from ._sphere import Sphere
+from ._strings import Strings
+from ._tabulated import Tabulated
+from ._wasserstein import Wasserstein
 
-__all__ = ["Decoded", "Info", "Loss", "Space"]
-
-
-def __getattr__(name: str) -> Any:
-    import pkgutil
-
-    for module in pkgutil.iter_modules(__path__):
-        try:
-            found = import_module(f"{__name__}.{module.name}") if name[0].isupper() or "_to_" in name else None
-        except Exception:
-            continue
-        if name in getattr(found, "__all__", ()):
-            return getattr(found, name)
-    raise AttributeError(name)
+__all__ = [
+    "KL",
+    "NDCG",
+    "SPD",
+    "AveragePrecision",
+    "Cauchy",
+    "Circle",
+    "Completion",
+    "Decoded",
+    "FBeta",
+    "Huber",
+    "Info",
+    "Loss",
+    "Manifold",
+    "Multiclass",
+    "Multilabel",
+    "Objects",
+    "Ordinal",
+    "OutputKernel",
+    "Pinball",
+    "PrecisionAtK",
+    "Product",
+    "Rankings",
+    "Reals",
+    "Relevance",
+    "Restricted",
+    "Sequences",
+    "Simplex",
+    "Smooth",
+    "Space",
+    "Sphere",
+    "Strings",
+    "Tabulated",
+    "UnboundedRiskError",
+    "Wasserstein",
+    "orderings_to_ranks",
+    "ranks_to_orderings",
+]
