@@ -10,13 +10,15 @@ from scipy import sparse
 from . import _array
 from ._base import Array, check_number
 from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, multiply, pivoted_cholesky
-from ._scaling import means, offsets, shifted
+from ._scaling import means, offsets, shifted, variances
 from ._tiling import tiling
 from .kernels import Kernel
 from .parallel import Rows, is_sparse, spans
 
 # Centres whose Cholesky pivots fall below this are nearly dependent, and go through pivoting instead.
 _INDEPENDENT = 1e-7
+# A feature whose mean is this many deviations from zero is centred.
+_FAR_OFFSET = 10.0
 
 
 class FeatureMap:
@@ -62,19 +64,35 @@ class FeatureMap:
 
 
 class Shifted(FeatureMap):
-    """The samples' own features, less an offset. Sparse samples stay sparse."""
+    """The samples' own features, less any offset so large that squaring it would cost digits. Sparse stays sparse."""
 
-    def __init__(self, X: Array, sample_weight: Array, centre: bool) -> None:
-        self.width = X.shape[1]
-        self.offset = offsets(X, sample_weight) if centre else _array.zeros((self.width,), X)
+    def __init__(self, X: Array, centre: bool) -> None:
+        self.width, self.offset = X.shape[1], None
+        if centre:
+            # The intercept absorbs any offset, so a sample's mean serves as well as the true one.
+            sample = X[:: max(1, X.shape[0] // 64)]
+            mean = offsets(sample, None)
+            if mean.any() and (is_far := mean**2 > _FAR_OFFSET**2 * variances(sample, None)).any():
+                self.offset = mean * is_far
 
     def raw(self, X: Array) -> Array:
-        return shifted(X, self.offset)
+        if self.offset is not None:
+            return shifted(X, self.offset)
+        return X.astype(np.float64, copy=False) if sparse.issparse(X) else _array.copied(X)
 
     def times(self, X: Array, coefficients: Array) -> Array:
-        if sparse.issparse(X):
-            return Rows(X).map(lambda rows: self.raw(rows) @ coefficients, 16_384)
-        return super().times(X, coefficients)
+        return affine(X, self.offset, coefficients)
+
+
+def affine(X: Array, offset: Array, coefficients: Array) -> Array:
+    """``(X - offset) @ coefficients``. Unlike a square, a product loses no more digits than ``X`` itself lacks."""
+    if sparse.issparse(X):
+        out = Rows(X).map(lambda rows: rows @ coefficients, max(16_384, 2**22 * X.shape[0] // (X.nnz + 1)))
+    else:
+        out = multiply(X, coefficients)
+    if offset is not None:
+        out -= offset @ coefficients
+    return out
 
 
 class Fourier(FeatureMap):

@@ -89,10 +89,15 @@ def _deviations(X: Array, weights: Array, power: int, centred: bool, transform: 
         return stored if absent is None else stored + absent * abs(mean) ** power
 
 
+def variances(X: Array, weights: Array) -> Array:
+    """Each feature's variance, shape (d,)."""
+    return _deviations(X, weights, 2, True, _same)
+
+
 def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
     """1 over each feature's standard deviation, and 1 for a feature that is constant up to rounding."""
-    variances, squares = (_array.to_host(_deviations(X, weights, 2, centred, _same)) for centred in (True, False))
-    return np.where(variances > 1e-26 * squares, variances, 1.0) ** -0.5
+    spread, mean = _array.to_host(variances(X, weights)), _array.to_host(means(X, weights))
+    return np.where(spread > 1e-26 * mean**2, spread, 1.0) ** -0.5
 
 
 def scaled_columns(X: Array, scale: np.ndarray) -> Array:

@@ -80,6 +80,15 @@ def test_output_kernels_equal_kadris_system(problem, rng, either_form, route, ep
     assert_allclose(model.predict(Q, Z), Z[scores.argmin(axis=1)])
 
 
+@pytest.mark.parametrize("operator", OPERATORS[:2])
+def test_more_outputs_than_rows(problem, rng, operator):
+    X, T, Q = problem[0][:8], rng.normal(size=(8, 20)), problem[2]
+    model = KernelRidge(Gaussian(0.3), reg=1e-2, operator=operator).fit(X, T)
+    expected = expected_predictions(gaussian(X, X, 0.3), gaussian(Q, X, 0.3), T, operator, 1e-2, True)
+    assert_allclose(model.predict(Q), expected)
+    assert_allclose(model.weights(Q) @ T, expected)
+
+
 def test_a_fixed_operator_acts_on_the_labels_alone(problem):
     X, T, Q = problem
     model = StructuredPredictor(Multilabel(), KernelRidge(Gaussian(0.3), reg=0.01, operator=Fixed(SINGULAR)))

@@ -13,6 +13,7 @@ from ..parallel import run, spans
 
 # A symmetric product is split into this many partial sums, however many threads there are.
 _PARTIAL_SUMS = 16
+_STRIP_WORK = 2**24
 
 
 class Symmetric:
@@ -74,10 +75,18 @@ class Symmetric:
 
 def multiply(A: Array, B: Array) -> Array:
     """``A @ B`` as a dense array, by strips on the pool. NumPy's ``A @ A.T`` can crash on wide results."""
-    if sparse.issparse(A) or sparse.issparse(B) or _array.on_device(A):
+    if sparse.issparse(A) or sparse.issparse(B):
         return _array.product(A, B)
+    if _array.on_device(A):
+        return _array.as_float64(A) @ B
     out = np.empty((A.shape[0], B.shape[1]))
-    run(lambda rows: _array.add_product_inplace(out[rows], A[rows], B, add=False), spans(len(A), tiling(A).rows))
+
+    def strip(rows: slice) -> None:
+        _array.add_product_inplace(out[rows], A[rows].astype(np.float64, copy=False), B, add=False)
+
+    # A strip is at least a millisecond's work, or its thread would cost more than it saves.
+    work = A.shape[1] * (B.shape[1] + 16) + 16 * B.shape[1]
+    run(strip, spans(len(A), tiling(A).rows * max(1, _STRIP_WORK // (work * tiling(A).rows + 1))))
     return out
 
 

@@ -171,7 +171,7 @@ def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> No
     """Score every setting. Those that differ only in the path parameter share their decomposition."""
     groups: dict[Any, list[int]] = {}
     for position, params in enumerate(grid):
-        key = f"regressor__{getattr(trials.configured(params).regressor, 'path_parameter', None)}"
+        key = f"regressor__{getattr(params.get('regressor', trials.model.regressor), 'path_parameter', None)}"
         rest = tuple((name, id(value)) for name, value in sorted(params.items()) if name != key)
         groups.setdefault((key if key in params else None, rest), []).append(position)
     for (key, _), positions in groups.items():

@@ -16,6 +16,7 @@ from .._pairing import Encoding, estimates
 from .._predictor import StructuredPredictor
 from ..parallel import Shards
 from ..regressors import Smoother
+from ..spaces import UnboundedRiskError
 
 # At most this many rows are decoded per setting; fewer if decoding one is slow.
 SCORED_ROWS = 2000
@@ -168,9 +169,9 @@ class Stage:
         for encoding, estimate, test, held_out, targets in parts:
             try:
                 G = estimates(estimate(value), encoding.adds_total)
-            except NotPositiveDefiniteError:
+                predicted = encoding.space.decode(G, held_out=held_out)
+            except (NotPositiveDefiniteError, UnboundedRiskError):
                 return FAILED
-            predicted = encoding.space.decode(G, held_out=held_out)
             losses.append(self.judge.evaluate(test.Y, predicted))
             # Another fold's outputs may have no encoding, so only leave-one-out has this tie-break.
             gap = np.zeros((len(G), 1)) if targets is None else G - dense(targets)

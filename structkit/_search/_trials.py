@@ -55,7 +55,10 @@ class Trials:
         """The position of the best setting among those scored on the most rows."""
         index = self._order()[0]
         if self.done[index].score == FAILED:
-            raise ValueError("No setting could be fitted: the kernel matrix is not positive definite. Raise reg.")
+            raise ValueError(
+                "No setting could be scored: the kernel matrix was not positive definite, or the weights summed to "
+                "zero or less. Raise reg, and keep fit_intercept=True."
+            )
         return index
 
     def results(self) -> dict[str, Any]:

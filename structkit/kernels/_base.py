@@ -13,6 +13,9 @@ from .._memory import require_memory
 from .._tiling import tiling
 from ..parallel import Rows, run, spans
 
+# Multiply-adds from which a second thread is worth starting.
+_THREADS_PAY = 2**25
+
 
 class Kernel(Component):
     """Base class of positive semidefinite kernels. A subclass needs only ``__call__(X, Z)``.
@@ -108,7 +111,7 @@ class Kernel(Component):
         q, n, sizes = X.shape[0], Z.shape[0], tiling(X)
 
         def product(block: Array) -> Array:
-            step = sizes.columns * max(1, sizes.rows // block.shape[0])
+            step = max(sizes.columns, sizes.columns * sizes.rows // block.shape[0])
             if n <= step:
                 return _array.product(self.tile(block, Z), coefficients)
             out = _array.zeros((block.shape[0], coefficients.shape[1]), coefficients)
@@ -116,7 +119,7 @@ class Kernel(Component):
                 _array.add_product_inplace(out, self.tile(block, Z[columns]), coefficients[columns])
             return out
 
-        if q * n <= 2 * sizes.rows * sizes.columns:
+        if q * n * (min(self.cost(Z), 1e4) + coefficients.shape[1]) <= _THREADS_PAY and q <= 4 * sizes.rows:
             return product(X)
         # Few references make tall tiles; few queries still make two blocks.
         return Rows(X).map(product, min(sizes.rows * max(1, sizes.columns // n), -(-q // 2)), "Predicting")

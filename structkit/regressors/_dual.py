@@ -19,7 +19,7 @@ from .._memory import require_memory
 from .._scaling import offsets, scaled_rows, shifted
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
-from ..parallel import Rows
+from ..parallel import Rows, threaded_blas
 from ._base import kept, retained
 from ._ridge import Directions, Filtered, Penalty, default_reg, wants_eigenbasis
 
@@ -176,20 +176,28 @@ class DualSolution:
     def _fit_operator(self, reg: float | None) -> None:
         if self.reusable is None:
             self.reusable = self._diagonalise_operator()
-        form, C, directions = self.reusable
+        form, C, directions, basis = self.reusable
         self.reg = default_reg(self.scale * directions.largest) if reg is None else reg
         self.method = "band" if isinstance(form, BandForm) else "eigenbasis"
         self.unmixed, self.coefficients = (self.root[:, None] * B for B in directions.solve(form, C, self.n * self.reg))
+        if basis is not None:
+            self.coefficients = multiply(self.coefficients, basis.T)
 
-    def _diagonalise_operator(self) -> tuple[Any, Array, Directions]:
+    def _diagonalise_operator(self) -> tuple[Any, Array, Directions, Array]:
         n, r, root, operator = self.n, self.T.shape[1], self.root[:, None], self.penalty.operator
         assert operator is not None
-        require_memory(8 * r * (4 * r + 8 * n), f"An operator on {r:,} output columns", "Drop the operator.")
+        side = min(r, n) if operator.linear else r
+        require_memory(8 * (4 * side**2 + 8 * n * r), f"An operator on {r:,} output columns", "Drop the operator.")
         T = _array.as_float64(self.T)
         self.base = self.root**2 / n * self.penalty.intercept
         self.intercept = self.base @ T
-        form = decompose(self._matrix(), r, diagonal=wants_eigenbasis(n, r))
-        C = form.rotate(root * (T - self.intercept))
+        T, basis = root * (T - self.intercept), None
+        if side < r:  # the targets span at most n directions, and a covariance is zero outside them
+            with threaded_blas():
+                basis, triangle = _array.namespace(T).linalg.qr(T.T)
+            T = triangle.T
+        form = decompose(self._matrix(), side, diagonal=wants_eigenbasis(n, side))
+        C = form.rotate(T)
 
         def unexplained(eps: float) -> Array:
             return eps * form.solve(C, n * eps)
@@ -200,4 +208,4 @@ class DualSolution:
             self.loadings, A = root * form.unrotate(D), multiply(C.T, D)
         else:
             A = operator.build(multiply(C.T, C) / n, lambda eps: multiply(C.T, unexplained(eps)))
-        return form, C, Directions(A)
+        return form, C, Directions(A), basis

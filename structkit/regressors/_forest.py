@@ -81,8 +81,10 @@ class Forest(LocalAverage):
         self.offset_ = offsets(X, weights)
         forest.fit(self._points(X), guide[:, 0] if guide.shape[1] == 1 else guide, weights)
         self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, self._points(X))
-        if hasattr(type(forest), "feature_importances_"):
-            self.feature_importances_ = forest.feature_importances_
+        if type(forest) in READABLE:
+            # The forest's own property would start a pool of workers.
+            gains = np.sum([tree.feature_importances_ for tree in getattr(forest, "estimators_", [forest])], axis=0)
+            self.feature_importances_ = gains / (gains.sum() or 1.0)
         leaves = self._leaves(X)
         members = self._membership(leaves).T.tocsr()
         members.data = np.ones(members.nnz) if weights is None else weights[members.indices]

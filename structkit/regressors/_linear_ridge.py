@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._base import Array, IncompatibleError, check_choice
-from .._features import Shifted
+from .._features import Shifted, affine
 from .._linalg import multiply
 from ..kernels import Linear
 from ..operators import Operator
@@ -17,7 +17,7 @@ from ._ridge import Penalty, Solution
 from ._streamed import IterativeRidge
 
 # What conjugate gradients usually take with a diagonal preconditioner.
-_DIAGONAL_PASSES = 120
+_DIAGONAL_PASSES = 60
 # The widest matrix that "auto" factors.
 _LARGEST_DIRECT = 16_000
 
@@ -32,7 +32,7 @@ class _LinearDual(DualSolution):
         self.slopes = None if self.coefficients is None else multiply(self.X.T, self.coefficients)
 
     def predict(self, X: Array) -> Array:
-        return super().predict(X) if self.slopes is None else multiply(self._prepared(X), self.slopes) + self.intercept
+        return super().predict(X) if self.slopes is None else affine(X, self.offset, self.slopes) + self.intercept
 
 
 class LinearRidge(IterativeRidge):
@@ -107,7 +107,7 @@ class LinearRidge(IterativeRidge):
         if solver == "auto":
             solver = _cheapest(X, T.shape[1], dual_works, cg_works=penalty.filter is None)
         if solver != "dual":
-            features = Shifted(X, weights, penalty.intercept)
+            features = Shifted(X, penalty.intercept)
             return FeatureSolution(features, X, T, weights, penalty, iteration=iteration if solver == "cg" else None)
         if not dual_works:
             raise IncompatibleError(
@@ -130,12 +130,18 @@ class LinearRidge(IterativeRidge):
 
 def _cheapest(X: Array, r: int, dual_works: bool, cg_works: bool) -> str:
     n, d = X.shape
-    # A stored entry of a sparse product costs about as much as eight dense ones.
-    per_row = min(8 * (sample := X[:: max(1, n // 100)]).nnz / sample.shape[0], d) if is_sparse(X) else d
-    costs = {"primal": n * per_row**2 / 2 + d**3 / 6 if d <= _LARGEST_DIRECT else np.inf}
+    if is_sparse(X):
+        sample = X[:: max(1, n // 100)]
+        per_row = sample.nnz / sample.shape[0]
+        # In multiply-adds of a dense product. Each block of a sparse Gram matrix is also written out densely.
+        primal = min(300 * n * per_row**2, 20 * n * d * d) + 200 * d * d * (1 + n / max(d, 2**14))
+        dual, one_pass = n * n * min(4 * per_row + 50, d) / 2, 16 * n * per_row * (r + 8)
+    else:
+        # Direct solves are exact, and a dense pass is bound by memory.
+        primal, dual, one_pass = n * d * d / 2, n * n * d / 2, 12 * n * d * (r + 8)
+    costs = {"primal": primal + d**3 / 6 if d <= _LARGEST_DIRECT else np.inf}
     if dual_works:
-        costs["dual"] = n * n * per_row / 2 + n**3 / 6 if n <= _LARGEST_DIRECT else np.inf
+        costs["dual"] = dual + n**3 / 6 if n <= _LARGEST_DIRECT else np.inf
     if cg_works:
-        # Direct solves are exact, so they are worth a few times the cost.
-        costs["cg"] = 3 * _DIAGONAL_PASSES * (2 * n * per_row * (r + 8) + 100 * (n + d) * r) + 1e9
+        costs["cg"] = _DIAGONAL_PASSES * (one_pass + 100 * (n + d) * r) + 1e9
     return min(costs, key=costs.__getitem__)

@@ -104,6 +104,10 @@ class Neighbors(LocalAverage):
     def _alpha(self, queries: Array) -> Array:
         return self._averaging(self._nearest(queries, self.n_neighbors_))
 
+    def estimate(self, queries: Array) -> Array:
+        alpha, rows = self._alpha(queries), 2**21 // (self.n_neighbors_ * self.targets_.shape[1]) + 1
+        return Rows(alpha).map(lambda part: _array.product(part, self.targets_), rows)
+
     def _block(self, queries: Array) -> int:
         return queries.shape[0]  # the search has its own blocks and threads
 

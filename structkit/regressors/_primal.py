@@ -104,7 +104,9 @@ class FeatureSolution:
         system, operator, n = self._system(), self.penalty.operator, self.X.shape[0]
 
         def fitted(samples: Array, V: Array) -> Array:
-            return self.features.times(samples, self.features.folded(V)) - system.feature_mean @ V
+            values = self.features.times(samples, self.features.folded(V))
+            values -= system.feature_mean @ V
+            return values
 
         if operator is None:
             spent = fitted(self.X, copy.copy(self)._solve(system, self._rows(X, system).T, self.reg, resume=False))
@@ -113,27 +115,36 @@ class FeatureSolution:
             loadings = operator.build(T, lambda eps: T - fitted(self.X, self.explained[eps]))
             spent = multiply(loadings, fitted(X, self.unmixed).T)
         shares = row_weights(self.X, self.sample_weight) / n
-        spent = spent.T * shares
-        return spent + (1 - spent.sum(axis=1))[:, None] * (shares * self.penalty.intercept)
+        spent = spent.T
+        if self.penalty.intercept:
+            spent += (1 - spent @ shares)[:, None]
+        spent *= shares
+        return spent
 
     def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
         self.moments = self._find_moments(1e-7 * (self.kernel_scale or 0.0), gram=True)
         system = self._system()
         X, T, weights = Rows(self.X, self.T, self.sample_weight).take(rows)
-        form = decompose(Symmetric.stored(system.gram), system.cross.shape[1] + len(rows))
+        m, r = system.cross.shape
+        form = decompose(Symmetric.stored(system.gram), r + len(rows), diagonal=m * m < 150 * len(rows))
         features, held_out, shares = (
             self._rows(X, system).T,
             _array.as_float64(T),
             row_weights(X, weights) / self.X.shape[0],
         )
         picks, C, xp = form.rotate(features), form.rotate(system.cross), _array.namespace(features)
+        squares = picks * picks if isinstance(form, Spectrum) else None
 
         def estimate(reg: float) -> Array:
-            solved = form.solve(picks, reg) if reg else form.rotate(PseudoInverse(system.gram).solve(features))
-            slack = 1 - shares * (xp.einsum("ij,ij->j", picks, solved) + self.penalty.intercept)
+            if reg and isinstance(form, Spectrum):
+                leverage, fitted = 1 / (form.values + reg) @ squares, multiply(picks.T, form.solve(C, reg))
+            else:
+                solved = form.solve(picks, reg) if reg else form.rotate(PseudoInverse(system.gram).solve(features))
+                leverage, fitted = xp.einsum("ij,ij->j", picks, solved), multiply(solved.T, C)
+            slack = 1 - shares * (leverage + self.penalty.intercept)
             if float(slack.min()) < 1e-11:
                 raise NotPositiveDefiniteError  # some row is interpolated, and its formula is 0 / 0
-            return held_out - (held_out - system.target_mean - multiply(solved.T, C)) / slack[:, None]
+            return held_out - (held_out - system.target_mean - fitted) / slack[:, None]
 
         return estimate
 
@@ -159,7 +170,10 @@ class FeatureSolution:
         return self.moments.about(centres_features, self.penalty.intercept)
 
     def _rows(self, X: Array, system: Moments) -> Array:
-        return Rows(X).map(lambda part: _array.as_float64(self.features(part)) - system.feature_mean, tiling(X).rows)
+        return Rows(X).map(
+            lambda part: _array.as_float64(self.features(part)) - system.feature_mean,
+            max(tiling(X).rows, 2**18 // self.features.width),
+        )
 
     def _solve(self, system: Moments, B: Array, reg: Any, resume: bool = True) -> Array:
         """``(gram + reg I)^-1 B``, or a filter's version of it. Conjugate gradients take a penalty per column."""
