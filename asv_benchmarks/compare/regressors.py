@@ -6,7 +6,7 @@ from sklearn import kernel_ridge
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.kernel_approximation import Nystroem, RBFSampler
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, RepeatedKFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -129,12 +129,12 @@ def costs():
 
 
 def label_ranking(data):
-    """Mean Kendall tau over 10 folds, with the default search inside each."""
+    """Mean Kendall tau over 5 repeats of 10 folds, with the default search inside each."""
     space, table = Rankings("kendall"), []
     for name in ("authorship", "glass", "iris", "vehicle", "vowel", "wine"):
         bunch, taus = load_label_ranking(data / "label-ranking" / f"{name}.txt"), []
         X, Y = bunch.data, bunch.target
-        for train, test in KFold(10, shuffle=True, random_state=0).split(X):
+        for train, test in RepeatedKFold(n_splits=10, n_repeats=5, random_state=0).split(X):
             ours = make_pipeline(StandardScaler(), StructuredPredictorCV(space)).fit(X[train], Y[train])
             forest = RandomForestRegressor(random_state=0).fit(X[train], Y[train]).predict(X[test])
             predictions = ours.predict(X[test]), forest.argsort(axis=1).argsort(axis=1) + 1

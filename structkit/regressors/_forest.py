@@ -83,7 +83,9 @@ class Forest(LocalAverage):
         self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, self._points(X))
         if type(forest) in READABLE:
             # The forest's own property would start a pool of workers.
-            gains = np.sum([tree.feature_importances_ for tree in getattr(forest, "estimators_", [forest])], axis=0)
+            gains = np.sum(
+                [tree.feature_importances_ for tree in np.ravel(getattr(forest, "estimators_", [forest]))], axis=0
+            )
             self.feature_importances_ = gains / (gains.sum() or 1.0)
         leaves = self._leaves(X)
         members = self._membership(leaves).T.tocsr()
