@@ -30,10 +30,10 @@ SECTIONS = {
 }
 NOTES = {
     "ridge": "Gaussian kernel, float64, `reg=1e-4`, generated data unless one is named. Ours also fits an intercept.",
-    "regressors": "Losses are on held-out rows. The rows named by a class use its defaults on n = 5000, d = 16, 20 labels "
-    "and 10,000 queries.",
-    "scaling": "Nystrom fits have d = 32, 20 labels, 1000 centres and the direct solver. Ranks and workers have one thread "
-    "each.",
+    "regressors": "Losses are on held-out rows. The rows named by a class use its defaults on n = 5000, d = 16, "
+    "20 labels and 10,000 queries.",
+    "scaling": "Nystrom fits have d = 32, 20 labels, 1000 centres and the direct solver. Ranks and workers have "
+    "one thread each.",
 }
 # The first words of the rows that the README's picture shows, and their labels.
 HEADLINES = {
@@ -64,7 +64,8 @@ def machine():
     return (
         f"{thread_count()} cores of an {processor}, Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in names)}. BLAS is {blas['internal_api']} with its "
-        f"{blas.get('architecture')} kernels{forced}; its float64 matrix product runs at {product_rate() / 1e9:.0f} GFLOP/s."
+        f"{blas.get('architecture')} kernels{forced}; its float64 matrix product runs at "
+        f"{product_rate() / 1e9:.0f} GFLOP/s."
     )
 
 
@@ -118,7 +119,8 @@ def write(results):
         "",
     ]
     lines += [
-        "On a CPU with AVX-512, structkit's block products use it whichever kernels BLAS has chosen, and the peers' do not.",
+        "On a CPU with AVX-512, structkit's block products use it whichever kernels BLAS has chosen.",
+        "So BLAS kernels without it, such as Haswell's, slow the peers more than they slow structkit.",
         "The pages of the output spaces, [ensembles](ensembles.md) and [GPUs](hpc.md) have their own figures.",
         "",
     ]
