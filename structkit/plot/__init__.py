@@ -3,6 +3,18 @@
 Needs the ``plot`` extra, which is imported on first use.
 """
 
+from ._covariance import plot_output_covariance
+from ._examples import plot_example_weights
 from ._experts import plot_expert_weights
+from ._orientations import plot_orientations
+from ._rankings import plot_rankings
+from ._tuning import plot_tuning
 
-__all__ = ["plot_expert_weights"]
+__all__ = [
+    "plot_example_weights",
+    "plot_expert_weights",
+    "plot_orientations",
+    "plot_output_covariance",
+    "plot_rankings",
+    "plot_tuning",
+]

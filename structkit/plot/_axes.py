@@ -1,7 +1,9 @@
-"""What all figures share: getting axes, and showing users' text as it is."""
+"""What all figures share: getting axes and models, and showing users' text as it is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+
+from sklearn.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -9,6 +11,10 @@ if TYPE_CHECKING:
 
 #: Keywords for any text that comes from a user, in which "$" and "_" are ordinary characters.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+#: Two colours that people with any common colour blindness tell apart.
+BLUE, ORANGE = "#0072b2", "#d55e00"
+
+_LONGEST_NAME = 48
 
 
 def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
@@ -22,8 +28,40 @@ def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
-def name_ticks(axis: "Axis", names: Iterable[Any], most: int = 40, **style: Any) -> None:
+def last_step(model: Any) -> Any:
+    """The estimator that ends a pipeline, or ``model`` itself."""
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def check_names(names: Any, size: int, argument: str) -> list[str]:
+    """``size`` names as text, taken by position. By default they are numbers from 0."""
+    if isinstance(names, str):
+        raise ValueError(f"{argument} must be a list of {size} names; got the string {names!r}.")
+    texts = list(map(str, range(size) if names is None else names))
+    if len(texts) != size:
+        raise ValueError(f"{argument} has {len(texts)} names, but the figure needs {size}.")
+    return texts
+
+
+def shortened(text: str) -> str:
+    """The text on one line, cut so that it cannot squeeze the figure."""
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def slant(names: Sequence[str], longest: int = 3) -> dict[str, Any]:
+    """The style that keeps names along a horizontal axis apart."""
+    return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > longest else {}
+
+
+def name_ticks(axis: "Axis", names: Sequence[str], most: int = 40, **style: Any) -> None:
     """Label the ticks 0, 1, ... with the names, or with every few of them if there are more than ``most``."""
-    texts = list(map(str, names))
-    step = -(-len(texts) // most)
-    axis.set_ticks(range(0, len(texts), step), texts[::step], **PLAIN_TEXT, **style)
+    step = -(-len(names) // most)
+    axis.set_ticks(range(0, len(names), step), list(map(shortened, names[::step])), **PLAIN_TEXT, **style)
+
+
+def plain_legend(ax: "Axes", handles: Sequence[Any], names: Iterable[str]) -> None:
+    """A legend of users' text. Matplotlib would drop a name that starts with an underscore."""
+    legend = ax.legend(handles, ["-"] * len(handles), fontsize="small", frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **PLAIN_TEXT)

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..ensemble import Experts
 from ..ensemble._base import Ensemble
-from ._axes import axes_or_new, name_ticks
+from ._axes import axes_or_new, check_names, name_ticks, slant
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,25 +44,17 @@ def plot_expert_weights(
     check_is_fitted(model)
     width, p = len(model.winners_), model.n_experts_
     weights = np.broadcast_to(model.weights_, (width, p))
-    experts, positions = _names(expert_names, p, "expert_names"), _names(position_names, width, "position_names")
+    experts = check_names(expert_names, p, "expert_names")
+    positions = check_names(position_names, width, "position_names")
 
-    slanted = max(map(len, positions)) > 3
-    ax = axes_or_new(ax, (min(3.5 + 0.4 * width, 12), min(1.2 + slanted + 0.35 * max(p, 4), 10)))
+    style = slant(positions)
+    ax = axes_or_new(ax, (min(3.5 + 0.4 * width, 12), min(1.2 + bool(style) + 0.35 * max(p, 4), 10)))
     shares = (weights / weights.sum(axis=1, keepdims=True)).T
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     dot = min(6, 300 / max(width, p))
     ax.plot(range(width), model.winners_, "o", color="white", markeredgecolor="black", markersize=dot, mew=dot / 8)
-    name_ticks(
-        ax.xaxis, positions, 25, **({"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {})
-    )
+    name_ticks(ax.xaxis, positions, 25, **style)
     name_ticks(ax.yaxis, experts)
     ax.set(xlabel="Position", ylabel="Expert")
     ax.figure.colorbar(image, ax=ax, label="Share of the vote")
     return ax
-
-
-def _names(names: Any, size: int, argument: str) -> list[str]:
-    texts = list(map(str, range(size) if names is None else names))
-    if len(texts) != size:
-        raise ValueError(f"{argument} has {len(texts)} names, but the model needs {size}.")
-    return texts
