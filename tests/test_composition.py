@@ -145,3 +145,18 @@ def test_labels_settled_on_all_rows_serve_any_subset():
     assert settled.evaluate(Y[:1], Y[1:2]) == space.evaluate(Y, np.roll(space.check(Y), -1))[0] == 1 + 3 + 0.5
     assert settled.aggregate(Y[1:2], [[1.0]]).tolist() == [("p", "aa", {"b"})]
     assert space.spaces[0].labels is None
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "batches"])
+@pytest.mark.parametrize("loss", ["absolute", [[0, 1, 2], [1, 0, 1], [2, 1, 0]]])
+def test_a_product_keeps_the_order_of_a_categorical_part(library, loss):
+    grades, kinds = ["low", "medium", "high"], ["x", "x", "y"]
+    if library == "polars":
+        Y = pl.DataFrame({"kind": kinds, "grade": pl.Series(grades, dtype=pl.Enum(grades))})
+    else:
+        Y = pd.DataFrame({"kind": kinds, "grade": pd.Categorical(grades, grades, ordered=True)})
+    Y = (Y["kind"], Y["grade"]) if library == "batches" else Y
+    space, predicted = Product([Multiclass(), Ordinal(loss)]), [("x", "high")] * 3
+    for judge in (space, clone(space).fit(Y), space.with_labels_of(Y)):
+        assert_allclose(judge.evaluate(Y, predicted), [2, 1, 1])
+    assert_allclose(space.evaluate(Y, space.aggregate(Y, np.ones((3, 3)))), [1, 0, 2])

@@ -9,7 +9,8 @@ from naive_discrete import assert_equals_enumeration, f_beta, jaccard, risks, si
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from structkit.spaces import FBeta, Multilabel, PrecisionAtK
+from structkit import StructuredPredictor
+from structkit.spaces import FBeta, Multilabel, PrecisionAtK, Product, Restricted, Tabulated
 
 LOSSES = ["hamming", "f1", "exact", "jaccard"]
 ROWS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 1]])
@@ -240,3 +241,46 @@ def test_bad_outputs_are_refused(space, Y, message):
 def test_predictions_of_another_width_are_refused():
     with pytest.raises(ValueError, match="Y_pred has 1 columns"):
         Multilabel().evaluate(ROWS, ROWS[:, :1])
+
+
+FOUR_LABELS = [{"a"}, {"b"}, {"a", "c"}, {"d"}]
+
+
+@pytest.mark.parametrize(
+    ("space", "wrap"),
+    [
+        (Multilabel(), set),
+        (Multilabel(Tabulated("hamming", [{"a"}, {"z"}])), set),
+        (Restricted(Multilabel(), [{"a"}, {"z"}]), set),
+        (Product([Multilabel()]), lambda labels: (labels,)),
+    ],
+)
+def test_fitted_hamming_on_sets_has_one_scale_for_every_batch(space, wrap):
+    X = np.zeros((4, 1))
+    model = StructuredPredictor(space).fit(X, list(map(wrap, FOUR_LABELS)), [9, 1, 1, 1])
+    true = list(map(wrap, [{"b"}, {"a"}, {"a", "unseen"}, set()]))
+    assert_allclose(model.evaluate(X, true), [0.5, 0, 0.25, 0.25])
+    assert_allclose([model.score(X[:1], [row]) for row in true], [-0.5, 0, -0.25, -0.25])
+    assert_allclose(model.predict_risk(X[:1], [wrap({"a"})]), 5 / 12 / 4)
+
+
+def test_a_refit_counts_the_labels_anew():
+    space = Multilabel().fit(FOUR_LABELS).fit(FOUR_LABELS[:2])
+    assert space.n_labels_ == 2
+    assert space.evaluate([{"a"}], [set()]) == 0.5
+
+
+def test_lists_of_label_numbers_are_refused_with_the_cause():
+    with pytest.raises(ValueError, match=r"row 0 .* a list of numbers is read as"):
+        Multilabel().fit([[3], [], [3, 5]])
+
+
+@pytest.mark.parametrize("m", [1, 3, 7, 8, 9, 14, 65])
+@pytest.mark.parametrize("q", [1, 2, 9, 30])
+def test_hamming_is_the_majority_at_every_width(m, q):
+    G = np.random.default_rng(m).integers(-2, 3, (q, m + 1)).astype(float)
+    assert_array_equal(Multilabel().fit(np.ones((1, m))).decode(G), G[:, :-1] > G[:, -1:] / 2)
+
+
+def test_lists_may_mix_the_types_of_their_labels():
+    assert Multilabel().aggregate([["a", 1], ["a", 1]], [[1, 1]]).tolist() == [[1, "a"]]

@@ -7,6 +7,7 @@ import pytest
 from naive_discrete import assert_equals_enumeration, position_costs, sequences, signed_weights
 from numpy.testing import assert_allclose, assert_array_equal
 
+from structkit import StructuredPredictorCV
 from structkit.spaces import FBeta, Sequences
 
 
@@ -117,3 +118,17 @@ def test_bad_outputs_are_refused(space, Y, message):
 def test_candidates_must_have_the_length_of_a_table():
     with pytest.raises(ValueError, match="candidates row 1 has 1 labels"):
         Sequences().aggregate([[1, 2]], [[1.0]], candidates=[[1, 2], [1]])
+
+
+@pytest.mark.parametrize("size", [1, 5, 31, 32, 33, 40, 71])
+@pytest.mark.parametrize("q", [1, 2, 51])
+def test_the_first_of_the_largest_votes_wins(size, q):
+    space = Sequences().fit(np.tile(np.arange(size)[:, None], 3))
+    G = np.random.default_rng(size).integers(-size // 2, 2, (q, 3 * size + 1)).astype(float)
+    assert_array_equal(space.decode(G), G[:, :-1].reshape(q, 3, size).argmax(axis=2))
+
+
+def test_tuning_keeps_sequences_ragged_in_a_fold_of_one_length():
+    X, Y = np.arange(9.0)[:, None], [[0, 1]] * 8 + [[1, 0, 1]]
+    search = StructuredPredictorCV(Sequences([1.0, 2.0, 3.0]), param_grid={"regressor__reg": [1e-3]}, cv=3)
+    assert search.fit(X, Y).predict(X).tolist() == Y

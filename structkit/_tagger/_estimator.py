@@ -10,8 +10,8 @@ from .._batches import object_array
 from .._validation import check_sample_weight
 from ..parallel import threads
 from ..regressors import KernelRidge, LinearRidge
-from ..spaces import Sequences
 from ..spaces._alphabet import Alphabet, row_finder, split_rows
+from ..spaces._sequences import Sequences
 from ._constraints import Lexicon, allowed_transitions, read_labels, require_allowed
 from ._positions import Positions, join_sequences, nonzero_share
 from ._tuning import Corpus, tune
@@ -128,9 +128,8 @@ class SequenceTagger(Component):
         paths, costs, lengths = self._best_paths(X, check_count(k, "k"))
         counts, stops = np.isfinite(costs).sum(axis=1), np.cumsum(lengths)
         spans = zip(counts, stops - lengths, stops, strict=True)
-        return [self.labels_[paths[:count, start:stop]].tolist() for count, start, stop in spans], costs[
-            :, : counts.max()
-        ]
+        lists = [self.labels_[paths[:count, start:stop]].tolist() for count, start, stop in spans]
+        return lists, costs[:, : counts.max()]
 
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimates before decoding: an object array with one (length, a) array per sequence."""

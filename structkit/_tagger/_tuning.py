@@ -18,7 +18,7 @@ from .._search import StructuredPredictorCV
 from .._search._automatic import descend
 from .._search._scoring import Score
 from ..regressors import LinearRidge, Smoother
-from ..spaces import Multiclass
+from ..spaces._classes import Multiclass
 from ..spaces._loss import indicator_targets
 from ._chain import LabelModel
 from ._positions import Positions, Windows, ranges

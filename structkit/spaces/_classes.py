@@ -125,13 +125,18 @@ class Ordinal(_Classes):
         numbers = label_array(batch.tolist(), name) if batch.dtype == object else batch
         return numbers if numbers.dtype.kind in "biuf" else batch
 
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is None and (categories := ordered_categories(Y)):
+            return clone(self).set_params(labels=categories)
+        return super().with_labels_of(Y)
+
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         space = copy(self)
-        space._categories = _ordered_categories(Y_true) or self._categories
+        space._categories = ordered_categories(Y_true) or self._categories
         return Space.evaluate(space, Y_true, Y_pred)
 
     def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        self._categories = _ordered_categories(Y)
+        self._categories = ordered_categories(Y)
         return super()._fit_encode(Y, sample_weight, explicit)
 
     def _known_alphabet(self) -> Alphabet | None:
@@ -142,7 +147,7 @@ class Ordinal(_Classes):
         return super()._known_alphabet()
 
 
-def _ordered_categories(Y: Any) -> list[Any] | None:
+def ordered_categories(Y: Any) -> list[Any] | None:
     """The categories of an ordered pandas categorical or a polars enum."""
     dtype: Any = getattr(Y, "dtype", None)
     return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None

@@ -48,7 +48,8 @@ def _read_sets(rows: Any, name: str, alphabet: Alphabet | None) -> np.ndarray:
     for position, row in enumerate(rows):
         if not isinstance(row, set | frozenset) and not _names_labels(row):
             raise ValueError(
-                f"{name} row {position} is {row!r}, but other rows are sets of labels. Give a set in every row."
+                f"{name} row {position} is {row!r}, but other rows are sets of labels, or empty. Give a set in every "
+                "row: a list of numbers is read as a row of a 0/1 matrix."
             )
     items, lengths = join_rows(rows)
     labels = label_array(items, name, row_finder(lengths))

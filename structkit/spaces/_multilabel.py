@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,8 +25,8 @@ __all__ = ["Multilabel"]
 _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {
     "set": set,
     "frozenset": frozenset,
-    "list": sorted,
-    "tuple": lambda labels: tuple(sorted(labels)),
+    "list": partial(sorted, key=str),
+    "tuple": lambda labels: tuple(sorted(labels, key=str)),
 }
 
 
@@ -43,7 +44,13 @@ class Multilabel(Space):
         score of each example, and ``"exact"`` is 1 unless the sets are equal. See also `FBeta` and
         `PrecisionAtK`. Every decoder is exact for signed weights, except Jaccard's on many labels.
     labels : sequence, optional
-        All possible labels, in the order of the columns. By default the labels of sets are those that occur.
+        All possible labels, in the order of the columns. By default the labels of sets are those that occur in
+        training or, before `fit`, in the arguments of `evaluate`.
+
+    Attributes
+    ----------
+    n_labels_ : int
+        The number of labels, m.
 
     Examples
     --------
@@ -105,7 +112,10 @@ class Multilabel(Space):
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
         self._frame: FrameForm | None = None
+        self.n_labels_ = self._count_labels(batch)
         if holds_sets(batch):
+            # From now on Hamming divides by this number, whichever labels a later batch has.
+            self.loss_.within(self)
             kind = type(next(iter(Y))).__name__
             self._form = kind if kind in _CONTAINERS else "set"
         elif sparse.issparse(Y):
@@ -117,6 +127,11 @@ class Multilabel(Space):
                 self._frame = FrameForm(in_column_order(Y, self._column_names(Y), "Y"))
                 self._given_columns = list(Y.columns)
         return self.loss_.encode(batch)
+
+    def _count_labels(self, batch: Array) -> int:
+        if not holds_sets(batch):
+            return batch.shape[1]
+        return len(labels_in(batch) if self.labels is None else Alphabet.declared(self.labels))
 
     def _column_names(self, Y: Any) -> list[Any] | None:
         if not frame_library(Y):

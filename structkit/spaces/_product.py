@@ -11,6 +11,7 @@ from .._base import Array
 from .._batches import object_array
 from .._validation import check_matrix
 from ._base import Space
+from ._classes import ordered_categories
 from ._form import FrameForm, columns_of, frame_library, in_column_order
 from ._kbest import best_sums
 from ._loss import Decoded, Loss, flagged
@@ -64,7 +65,8 @@ class Product(Space):
         return ProductLoss(self.loss_.spaces if hasattr(self, "loss_") else list(spaces), weights.copy())
 
     def with_labels_of(self, Y: Any) -> Self:
-        parts = zip(self.spaces, _parts(self.check(Y)), strict=True)
+        batch = self.check(Y)
+        parts = zip(self._ordered_spaces(Y), _parts(batch), strict=True)
         return type(self)([space.with_labels_of(part) for space, part in parts], self.weights)
 
     def by_rows(self, Y: Any) -> Any:
@@ -89,6 +91,12 @@ class Product(Space):
         Y_pred = self._aligned(Y_pred, *self._frames(Y_true), "Y_pred")
         return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred")
 
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        space = self
+        if not hasattr(self, "loss_"):
+            space = type(self)(self._ordered_spaces(Y_true), self.weights)
+        return Space.evaluate(space, Y_true, Y_pred)
+
     def restore(self, Z: Array) -> Any:
         if self._form == "batches":
             parts = zip(self._part_frames, _parts(Z), strict=True)
@@ -99,6 +107,16 @@ class Product(Space):
         if self._frame is not None:
             return self._frame.build(table)
         return table if self._form == "objects" else np.array(table.tolist())
+
+    def _ordered_spaces(self, Y: Any) -> list[Space]:
+        """The spaces, with the order of any categorical column of ``Y`` declared, since tuples cannot hold it."""
+        self.make_loss()  # refuses bad parameters
+        spaces = list(self.spaces)
+        columns = [Y[name] for name in Y.columns] if frame_library(Y) else Y if self._holds_batches(Y) else []
+        if len(columns) != len(spaces):
+            return spaces
+        parts = zip(spaces, columns, strict=True)
+        return [space.with_labels_of(column) if ordered_categories(column) else space for space, column in parts]
 
     def _holds_batches(self, Y: Any) -> bool:
         """Whether ``Y`` is one batch per space. Two rows of two parts are rows, unless they come in a tuple."""
@@ -141,6 +159,7 @@ class Product(Space):
         self._form = "batches" if self._part_frames else "tuples"
         if getattr(Y, "ndim", 1) == 2 or self._frame is not None:
             self._form = "objects" if self._frame is not None or Y.dtype == object else "table"
+        self.loss_.spaces = self._ordered_spaces(Y)
         return self.loss_.fit_parts(batch, sample_weight)
 
     def _literal_twin(self) -> Self:

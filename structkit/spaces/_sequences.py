@@ -59,6 +59,10 @@ class Sequences(Space):
             return self
         return clone(self).set_params(labels=clone(self).fit(Y).loss_.alphabet_.labels)
 
+    def by_rows(self, Y: Any) -> Any:
+        # In a list, a subset of ragged rows that have one length would be read as a table.
+        return object_array(Y) if isinstance(Y, list | tuple) and self.check(Y).ndim == 1 else Y
+
     def check(self, Y: Any, name: str = "Y") -> Array:
         items: Any
         rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)

@@ -39,11 +39,13 @@ class SetLoss(BilinearLoss):
     """A loss on label sets that depends on their sizes and on the size of their intersection."""
 
     _alphabet: Alphabet | None = None
+    _n_labels: int | None = None
     columns_: LabelColumns
 
     def within(self, space: Any) -> Self:
         labels = getattr(space, "labels", None)
         self._alphabet = None if labels is None else Alphabet.declared(labels)
+        self._n_labels = getattr(space, "n_labels_", None) if self._alphabet is None else len(self._alphabet)
         return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
@@ -98,7 +100,9 @@ class LabelHamming(_LabelwiseLoss):
         return super().pairwise(Y, Z) / self._label_count(Y, Z)
 
     def _label_count(self, Y: Array, Z: Array) -> int:
-        return max(1, len(self._alphabet or labels_in(np.concatenate([Y, Z])))) if holds_sets(Y) else Y.shape[1]
+        if not holds_sets(Y):
+            return Y.shape[1]
+        return self._n_labels or max(1, len(labels_in(np.concatenate([Y, Z]))))
 
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return true + predicted - 2 * shared
