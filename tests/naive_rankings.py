@@ -86,3 +86,18 @@ def best_agreement(N):
         options = best[sets[:, None] ^ (1 << np.arange(m))] + gains[sets]
         best[sets] = np.where(members[sets], options, -np.inf).max(axis=1)
     return best[-1]
+
+
+def assert_topk_equals_enumeration(space, Y, weights, Z, risks):
+    """The space's risks and 25 best agree with ``risks`` on all rankings ``Z``."""
+    column = {tuple(z): j for j, z in enumerate(Z)}
+    G = weights @ space.fit_encode(Y)
+    np.testing.assert_allclose(space.risk(G, Z), risks, atol=1e-12)
+    listed, listed_risks, info = space.topk(G, 25, return_info=True)
+    assert info.exact.all()
+    assert (listed[:, 0] == space.decode(G)).all()
+    np.testing.assert_allclose(listed_risks, np.sort(risks)[:, :25], atol=1e-12)
+    for row, outputs, values in zip(risks, listed, listed_risks, strict=True):
+        columns = [column[tuple(z)] for z in outputs]
+        assert len(set(columns)) == min(25, len(Z))
+        np.testing.assert_allclose(row[columns], values, atol=1e-12)

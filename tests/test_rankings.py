@@ -66,17 +66,7 @@ def test_decoders_and_topk_equal_enumeration(loss, kind, m):
     assert info.exact.all()
     assert [row[column[tuple(z)]] for row, z in zip(risks, found, strict=True)] == pytest.approx(risks.min(axis=1))
 
-    space = Rankings(loss)
-    G = weights @ space.fit_encode(Y)
-    np.testing.assert_allclose(space.risk(G, Z), risks, atol=1e-12)
-    listed, listed_risks, info = space.topk(G, 25, return_info=True)
-    assert info.exact.all()
-    assert (listed[:, 0] == space.decode(G)).all()
-    np.testing.assert_allclose(listed_risks, np.sort(risks)[:, :25], atol=1e-12)
-    for row, outputs, values in zip(risks, listed, listed_risks, strict=True):
-        columns = [column[tuple(z)] for z in outputs]
-        assert len(set(columns)) == min(25, len(Z))
-        np.testing.assert_allclose(row[columns], values, atol=1e-12)
+    naive.assert_topk_equals_enumeration(Rankings(loss), Y, weights, Z, risks)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -80,23 +80,13 @@ def test_pairwise_halves_ties_and_ignores_offsets():
 def test_decoders_and_topk_equal_enumeration(loss, twin, density, m):
     rng = np.random.default_rng(m)
     Y, weights, Z = ratings(8, m, density, rng), rng.normal(size=(8, 8)), naive.all_rankings(m)
-    risks, column = weighted(loss, Y, weights, Z), {tuple(z): j for j, z in enumerate(Z)}
+    risks = weighted(loss, Y, weights, Z)
 
     found, info = Relevance(loss).aggregate(Y, weights, return_info=True)
     assert info.exact.all()
     assert np.diag(naive.weighted_losses(twin, Y, weights, found)) == pytest.approx(risks.min(axis=1))
 
-    space = Relevance(loss, completion=None)
-    G = weights @ space.fit_encode(Y)
-    np.testing.assert_allclose(space.risk(G, Z), risks, atol=1e-12)
-    listed, listed_risks, info = space.topk(G, 25, return_info=True)
-    assert info.exact.all()
-    assert (listed[:, 0] == space.decode(G)).all()
-    np.testing.assert_allclose(listed_risks, np.sort(risks)[:, :25], atol=1e-12)
-    for row, outputs, values in zip(risks, listed, listed_risks, strict=True):
-        columns = [column[tuple(z)] for z in outputs]
-        assert len(set(columns)) == min(25, len(Z))
-        np.testing.assert_allclose(row[columns], values, atol=1e-12)
+    naive.assert_topk_equals_enumeration(Relevance(loss, completion=None), Y, weights, Z, risks)
 
 
 @pytest.mark.usefixtures("encoding")

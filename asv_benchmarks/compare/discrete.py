@@ -95,9 +95,9 @@ def hamming() -> Iterator[Row]:
         ours, peer = partial(space.loss_.decode, G), partial(lambda G, form: form(G[:, :-1] > G[:, -1:] / 2), G, form)
         work = f"Hamming, {m} {'dense' if form is np.asarray else 'sparse'} labels, {q:,} queries"
         yield _race(work, ours, peer, (ours() != peer()).sum() == 0)
-    for length, size, q in [(30, 4, 20_000), (10, 26, 10_000)]:
+    for length, size, q in [(30, 4, 20_000), (10, 26, 10_000), (10, 60, 4000)]:
         space = Sequences()
-        G = _signed_weights(rng, q, 500) @ space.fit_encode(rng.integers(size, size=(500, length)))
+        G = _signed_weights(rng, q, 1000) @ space.fit_encode(rng.integers(size, size=(1000, length)))
         G = np.ascontiguousarray(G)
         votes = np.ascontiguousarray(G[:, :-1]).reshape(q, length, size)
         ours, peer = partial(space.loss_.decode, G), partial(votes.argmax, axis=2)

@@ -2,17 +2,18 @@
  *
  * `symbols[j][lane]` holds the anchors, padded to `m` with -1: a symbol that matches none and is free to skip. */
 #include <stddef.h>
-#include "lanes.h"
 
 #define LANES 32
+#include "lanes.h"
+
 /* Positions of z per group. Each has two slots, an insertion before it and a substitution, so a group has 16 bits. */
 #define GROUP 8
 
 #if defined(__GNUC__) && !defined(__clang__)
-#define EACH_LANE _Pragma("GCC ivdep") _Pragma("GCC unroll 4") for (int lane = 0; lane < LANES; lane++)
+#define EACH_ANCHOR _Pragma("GCC ivdep") EACH_LANE
 #define INLINED static inline __attribute__((always_inline))
 #else
-#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+#define EACH_ANCHOR EACH_LANE
 #define INLINED static inline
 #endif
 
@@ -26,11 +27,11 @@ INLINED int16_t least(int16_t first, int16_t second) { return first < second ? f
 INLINED void next_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, int32_t symbol, Row *before, Row *row)
 {
     Row diagonal, left;
-    EACH_LANE diagonal[lane] = before[0][lane];
-    EACH_LANE row[0][lane] = left[lane] = diagonal[lane] + 1;
+    EACH_ANCHOR diagonal[lane] = before[0][lane];
+    EACH_ANCHOR row[0][lane] = left[lane] = diagonal[lane] + 1;
     for (ptrdiff_t j = 1; j <= m; j++) {
         const int32_t *theirs = symbols[step > 0 ? j - 1 : -j];
-        EACH_LANE {
+        EACH_ANCHOR {
             int16_t above = before[j * step][lane], differs = theirs[lane] != symbol, skip = theirs[lane] >= 0;
             left[lane] = least(least(above + 1, diagonal[lane] + differs), left[lane] + skip);
             diagonal[lane] = above;
@@ -41,16 +42,16 @@ INLINED void next_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, int32
 
 INLINED void first_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, Row *row)
 {
-    EACH_LANE row[0][lane] = 0;
+    EACH_ANCHOR row[0][lane] = 0;
     for (ptrdiff_t j = 1; j <= m; j++)
-        EACH_LANE row[j * step][lane] = row[(j - 1) * step][lane] + (symbols[step > 0 ? j - 1 : -j][lane] >= 0);
+        EACH_ANCHOR row[j * step][lane] = row[(j - 1) * step][lane] + (symbols[step > 0 ? j - 1 : -j][lane] >= 0);
 }
 
 /* Add the weighted distances to eight running sums. */
 INLINED void add_weighted(const double *__restrict weights, const int16_t *__restrict distances, double *__restrict sums)
 {
     double terms[LANES];
-    EACH_LANE terms[lane] = weights[lane] * distances[lane];
+    EACH_ANCHOR terms[lane] = weights[lane] * distances[lane];
     for (int lane = 0; lane < 8; lane++)
         sums[lane] += (terms[lane] + terms[lane + 8]) + (terms[lane + 16] + terms[lane + 24]);
 }
@@ -72,17 +73,17 @@ static VECTOR_VOID block_distances(
 INLINED void bridge(ptrdiff_t m, Row *prefix, Row *suffix, int16_t bit, int16_t *joined, int16_t *foreign, Row *hits)
 {
     Row direct, best;
-    EACH_LANE best[lane] = direct[lane] = prefix[m][lane] + suffix[m][lane];
+    EACH_ANCHOR best[lane] = direct[lane] = prefix[m][lane] + suffix[m][lane];
     for (ptrdiff_t j = 0; j < m; j++)
-        EACH_LANE {
+        EACH_ANCHOR {
             direct[lane] = least(direct[lane], prefix[j][lane] + suffix[j][lane]);
             best[lane] = least(best[lane], prefix[j][lane] + suffix[j + 1][lane]);
         }
-    EACH_LANE best[lane] = least(best[lane], direct[lane]);
+    EACH_ANCHOR best[lane] = least(best[lane], direct[lane]);
     for (ptrdiff_t j = 0; j < m; j++)
-        EACH_LANE hits[j][lane] |= (int16_t)(prefix[j][lane] + suffix[j + 1][lane]) == best[lane] ? bit : 0;
-    EACH_LANE joined[lane] = direct[lane];
-    EACH_LANE foreign[lane] = best[lane] + 1;
+        EACH_ANCHOR hits[j][lane] |= (int16_t)(prefix[j][lane] + suffix[j + 1][lane]) == best[lane] ? bit : 0;
+    EACH_ANCHOR joined[lane] = direct[lane];
+    EACH_ANCHOR foreign[lane] = best[lane] + 1;
 }
 
 /* Add this block's share to the risks of all single edits.

@@ -2,17 +2,7 @@
 #include <stddef.h>
 #include "lanes.h"
 
-#define LANES 8
 #define SIZES 4
-
-/* Unrolled in full, the loop would be gone before GCC vectorises it. */
-#if defined(__GNUC__) && !defined(__clang__)
-#define EACH_LANE _Pragma("GCC unroll 4") for (int lane = 0; lane < LANES; lane++)
-#else
-#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
-#endif
-
-typedef double Lanes[LANES];
 
 static inline void put_in_order(double *__restrict high, double *__restrict low)
 {

@@ -5,26 +5,18 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 
-cdef extern from "lanes.h" nogil:
-    ctypedef void vector_void "VECTOR_VOID"
-
-
-cdef vector_void _majority(const double* votes, uint8_t* chosen, Py_ssize_t q, Py_ssize_t m) noexcept nogil:
-    cdef Py_ssize_t _row, label
-    cdef double half
-    for _row in range(q):
-        half = 0.5 * votes[m]
-        for label in range(m):
-            chosen[label] = votes[label] > half
-        votes += m + 1
-        chosen += m
+cdef extern from "hamming.h" nogil:
+    enum:
+        MANY_VOTES
+    void choose_majority(const double* votes, uint8_t* chosen, Py_ssize_t q, Py_ssize_t m)
+    void first_of_many(const double* votes, Py_ssize_t start, Py_ssize_t stop, int64_t* winner)
 
 
 def majority(const double[:, ::1] G, uint8_t[:, ::1] chosen):
     """Choose the labels whose vote exceeds half of the total, which is the last column of ``G``."""
     if chosen.shape[0] and chosen.shape[1]:
         with nogil:
-            _majority(&G[0, 0], &chosen[0, 0], chosen.shape[0], chosen.shape[1])
+            choose_majority(&G[0, 0], &chosen[0, 0], chosen.shape[0], chosen.shape[1])
 
 
 def gather_chosen(const uint8_t[:, ::1] chosen, const int64_t[::1] columns, int64_t[::1] indptr, int64_t[::1] indices):
@@ -54,13 +46,35 @@ cdef inline Py_ssize_t _argmax(const double* votes, Py_ssize_t start, Py_ssize_t
     return best
 
 
+cdef inline void _argmax_of_two(
+    const double* one, const double* other, Py_ssize_t start, Py_ssize_t stop, int64_t* winner, int64_t* other_winner
+) noexcept nogil:
+    """Two rows at once, so that the comparisons of one run while those of the other wait."""
+    cdef Py_ssize_t slot, best = start, other_best = start
+    cdef double top = one[start], other_top = other[start]
+    for slot in range(start + 1, stop):
+        best = slot if one[slot] > top else best
+        top = one[slot] if one[slot] > top else top
+        other_best = slot if other[slot] > other_top else other_best
+        other_top = other[slot] if other[slot] > other_top else other_top
+    winner[0], other_winner[0] = best, other_best
+
+
 def plurality(const double[:, ::1] G, const int64_t[::1] starts, int64_t[:, ::1] winners):
     """The column of most votes at each position. Position ``p`` owns the columns ``starts[p]:starts[p + 1]``."""
-    cdef Py_ssize_t row, position
+    cdef Py_ssize_t row, other, position, start, stop, half = (G.shape[0] + 1) // 2
     with nogil:
-        for row in range(G.shape[0]):
+        for row in range(half):
+            other = min(row + half, G.shape[0] - 1)
             for position in range(winners.shape[1]):
-                winners[row, position] = _argmax(&G[row, 0], starts[position], starts[position + 1])
+                start, stop = starts[position], starts[position + 1]
+                if stop - start >= MANY_VOTES:
+                    first_of_many(&G[row, 0], start, stop, &winners[row, position])
+                    first_of_many(&G[other, 0], start, stop, &winners[other, position])
+                else:
+                    _argmax_of_two(
+                        &G[row, 0], &G[other, 0], start, stop, &winners[row, position], &winners[other, position]
+                    )
 
 
 def ragged_plurality(

@@ -1,4 +1,5 @@
 /* Helpers for loops that the compiler should turn into vector code. */
+#pragma once
 #include <stdint.h>
 #include <string.h>
 
@@ -8,6 +9,19 @@
 #else
 #define VECTOR_VOID void
 #endif
+
+#ifndef LANES
+#define LANES 8
+#endif
+
+/* Unrolled in full, the loop would be gone before GCC vectorises it. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define EACH_LANE _Pragma("GCC unroll 4") for (int lane = 0; lane < LANES; lane++)
+#else
+#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+#endif
+
+typedef double Lanes[LANES];
 
 /* exp(x) for x in [-700, 0], to a relative error of 1e-15. Unlike the C library's, it vectorises. */
 static inline double bounded_exp(double x)

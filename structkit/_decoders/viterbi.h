@@ -3,17 +3,6 @@
 #include <stddef.h>
 #include "lanes.h"
 
-#define LANES 8
-
-/* Unrolled in full, the loop would be gone before GCC vectorises it. */
-#if defined(__GNUC__) && !defined(__clang__)
-#define EACH_LANE _Pragma("GCC unroll 4") for (int lane = 0; lane < LANES; lane++)
-#else
-#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
-#endif
-
-typedef double Lanes[LANES];
-
 /* The least cost to the end from each state, given that one position later. `costs` is [state][label]. States
  * `bounds[g]` to `bounds[g + 1]` share the row `successors[g]`. `ahead` is scratch, one row per label. */
 static VECTOR_VOID step_back(

@@ -162,12 +162,12 @@ class PositionCosts(BilinearLoss):
         if self.has_tables_:
             return self._best(G, 1)[0]
         G, longest = np.ascontiguousarray(G), len(self.starts_) - 1
-        winners = np.zeros((len(G), longest), np.int64)
         if not self._is_ragged:
+            winners = np.empty((len(G), longest), np.int64)
             hamming.plurality(G, self.starts_, winners)
-            return self._batch(self.slot_labels_[winners], longest)
+            return self._batch(self.slot_labels_.take(winners), longest)
         true_lengths, positions, codes = self._columns()
-        lengths = np.empty(len(G), np.int64)
+        winners, lengths = np.zeros((len(G), longest), np.int64), np.empty(len(G), np.int64)
         hamming.ragged_plurality(
             G,
             self.starts_,

@@ -1,0 +1,91 @@
+# Part of arc_set.pyx: strong components of the positive margins, best first.
+
+
+cdef Py_ssize_t find_components(const double* N, Py_ssize_t m, int32_t* members, int32_t* ends,
+                                int32_t* scratch) noexcept nogil:
+    """Tarjan's algorithm along incoming arcs, so that components come out best first. Returns their number."""
+    cdef int32_t* number = scratch
+    cdef int32_t* low = scratch + m
+    cdef int32_t* resume = scratch + 2 * m
+    cdef int32_t* path = scratch + 3 * m
+    cdef int32_t* pending = scratch + 4 * m
+    cdef Py_ssize_t root, v, u, depth, n_pending = 0, placed = 0, count = 0
+    cdef int32_t seen = 0, finished = <int32_t> m + 1, reached, lowest
+    for v in range(m):
+        number[v] = 0
+    for root in range(m):
+        if number[root]:
+            continue
+        depth = 0
+        path[0] = root
+        while depth >= 0:
+            v = path[depth]
+            if not number[v]:
+                seen += 1
+                number[v] = low[v] = seen
+                resume[v] = 0
+                pending[n_pending] = v
+                n_pending += 1
+            u = resume[v]
+            lowest = low[v]
+            while u < m:
+                reached = number[u] + finished * (N[v * m + u] >= 0)
+                if not reached:
+                    break
+                lowest = min(lowest, reached)
+                u += 1
+            low[v] = lowest
+            if u < m:
+                resume[v] = u + 1
+                depth += 1
+                path[depth] = u
+                continue
+            depth -= 1
+            if lowest < number[v]:
+                low[path[depth]] = min(low[path[depth]], lowest)
+                continue
+            while number[v] != finished:
+                n_pending -= 1
+                members[placed] = pending[n_pending]
+                number[members[placed]] = finished
+                placed += 1
+            ends[count] = placed
+            count += 1
+    return count
+
+
+cdef Py_ssize_t split_tournament(const double* pairs, Py_ssize_t m, int32_t* members, int32_t* ends,
+                                 int32_t* scratch) noexcept nogil:
+    """`find_components` when no margin is zero, several times faster; otherwise returns 0.
+
+    By Landau's theorem, the k items that lose fewest pairs end a component if they lose only to each other.
+    """
+    cdef int32_t* defeats = scratch
+    cdef int32_t* starts = scratch + m
+    cdef Py_ssize_t a, b, count = 0, total = 0
+    cdef int32_t won, lost, decided
+    for a in range(m):
+        defeats[a] = starts[a] = 0
+    starts[m] = 0
+    for a in range(m):
+        lost = decided = 0
+        for b in range(m - a - 1):
+            won = pairs[b] > 0
+            defeats[a + 1 + b] += won
+            decided += won
+            lost += pairs[b] < 0
+        if decided + lost < m - a - 1:
+            return 0
+        pairs += m - a - 1
+        defeats[a] += lost
+        starts[defeats[a] + 1] += 1
+    for a in range(m):
+        starts[a + 1] += starts[a]
+    for a in range(m):
+        members[starts[defeats[a]]] = a
+        starts[defeats[a]] += 1
+    for a in range(m):
+        total += defeats[members[a]] - a
+        ends[count] = a + 1
+        count += total == 0
+    return count
