@@ -1,17 +1,26 @@
-"""Checks for losses that users write."""
+"""Checks for losses and regressors that users write."""
 
+import pickle
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import get_tags
+from sklearn.utils.estimator_checks import check_estimator
 
 from ._base import Array
-from ._batches import dense, row_keys, stack
-from .spaces import Objects, Space
+from ._batches import dense, object_array, row_keys, stack
+from .regressors import Smoother
+from .spaces import Space
+from .spaces._objects import Objects
 
-__all__ = ["check_loss"]
+__all__ = ["check_loss", "check_regressor"]
 
 _QUERIES = 12
 _TOP = 5
+_LEFT_OUT = 5
 
 
 def check_loss(loss: Any, Y: Any, candidates: Any = None, *, rtol: float = 1e-7, random_state: int = 0) -> None:
@@ -132,6 +141,113 @@ def _check_top(space: Space, G: np.ndarray, Z: Array, tolerance: float) -> None:
         _require_close(claimed, space.loss_.risk(estimate, batch)[0], tolerance, "The risk from kbest", "risk(G, Z)")
         complete = len(claimed) >= len(rival) and np.all(claimed[: len(rival)] <= rival + tolerance)
         _require(complete or not exact, "kbest is not exact: it leaves out a candidate that belongs among the k best.")
+
+
+def check_regressor(regressor: Any, X: Any = None, *, rtol: float = 1e-6, random_state: int = 0) -> None:
+    """Check that a regressor suits `StructuredPredictor`, or raise an AssertionError that says why not.
+
+    - It passes scikit-learn's checks of the estimator interface. They use tables of numbers, and so run only
+      without ``X``.
+    - It estimates several targets at once, as finite numbers of shape (q, r), and changes no argument.
+    - A query's estimate depends neither on the other queries nor on an earlier fit, and survives pickling.
+    - For a `Smoother` with shared weights, ``weights(X) @ T`` is the estimate, and ``T`` may be sparse.
+    - If it claims exact leave-one-out, each estimate equals that of a refit without the row, at the same
+      ``n * reg``. Dropping a row may move a setting, such as a kernel's width, so an estimate also passes if a
+      refit that has it as the row's target gives it back.
+
+    Parameters
+    ----------
+    regressor : estimator
+        It is not changed. A ``random_state`` of None is seeded.
+    X : samples, optional
+        A few dozen inputs, or their square matrix for a precomputed kernel. The last quarter are the queries. By
+        default 40 rows of 4 normal features. The targets are drawn at random.
+    rtol : float, default=1e-6
+        The tolerance, relative to the largest target. An iterative solver needs more.
+    random_state : int, default=0
+        The seed of the data.
+
+    Examples
+    --------
+    >>> from structkit.regressors import Neighbors
+    >>> from structkit.testing import check_regressor
+    >>> check_regressor(Neighbors(3))
+    """
+    model, random = clone(regressor), np.random.default_rng(random_state)
+    unseeded = [name for name, value in model.get_params().items() if name.endswith("random_state") and value is None]
+    model.set_params(**dict.fromkeys(unseeded, random_state))
+    if X is None:
+        X, excused = random.normal(size=(40, 4)), {}
+        if get_tags(model).input_tags.pairwise:
+            X, excused = np.exp(X @ X.T / 8), {"check_positive_only_tag_during_fit": "its matrix is indefinite"}
+        check_estimator(model, legacy=False, expected_failed_checks=excused)
+    X = _indexable(X)
+    if X.shape[0] < 8:
+        raise ValueError(f"X has {X.shape[0]} rows. Give at least 8.")
+    rows, queried = np.split(np.arange(X.shape[0]), [3 * X.shape[0] // 4])
+    train, queries = _split(model, X, rows, queried)
+    T = random.normal(size=(len(rows), 3))
+    tolerance = rtol * np.abs(T).max()
+
+    fitted = clone(model)
+    _require(_call(fitted.fit, train, T) is fitted, "fit must return the regressor itself.")
+    G, shape = np.asarray(_call(fitted.predict, queries)), (len(queried), T.shape[1])
+    _require(G.shape == shape, f"predict has shape {G.shape}, not {shape}. Give one column per target.")
+    _require(np.isfinite(G).all(), "predict gives NaN or infinity.")
+
+    def require_same(found: Any, name: str) -> None:
+        _require_close(found, G, tolerance, name, "the estimate")
+
+    require_same(np.vstack([fitted.predict(queries[[j]]) for j in range(len(G))]), "A query predicted alone")
+    require_same(clone(model).fit(train, T[::-1, :2]).fit(train, T).predict(queries), "The result of a second fit")
+    require_same(pickle.loads(pickle.dumps(fitted)).predict(queries), "The result after pickling")
+    if isinstance(model, Smoother) and model.shares_weights:
+        require_same(fitted.weights(queries) @ T, "weights(X) @ T")
+        require_same(clone(model).fit(train, sparse.csr_array(T)).predict(queries), "The result for sparse targets")
+    if isinstance(model, Smoother) and model.has_leave_one_out:
+        _check_leave_one_out(fitted, train, T, tolerance)
+
+
+def _indexable(X: Any) -> Array:
+    if sparse.issparse(X):
+        return sparse.csr_array(X)
+    with suppress(ValueError):  # ragged samples
+        if (table := np.asarray(X)).dtype.kind in "biuf" or hasattr(X, "shape"):
+            return table
+    return object_array(X)
+
+
+def _split(model: Any, X: Array, rows: np.ndarray, queried: np.ndarray) -> tuple[Array, Array]:
+    X = X[:, rows] if get_tags(model).input_tags.pairwise else X
+    return X[rows], X[queried]
+
+
+def _check_leave_one_out(fitted: Smoother, X: Array, T: np.ndarray, tolerance: float) -> None:
+    name, n = fitted.path_parameter, len(T)
+    value = None if name is None else getattr(fitted, f"{name}_", getattr(fitted, name))
+    left_out = np.arange(n)[:: max(1, n // _LEFT_OUT)]
+    found = _call(fitted.leave_one_out, X, T, left_out)(value)
+    shape = len(left_out), T.shape[1]
+    _require(np.shape(found) == shape, f"leave_one_out has shape {np.shape(found)}, not {shape}.")
+
+    def refit(rows: np.ndarray, targets: np.ndarray, row: int) -> np.ndarray:
+        model = clone(fitted)
+        if name is not None:
+            model.set_params(**{name: value * n / len(rows) if name == "reg" and value else value})
+        train, query = _split(model, X, rows, np.array([row]))
+        return model.fit(train, targets[rows]).predict(query)[0]
+
+    for row, estimate in zip(left_out, found, strict=True):
+        others = np.arange(n) != row
+        # A row whose target is its own leave-one-out estimate pulls the fit nowhere. The step from any other
+        # target shows how far the estimate is from that point, even where the fit nearly interpolates.
+        here, beside = (
+            refit(np.arange(n), np.where(others[:, None], T, target), row) - target
+            for target in (estimate, estimate + 1)
+        )
+        if not np.all(np.abs(here) < tolerance * np.abs(here - beside) - 1e-14):
+            without = refit(np.flatnonzero(others), T, row)
+            _require_close(estimate, without, tolerance, f"Leave-one-out for row {row}", "a refit without it")
 
 
 def _call(function: Any, *arguments: Any, **options: Any) -> Any:
