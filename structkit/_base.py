@@ -1,6 +1,8 @@
 """What every layer shares: parameter handling, type names and errors."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -29,6 +31,11 @@ class Component(BaseEstimator):
 
     _default_parts: ClassVar[Mapping[str, Callable[[], Any]]] = {}
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with ``deep``, those of the parts too."""
+        # scikit-learn inspects the constructor on every call, which is a third of a small fit.
+        return super().get_params() if deep else {name: getattr(self, name) for name in _parameter_names(type(self))}
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters, building a default part when a key reaches into it."""
         for name, build in self._default_parts.items():
@@ -56,6 +63,11 @@ class Component(BaseEstimator):
         # check_is_fitted builds the tags on each call, which costs as much as a one-query prediction.
         if attribute not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+
+@cache
+def _parameter_names(kind: Any) -> list[str]:
+    return [] if kind.__init__ is object.__init__ else sorted(set(signature(kind.__init__).parameters) - {"self"})
 
 
 def check_number(value: Any, name: str, *, low: float = 0.0, high: float = np.inf, strict: bool = False) -> float:

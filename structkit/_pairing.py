@@ -17,7 +17,7 @@ from ._memory import require_memory
 from ._sharded_outputs import witnesses
 from ._validation import count_rows
 from .parallel import Shards, agreed, as_shards
-from .regressors import EXACT_ROWS, Forest, Regressor, Smoother, default_regressor, place
+from .regressors import EXACT_ROWS, Forest, NystromRidge, Regressor, Smoother, default_regressor, place
 from .spaces import Space
 
 # The losses against this many outputs tell a forest which outputs are alike.
@@ -90,16 +90,19 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     """Check a fit's arguments, with ``X`` from `placed_inputs`, and encode the outputs."""
     n, is_sharded = count_rows(X, y), isinstance(X, Shards)
     weights = check_weights(sample_weight, X, n)
-    Y = X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y") if is_sharded else _array.to_host(y)
+    Y = aligned_outputs(space, X, y)
     try:
         encoding = Encoding(space, regressor, Y, weights.values, n)
     except IncompatibleError:
         if not is_sharded or X.is_remote:
             raise
         # The inputs can still be read from disk piece by piece, with the outputs in memory.
-        encoding = Encoding(space, regressor, y, check_weights(sample_weight, None, n).values, n)
-    if regressor is None:
-        regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded or chunked), X)
+        X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
+        encoding = Encoding(space, regressor, Y, weights.values, n)
+    if regressor is None and chunked:
+        regressor = NystromRidge(random_state=0)  # each chunk pays for a solve, so with fewer centres
+    elif regressor is None:
+        regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded), X)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 
@@ -114,6 +117,14 @@ def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -
     options = {} if weights is None else {"sample_weight": weights}
     (regressor.partial_fit if chunked else regressor.fit)(X, T, **options)
     return regressor
+
+
+def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
+    """A user's outputs on the host, cut like ``X`` if that is shards."""
+    if not isinstance(X, Shards):
+        return _array.to_host(y)
+    # A tuple may hold one part per space, not one output per row.
+    return X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y")
 
 
 def encoded(space: Space, Y: Any, adds_total: bool) -> Array:

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from . import _array
 from ._base import Component, IncompatibleError
 from ._inputs import check_weights
-from ._pairing import encoded, estimates, fit_targets, placed_inputs, prepare
+from ._pairing import aligned_outputs, encoded, estimates, fit_targets, placed_inputs, prepare
 from ._scaling import row_weights
 from .parallel import MPIRows, Rows, Shards, as_shards, job, threads
 from .regressors import KernelRidge, Regressor, Smoother
@@ -113,7 +113,7 @@ class Decoder(Component):
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
         """The task loss of each prediction against ``Y``, shape (q,)."""
         if (shards := self._shards(X)) is not None:
-            return shards.deliver(self.evaluate, (shards.align(Y, "Y"),))
+            return shards.deliver(self.evaluate, (aligned_outputs(self.space_, shards, Y),))
         predicted = self.predict(X)
         return self.space_.evaluate(_array.to_host(Y), predicted)
 
@@ -125,7 +125,11 @@ class Decoder(Component):
         """Minus the mean task loss."""
         X = X if (shards := self._shards(X)) is None else shards
         with job(X, self.n_jobs):
-            losses = X.apply(self.evaluate, X.align(y, "Y")) if shards is not None else self.evaluate(X, y)
+            losses = (
+                X.apply(self.evaluate, aligned_outputs(self.space_, X, y))
+                if shards is not None
+                else self.evaluate(X, y)
+            )
             weights = check_weights(sample_weight, X, len(losses))
             total = Rows(losses, weights.values).sum(lambda part, w: (row_weights(part, w) @ part,), len(losses))[0]
         return -float(total / weights.total)
@@ -236,14 +240,14 @@ class StructuredPredictor(Decoder):
             raise IncompatibleError(f"{type(self.regressor_).__name__} cannot take more rows. Start with partial_fit.")
         X = placed_inputs(X, self.regressor_)
         with job(X, self.n_jobs):
-            T = encoded(self.space_, X.align(y, "Y") if isinstance(X, Shards) else _array.to_host(y), self._adds_total)
+            T = encoded(self.space_, aligned_outputs(self.space_, X, y), self._adds_total)
             self.regressor_ = fit_targets(self.regressor_, X, T, sample_weight, chunked=True)
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
         X = placed_inputs(X, self.regressor)
         with job(X, self.n_jobs):
-            _, _, weights, encoding, regressor = prepare(self.space, self.regressor, X, y, sample_weight, chunked)
+            X, _, weights, encoding, regressor = prepare(self.space, self.regressor, X, y, sample_weight, chunked)
             fitted = encoding.fit(regressor, X, weights.values, chunked)
         self.regressor_, self.space_, self._adds_total = fitted, encoding.space, encoding.adds_total
         return self

@@ -10,6 +10,9 @@ from ._base import Array
 from ._tiling import tiling
 from .parallel import Rows, is_sparse
 
+_SAMPLE_ROWS = 200
+_MOST_TAMED_COLUMNS = 2**22
+
 
 def _same(X: Array) -> Array:
     return X
@@ -94,9 +97,43 @@ def variances(X: Array, weights: Array) -> Array:
     return _deviations(X, weights, 2, True, _same)
 
 
+def tamed(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Array], Array]:
+    """``transform``, then clipping values far outside a sample's range, so that no outlier can set a scale.
+
+    The range leaves out 2% at each end, and clipping starts five of its widths away, so clean data is untouched. So
+    is a feature that mostly has one value, whose range says little.
+    """
+    sample = _array.to_host(transform(X[:: max(1, X.shape[0] // _SAMPLE_ROWS)]))
+    n, d = sample.shape
+    trim, columns = -(-n // 50), slice(None)
+    if n < 20 or d > _MOST_TAMED_COLUMNS:
+        return transform
+    if sparse.issparse(sample):  # the other columns are mostly zero
+        columns = np.flatnonzero(np.bincount(sample.indices, minlength=d) >= n // 4)
+        if not len(columns):
+            return transform
+        sample = sample[:, columns].toarray()
+    low, first, third, high = np.sort(sample, axis=0)[[trim, n // 4, -1 - n // 4, -1 - trim]].astype(np.float64)
+    reach = np.where(third > first, 5 * (high - low), np.inf)
+    bounds = np.full((2, d), [[-np.inf], [np.inf]])
+    bounds[:, columns] = low - reach, high + reach
+
+    def clipped(block: Array) -> Array:
+        block = transform(block)
+        if sparse.issparse(block):
+            return sparse.csr_array(
+                (block.data.clip(*bounds[:, block.indices]), block.indices, block.indptr), block.shape
+            )
+        xp, (least, most) = _array.namespace(block), _array.placed(bounds, block)
+        return xp.minimum(xp.maximum(block, least), most)
+
+    return clipped
+
+
 def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
-    """1 over each feature's standard deviation, and 1 for a feature that is constant up to rounding."""
-    spread, mean = _array.to_host(variances(X, weights)), _array.to_host(means(X, weights))
+    """1 over each feature's standard deviation without outliers, and 1 for a feature that is constant."""
+    clipped = tamed(X)
+    spread, mean = _array.to_host(_deviations(X, weights, 2, True, clipped)), _array.to_host(means(X, weights, clipped))
     return np.where(spread > 1e-26 * mean**2, spread, 1.0) ** -0.5
 
 

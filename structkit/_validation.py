@@ -15,12 +15,15 @@ def check_matrix(values: Any, name: str, dtypes: tuple[Any, ...] = (np.float64,)
 
     Any dtype outside ``dtypes`` becomes the first of them. ``ndim=0`` admits vectors as well as matrices.
     """
-    is_clean = type(values) is np.ndarray and values.dtype in dtypes and values.ndim == 2 and values.size > 0
-    if not is_clean:  # check_array costs more than a one-query prediction
+    # check_array costs more than a one-query prediction, so clean input goes around it.
+    is_array = type(values) is np.ndarray or (type(values) is sparse.csr_array and values.has_canonical_format)
+    if not (is_array and values.dtype.kind in "biuf" and values.ndim in (ndim or 1, 2) and 0 not in values.shape):
         values = _convert(values, name, dtypes, ndim)
+    elif values.dtype not in dtypes:
+        values = values.astype(dtypes[0])
     stored = values.data if sparse.issparse(values) else values
     # min and max see every NaN and infinity, with no temporary as large as the data.
-    if stored.size and not (np.isfinite(stored.min()) and np.isfinite(stored.max())):
+    if stored.size and not (-np.inf < stored.min() and stored.max() < np.inf):
         position = np.argwhere(~np.isfinite(stored))[0, 0]
         row = np.searchsorted(values.indptr, position, "right") - 1 if sparse.issparse(values) else position
         raise ValueError(

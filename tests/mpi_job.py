@@ -29,12 +29,17 @@ if sys.argv[1] == "serial":
         expected = model.fit(table, sets).predict(table[mine])
         assert list(model.fit(MPIRows(table[mine]), sets[mine]).predict(MPIRows(table[mine]))) == list(expected)
 
+    model = StructuredPredictor(Multilabel()).fit(X, T > 0)
+    answers, info = model.predict(MPIRows(X[: 300 * comm.rank]), return_info=True)
+    assert (answers.shape, info.exact.shape) == ((300 * comm.rank, 4), (300 * comm.rank,))
+
     unseeded = NystromRidge(n_centers=10).fit(MPIRows(X[mine]), T[mine]).predict(X)
     assert np.array_equal(*comm.allgather(unseeded))
     print("done")
 else:
     X[200, 0] = np.nan
-    for arguments in [(X[mine], T[mine]), (T[mine], T[mine][comm.rank :])]:
+    named = pd.DataFrame(T, columns=list(["abcd", "dcba"][comm.rank]))
+    for arguments in [(X[mine], T[mine]), (T[mine], T[mine][comm.rank :]), (named[mine], T[mine])]:
         try:
             LinearRidge().fit(MPIRows(arguments[0]), arguments[1])
         except ValueError as error:

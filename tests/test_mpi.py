@@ -28,3 +28,4 @@ def test_an_error_on_one_rank_ends_all_with_its_message():
     for rank in (0, 1):
         assert re.search(rf"caught on {rank}: .*starts at row 193: X has NaN or infinity in row 7", result.stdout)
         assert re.search(rf"caught on {rank}: .*X has 107 rows, but this rank's y has 106", result.stdout)
+        assert re.search(rf"caught on {rank}: .*Order them alike", result.stdout)

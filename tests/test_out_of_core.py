@@ -14,12 +14,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import SGDRegressor
 
-from structkit import IncompatibleError, StructuredPredictor
+from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian
 from structkit.operators import ConditionalCovariance
 from structkit.parallel import _mapped
 from structkit.regressors import KernelRidge, LinearRidge, NystromRidge, OperatorKernelRidge
-from structkit.spaces import Multiclass, Multilabel, Objects
+from structkit.spaces import Multiclass, Multilabel, Objects, Product
 
 
 @pytest.fixture
@@ -60,6 +60,14 @@ def test_models_that_need_all_outputs_still_take_mapped_arrays(mapped, regressor
     X, T, _, w = data()
     model = StructuredPredictor(Objects(), regressor)
     assert_array_equal(clone(model).fit(mapped(X), mapped(T), w).predict(mapped(X)), model.fit(X, T, w).predict(X))
+
+
+def test_outputs_in_parts_or_without_a_finite_encoding_on_mapped_inputs(mapped):
+    X, T, classes, _ = data()
+    model, parts = StructuredPredictor(Product([Multiclass(), Multilabel()]), LinearRidge()), (classes, T > 0)
+    assert_allclose(clone(model).fit(mapped(X), parts).score(mapped(X), parts), model.fit(X, parts).score(X, parts))
+    search = StructuredPredictorCV(Objects(), LinearRidge(), {"regressor__reg": [0.1, 1.0]})
+    assert_allclose(clone(search).fit(mapped(X), T).best_score_, search.fit(X, T).best_score_)
 
 
 def test_a_bad_row_on_disk_is_located(mapped):

@@ -339,6 +339,6 @@ def test_the_default_is_exact_while_that_is_affordable(monkeypatch):
 
 def test_the_linear_kernel_is_linear_ridge(problem):
     X, T, Q = problem
-    expected = ridge_weights(X @ X.T, Q @ X.T, 1e-4 * X.var(axis=0).sum()) @ T
-    for model in (KernelRidge(Linear()), LinearRidge()):
+    expected = ridge_weights(X @ X.T, Q @ X.T, 0.01) @ T
+    for model in (KernelRidge(Linear(), reg=0.01), LinearRidge(reg=0.01)):
         assert_allclose(model.fit(X, T).predict(Q), expected)

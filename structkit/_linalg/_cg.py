@@ -22,6 +22,8 @@ class Iteration(NamedTuple):
     tolerance: float
     max_iter: int
     checkpoint: str | None
+    #: Whether the caller will solve directly if this does not converge, so that no warning is due.
+    is_trial: bool = False
 
 
 class Iterated(NamedTuple):
@@ -49,7 +51,7 @@ def conjugate_gradients(
 ) -> Iterated:
     """Solve ``times(X) = B`` for a symmetric positive semidefinite map, each column on its own.
 
-    Stops when every preconditioned residual is ``tolerance`` times its first size, and warns if it never is.
+    Stops when every residual is ``tolerance`` times its first size, and warns if it never is.
     With a checkpoint it resumes from the saved state, which ``agree`` makes the same in all of a job's processes.
     """
     solution, residual = _array.namespace(B).zeros_like(B), _array.copied(B)
@@ -65,8 +67,15 @@ def conjugate_gradients(
                 f"checkpoint={settings.checkpoint!r} is from a fit with other data, parameters or random_state. "
                 "Remove it or name another."
             )
+
+    def goal() -> Array:
+        if precondition is None or n_iter == 0:
+            return first
+        # A poor preconditioner inflates the first residual. The solution's energy is what the error compares to.
+        return _array.namespace(B).minimum(first, abs(_column_products(solution, B)))
+
     for _ in progress(range(n_iter, settings.max_iter + 1), None, "Conjugate gradients"):
-        active = (first > 0) & ~(size <= settings.tolerance**2 * first)
+        active = (first > 0) & ~(size <= settings.tolerance**2 * goal())
         if not active.any() or n_iter == settings.max_iter:
             break
         n_iter += 1
@@ -81,9 +90,9 @@ def conjugate_gradients(
         if checkpoint is not None and (checkpoint.is_due or n_iter == settings.max_iter):
             state = (solution, residual, direction, size, n_iter)
             checkpoint.write(dict(zip(_STATE, map(_array.to_host, state), strict=True)))
-    active = (first > 0) & ~(size <= settings.tolerance**2 * first)
-    if active.any():
-        left = float((abs(size[active] / first[active]) ** 0.5).max())
+    active = (first > 0) & ~(size <= settings.tolerance**2 * goal())
+    if active.any() and not settings.is_trial:
+        left = float((abs(size[active] / goal()[active]) ** 0.5).max())
         warnings.warn(
             f"Conjugate gradients did not converge in {n_iter} iterations: the relative residual is {left:.1e}, "
             f"above tol={settings.tolerance:g}. Raise max_iter or reg.",

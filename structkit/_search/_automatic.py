@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _array
-from .._scaling import deviations
+from .._scaling import deviations, tamed
 from .._strings import holds_strings
 from ..kernels import Gaussian, Laplacian, Matern, RadialKernel, Substrings
 from ..regressors import Smoother
@@ -20,7 +20,7 @@ from ._scoring import Score, Stage
 from ._trials import Trials
 
 # Limits of the search: the penalty in decades and gamma in factors of four, from their defaults.
-_PENALTY_LIMITS = (-6.0, 6.0)
+_PENALTY_LIMITS = (-6.0, 9.0)
 _WIDTH_LIMITS = (-6.0, 12.0)
 # On many rows, a step must gain this many standard errors for the next to be tried.
 _WORTHWHILE = 0.1
@@ -59,7 +59,7 @@ class AutomaticSearch:
     def __init__(self, trials: Trials, screen: Stage, final: Stage, n: int) -> None:
         self.trials, self.screen, self.final, self.n = trials, screen, final, n
         regressor = trials.model.regressor
-        name = regressor.path_parameter if isinstance(regressor, Smoother) else None
+        name = regressor.path_parameter
         uses_path = name is not None and getattr(regressor, name) is None and regressor.follows_path
         self.path_name = name if uses_path else None
         self.has_kernel = isinstance(regressor, Smoother) and hasattr(regressor, "kernel")
@@ -131,7 +131,9 @@ class AutomaticSearch:
             score = self.trials.path(stage, params, key, self.n / stage.n_rows)
             start = [-2.0, -1.0, 0.0, 1.0, 2.0] if near is None else [near - 1, near, near + 1]
             steps = (1.0, 0.5, 0.25) if stage is self.final else (1.0, 0.5)
-            return descend(lambda power: score(default * 10.0**power), start, steps, _PENALTY_LIMITS)
+            # The block system's iterations grow as the penalty falls.
+            limits = _PENALTY_LIMITS if isinstance(fitted, Smoother) else (-2.0, _PENALTY_LIMITS[1])
+            return descend(lambda power: score(default * 10.0**power), start, steps, limits)
         score = cache(self.trials.path(stage, params, key))
         most = np.log2(max(1, stage.fewest_training_rows(self.trials.model) // 2))
         start = np.arange(min(most, 5) + 0.01).tolist()
@@ -151,7 +153,7 @@ class AutomaticSearch:
         """No normalisation, and each one that would change the distances by much."""
         X = _array.to_host(Gaussian().check(self.pilot.X))
         options: list[str | None] = [None]
-        variances = deviations(X, None, 2)
+        variances = deviations(X, None, 2, transform=tamed(X))
         variances = variances[variances > 0]
         # Scaling up a sparse table's rare features only adds noise.
         stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)

@@ -16,12 +16,14 @@ from .._memory import fits_in_memory
 from .._pairing import Training, placed_inputs, prepare
 from .._predictor import Decoder, StructuredPredictor
 from ..parallel import Shards, agreed, job, sample_rows, ticker
-from ..regressors import Regressor, Smoother
+from ..regressors import KernelRidge, Regressor
 from ._automatic import AutomaticSearch
 from ._scoring import SCORED_ROWS, Data, Folds, Stage
 from ._trials import Trials
 
 _FOLDS = 5
+# No automatic search decomposes a wider matrix: beyond it the regressors work on features.
+_LARGEST_DECOMPOSITION = 6000
 # Rows on which kernel families are screened, with leave-one-out and with refits.
 _SCREEN_ROWS = 1250
 _SCREEN_ROWS_WITH_FOLDS = 750
@@ -94,7 +96,11 @@ class StructuredPredictorCV(Decoder):
             on_subsets = StructuredPredictor(self.space.with_labels_of(training.encoding.seen), training.regressor)
             with ticker("Tuning") as tick:
                 trials = Trials(on_subsets, tick)
-                self._search(trials, training, groups)
+                self._search(trials, training, groups, prefers_loo=self.cv is None and groups is None)
+                if agreed(trials.all_failed, X) and self.cv is None:
+                    # A model that interpolates a row has no leave-one-out formula there.
+                    trials.done = []
+                    self._search(trials, training, groups, prefers_loo=False)
             trials.done = agreed(trials.done, X)
             best_index = trials.best_index()
             best = trials.done[best_index]
@@ -106,7 +112,7 @@ class StructuredPredictorCV(Decoder):
         self._adds_total = self.best_estimator_._adds_total
         return self
 
-    def _search(self, trials: Trials, training: Training, groups: Any) -> None:
+    def _search(self, trials: Trials, training: Training, groups: Any, prefers_loo: bool) -> None:
         X, Y, (weights, _, n_rows), encoding, regressor = training
         if n_rows < 2:
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
@@ -115,30 +121,38 @@ class StructuredPredictorCV(Decoder):
             np.random.RandomState(agreed(check_random_state(self.random_state).randint(2**31), X)),
         )
         grid = None if self.param_grid is None else list(ParameterGrid(self.param_grid))
+        if grid == []:
+            raise ValueError("param_grid is empty. Give at least one setting, or None for the automatic search.")
         first = regressor if grid is None else trials.configured(grid[0]).regressor
         X = first.check_samples(X) if isinstance(first, Regressor) else indexable(X)[0]
         Y = Y if isinstance(Y, Shards) else indexable(self.space.by_rows(Y))[0]
-        data, folds = Data(X, Y, weights, get_tags(first).input_tags.pairwise), self._folds(X, Y, n, groups, random)
-        prefers_loo = self.cv is None and groups is None
+        data, folds = (
+            Data(X, Y, weights, get_tags(first).input_tags.pairwise),
+            self._folds(X, Y, n, weights, groups, random),
+        )
         judge = encoding.space if trials.model.space is self.space else clone(trials.model.space).fit(encoding.seen)
 
         def whole(size: int) -> Stage:
             return Stage(data, n_rows, sample_rows(n, weights, size, random), folds, judge, prefers_loo)
 
         if grid is not None:
-            _search_grid(trials, whole(SCORED_ROWS), grid)
-        elif not isinstance(regressor, Smoother):
+            # The default regressor promises to fit in memory, so its search takes a sample if it must.
+            is_exact_default = self.regressor is None and isinstance(regressor, KernelRidge)
+            size = _rows_that_fit(n_rows, r, n_rows, False) if is_exact_default else n_rows
+            _search_grid(trials, whole(SCORED_ROWS) if size == n_rows else whole(size).restricted(size), grid, n_rows)
+        elif not isinstance(regressor, Regressor):
             trials.path(whole(SCORED_ROWS), {})()
         elif not regressor.can_subsample:
             AutomaticSearch(trials, stage := whole(SCORED_ROWS), stage, n_rows).run()
         else:
             uses_loo = prefers_loo and regressor.has_leave_one_out
-            size = agreed(_affordable_rows(regressor, X, n_rows, r, uses_loo), X)
+            size = min(n_rows, regressor.tuning_rows(X) // (1 if uses_loo else 2))
+            size = agreed(_rows_that_fit(size, r, _LARGEST_DECOMPOSITION, not uses_loo), X)
             final = whole(size).restricted(size)
             size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
             AutomaticSearch(trials, final.restricted(size) if final.n_rows > 1.4 * size else final, final, n_rows).run()
 
-    def _folds(self, X: Any, Y: Any, n: int, groups: Any, random: Any) -> Callable[[], Folds]:
+    def _folds(self, X: Any, Y: Any, n: int, weights: Any, groups: Any, random: Any) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
         if isinstance(X, Shards):
             Y, groups = None if self.cv is None or isinstance(self.cv, Integral) else Y[:], _gathered(X, groups)
@@ -150,24 +164,37 @@ class StructuredPredictorCV(Decoder):
             count = min(_FOLDS, units) if splitter is None else check_count(splitter, "cv", low=2)
             splitter = (KFold if groups is None else GroupKFold)(count, shuffle=True, random_state=seed)
         splitter = check_cv(splitter)
-        return cache(lambda: [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(np.empty((n, 1)), Y, groups)])
+
+        @cache
+        def folds() -> Folds:
+            live = np.ones(n, bool) if weights is None else weights[:] > 0
+            splits = ((_row_numbers(a, n), _row_numbers(b, n)) for a, b in splitter.split(np.empty((n, 1)), Y, groups))
+            return [(train, test) for train, test in splits if live[train].any() and live[test].any()]
+
+        return folds
+
+
+def _row_numbers(side: Any, n: int) -> np.ndarray:
+    try:
+        return np.arange(n)[side if isinstance(side, np.ndarray) else list(side)]
+    except IndexError as error:
+        raise ValueError(f"Each side of a fold in cv must be row numbers below {n}, or a mask. {error}") from None
 
 
 def _gathered(X: Shards, groups: Any) -> Any:
     return None if groups is None else X.align(groups, "groups")[:]
 
 
-def _affordable_rows(regressor: Smoother, X: Any, n: int, r: int, uses_loo: bool) -> int:
-    """As many rows as the regressor tunes on in seconds, and in half of the free memory."""
-    size = min(n, regressor.tuning_rows(X) // (1 if uses_loo else 2))
+def _rows_that_fit(size: int, r: int, widest: int, diagonal: bool) -> int:
+    """At most ``size`` rows: as many as can be decomposed in half of the free memory."""
     while size > 500 and not fits_in_memory(
-        2 * decomposition_bytes(min(size, 6000), min(size, r) + 2000, not uses_loo)
+        2 * decomposition_bytes(min(size, widest), min(size, r) + SCORED_ROWS, diagonal)
     ):
-        size = min(size, 6000) * 3 // 4
+        size = min(size, widest) * 3 // 4
     return size
 
 
-def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> None:
+def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]], n_rows: int) -> None:
     """Score every setting. Those that differ only in the path parameter share their decomposition."""
     groups: dict[Any, list[int]] = {}
     for position, params in enumerate(grid):
@@ -175,7 +202,7 @@ def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> No
         rest = tuple((name, id(value)) for name, value in sorted(params.items()) if name != key)
         groups.setdefault((key if key in params else None, rest), []).append(position)
     for (key, _), positions in groups.items():
-        score = trials.path(stage, grid[positions[0]], key)
+        score = trials.path(stage, grid[positions[0]], key, n_rows / stage.n_rows if key == "regressor__reg" else 1)
         for position in positions:
             score(grid[position].get(key))
     order = np.argsort(np.concatenate(list(groups.values())))

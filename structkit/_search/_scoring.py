@@ -15,7 +15,7 @@ from .._linalg import NotPositiveDefiniteError
 from .._pairing import Encoding, estimates
 from .._predictor import StructuredPredictor
 from ..parallel import Shards
-from ..regressors import Smoother
+from ..regressors import Regressor, Smoother
 from ..spaces import UnboundedRiskError
 
 # At most this many rows are decoded per setting; fewer if decoding one is slow.
@@ -159,7 +159,7 @@ class Stage:
         if len(test_rows) > most:
             test_rows = np.sort(np.random.default_rng(number).choice(test_rows, most, replace=False))
         test = self.data.take(test_rows, among=rows)
-        if isinstance(regressor, Smoother) and regressor.path_parameter is not None:
+        if isinstance(regressor, Regressor) and regressor.path_parameter is not None:
             return _Part(encoding, regressor.validation_path(train.X, encoding.T, test.X, train.weights), test)
         G = encoding.fit(clone(regressor), train.X, train.weights).predict(test.X)
         return _Part(encoding, lambda _: G, test)

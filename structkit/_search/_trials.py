@@ -44,22 +44,29 @@ class Trials:
             if key is None:
                 result, setting = score(None if name is None else getattr(model.regressor, name)), params
             else:
-                result, setting = score(value if factor == 1 else value * factor), {**params, key: value}
+                result, setting = (
+                    score(value if factor == 1 or value is None else value * factor),
+                    {**params, key: value},
+                )
             self.done.append(Trial(setting, result, stage.n_rows))
             self.tick()
             return result
 
         return record
 
+    @property
+    def all_failed(self) -> bool:
+        """Whether no setting could be scored."""
+        return all(trial.score == FAILED for trial in self.done)
+
     def best_index(self) -> int:
         """The position of the best setting among those scored on the most rows."""
-        index = self._order()[0]
-        if self.done[index].score == FAILED:
+        if self.all_failed:
             raise ValueError(
                 "No setting could be scored: the kernel matrix was not positive definite, or the weights summed to "
                 "zero or less. Raise reg, and keep fit_intercept=True."
             )
-        return index
+        return self._order()[0]
 
     def results(self) -> dict[str, Any]:
         """The trials as columns, in the form of scikit-learn's ``cv_results_``."""

@@ -8,7 +8,7 @@ from scipy import sparse, special
 
 from .. import _array
 from .._base import Array, check_choice, check_count, check_number
-from .._scaling import deviations, inverse_deviations, scaled_columns, unit_rows
+from .._scaling import deviations, inverse_deviations, scaled_columns, tamed, unit_rows
 from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.
@@ -55,7 +55,9 @@ class RadialKernel(_NumericKernel):
         return _array.zeros((X.shape[0],), X) + 1.0
 
     def _typical_distance(self, X: Array, sample_weight: Array) -> float:
-        return float(deviations(X, sample_weight, 2, transform=self.transform).sum()) ** (self.distance_power / 2)
+        return float(deviations(X, sample_weight, 2, transform=tamed(X, self.transform)).sum()) ** (
+            self.distance_power / 2
+        )
 
 
 class Gaussian(RadialKernel):
@@ -64,7 +66,8 @@ class Gaussian(RadialKernel):
     Parameters
     ----------
     gamma : float, optional
-        By default 1 over the sum of the features' variances. The fitted kernel has it as ``gamma_``.
+        By default 1 over the sum of the features' variances, with gross outliers clipped. The fitted kernel has
+        it as ``gamma_``.
     normalize : {None, "features", "rows"}
         Measure distances after scaling each feature to unit variance, or each sample to unit length.
 
@@ -79,6 +82,12 @@ class Gaussian(RadialKernel):
 
     def tile(self, X: Array, Z: Array) -> Array:
         return _array.gaussian(X, Z, self.gamma_)
+
+    def paired(self, X: Array, Z: Array) -> Array:
+        if not (type(X) is type(Z) is np.ndarray):
+            return super().paired(X, Z)
+        gaps = np.subtract(X, Z, dtype=np.float64)
+        return _array.decay_inplace(np.einsum("ij,ij->i", gaps, gaps), self.gamma_)
 
     def log_tile(self, X: Array, Z: Array) -> np.ndarray:
         return _array.pair_sums(X, Z, _array.SQUARED) * -self.gamma_
@@ -111,7 +120,7 @@ class Laplacian(RadialKernel):
         return 2 * super().cost(X)
 
     def _typical_distance(self, X: Array, sample_weight: Array) -> float:
-        return float(deviations(X, sample_weight, 1, transform=self.transform).sum())
+        return float(deviations(X, sample_weight, 1, transform=tamed(X, self.transform)).sum())
 
 
 class Matern(RadialKernel):

@@ -20,15 +20,15 @@ class MappedRows(Shards):
 
     is_remote = False
 
-    def __init__(self, piece: Callable[[int], Any], sizes: list[int]) -> None:
-        self.piece, self.sizes = piece, sizes
+    def __init__(self, piece: Callable[[int], Any], sizes: list[int], array: Any = None) -> None:
+        self.piece, self.sizes, self.array = piece, sizes, array
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
         """Cut a mapped array."""
         n, rows = len(array), int(np.clip(_PIECE_ENTRIES // array[0].size, 1, _PIECE_ROWS))
         return cls(
-            lambda i: np.asarray(array[i * rows : (i + 1) * rows]), [min(rows, n - i) for i in range(0, n, rows)]
+            lambda i: np.asarray(array[i * rows : (i + 1) * rows]), [min(rows, n - i) for i in range(0, n, rows)], array
         )
 
     def derive(self, function: Callable[..., Any], others: tuple[Any, ...], sizes: list[int]) -> Self:

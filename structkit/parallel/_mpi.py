@@ -87,6 +87,8 @@ class MPIRows(Shards):
         with self.team.guard():
             size = row_count(X_local)
             self.sizes = self._gathered("sizes", size)
+            # A rank with no rows needs one to learn the form of its empty results, and predict is not collective.
+            self._example = self.head if any(self.sizes) and not all(self.sizes) else None
 
     def derive(self, function: Callable[..., Any], others: tuple[Any, ...], sizes: list[int]) -> Self:
         return self._with(self._run(function, others) if sizes[self.team.comm.rank] else None, sizes)
@@ -111,7 +113,7 @@ class MPIRows(Shards):
     def deliver(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> Any:
         if self.sizes[self.team.comm.rank]:
             return function(self.local, *(None if other is None else other.local for other in others))
-        return np.empty(0)
+        return np.empty(0) if others or self._example is None else _no_rows(function(self._example))
 
     def agree(self, value: Any) -> Any:
         self.team.meet("agree")
@@ -135,8 +137,12 @@ class MPIRows(Shards):
 
     def _with(self, local: Any, sizes: list[int]) -> Self:
         twin = object.__new__(type(self))
-        twin.local, twin.sizes, twin.team = local, sizes, self.team
+        twin.local, twin.sizes, twin.team, twin._example = local, sizes, self.team, None
         return twin
+
+
+def _no_rows(result: Any) -> Any:
+    return getattr(type(result), "_make", tuple)(map(_no_rows, result)) if isinstance(result, tuple) else result[:0]
 
 
 def _add(first: Any, second: Any) -> Any:

@@ -1,6 +1,6 @@
 """Ways to estimate the weights. Each is also an ordinary scikit-learn regressor."""
 
-from ._base import Regressor, Smoother, place
+from ._base import Regressor, place
 from ._default import EXACT_ROWS, default_regressor
 from ._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
 from ._forest import Forest
@@ -8,6 +8,7 @@ from ._kernel_ridge import KernelRidge
 from ._linear_ridge import LinearRidge
 from ._local import NadarayaWatson, Neighbors
 from ._operator_kernel import OperatorKernelRidge
+from ._smoother import Smoother
 
 __all__ = [
     "EXACT_ROWS",

@@ -1,6 +1,6 @@
-"""What all regressors share: scikit-learn's interface, input checks and the leave-one-out protocol."""
+"""What all regressors share: scikit-learn's interface, input checks and what a search asks of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,12 +13,11 @@ from .. import _array
 from .._base import Array, Component, IncompatibleError
 from .._batches import object_array
 from .._inputs import check_features, check_weights
-from .._memory import require_memory
 from .._scaling import row_weights, weighted_means
 from .._strings import holds_strings
 from .._validation import check_matrix, count_rows
 from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
-from ..parallel import Rows, Shards, as_shards, job, sample_rows, threads
+from ..parallel import Rows, Shards, as_shards, job, threads
 
 _COPIED_BYTES = 2**27
 
@@ -32,6 +31,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
 
     #: Whether it can fit rows that are on disk or on other processes.
     takes_shards: ClassVar[bool] = False
+    #: The parameter that a search varies cheaply, if there is one.
+    path_parameter: ClassVar[str | None] = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
@@ -74,6 +75,45 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
             X = object_array(X.tolist())
         return _array.placed(X, self._home)
 
+    @property
+    def has_leave_one_out(self) -> bool:
+        """Whether leave-one-out estimates are exact and need no refits."""
+        return False
+
+    @property
+    def follows_path(self) -> bool:
+        """Whether `path_parameter` has any effect with the other parameters as they are."""
+        return True
+
+    @property
+    def can_subsample(self) -> bool:
+        """Whether the parameters mean the same on a subset of the rows."""
+        return True
+
+    def tuning_rows(self, X: Array) -> int:
+        """About how many rows like ``X`` a search can score a kernel on in a second or two."""
+        return 6000
+
+    def validation_path(self, X: Any, T: Any, queries: Any, sample_weight: Any = None) -> Callable[[Any], Array]:
+        """A function from a value of `path_parameter` to the estimates at ``queries``. The fits share what they can."""
+        twin, X = self._unfitted_twin(), place(X, self)
+        with job(X, self.n_jobs):
+            checked = twin._check_training(X, T, sample_weight)
+            return partial(self._on_host, twin._validation_path(*checked, twin.check_queries(queries)))
+
+    def _on_host(self, estimate: Callable[[Any], Array], value: Any) -> np.ndarray:
+        with threads(self.n_jobs):
+            return _array.to_host(estimate(value))
+
+    def _validation_path(self, X: Array, T: Array, weights: Array, queries: Array) -> Callable[[Any], Array]:
+        def estimate(value: Any) -> Array:
+            if self.path_parameter is not None:
+                setattr(self, self.path_parameter, value)
+            self._fit(X, T, weights)
+            return self.estimate(queries)
+
+        return estimate
+
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
         """Fit checked inputs and targets. ``weights`` is None, or has mean 1."""
         raise NotImplementedError
@@ -109,110 +149,20 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         if self.__sklearn_tags__().input_tags.pairwise:
             raise IncompatibleError("A precomputed kernel cannot be cut into shards. Pass the samples and a kernel.")
         self._check_names(X.head, reset=True)
-        shape, checker = self._check_inputs(X.head).shape[1:], self._unfitted_twin()
+        self._check_inputs(X.head)
+        checker, names = self._unfitted_twin(), _names(X.head)
 
         def check(block: Any) -> Array:
-            block = checker._check_inputs(block)
-            if block.shape[1:] != shape:
-                raise ValueError(f"X has {_describe(block.shape[1:])} features here, but {_describe(shape)} in row 0.")
-            return block
+            if _names(block) != names:
+                raise ValueError(f"X has the columns {_names(block)}, but row 0 has {names}. Order them alike.")
+            return checker._check_inputs(block)
 
-        return X.apply(check), X.align(y, "y").apply(_checked_targets)
+        return _checked_alike(X, check, "X"), _checked_alike(X.align(y, "y"), _checked_targets, "y")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-class Smoother(Regressor):
-    """A regressor whose estimate is a weighted sum of the training targets, ``alpha(x) @ T``."""
-
-    #: The parameter that `loo_path` varies, if there is one.
-    path_parameter: ClassVar[str | None] = None
-
-    @property
-    def shares_weights(self) -> bool:
-        """Whether the same weights serve any targets, as a loss with no finite encoding needs."""
-        return True
-
-    @property
-    def has_leave_one_out(self) -> bool:
-        """Whether leave-one-out estimates are exact and need no refits."""
-        return False
-
-    @property
-    def follows_path(self) -> bool:
-        """Whether `path_parameter` has any effect with the other parameters as they are."""
-        return True
-
-    @property
-    def can_subsample(self) -> bool:
-        """Whether the parameters mean the same on a subset of the rows."""
-        return True
-
-    def tuning_rows(self, X: Array) -> int:
-        """About how many rows like ``X`` one `leave_one_out` handles in a second or two."""
-        return 6000
-
-    def weights(self, X: Any) -> Array:
-        """``alpha(x)`` for each query, shape (q, n). Ridge weights are signed."""
-        queries = self.check_queries(X)
-        q, n = queries.shape[0], self.n_samples_fit_
-        if not _array.on_device(queries):
-            require_memory(24 * q * n, f"Weights of {q:,} queries on {n:,} rows", "Pass fewer queries at a time.")
-        with threads(self.n_jobs):
-            return _array.placed(self._weights(queries), X)
-
-    def leave_one_out(self, X: Any, T: Any, rows: Any = None, sample_weight: Any = None) -> Callable[[Any], Array]:
-        """A function from a value of `path_parameter` to the estimates at ``rows``, each made without that row.
-
-        The kernel's width, any centres and ``n * reg`` stay as they are on all rows. ``self`` is not changed.
-        """
-        if not self.has_leave_one_out:
-            raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
-        twin, X = self._unfitted_twin(), place(X, self)
-        with job(X, self.n_jobs):
-            X, T, weights = twin._check_training(X, T, sample_weight)
-            n = X.shape[0]
-            rows = np.arange(n) if rows is None else np.asarray(rows)
-            if rows.ndim != 1 or rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < n:
-                raise ValueError(f"rows must be a vector of row numbers from 0 to {n - 1}.")
-            if len(sample_rows(n, weights, 2, np.random.RandomState(0))) < 2:
-                raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
-            if weights is not None and not weights[rows].all():
-                raise ValueError("rows includes a row of weight zero, which has nothing to leave out. Drop it.")
-            return partial(self._on_host, twin._leave_one_out(X, T, weights, rows))
-
-    def validation_path(self, X: Any, T: Any, queries: Any, sample_weight: Any = None) -> Callable[[Any], Array]:
-        """Like `leave_one_out`, for the estimates at new ``queries``. The fits share what work they can."""
-        twin, X = self._unfitted_twin(), place(X, self)
-        with job(X, self.n_jobs):
-            checked = twin._check_training(X, T, sample_weight)
-            return partial(self._on_host, twin._validation_path(*checked, twin.check_queries(queries)))
-
-    def loo_path(self, X: Any, T: Any, values: Iterable[Any], rows: Any = None, sample_weight: Any = None) -> Iterator:
-        """Yield the (len(rows), r) leave-one-out estimates for each value of `path_parameter`."""
-        return map(self.leave_one_out(X, T, rows, sample_weight), values)
-
-    def _on_host(self, estimate: Callable[[Any], Array], value: Any) -> np.ndarray:
-        with threads(self.n_jobs):
-            return _array.to_host(estimate(value))
-
-    def _validation_path(self, X: Array, T: Array, weights: Array, queries: Array) -> Callable[[Any], Array]:
-        def estimate(value: Any) -> Array:
-            if self.path_parameter is not None:
-                setattr(self, self.path_parameter, value)
-            self._fit(X, T, weights)
-            return self.estimate(queries)
-
-        return estimate
-
-    def _weights(self, queries: Array) -> Array:
-        raise NotImplementedError
-
-    def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
-        raise NotImplementedError
 
 
 class KernelMixin(Regressor):
@@ -260,8 +210,26 @@ def kept(batch: Array) -> Array:
 
 
 def retained(batch: Array) -> Array:
-    """Like `kept`, for what only ``weights`` needs: too large a batch is referred to, not copied."""
-    return kept(batch) if (batch.data if sparse.issparse(batch) else batch).nbytes <= _COPIED_BYTES else batch
+    """Like `kept`, for what only ``weights`` needs: None if the batch is too large to be worth holding."""
+    return kept(batch) if (batch.data if sparse.issparse(batch) else batch).nbytes <= _COPIED_BYTES else None
+
+
+def _names(X: Any) -> list[Any] | None:
+    return list(X.columns) if hasattr(X, "columns") else None
+
+
+def _checked_alike(shards: Shards, check: Callable[[Any], Array], name: str) -> Shards:
+    def form(batch: Array) -> str:
+        return f"{'sparse' if sparse.issparse(batch) else 'dense'} rows of shape {batch.shape[1:]}"
+
+    first = form(check(shards.head))
+
+    def checked(block: Any) -> Array:
+        if form(block := check(block)) != first:
+            raise ValueError(f"{name} has {form(block)}, but starts with {first}. Give every shard the same form.")
+        return block
+
+    return shards.apply(checked)
 
 
 def _checked_targets(y: Any) -> Array:

@@ -13,18 +13,16 @@ EXACT_ROWS = 20_000
 _CENTRES = 4000
 
 
-def default_regressor(n: int, r: int, streamed: bool = False) -> KernelRidge | NystromRidge:
-    """Exact kernel ridge for ``n`` rows and ``r`` target columns while that is affordable, else Nystrom.
-
-    ``streamed`` rows, which come in shards or chunks, always get Nystrom.
-    """
+def default_regressor(n: int, r: int, sharded: bool = False) -> KernelRidge | NystromRidge:
+    """Exact kernel ridge for ``n`` rows and ``r`` target columns while that is affordable, else Nystrom."""
     # Half the memory is left for the data's copies, decoding and the caller.
     if (
-        not streamed
+        not sharded
         and n <= EXACT_ROWS
-        and _memory.fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, n // 4)))
+        and _memory.fits_in_memory(2 * (Cholesky.bytes_needed(n) + 40 * n * min(r, 3 * n // 4)))
     ):
         return KernelRidge()
     entries = _memory.available_bytes() / 16
-    m = min(_CENTRES, math.sqrt(entries / 2 / (8 + 3 * thread_count())), entries / 2 / (8 * r))
+    # Very wide targets are sparse, and take no coefficients.
+    m = min(_CENTRES, math.sqrt(entries / 2 / (8 + 3 * thread_count())), entries / 2 / (8 * min(r, 4096)))
     return NystromRidge(n_centers=max(int(m), 16), random_state=0)

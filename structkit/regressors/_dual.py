@@ -61,7 +61,7 @@ class DualSolution:
             self._fit_operator(reg)
             return
         self.reg = default_reg(self.scale) if reg is None else reg
-        lazy = sparse.issparse(T) and T.shape[1] > max(64, self.n // 4)
+        lazy = sparse.issparse(T) and T.shape[1] > max(64, 3 * self.n // 4)
         self.base = self.root**2 / self.n * penalty.intercept
         if lazy or penalty.filter is not None:
             self.inverse, self.method = self._inverse(), "float64" if penalty.is_plain else "eigenbasis"
@@ -70,20 +70,23 @@ class DualSolution:
         B = _array.empty((self.n, 1 if lazy else T.shape[1] + 1), self.root)
         B[:, -1] = 1.0
         if not lazy:
-            B[:, :-1] = dense(T) - self.intercept
+            B[:, :-1] = dense(T)
+            B[:, :-1] -= self.intercept
         solved = self._solve(B if penalty.intercept or lazy else B[:, :-1])
         if penalty.intercept and penalty.is_plain:
             self.base = solved[:, -1] / solved[:, -1].sum()
             rest = self.base @ T - self.intercept if lazy else self.base @ B[:, :-1]
             self.intercept = self.intercept + rest
             if not lazy:
-                solved[:, :-1] -= solved[:, -1:] * rest
+                _array.add_product_inplace(solved[:, :-1], _array.copied(solved[:, -1:]), rest[None], -1.0)
         if not lazy:
-            self.coefficients, self.inverse = _array.copied(solved[:, : T.shape[1]]), None
+            self.coefficients, self.inverse = _array.as_float64(solved[:, : T.shape[1]]), None
 
     def finish(self) -> None:
         if self.borrowed:
-            self.X = retained(self.X) if self.kernel.pairwise else kept(self.X)
+            # Predictions never read a precomputed matrix again, so a large one is not worth a copy.
+            own = retained(self.X) if self.kernel.pairwise else kept(self.X)
+            self.X = self.X if own is None else own
         self.T, self.reusable = kept(self.T) if self.coefficients is None else None, None
 
     def predict(self, X: Array) -> Array:

@@ -30,6 +30,9 @@ class _ApproximateRidge(KernelMixin, StreamedRidge):
     def tuning_rows(self, X: Array) -> int:
         return 40_000
 
+    def _settling_rows(self) -> int:
+        return getattr(self, "n_centers", None) or getattr(self, "n_components", _DEFAULT_WIDTH)
+
     def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
         raise NotImplementedError
 
@@ -55,9 +58,10 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         Rows drawn at random; or by randomly pivoted Cholesky, which spreads them and finds small clusters, among
         ten random rows per centre; or a vector of row numbers; or the centres themselves.
     solver : {"auto", "direct", "cg"}, default="auto"
-        "auto" takes the cheaper. "cg" is Falkon, and warns if it does not converge.
+        "cg" is Falkon, and warns if it does not converge. "auto" takes the cheaper, and solves directly if the
+        iterations turn out to be slow.
     tol, max_iter : optional
-        For conjugate gradients: the relative residual to reach (1e-7), and the most passes to make (2000).
+        Either one asks for conjugate gradients: the relative residual to reach (1e-7), and the most passes to make (2000).
     checkpoint : path, optional
         Solve by conjugate gradients and save their state in this file as they go. The same fit, run again,
         resumes from it. A converged fit removes it.
@@ -123,9 +127,11 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         (n, r), m = T.shape, self.rank_
         # On a device a pass is bound by memory traffic, not by arithmetic.
         one_pass = n * m * (self.kernel_.cost(X) + 2 * max(r, 8) + (300 if _array.on_device(X) else 20))
-        savings = (n - SAMPLE_ROWS_PER_FEATURE * m) * m * m / 2 - _FALKON_PASSES * one_pass
-        if self._must_iterate or (self.solver == "auto" and penalty.is_plain and savings > 0):
+        affordable_passes = (n - SAMPLE_ROWS_PER_FEATURE * m) * m * m / 2 / one_pass
+        if self._must_iterate:
             solution.iteration = iteration
+        elif self.solver == "auto" and penalty.is_plain and affordable_passes > _FALKON_PASSES and not solution.is_wide:
+            solution.iteration = iteration._replace(max_iter=int(2 * affordable_passes), is_trial=True)
         return solution
 
     def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:

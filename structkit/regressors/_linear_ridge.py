@@ -1,6 +1,7 @@
 """Ridge on the features themselves."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from .._base import Array, IncompatibleError, check_choice
 from .._features import Shifted, affine
 from .._linalg import multiply
+from .._scaling import deviations
 from ..kernels import Linear
 from ..operators import Operator
 from ..parallel import Shards, is_sparse
 from ._dual import DualSolution
 from ._primal import FeatureSolution
-from ._ridge import Penalty, Solution
+from ._ridge import Penalty, Solution, linear_scale
 from ._streamed import IterativeRidge
 
 # What conjugate gradients usually take with a diagonal preconditioner.
@@ -26,6 +28,13 @@ class _LinearDual(DualSolution):
     """The dual form, with its coefficients turned into one per feature."""
 
     centres_only_plain_ridge = False
+
+    @cached_property
+    def scale(self) -> float:
+        weights = self.root**2
+        spread = deviations(self.X, weights, 2, centred=self.centred)
+        # The dual form squares the features' range of sizes, so its penalty cannot be as small.
+        return max(linear_scale(spread, 0 * spread), 1e-8 * float(spread.sum()))
 
     def fit(self, reg: float | None) -> None:
         super().fit(reg)
@@ -42,11 +51,12 @@ class LinearRidge(IterativeRidge):
     ----------
     reg : float, optional
         The penalty beside the mean squared error; scikit-learn's ``alpha`` is ``n * reg``. By default 1e-4 times
-        the sum of the features' variances. At 0 the fit is the least-squares solution of least norm.
+        the number of features times the first decile of their variances. At 0 the fit is the least-squares solution
+        of least norm; for conjugate gradients, of least norm in standardised features.
     solver : {"auto", "primal", "dual", "cg"}, default="auto"
         Factor the (d, d) or the (n, n) system, or iterate without forming either. "auto" takes the cheapest.
     tol, max_iter : optional
-        For conjugate gradients: the relative residual to reach (1e-6), and the most passes to make (2000).
+        Either one asks for conjugate gradients: the relative residual to reach (1e-6), and the most passes to make (2000).
     checkpoint : path, optional
         As for `NystromRidge`.
     fit_intercept, operator, filter, n_jobs
@@ -105,7 +115,12 @@ class LinearRidge(IterativeRidge):
         dual_works = penalty.reg != 0 and centres and not isinstance(X, Shards)
         solver = "cg" if self._must_iterate else self.solver
         if solver == "auto":
-            solver = _cheapest(X, T.shape[1], dual_works, cg_works=penalty.filter is None)
+            can_factor = X.shape[1] <= _LARGEST_DIRECT
+            solver = _cheapest(
+                X, T.shape[1], dual_works, penalty.filter is None and not (can_factor and penalty.reg == 0)
+            )
+            if can_factor:
+                iteration = iteration._replace(max_iter=5 * _DIAGONAL_PASSES, is_trial=True)
         if solver != "dual":
             features = Shifted(X, penalty.intercept)
             return FeatureSolution(features, X, T, weights, penalty, iteration=iteration if solver == "cg" else None)

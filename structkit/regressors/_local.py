@@ -14,8 +14,9 @@ from .._scaling import scaled_rows
 from .._tiling import tiling
 from ..kernels import RadialKernel
 from ..parallel import Rows, spans
-from ._base import KernelMixin, Smoother, kept
+from ._base import KernelMixin, kept
 from ._nearest import NearestRows
+from ._smoother import Smoother
 
 # A local average needs a narrower kernel than ridge, which can undo a kernel's smoothing.
 _NARROWER = 10.0
@@ -68,6 +69,10 @@ class Neighbors(LocalAverage):
     @property
     def has_leave_one_out(self) -> bool:
         return True
+
+    @property
+    def can_subsample(self) -> bool:
+        return self.n_neighbors is None
 
     def tuning_rows(self, X: Array) -> int:
         return 200_000

@@ -92,6 +92,8 @@ class OperatorKernelRidge(Regressor):
     array([[ 1., -2.]])
     """
 
+    path_parameter = "reg"
+
     def __init__(
         self,
         kernel: Any = None,
@@ -110,6 +112,9 @@ class OperatorKernelRidge(Regressor):
         self.max_iter = max_iter
         self.checkpoint = checkpoint
         self.n_jobs = n_jobs
+
+    def tuning_rows(self, X: Array) -> int:
+        return 2000
 
     def estimate(self, queries: Array) -> Array:
         return sum(term.times(queries, self.X_fit_, self.dual_coef_) for term in self.terms_) + self.intercept_

@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from .. import _array
 from .._base import Array, IncompatibleError
@@ -21,15 +23,16 @@ from .._linalg import (
     multiply,
 )
 from .._memory import require_memory
-from .._scaling import row_weights
+from .._scaling import row_weights, scaled_rows
 from .._tiling import tiling
-from ..parallel import Rows, Shards, agreed, sample_rows, thread_count
-from ._base import retained
+from ..parallel import Rows, Shards, agreed, sample_rows, spans, thread_count
+from ._base import kept, retained
 from ._moments import Moments, find_moments, gram_times
-from ._ridge import Directions, Filtered, Penalty, default_reg, wants_eigenbasis
+from ._ridge import Directions, Filtered, Penalty, default_reg, linear_scale, wants_eigenbasis
 
 # Rows per feature in the sample that preconditions conjugate gradients.
 SAMPLE_ROWS_PER_FEATURE = 4
+MOST_COEFFICIENTS = 2**24
 
 
 class FeatureSolution:
@@ -53,6 +56,12 @@ class FeatureSolution:
         self.X, self.T, self.sample_weight = X, T, weights
         self.n_iter, self.converged = 1, True
         self.moments: Any = None
+        #: Sparse targets too wide for a coefficient each. Weights are then found first, and meet ``T`` last.
+        self.is_wide = (
+            sparse.issparse(T) and penalty.operator is None and features.width * T.shape[1] > MOST_COEFFICIENTS
+        )
+        if self.is_wide and iteration is not None and iteration.is_trial:
+            self.iteration = None
         #: For each eps that an operator asked about, the ridge coefficients at that penalty.
         self.explained: dict[float, Array] = {}
 
@@ -60,8 +69,8 @@ class FeatureSolution:
     def scale(self) -> float:
         if self.kernel_scale is not None:
             return self.kernel_scale
-        gram = self._system().gram
-        return float((gram if gram.ndim == 1 else gram.diagonal()).sum())
+        gram, mean = self._system().gram, self.moments.feature_mean
+        return linear_scale(gram if gram.ndim == 1 else gram.diagonal(), mean)
 
     def fit(self, reg: float | None) -> None:
         self.method = "direct" if self.iteration is None else "cg"
@@ -73,14 +82,19 @@ class FeatureSolution:
             coefficients = self._solve(system, system.cross, self.reg)
         else:
             coefficients = self._solve_under_operator(system, reg)
-        self.coefficients = self.features.folded(coefficients)
-        self.intercept = system.target_mean - system.feature_mean @ coefficients
+        if self.iteration is not None and self.iteration.is_trial and not self.converged:
+            self.iteration, self.moments, self.converged, self.explained = None, None, True, {}
+            return self.fit(reg)
+        self.coefficients = None if self.is_wide else self.features.folded(coefficients)
+        self.intercept = self._wide_mean() if self.is_wide else system.target_mean - system.feature_mean @ coefficients
 
     def finish(self) -> None:
-        if self.X is None or isinstance(self.X, Shards):
-            self.X = self.T = self.sample_weight = None
-        else:
-            self.X, self.T = retained(self.X), None if self.penalty.operator is None else retained(self.T)
+        if self.is_wide:
+            self.X, self.T = kept(self.X), kept(self.T)
+            return
+        self.X = None if self.X is None or isinstance(self.X, Shards) else retained(self.X)
+        self.T = None if self.X is None or self.penalty.operator is None else kept(self.T)
+        self.sample_weight = None if self.X is None else self.sample_weight
 
     def extended(self, X: Array, T: Array, weights: Array, share: float) -> Self:
         """A copy that has also seen these rows, which have this share of all the weight. It keeps no rows."""
@@ -91,6 +105,9 @@ class FeatureSolution:
         return twin
 
     def predict(self, X: Array) -> Array:
+        if self.is_wide:
+            blocks = spans(X.shape[0], MOST_COEFFICIENTS // self.X.shape[0] + 1)
+            return np.vstack([(self.T.T @ self.weights(X[rows]).T).T for rows in blocks])
         G = self.features.times(X, self.coefficients)
         G += self.intercept
         return G
@@ -98,16 +115,12 @@ class FeatureSolution:
     def weights(self, X: Array) -> Array:
         if self.X is None:
             raise IncompatibleError(
-                "Weights need the training rows, which a model fitted on shards, on a large memory-mapped array or "
-                "by partial_fit does not keep. Fit on an array in memory."
+                "Weights need the training rows, which a model fitted on shards, by partial_fit or on more than "
+                "128 MB of inputs does not keep. Fit on fewer rows, in memory."
             )
         system, operator, n = self._system(), self.penalty.operator, self.X.shape[0]
 
-        def fitted(samples: Array, V: Array) -> Array:
-            values = self.features.times(samples, self.features.folded(V))
-            values -= system.feature_mean @ V
-            return values
-
+        fitted = partial(self._fitted, system)
         if operator is None:
             spent = fitted(self.X, copy.copy(self)._solve(system, self._rows(X, system).T, self.reg, resume=False))
         else:
@@ -133,20 +146,38 @@ class FeatureSolution:
             row_weights(X, weights) / self.X.shape[0],
         )
         picks, C, xp = form.rotate(features), form.rotate(system.cross), _array.namespace(features)
+        mean = self._wide_mean() if self.is_wide else system.target_mean
         squares = picks * picks if isinstance(form, Spectrum) else None
 
         def estimate(reg: float) -> Array:
-            if reg and isinstance(form, Spectrum):
+            if reg and isinstance(form, Spectrum) and not self.is_wide:
                 leverage, fitted = 1 / (form.values + reg) @ squares, multiply(picks.T, form.solve(C, reg))
             else:
                 solved = form.solve(picks, reg) if reg else form.rotate(PseudoInverse(system.gram).solve(features))
-                leverage, fitted = xp.einsum("ij,ij->j", picks, solved), multiply(solved.T, C)
+                leverage = xp.einsum("ij,ij->j", picks, solved)
+                fitted = (
+                    self._wide_cross_times(system, form.unrotate(solved)) if self.is_wide else multiply(solved.T, C)
+                )
             slack = 1 - shares * (leverage + self.penalty.intercept)
             if float(slack.min()) < 1e-11:
                 raise NotPositiveDefiniteError  # some row is interpolated, and its formula is 0 / 0
-            return held_out - (held_out - system.target_mean - fitted) / slack[:, None]
+            return held_out - (held_out - mean - fitted) / slack[:, None]
 
         return estimate
+
+    def _fitted(self, system: Moments, X: Array, V: Array) -> Array:
+        """The centred features of ``X``, times ``V``."""
+        values = self.features.times(X, self.features.folded(V))
+        values -= system.feature_mean @ V
+        return values
+
+    def _wide_mean(self) -> Array:
+        return row_weights(self.X, self.sample_weight) @ self.T * (self.penalty.intercept / self.X.shape[0])
+
+    def _wide_cross_times(self, system: Moments, V: Array) -> Array:
+        """``V' cross``, by one pass over the rows."""
+        spent = scaled_rows(self._fitted(system, self.X, V), self.sample_weight) / self.X.shape[0]
+        return (self.T.T @ spent).T - spent.sum(axis=0)[:, None] * self._wide_mean()
 
     def _least_reg(self, reg: float | None) -> float:
         if self.penalty.operator is not None:  # whose strongest direction has the smallest penalty, not yet known
@@ -154,14 +185,15 @@ class FeatureSolution:
         return default_reg(self.kernel_scale or 0.0) if reg is None else reg
 
     def _find_moments(self, least_reg: float, gram: bool) -> Moments:
-        m, r, has_operator = self.features.width, self.T.shape[1], self.penalty.operator is not None
+        T = np.zeros((self.T.shape[0], 1)) if self.is_wide else self.T
+        m, r, has_operator = self.features.width, T.shape[1], self.penalty.operator is not None
         if not _array.on_device(self.X):
             held = 4 + 3 * thread_count()
             require_memory(
                 8 * m * (held * m * gram + 8 * r), f"Ridge on {m:,} features and {r:,} targets", "Use fewer."
             )
             require_memory(8 * held * r * r * has_operator, f"An operator on {r:,} columns", "Drop the operator.")
-        data = Rows(self.X, self.T, self.sample_weight)
+        data = Rows(self.X, T, self.sample_weight)
         return find_moments(self.features, data, least_reg, gram=gram, second=has_operator)
 
     def _system(self) -> Moments:
@@ -190,17 +222,18 @@ class FeatureSolution:
         if self.penalty.filter is not None:
             return Filtered(Spectrum(Symmetric.stored(system.gram)), self.penalty.filter, reg).solve(B)
         try:
-            return Cholesky(Symmetric.stored(system.gram), reg, floor=1e-15 if reg else 1e-9).solve(B)
+            return Cholesky(Symmetric.stored(system.gram), reg, floor=1e-13 if reg else 1e-9).solve(B)
         except NotPositiveDefiniteError:
-            if reg:
-                raise
-        return PseudoInverse(system.gram).solve(B)
+            # Some features are collinear, and the penalty is nothing beside their size.
+            shifted = _array.copied(system.gram)
+            _array.add_diagonal_inplace(shifted, reg)
+            return PseudoInverse(shifted).solve(B)
 
-    def _preconditioner(self, system: Moments, reg: Any) -> Callable[[Array], Array] | None:
+    def _preconditioner(self, system: Moments, reg: Any) -> Callable[[Array], Array]:
         if self.features.whitener is None:
             diagonal = system.gram[:, None] + reg
-            # Scaling would change which of many least-squares solutions has the least norm.
-            return None if self.penalty.reg == 0 else lambda B: B / diagonal
+            diagonal[diagonal <= 0] = 1.0
+            return lambda B: B / diagonal
         # Falkon's idea: a sample of the rows estimates the Gram matrix. Falkon samples the centres; more save passes.
         count, random = SAMPLE_ROWS_PER_FEATURE * self.features.width, np.random.RandomState(0)
         rows = np.sort(sample_rows(self.X.shape[0], self.sample_weight, count, random))

@@ -10,7 +10,7 @@ from .._base import Array, IncompatibleError, check_choice, check_number
 from .._linalg import BandForm, NotPositiveDefiniteError, Spectrum, Symmetric, multiply
 from ..filters import Filter, as_filter
 from ..operators import Operator
-from ._base import Smoother
+from ._smoother import Smoother
 
 # The default reg, relative to the kernel's mean diagonal and the operator's largest eigenvalue.
 _RELATIVE_REG = 1e-4
@@ -33,6 +33,16 @@ class Penalty(NamedTuple):
 def default_reg(scale: float) -> float:
     """The penalty for a kernel of this scale."""
     return _RELATIVE_REG * (scale if scale > 0 else 1.0)
+
+
+def linear_scale(variances: Array, means: Array) -> float:
+    """The scale of a linear kernel, as if every feature were as small as the smallest tenth of them.
+
+    The sum of the variances would let one feature in large units penalise all the others away.
+    """
+    variances = _array.to_host(variances)
+    varying = np.sort(variances[variances > 1e-24 * _array.to_host(means) ** 2])
+    return len(varying) * float(varying[len(varying) // 10]) if len(varying) else 1.0
 
 
 class Solution(Protocol):

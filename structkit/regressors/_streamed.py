@@ -1,48 +1,103 @@
 """What the regressors on finite features add to ridge: shards, chunks and conjugate gradients."""
 
+import re
 from typing import Any, Self
 
+from scipy import sparse
+
+from .. import _array
 from .._base import Array, IncompatibleError
+from .._batches import stack
 from .._linalg import Iteration, check_iteration
+from .._scaling import row_weights
 from ..parallel import Shards, job
-from ._base import place
+from ._base import kept, place
 from ._primal import FeatureSolution
 from ._ridge import Ridge
+
+_SETTLING_ROWS = 1000
 
 
 class StreamedRidge(Ridge):
     """Ridge that needs only sums over the rows, so that they may be on disk, on a cluster or still to come."""
 
     takes_shards = True
+    kernel_: Any
+    _early_rows: Any
+    _settings: str | None
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a chunk of rows. The model then equals a direct `fit` to all rows so far, with the same features.
 
-        The first chunk settles the features: the kernel's width, the centres and a kernel's default ``reg``.
-        Make it a fair sample, with at least as many rows as there are to be centres.
+        A kernel's features (its width, the centres and the default ``reg``) settle on the first rows: as many as
+        there are features, and at least 1000. Until then the model holds those rows, and draws its features again
+        each time that they double. So the first rows should be a fair sample. Only ``reg`` may change between calls.
         """
         twin, X = self._unfitted_twin(), place(X, self)
         twin._solve_directly()
         with job(X, self.n_jobs):
-            if "solution_" not in vars(self):
-                twin._fit(*twin._check_training(X, y, sample_weight))
+            if is_first := "solution_" not in vars(self):
+                twin._early_rows = []
             else:
-                twin._extend(self, X, y, sample_weight)
+                self._check_chunk(X)
+            X, T, weights = twin._check_training(X, y, sample_weight)
+            chunk_weight = twin.total_weight_
+            if sparse.issparse(T):  # wide ones would otherwise be held, not summed
+                T = T.toarray()
+            if is_first:
+                twin._fit(X, T, weights)
+            else:
+                twin._extend(self, X, T, weights)
+            twin._remember(X, T, weights, chunk_weight)
         twin.solution_.X = None
         twin.solution_.finish()
-        return self._adopt(twin.set_params(**self.get_params(deep=False)))
+        twin.set_params(**self.get_params(deep=False))
+        twin._settings = self._describe_settings()
+        return self._adopt(twin)
 
-    def _extend(self, fitted: Self, X: Any, y: Any, sample_weight: Any) -> None:
-        fitted.check_queries(X.head if isinstance(X, Shards) else X)
-        if not isinstance(fitted.solution_, FeatureSolution) or fitted.solution_.iteration is not None:
-            raise IncompatibleError(f"A fit by the {fitted.solver_} solver cannot be extended. Start with partial_fit.")
-        X, T, weights = self._check_training(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
+        super().fit(X, y, sample_weight)
+        self._early_rows, self._settings = None, None
+        return self
+
+    def _check_chunk(self, X: Any) -> None:
+        self.check_queries(X.head if isinstance(X, Shards) else X)
+        solution = self.solution_
+        if not isinstance(solution, FeatureSolution) or solution.iteration is not None or solution.is_wide:
+            raise IncompatibleError("This fit kept no sums that more rows could add to. Start with partial_fit.")
+        if self._settings not in (None, self._describe_settings()):
+            raise IncompatibleError("Only reg may change between calls of partial_fit. Call fit, or start a new model.")
+
+    def _describe_settings(self) -> str:
+        params = {name: value for name, value in self.get_params().items() if name not in ("reg", "n_jobs")}
+        return re.sub(" at 0x[0-9a-fA-F]+", "", repr(params))  # an address does not survive pickling
+
+    def _extend(self, fitted: Self, X: Array, T: Array, weights: Array) -> None:
         if T.shape[1] != (r := fitted.solution_.intercept.shape[0]):
             raise ValueError(f"y has {T.shape[1]} columns, but earlier chunks had {r}.")
         added = self.total_weight_
-        self.__dict__ = dict(vars(fitted))
+        self.__dict__ = {**vars(fitted), **self.get_params(deep=False)}
         self.total_weight_, self.n_samples_fit_ = fitted.total_weight_ + added, fitted.n_samples_fit_ + X.shape[0]
         self._settle(fitted.solution_.extended(X, T, weights, added / self.total_weight_), self._checked_reg(self.reg))
+
+    def _remember(self, X: Array, T: Array, weights: Array, chunk_weight: float) -> None:
+        """Hold the first rows, and fit them afresh as they grow, until there are enough to settle the features."""
+        n, enough = self.n_samples_fit_, self._settling_rows() and max(self._settling_rows(), _SETTLING_ROWS)
+        if self._early_rows is None or isinstance(X, Shards) or (n >= enough and not self._early_rows):
+            self._early_rows = None
+            return
+        chunk = (kept(X), _array.copied(T), row_weights(X, weights) * (chunk_weight / X.shape[0]))
+        self._early_rows = [*self._early_rows, chunk]
+        if len(self._early_rows) > 1 and n >= min(enough, 2 * self._early_rows[0][0].shape[0]):
+            X, T, weights = merged = stack(self._early_rows)
+            del self.kernel_  # the earlier model still uses it
+            self._fit(self._check_inputs(X), T, weights / weights.mean())
+            self._early_rows = None if n >= enough else [merged]
+
+    def _settling_rows(self) -> int:
+        """The rows that the features need, or 0 if they need none."""
+        return 0
 
     def _solve_directly(self) -> None:
         """Make this unfitted twin form the features' Gram matrix, or refuse."""
@@ -69,11 +124,11 @@ class IterativeRidge(StreamedRidge):
 
     @property
     def _must_iterate(self) -> bool:
-        return self.solver == "cg" or self.checkpoint is not None
+        return self.solver == "cg" or (self.tol, self.max_iter, self.checkpoint) != (None, None, None)
 
     def _solve_directly(self) -> None:
-        if self.solver not in ("auto", self._direct_solver):
-            raise IncompatibleError(f'partial_fit needs solver="auto" or "{self._direct_solver}".')
+        if self.solver not in ("auto", self._direct_solver) or self._must_iterate:
+            raise IncompatibleError("partial_fit solves directly. Drop solver, tol, max_iter and checkpoint.")
         self.solver = self._direct_solver
 
     def _settle(self, solution: Any, reg: float | None) -> None:

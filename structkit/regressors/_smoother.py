@@ -1,0 +1,61 @@
+"""Regressors whose estimates are weighted sums of the training targets."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _array
+from .._base import Array, IncompatibleError
+from .._memory import require_memory
+from ..parallel import job, sample_rows, threads
+from ._base import Regressor, place
+
+
+class Smoother(Regressor):
+    """A regressor whose estimate is a weighted sum of the training targets, ``alpha(x) @ T``."""
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether the same weights serve any targets, as a loss with no finite encoding needs."""
+        return True
+
+    def weights(self, X: Any) -> Array:
+        """``alpha(x)`` for each query, shape (q, n). Ridge weights are signed."""
+        queries = self.check_queries(X)
+        q, n = queries.shape[0], self.n_samples_fit_
+        if not _array.on_device(queries):
+            require_memory(24 * q * n, f"Weights of {q:,} queries on {n:,} rows", "Pass fewer queries at a time.")
+        with threads(self.n_jobs):
+            return _array.placed(self._weights(queries), X)
+
+    def leave_one_out(self, X: Any, T: Any, rows: Any = None, sample_weight: Any = None) -> Callable[[Any], Array]:
+        """A function from a value of `path_parameter` to the estimates at ``rows``, each made without that row.
+
+        The kernel's width, any centres and ``n * reg`` stay as they are on all rows. ``self`` is not changed.
+        """
+        if not self.has_leave_one_out:
+            raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
+        twin, X = self._unfitted_twin(), place(X, self)
+        with job(X, self.n_jobs):
+            X, T, weights = twin._check_training(X, T, sample_weight)
+            n = X.shape[0]
+            rows = np.arange(n) if rows is None else np.asarray(rows)
+            if rows.ndim != 1 or rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < n:
+                raise ValueError(f"rows must be a vector of row numbers from 0 to {n - 1}.")
+            if len(sample_rows(n, weights, 2, np.random.RandomState(0))) < 2:
+                raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
+            if weights is not None and not weights[rows].all():
+                raise ValueError("rows includes a row of weight zero, which has nothing to leave out. Drop it.")
+            return partial(self._on_host, twin._leave_one_out(X, T, weights, rows))
+
+    def loo_path(self, X: Any, T: Any, values: Iterable[Any], rows: Any = None, sample_weight: Any = None) -> Iterator:
+        """Yield the (len(rows), r) leave-one-out estimates for each value of `path_parameter`."""
+        return map(self.leave_one_out(X, T, rows, sample_weight), values)
+
+    def _weights(self, queries: Array) -> Array:
+        raise NotImplementedError
+
+    def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
+        raise NotImplementedError
