@@ -48,7 +48,8 @@ INLINED void first_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, Row 
 }
 
 /* Add the weighted distances to eight running sums. */
-INLINED void add_weighted(const double *__restrict weights, const int16_t *__restrict distances, double *__restrict sums)
+INLINED void add_weighted(
+    const double *__restrict weights, const int16_t *__restrict distances, double *__restrict sums)
 {
     double terms[LANES];
     EACH_ANCHOR terms[lane] = weights[lane] * distances[lane];

@@ -19,7 +19,7 @@ from ._tuning import Corpus, tune
 # Features this many and this rare are indicators of words or the like, on which a kernel gains little.
 _WIDE, _RARE = 500, 0.05
 # Conjugate gradients to this residual settle the labels; more digits change almost none.
-_LINEAR_TOLERANCE = 1e-2
+_LINEAR_TOLERANCE = 5e-2
 
 
 class SequenceTagger(Component):

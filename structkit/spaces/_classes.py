@@ -12,7 +12,7 @@ from .._base import Array
 from ._alphabet import Alphabet, label_array
 from ._base import Space
 from ._class_losses import ClassFunction, CostMatrix, GradeDistance, SimplexCoding, ZeroOne
-from ._costs import is_cost_table
+from ._costs import is_cost_table, known_alphabet
 from ._loss import FunctionLoss, Loss
 
 __all__ = ["Multiclass", "Ordinal"]
@@ -45,10 +45,7 @@ class _Classes(Space):
         return self.loss_.encode(batch)
 
     def _known_alphabet(self) -> Alphabet | None:
-        """The declared labels, else the fitted ones, which name the rows of a cost matrix."""
-        if self.labels is not None:
-            return Alphabet.declared(self.labels)
-        return getattr(getattr(self, "loss_", None), "alphabet_", None)
+        return known_alphabet(self)
 
 
 class Multiclass(_Classes):

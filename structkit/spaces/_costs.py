@@ -30,6 +30,13 @@ def check_costs(costs: Any, dimensions: tuple[int, ...]) -> np.ndarray:
     return table
 
 
+def known_alphabet(space: Any) -> Alphabet | None:
+    """A space's declared labels, else its fitted ones, which name the rows of a cost matrix."""
+    if space.labels is not None:
+        return Alphabet.declared(space.labels)
+    return getattr(getattr(space, "loss_", None), "alphabet_", None)
+
+
 def cost_alphabet(costs: Any, known: Alphabet | None, *labels: np.ndarray) -> Alphabet:
     """The labels of a cost matrix: its column names, else the ``known`` ones, else those that occur, sorted."""
     alphabet, size = known or Alphabet.found_in(*labels), np.shape(costs)[-1]

@@ -10,7 +10,7 @@ from .._base import Array
 from .._batches import object_array
 from ._alphabet import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
 from ._base import Space
-from ._costs import is_cost_table
+from ._costs import is_cost_table, known_alphabet
 from ._form import FrameForm, columns_of, frame_library, in_column_order
 from ._loss import Loss
 from ._position_costs import PositionCosts
@@ -115,10 +115,7 @@ class Sequences(Space):
         return self.loss_.encode(batch)
 
     def _known_alphabet(self) -> Alphabet | None:
-        """The declared labels, else the fitted ones, which name the rows of a cost matrix."""
-        if self.labels is not None:
-            return Alphabet.declared(self.labels)
-        return getattr(getattr(self, "loss_", None), "alphabet_", None)
+        return known_alphabet(self)
 
 
 def _is_table(rows: Any, lengths: np.ndarray) -> bool:
