@@ -34,7 +34,8 @@ class Component(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with ``deep``, those of the parts too."""
         # scikit-learn inspects the constructor on every call, which is a third of a small fit.
-        return super().get_params() if deep else {name: getattr(self, name) for name in _parameter_names(type(self))}
+        kind: Any = type(self)
+        return super().get_params() if deep else {name: getattr(self, name) for name in _parameter_names(kind)}
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, building a default part when a key reaches into it."""

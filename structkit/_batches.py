@@ -51,11 +51,18 @@ def row_keys(batch: Array) -> list[Hashable]:
         return [columns[span].tobytes() + values[span].tobytes() for span in spans]
     if batch.dtype.kind == "f":
         # Adding zero turns -0.0 into 0.0; bytes make NaN equal to itself.
-        return [row.tobytes() for row in batch.astype(np.float64) + 0.0]
+        return _row_bytes(np.add(batch, 0.0, dtype=np.float64))
     if batch.dtype.kind in "biu" and batch.ndim > 1:
         exact = np.float64 if batch.dtype.itemsize < 8 or abs(batch).max(initial=0) < 2**53 else batch.dtype
-        return [row.astype(exact).tobytes() for row in batch]
+        return _row_bytes(batch.astype(exact))
     return [_frozen(item) for item in batch.tolist()]
+
+
+def _row_bytes(batch: np.ndarray) -> list[Hashable]:
+    if batch.size == 0:
+        return [b""] * len(batch)
+    rows = np.ascontiguousarray(batch).reshape(len(batch), -1)
+    return rows.view(f"V{rows[0].nbytes}").ravel().tolist()
 
 
 def _frozen(item: Any) -> Hashable:

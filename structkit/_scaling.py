@@ -105,7 +105,8 @@ def tamed(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Ar
     """
     sample = _array.to_host(transform(X[:: max(1, X.shape[0] // _SAMPLE_ROWS)]))
     n, d = sample.shape
-    trim, columns = -(-n // 50), slice(None)
+    trim = -(-n // 50)
+    columns: Array = slice(None)
     if n < 20 or d > _MOST_TAMED_COLUMNS:
         return transform
     if sparse.issparse(sample):  # the other columns are mostly zero

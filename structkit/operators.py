@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _array
-from ._base import Array, Component, check_number
+from ._base import Array, Component, IncompatibleError, check_number
 from ._validation import check_matrix
 
 __all__ = ["ConditionalCovariance", "Covariance", "Fixed", "Operator"]
@@ -79,7 +79,9 @@ class Fixed(Operator):
     def check(self, r: int) -> None:
         A = self._checked()
         if A.shape != (r, r):
-            raise ValueError(f"Fixed's matrix has shape {A.shape}, but the targets have {r} columns. Give ({r}, {r}).")
+            raise IncompatibleError(
+                f"Fixed's matrix has shape {A.shape}, but the targets have {r} columns. Give ({r}, {r})."
+            )
         slack = 1e-6 * abs(A).max()
         if abs(A - A.T).max() > slack:
             row = abs(A - A.T).max(axis=1).argmax()

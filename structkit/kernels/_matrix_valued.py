@@ -48,7 +48,7 @@ class _GaussianField(MatrixKernel):
         if r != X.shape[1]:
             raise IncompatibleError(
                 f"{type(self).__name__} learns a vector field, so it needs as many target columns as features; "
-                f"got {r} and {X.shape[1]}."
+                f"got {r} and {X.shape[1]}. Use a scalar kernel, or pairs of a kernel and an operator."
             )
         self.gamma_ = Gaussian(self.gamma).fit(X, sample_weight).gamma_
         return self

@@ -61,7 +61,8 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         "cg" is Falkon, and warns if it does not converge. "auto" takes the cheaper, and solves directly if the
         iterations turn out to be slow.
     tol, max_iter : optional
-        Either one asks for conjugate gradients: the relative residual to reach (1e-7), and the most passes to make (2000).
+        Either one asks for conjugate gradients: the relative residual to reach (1e-7), and the most
+        passes to make (2000).
     checkpoint : path, optional
         Solve by conjugate gradients and save their state in this file as they go. The same fit, run again,
         resumes from it. A converged fit removes it.

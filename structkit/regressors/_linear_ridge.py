@@ -56,7 +56,8 @@ class LinearRidge(IterativeRidge):
     solver : {"auto", "primal", "dual", "cg"}, default="auto"
         Factor the (d, d) or the (n, n) system, or iterate without forming either. "auto" takes the cheapest.
     tol, max_iter : optional
-        Either one asks for conjugate gradients: the relative residual to reach (1e-6), and the most passes to make (2000).
+        Either one asks for conjugate gradients: the relative residual to reach (1e-6), and the most
+        passes to make (2000).
     checkpoint : path, optional
         As for `NystromRidge`.
     fit_intercept, operator, filter, n_jobs
