@@ -4,7 +4,7 @@ from math import comb
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
-from scipy.stats import binom
+from scipy.stats import binom, multinomial
 from sklearn.exceptions import NotFittedError
 
 from structkit import IncompatibleError, StructuredPredictor, theory
@@ -152,6 +152,30 @@ def test_learning_bounds_hold_over_every_training_set(n, reg):
     assert 0 < excess <= theory.excess_risk_bound(space, squared) <= bound
     if reg is None:
         assert bound < theory.learning_bound(space, n, target_bound=1, delta=0.5, **sizes)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_learning_bounds_hold_on_correlated_inputs(seed):
+    """Three inputs in the plane. The counts of a training set settle its fit, so the mean error is a finite sum."""
+    rng, space = np.random.default_rng(seed), Multiclass().fit([0, 1])
+    n, points, shares = int(rng.integers(1, 25)), rng.normal(size=(3, 2)), rng.dirichlet(np.full(3, 0.5))
+    w, kappa, C = rng.normal(size=2), np.linalg.norm(points, axis=1).max(), points.T * shares @ points
+    counts = np.array([(a, b, n - a - b) for a in range(n + 1) for b in range(n + 1 - a)])
+    chances, S = multinomial.pmf(counts, n, shares), np.einsum("tk,ki,kj->tij", counts / n, points, points)
+    for reg in kappa**2 * np.logspace(-3, 1, 9):
+        R = np.linalg.inv(S + reg * np.eye(2))
+        bias, noise = reg**2 * (R @ C @ R) @ w @ w, np.trace(C @ R @ S @ R, axis1=1, axis2=2) / n
+        for error, norm, variance in [(bias, np.linalg.norm(w), 0), (noise, 0, 1)]:
+            bound = theory.expected_learning_bound(space, n, norm=norm, variance=variance, kappa=kappa, reg=reg)
+            assert theory.excess_risk_bound(space, chances @ error) <= bound
+
+
+def test_the_expected_bound_cannot_be_lowered():
+    """A constant input at ``reg = 1``: ridge gives half of the mean target."""
+    space, n = Multiclass().fit([0, 1]), 1000
+    noise, bias = (theory.expected_learning_bound(space, n, norm=w, variance=1 - w, reg=1) for w in (0, 1))
+    assert noise == pytest.approx(theory.excess_risk_bound(space, 1 / (4 * n)))
+    assert bias == pytest.approx(theory.excess_risk_bound(space, 1 / 4), rel=2 / n)
 
 
 def test_the_rate_is_a_fourth_root():

@@ -59,10 +59,11 @@ def learning_bound(
     delta: float = 0.05,
     candidates: Any = None,
 ) -> float:
-    """``24 * D * (target_bound + kappa * norm) * log(8 / delta)**2 / n**0.25``: a bound on the excess task risk.
+    """``D * sqrt(t + 1/4) * (2 * t * target_bound + kappa * norm) / n**0.25``: a bound on the excess task risk.
 
-    It holds with probability ``1 - delta`` for `KernelRidge` with ``fit_intercept=False`` and the penalty of
-    `penalty_schedule`, on ``n`` independent rows. It gives the rate; its constant is far from tight.
+    Here ``t = 1 + sqrt(2 * log(2 / delta))``. It holds with probability ``1 - delta`` for `KernelRidge` with
+    ``fit_intercept=False`` and the penalty of `penalty_schedule`, on ``n`` independent rows. It gives the rate; its
+    constant is far from tight. The manual's page on theory has the proof.
 
     Parameters
     ----------
@@ -80,12 +81,14 @@ def learning_bound(
     Examples
     --------
     >>> from structkit.spaces import Multiclass
-    >>> round(learning_bound(Multiclass().fit([0, 1]), 10**8, norm=1, target_bound=1), 1)
-    17.5
+    >>> round(learning_bound(Multiclass().fit([0, 1]), 10**8, norm=1, target_bound=1), 2)
+    0.24
     """
-    size = check_number(target_bound, "target_bound") + check_number(kappa, "kappa") * check_number(norm, "norm")
-    tau = math.log(8 / _check_delta(delta))
-    return 24 * comparison_diameter(space, candidates) * size * tau**2 / check_count(n, "n") ** 0.25
+    t = 1 + math.sqrt(2 * math.log(2 / _check_delta(delta)))
+    noise = 2 * t * check_number(target_bound, "target_bound")
+    bias = check_number(kappa, "kappa", strict=True) * check_number(norm, "norm")
+    excess = (t + 1 / 4) * (noise + bias) ** 2 / math.sqrt(check_count(n, "n"))
+    return float(excess_risk_bound(space, excess, candidates))
 
 
 def expected_learning_bound(
@@ -100,8 +103,9 @@ def expected_learning_bound(
 ) -> float:
     """A bound on the excess task risk, averaged over training sets. It is far tighter than `learning_bound`.
 
-    With ``s = kappa**2 / (n * reg)`` it is ``D * sqrt((1 + s)**2 * reg * norm**2 + (1 + s) * s * variance)``: the
-    comparison inequality on the bias and the variance of `KernelRidge` with ``fit_intercept=False``.
+    With ``s = kappa**2 / (n * reg)`` it is ``D / 2 * sqrt((1 + s)**2 * reg * norm**2 + s * variance)``: the
+    comparison inequality on the bias and the variance of `KernelRidge` with ``fit_intercept=False``. The manual's
+    page on theory has the proof.
 
     Parameters
     ----------
@@ -116,13 +120,13 @@ def expected_learning_bound(
     --------
     >>> from structkit.spaces import Multiclass
     >>> round(expected_learning_bound(Multiclass().fit([0, 1]), 10**8, norm=1, variance=0.5), 3)
-    0.017
+    0.009
     """
     n, kappa = check_count(n, "n"), check_number(kappa, "kappa", strict=True)
     reg = penalty_schedule(n, kappa=kappa) if reg is None else check_number(reg, "reg", strict=True)
     s = kappa**2 / (n * reg)
-    excess = (1 + s) ** 2 * reg * check_number(norm, "norm") ** 2 + (1 + s) * s * check_number(variance, "variance")
-    return float(excess_risk_bound(space, excess, candidates))
+    excess = (1 + s) ** 2 * reg * check_number(norm, "norm") ** 2 + s * check_number(variance, "variance")
+    return float(excess_risk_bound(space, excess / 4, candidates))
 
 
 def ensemble_risk_bound(
