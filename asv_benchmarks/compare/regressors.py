@@ -42,8 +42,9 @@ def penalties():
     himalaya = KernelRidgeCV(3000 * regs, kernel="rbf", kernel_params={"gamma": 1 / 64})
     time = best_times(lambda: ours.fit(X, Y))[0]
     for name, peer in (("`GridSearchCV`", grid), ("himalaya", himalaya)):
-        peer_time = best_times(lambda peer=peer: peer.fit(X, Y), repeats=1)[0]
-        theirs = np.mean((peer.predict(Q) > 0.5) != (held_out > 0))
+        # The peers have no intercept, so they get labels of -1 and 1.
+        peer_time = best_times(lambda peer=peer: peer.fit(X, 2 * Y - 1), repeats=1)[0]
+        theirs = np.mean((peer.predict(Q) > 0) != (held_out > 0))
         note = f"Hamming {-ours.score(Q, held_out > 0):.4f} against {theirs:.4f}"
         yield speed_row("Search over 10 penalties, n = 3000, d = 64, 20 labels", time, name, peer_time, note)
 
