@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import normalize
 
@@ -46,7 +47,7 @@ class Subject(NamedTuple):
     #: For each size: training rows, features, width, queries and the storage of the inputs.
     shapes: list[tuple[int, int, int, int, str]]
     operations: tuple[str, ...] = OPERATIONS
-    #: Whether the peer decodes so slowly that it searches only at the small size, or takes only positive weights.
+    #: Whether the peer is too slow to search beyond the small size. Such peers also take no negative weights.
     is_slow: bool = False
 
 
@@ -176,14 +177,14 @@ def _last_listed(space, truth, found):
 def cells(name, size):
     """The cells of one loss at one size."""
     subject, level = SUBJECTS[name], SIZES.index(size)
-    square = 0 if os.environ.get("SWEEP_EVERY_CELL") else list(SUBJECTS).index(name) + level
-    wanted = subject.operations if os.environ.get("SWEEP_EVERY_CELL") else subject.operations[square % 2 :: 2]
+    first = (list(SUBJECTS).index(name) + level) % 2
+    wanted = subject.operations if os.environ.get("SWEEP_EVERY_CELL") else subject.operations[first::2]
     space, (n, d, width, q, storage) = subject.space, subject.shapes[level]
     X, S, Q, held_out = data(n, d, width, q, storage)
     Y, truth = subject.outputs(S), subject.outputs(held_out)
     regressor, peer = KernelRidge(Gaussian(GAMMA), reg=REG), Plain(subject.code, subject.loss, REG)
     ours, ridge = StructuredPredictor(space, regressor), f"ridge and {subject.decoder_name}"
-    outputs = f"{'sparse ' * sparse.issparse(Y)}outputs {'x'.join(map(str, Y.shape[1:])) or width} wide"
+    outputs = f"{'sparse ' * sparse.issparse(Y)}outputs {' x '.join(map(str, Y.shape[1:])) or width} wide"
 
     def describe(rows):
         return f"n = {rows:,}, d = {d}, {storage}, {outputs}"
@@ -197,15 +198,16 @@ def cells(name, size):
     def fitted_loss(model):
         return loss(model.predict(Q))
 
-    # Products with sparse factors are left out of the flops.
+    # The flops count the narrower of the two encodings, and no product with a sparse factor.
     T = subject.code(Y).targets
-    r, features = None if T is None or sparse.issparse(T) else T.shape[1], d * (storage != SPARSE)
+    r = min(0 if part is None or sparse.issparse(part) else part.shape[1] for part in (T, clone(space).fit_encode(Y)))
+    features = d * (storage != SPARSE)
     if "fit" in wanted:
         sides = partial(ours.fit, X, Y), ridge, partial(peer.fit, X, Y)
-        yield cell("fit", describe(n), *sides, fitted_loss, n**3 / 3 + n * n * (features + 2 * (r or 0)))
+        yield cell("fit", describe(n), *sides, fitted_loss, n**3 / 3 + n * n * (features + 2 * r))
     if {"predict", "top-k"} & set(wanted) and not hasattr(peer, "code_"):
         ours.fit(X, Y), peer.fit(X, Y)
-    asked, flops = f"{describe(n)}, {q:,} queries", 2 * q * n * (features + (n if T is None else r or 0))
+    asked, flops = f"{describe(n)}, {q:,} queries", 2 * q * n * (features + (n if T is None else r))
     if "predict" in wanted:
         yield cell("predict", asked, partial(ours.predict, Q), ridge, partial(peer.predict, Q), loss, flops)
     if "top-k" in wanted:
@@ -221,7 +223,7 @@ def cells(name, size):
         weights = normalize(np.abs(weights), "l1") if subject.is_slow else weights
         sides = partial(space.aggregate, Y, weights), subject.decoder_name, partial(peer.aggregate, Y, weights)
         shape, risk = f"n = {n:,}, {outputs}, {q:,} queries", partial(_weighted_risk, space, Y, weights)
-        yield cell("aggregate", shape, *sides, risk, 2 * q * n * (r or 0))
+        yield cell("aggregate", shape, *sides, risk, 2 * q * n * r)
     if "evaluate" in wanted:
         rows = min(EVALUATED_ROWS[size], 5 * 10**6 // width)
         true, other = np.random.default_rng(n).integers(n, size=(2, rows))
