@@ -236,3 +236,16 @@ def test_other_regressors_and_products(problem):
     found = Product([Reals(), Sphere(), SPD()]).aggregate(rows, weights)[0]
     np.testing.assert_allclose(found[0], T[:, 0].mean())
     np.testing.assert_allclose(found[2], SPD().aggregate(Y, weights)[0])
+
+
+def test_a_matrix_that_is_singular_in_float32_is_refused(rng):
+    for root in rng.normal(size=(20, 3, 2)).astype(np.float32):
+        with pytest.raises(ValueError, match="row 1 is singular"):
+            SPD().check([np.diag([1e-4, 1, 1e4]).astype(np.float32), root @ root.T])
+
+
+def test_a_users_manifold_leaves_a_poor_basin(rng):
+    ring = Manifold(lambda Z, V: (Z + V) % 1, lambda Z, Y: (Y - Z + 0.5) % 1 - 0.5)
+    y, weights = rng.random(8), rng.dirichlet(np.ones(8), 40)
+    found, exact = ring.aggregate(y, weights), Circle(1).aggregate(y, weights)
+    assert np.mean(Circle(1).evaluate(exact, found) < 1e-10) >= 0.95

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from naive_continuous import signed_weights
 from scipy import optimize
@@ -118,3 +119,13 @@ def test_tuning_does_not_see_the_held_out_output(rng):
 def test_refusals(space, Y, message):
     with pytest.raises(ValueError, match=message):
         space.fit(Y)
+
+
+@pytest.mark.parametrize("preimage", [False, True])
+def test_frames_match_by_name_and_scalars_by_value(problem, preimage):
+    X, Y, _ = problem
+    space, frame = Objects(preimage=preimage), pd.DataFrame(Y, columns=list("abc"))
+    np.testing.assert_allclose(space.evaluate(frame, frame[list("cab")]), 0, atol=1e-12)
+    np.testing.assert_allclose(space.evaluate(Y[:, 0], Y[:, :1]), 0, atol=1e-12)
+    model = StructuredPredictor(space).fit(X, frame)
+    np.testing.assert_array_equal(model.predict(X, frame[list("cab")]), model.predict(X, Y))

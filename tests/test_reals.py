@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian
 from structkit.operators import Covariance, Fixed
-from structkit.regressors import KernelRidge, Neighbors
+from structkit.regressors import KernelRidge, LinearRidge, Neighbors
 from structkit.spaces import Cauchy, Huber, Pinball, Reals, Smooth
 from structkit.testing import check_loss
 
@@ -251,3 +251,25 @@ def test_tuned_cauchy_ignores_outliers(rng):
     models = [StructuredPredictorCV(Reals(loss), KernelRidge(Gaussian(10))) for loss in (Cauchy(0.1), "squared")]
     robust, plain = (np.std(model.fit(X, y).predict(X) - clean) for model in models)
     assert robust < plain / 2
+
+
+def test_squared_risks_keep_their_digits_beside_an_outlier_or_an_offset(rng):
+    for y in (np.append(rng.normal(size=9), 1e12), 1e9 + rng.normal(size=10)):
+        space, weights = Reals(), np.append(rng.dirichlet(np.ones(9)), 0)
+        risks = space.risk([weights @ space.fit_encode(y)], y[:3])
+        np.testing.assert_allclose(risks[0], weights @ (y[:, None] - y[:3]) ** 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("bounds", [None, (0, 2)])
+def test_squared_loss_trains_on_shards(problem, bounds):
+    array = pytest.importorskip("dask.array")
+    X, Y, queries = problem
+    models = [StructuredPredictor(Reals(bounds=bounds), LinearRidge(reg=1e-3)) for _ in range(2)]
+    models[0].fit(X, Y), models[1].fit(array.from_array(X, (17, 4)), array.from_array(Y, (17, 3)))
+    np.testing.assert_allclose(*(model.predict(queries) for model in models))
+    np.testing.assert_allclose(*(model.predict_risk(queries, np.ones((1, 3))) for model in models))
+
+
+def test_a_sum_that_is_zero_but_for_rounding_is_refused():
+    with pytest.raises(ValueError, match="positive sum"):
+        Reals().aggregate([1, 2, 4], [[0.1, 0.2, -0.3]])

@@ -11,8 +11,7 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import normalize
 
 from structkit import StructuredPredictorCV
-from structkit.datasets import load_connectomes, load_usps
-from structkit.datasets._fingerprints import load_fingerprint
+from structkit.datasets import load_connectomes, load_fingerprint, load_usps
 from structkit.kernels import Gaussian
 from structkit.operators import ConditionalCovariance, Covariance
 from structkit.regressors import KernelRidge
@@ -35,7 +34,10 @@ def _beside(work: str, space: Any, Y: np.ndarray, weights: np.ndarray, name: str
         np.array([row @ space.evaluate(Y, np.broadcast_to(z, Y.shape)) for row, z in zip(weights, Z, strict=False)])
         for Z in (found[:few], theirs)
     )
-    note = f"objective at most {(ours / peers - 1).max():+.0e} relative; {info.converged.mean():.0%} converged"
+    note = (
+        f"peer timed on {few} queries; objective on those at most {(ours / peers - 1).max():+.0e} relative; "
+        f"{info.converged.mean():.0%} converged"
+    )
     return speed_row(work, times[0], name, times[1] * len(weights) / few, note)
 
 
@@ -68,14 +70,19 @@ def spd() -> Iterator[Row]:
 
 
 def barycentres() -> Iterator[Row]:
-    """Squared distances between bins in [0, 1], with an entropy of 0.01."""
+    """Squared distances between bins in [0, 1], with an entropy of 0.01.
+
+    POT's objective differs from ours by a constant, so both seek one minimiser. Its plain solver is far faster than
+    the one in the log domain, but underflows when the entropy is small.
+    """
     from ot.bregman import barycenter
 
     random, x = np.random.default_rng(0), np.linspace(0, 1, 32)
     Y, weights, cost = random.dirichlet(np.ones(32), 200), random.dirichlet(np.ones(200), 200), (x[:, None] - x) ** 2
-    mean = partial(barycenter, Y.T, cost, 0.01, method="sinkhorn_log")
     space, work = Simplex(Wasserstein(cost, epsilon=0.01)), "200 entropic barycentres of 200 histograms, 32 bins"
-    yield _beside(work, space, Y, weights, "POT", lambda w: mean(weights=w), 2)
+    for method, few in (("sinkhorn_log", 2), ("sinkhorn", 50)):
+        mean = partial(barycenter, Y.T, cost, 0.01, method=method)
+        yield _beside(work, space, Y, weights, f"POT {method}", lambda w, mean=mean: mean(weights=w), few)
 
 
 def _tuned(space: Any, X: np.ndarray, Y: np.ndarray, **options: Any) -> StructuredPredictorCV:
@@ -198,7 +205,7 @@ def histograms(data: Path) -> Iterator[Row]:
         ours, rival = losses.pop(name), min(losses, key=losses.__getitem__)
         verdict = "wins" if ours < losses[rival] else "LOSES"
         yield Row(f"USPS histograms, {name} loss", f"{ours:.4g}", f"decoded for {rival} {losses[rival]:.4g}", verdict)
-    grid = {"space__loss__floor": np.logspace(-6, -3, 7), "regressor__reg": np.logspace(-5, -2, 7)}
+    grid = {"space__loss__floor": np.logspace(-8, -3, 11), "regressor__reg": np.logspace(-5, -2, 7)}
     model = StructuredPredictorCV(Simplex(KL()), models["kl"].regressor_, grid).fit(X, Y)
     yield Row(
         "USPS histograms, kl loss, floor tuned too",

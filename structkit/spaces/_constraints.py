@@ -13,7 +13,7 @@ from ._continuous import check_table, evenly, normalised
 from ._descent import Objective, descend
 from ._loss import Decoded, flagged
 from ._real_losses import RealLoss, Squared
-from ._smooth import weighted_losses
+from ._smooth import Smooth, weighted_losses
 
 _SCIPY_FORMS = (dict, optimize.LinearConstraint, optimize.NonlinearConstraint)
 _LANDMARKS = 16
@@ -22,6 +22,8 @@ _FEASIBLE = 1e-9
 
 class Region:
     """A set of outputs, and the minimiser of a fitted loss's risk over it. Points are rows of coordinates."""
+
+    can_draft = True
 
     def __init__(self, loss: RealLoss) -> None:
         self.loss = loss
@@ -34,9 +36,9 @@ class Region:
         """Points of the set that stand in for the training outputs as alternatives to a prediction."""
         return self.loss.box_.clip(outputs)
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         """The best point of the set for each query, as a batch of outputs."""
-        return flagged(self.loss.decode(G))
+        return flagged(self.loss.decode(G, draft) if isinstance(self.loss, Smooth) else self.loss.decode(G))
 
 
 class Points(Region):
@@ -62,7 +64,7 @@ class Points(Region):
     def samples(self, outputs: np.ndarray) -> np.ndarray:
         return self.points
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         return self.search.choose(G)
 
 
@@ -108,15 +110,15 @@ class Projection(_Searched):
     def samples(self, outputs: np.ndarray) -> np.ndarray:
         return self._nearest(outputs)
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         loss = self.loss
-        start = self._nearest(loss.box_.clip(super().decode(G).outputs.reshape(len(G), -1)))
+        start = self._nearest(loss.box_.clip(super().decode(G, draft).outputs.reshape(len(G), -1)))
         if isinstance(loss, Squared):
             return Decoded(loss.shaped(start))
         objective = partial(self._objective, partial(weighted_losses, loss, normalised(G)))
         run = partial(descend, objective, self._move, rate=self._rates(G, start), memory=0, tolerance=1e-10)
-        found = run(start)
-        found.improve(np.arange(len(G)), run(self.best_landmarks(G, self.landmarks)))
+        found = run(start, draft=draft)
+        found.improve(np.arange(len(G)), run(self.best_landmarks(G, self.landmarks), draft=draft))
         return Decoded(loss.shaped(found.points), False, found.converged)
 
     def _rates(self, G: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -167,13 +169,16 @@ class Inequalities(_Searched):
     def samples(self, outputs: np.ndarray) -> np.ndarray:
         return np.vstack([outputs[self.contains(outputs)], self.landmarks])
 
-    def decode(self, G: np.ndarray) -> Decoded:
-        free = super().decode(G)
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
+        free = super().decode(G, draft)
         points, exact, converged = free.outputs.reshape(len(G), -1).copy(), free.exact, free.converged
         spare = self.best_landmarks(G, self.landmarks)
         for row in np.flatnonzero(~self.contains(points)):
             risk = self._risk(G[row : row + 1], spare[row])
-            attempts = [self._solve(risk, points[row])]
+            attempts = [self._solve(risk, points[row], draft)]
+            if draft:
+                points[row], exact[row] = attempts[0][0] if attempts[0][1] else spare[row], False
+                continue
             if not (self.is_convex and attempts[0][1]):
                 attempts += [self._solve(risk, spare[row]), (spare[row], False)]
             feasible = [attempt for attempt in attempts if self.contains(attempt[0][None])[0]] or [(spare[row], False)]
@@ -192,7 +197,9 @@ class Inequalities(_Searched):
         size = objective(typical[None])[2][0] or 1.0
         return lambda z: [part[0] / size for part in objective(z[None])[:2]]
 
-    def _solve(self, risk: Callable[[np.ndarray], Any], start: np.ndarray) -> tuple[np.ndarray, bool]:
+    def _solve(
+        self, risk: Callable[[np.ndarray], Any], start: np.ndarray, draft: bool = False
+    ) -> tuple[np.ndarray, bool]:
         """SLSQP's tolerances are absolute, so it works on the step from ``start``, in units of the outputs' range."""
         box, scale = self.loss.box_, self.scale
 
@@ -207,7 +214,7 @@ class Inequalities(_Searched):
             method="SLSQP",
             bounds=optimize.Bounds(*(np.array(box) - start) / scale) if np.isfinite(box).any() else None,
             constraints=[part for given in self.constraints for part in _scaled(given, start, scale)],
-            options={"ftol": 1e-12, "maxiter": 200},
+            options={"ftol": 1e-4, "maxiter": 20} if draft else {"ftol": 1e-12, "maxiter": 200},
         )
         return box.clip(start + scale * result.x), bool(result.success)
 

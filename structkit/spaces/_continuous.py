@@ -1,7 +1,9 @@
 """What the continuous spaces share: numeric outputs, bounds, and the report of a search that did not converge."""
 
+import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from .._base import Array
 from .._batches import dense
 from .._validation import check_matrix
+from ..parallel import Rows
 from ._base import Space
 from ._descent import Box
 from ._form import frame_library, in_column_order
+from ._loss import Decoded, flagged
+
+# Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
+_DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
 
 
 class UnboundedRiskError(ValueError):
@@ -38,33 +45,53 @@ class ReportingSpace(Space):
 
 
 class ContinuousSpace(ReportingSpace):
-    """A space whose outputs are float arrays of one shape."""
+    """A space whose outputs are float arrays of one shape.
+
+    A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short.
+    """
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self._columns = _columns(Y)
+        self._columns = column_names(Y)
         return super()._fit_targets(Y, batch, sample_weight)
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        return _shaped_like(self._training.batch, self.check(in_column_order(Z, self._columns, name), name), name)
+        return shaped_like(self._training.batch, self.check(in_column_order(Z, self._columns, name), name), name)
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         true = self.check(Y_true, "Y_true")
-        predicted = self.check(in_column_order(Y_pred, _columns(Y_true), "Y_pred"), "Y_pred")
-        return true, _shaped_like(true, predicted, "Y_pred")
+        predicted = self.check(in_column_order(Y_pred, column_names(Y_true), "Y_pred"), "Y_pred")
+        return true, shaped_like(true, predicted, "Y_pred")
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
         return self.loss_.encode(ContinuousSpace.check_candidates(self, Y, "Y"))
 
+    def _solver(self) -> Any:
+        """The object whose ``decode`` minimises the risk."""
+        return self.loss_
 
-def _columns(Y: Any) -> list[Any] | None:
+    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+        if not self.loss_.decodes:
+            return super()._own_decoder(held_out)
+        solver = self._solver()
+        decode, block = solver.decode, self.loss_.decode_block
+        if held_out is not None and len(self._training.rows) > _DRAFT_ROWS and getattr(solver, "can_draft", False):
+            decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
+        return lambda G, span: Rows(G).map(lambda rows: flagged(decode(rows)), block)
+
+
+def column_names(Y: Any) -> list[Any] | None:
+    """The columns of a data frame, or None for anything else."""
     return list(Y.columns) if frame_library(Y) else None
 
 
-def _shaped_like(model: np.ndarray, batch: np.ndarray, name: str) -> np.ndarray:
-    if batch.shape[1:] != model.shape[1:] and not batch[0].size == model[0].size == 1:
+def shaped_like(model: Array, batch: Array, name: str) -> Array:
+    """``batch`` with outputs in the shape of ``model``'s. Only single numbers may come in another shape."""
+    if batch.shape[1:] == model.shape[1:]:
+        return batch
+    if not math.prod(batch.shape[1:]) == math.prod(model.shape[1:]) == 1:
         raise ValueError(f"Each output in {name} must have shape {model.shape[1:]}; got {batch.shape[1:]}.")
-    return batch.reshape(len(batch), *model.shape[1:])
+    return dense(batch).reshape(-1, *model.shape[1:])
 
 
 def check_table(Y: Any, name: str, ndim: int = 2) -> np.ndarray:

@@ -14,6 +14,10 @@ Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.
 Move = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 MAX_ROUNDS = 300
+_DRAFT_ROUNDS, _DRAFT_TOLERANCE = 8, 1e-5
+_RESTARTS = 4
+# On flat ground, the risk rises by the weights' sum times the squared distance. Less than this share hints at a basin.
+_BOWL = 0.4
 
 
 class Minima(NamedTuple):
@@ -40,13 +44,16 @@ def descend(
     rows: np.ndarray | None = None,
     memory: int = 6,
     tolerance: float = 1e-13,
+    draft: bool = False,
 ) -> Minima:
     """Minimise one objective per row of ``start``, all in step, by L-BFGS with a backtracking line search.
 
     ``rate`` is a guess at 1 over the curvature, and ``rows`` are the queries that the starts belong to. With no
     ``memory`` every step follows the gradient, at the Barzilai-Borwein rate. A descent ends when its next step
     promises less than ``tolerance`` times the size, and never ends above its start by more than rounding.
+    A ``draft`` ends after a few rounds.
     """
+    rounds, tolerance = (_DRAFT_ROUNDS, _DRAFT_TOLERANCE) if draft else (MAX_ROUNDS, tolerance)
     kernels, q = _jit.descent, len(start)
     points, active = np.array(start, dtype=np.float64), np.arange(q)
     rows = active if rows is None else rows
@@ -56,7 +63,7 @@ def descend(
     scalars[:, 0], scalars[:, 2], scalars[:, 3] = np.inf, rate, rate
     history = np.empty((q, memory, 2, steps.shape[1]))
     counts, status = np.zeros((2, q), dtype=np.intp)
-    for _ in range(MAX_ROUNDS):
+    for _ in range(rounds):
         accepted = np.empty(len(active), dtype=bool)
         taken, values, slopes, sizes = map(np.ascontiguousarray, (taken, *found))
         state = scalars, gradients, steps, history, counts, status, accepted
@@ -73,6 +80,33 @@ def descend(
     if len(done := np.flatnonzero((status == kernels.CONVERGED) & steps.any(axis=1))):
         points[done] = move(points[done], steps[done])[0]
     return Minima(points, scalars[:, 0], (status == kernels.CONVERGED) | (status == kernels.AT_NOISE_FLOOR))
+
+
+def restart(
+    found: Minima,
+    rows: np.ndarray,
+    risks: np.ndarray,
+    curvatures: np.ndarray,
+    landmarks: np.ndarray,
+    squared_distances: Callable[[np.ndarray], np.ndarray],
+    run: Callable[[np.ndarray, np.ndarray], Minima],
+) -> None:
+    """Improve some ``rows`` by ``run(rows, starts)``, from landmarks well below the bowl around the minimum found.
+
+    ``risks`` are those of the landmarks, and ``squared_distances(points)`` those to them, each with a row per query.
+    """
+    for _ in range(_RESTARTS):
+        distances = squared_distances(found.points[rows])
+        bowl = found.values[rows, None] + _BOWL * curvatures[:, None] * distances
+        promising = np.where(risks < bowl - 1e-12 * np.abs(bowl), risks, np.inf)
+        open_rows = np.isfinite(promising.min(axis=1))
+        if not open_rows.any():
+            return
+        rows, risks, curvatures = rows[open_rows], risks[open_rows], curvatures[open_rows]
+        starts = landmarks[promising[open_rows].argmin(axis=1)]
+        found.improve(rows, run(rows, starts))
+        distances = squared_distances(starts)
+        risks[distances <= 0.02 * distances.max(axis=1, keepdims=True)] = np.inf
 
 
 class Box(NamedTuple):

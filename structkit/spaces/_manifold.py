@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .._base import Array
 from ..parallel import spans
-from ._continuous import ContinuousSpace, check_arrays, normalised
-from ._descent import descend
+from ._continuous import ContinuousSpace, check_arrays, evenly, normalised
+from ._descent import Minima, descend, restart
 from ._loss import Decoded, Loss
 
 __all__ = ["Manifold"]
 
 _STARTS = 4
+# Other basins are sought among this many anchors, and this many midpoints of pairs of them.
+_LANDMARKS, _MIDPOINTS = 16, 64
 _ENTRIES_PER_CALL = 2**18
 
 
@@ -22,8 +24,9 @@ class Manifold(ContinuousSpace):
     """Points of any Riemannian manifold, as arrays of one shape. The loss is ``||log(z, y)||**2``.
 
     Decoding descends from the best of the four training outputs of greatest weight, with the line search of `Sphere`
-    and `SPD`. A step calls ``log`` on the pairs of a query and an output of non-zero weight. The result is a local
-    minimum. The weights must have a positive sum. Override ``check`` to refuse points off the manifold.
+    and `SPD`, and again wherever the risk hints at a better basin. A step calls ``log`` on the pairs of a query and an
+    output of non-zero weight. The result is a local minimum. The weights must have a positive sum. Override ``check``
+    to refuse points off the manifold.
 
     Parameters
     ----------
@@ -59,16 +62,36 @@ class Manifold(ContinuousSpace):
 class SquaredGeodesic(Loss):
     """The squared length of ``log(z, y)``."""
 
-    decode_block = 8
+    can_draft = True
 
     def __init__(self, exp: Callable[..., Any], log: Callable[..., Any]) -> None:
         self.exp = exp
         self.log = log
 
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return int(np.clip(2**11 // self.anchors_.size, 2, 8))
+
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return (self._velocities(Y_pred, Y_true) ** 2).sum(axis=1)
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
+        chosen = self.anchors_[evenly(len(self.anchors_), _LANDMARKS)]
+        self.velocity_shape_ = np.shape(self.log(chosen[:1], chosen[:1]))[1:]
+        pairs = np.transpose(np.triu_indices(len(chosen)))
+        starts, ends = chosen[pairs[evenly(len(pairs), _MIDPOINTS)].T]
+        # Far apart, the maps may have no value. Such a landmark is of no use, and no fault.
+        with np.errstate(all="ignore"):
+            points = self._move(starts, self._velocities(starts, ends) / 2)[0]
+            points = points[np.isfinite(points).reshape(len(points), -1).all(axis=1)]
+            points = np.concatenate([chosen, points])
+            table = self.pairwise(self.anchors_, points)
+        usable = np.isfinite(table).all(axis=0)
+        self.landmarks_, self.landmark_losses_ = points[usable], table[:, usable]
+        return self
+
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, queries = normalised(G), np.arange(len(G))
         objective = partial(self._objective, G)
         heaviest = np.argsort(-G, axis=1, kind="stable")[:, :_STARTS].T
@@ -76,18 +99,24 @@ class SquaredGeodesic(Loss):
         if not np.isfinite(risks).all():
             raise ValueError("log gives NaN or infinity between training outputs. log(Z, Z) must be 0.")
         best = heaviest[np.where(G[queries, heaviest] > 0, risks, np.inf).argmin(axis=0), queries]
-        start = self.anchors_[best]
-        shape = np.shape(self.log(start[:1], start[:1]))[1:]
 
-        def move(Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            moved = np.asarray(self.exp(Z, steps.reshape(len(Z), *shape)), dtype=np.float64)
-            if moved.shape != Z.shape:
-                raise ValueError(f"exp must return one point per row, shape {Z.shape}; got {moved.shape}.")
-            return moved, steps
+        def run(rows: np.ndarray, starts: np.ndarray) -> Minima:
+            # Without parallel transport, only the gradient itself is sure to be tangent.
+            return descend(objective, self._move, starts, 0.5, rows=rows, memory=0, draft=draft)
 
-        # Without parallel transport, only the gradient itself is sure to be tangent.
-        found = descend(objective, move, start, 0.5, memory=0)
+        found, landmarks = run(queries, self.anchors_[best]), self.landmarks_
+        if len(landmarks) and not draft:
+            distances = partial(self.pairwise, Z=landmarks)
+            # Basins are often as steep as flat ground and close together, so a slight hint is enough.
+            with np.errstate(all="ignore"):
+                restart(found, queries, G @ self.landmark_losses_, np.full(len(G), 2.0), landmarks, distances, run)
         return Decoded(found.points, False, found.converged)
+
+    def _move(self, Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        moved = np.asarray(self.exp(Z, steps.reshape(len(Z), *self.velocity_shape_)), dtype=np.float64)
+        if moved.shape != Z.shape:
+            raise ValueError(f"exp must return one point per row, shape {Z.shape}; got {moved.shape}.")
+        return moved, steps
 
     def _velocities(self, Z: np.ndarray, Y: np.ndarray) -> np.ndarray:
         velocities = np.asarray(self.log(Z, Y), dtype=np.float64)

@@ -38,8 +38,10 @@ class MeanLoss(Loss):
 
     def fit(self, Y: Array) -> Self:
         rows = self.coordinates(Y)
-        self.shape_, self.centre_ = Y.shape[1:], rows.mean(axis=0)
-        self.spread_ = float(np.abs(rows - self.centre_).max()) or 1.0
+        # The point of the range nearest to 0 removes an offset, ignores a huge outlier and needs only the extreme rows,
+        # which are all that shards send.
+        self.shape_, self.centre_ = Y.shape[1:], np.clip(0.0, rows.min(axis=0), rows.max(axis=0))
+        self.spread_ = float(np.abs(rows - self.centre_).max() or np.abs(self.centre_).max() or 1.0)
         return self
 
     def encode(self, Y: Array) -> Array:
@@ -54,7 +56,9 @@ class MeanLoss(Loss):
     def means(self, G: np.ndarray, remedy: str = "") -> np.ndarray:
         """The weighted means of the coordinates."""
         sums, totals = self.sums(G)
-        return sums / require_positive(totals, remedy)
+        # A sum that is 0 but for rounding shows against the magnitudes, for which the coordinates give a lower bound.
+        sizes = np.abs(sums - totals * self.centre_).max(axis=1, keepdims=True) / self.spread_
+        return sums / require_positive(totals, remedy, np.minimum(sizes, 1e6))
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         sums, totals = self.sums(G)

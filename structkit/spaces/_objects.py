@@ -12,7 +12,8 @@ from .._inputs import check_objects
 from ..parallel import Rows
 from . import _topk
 from ._candidates import CandidateSearch
-from ._continuous import ReportingSpace, check_arrays, check_bounds
+from ._continuous import ReportingSpace, check_arrays, check_bounds, column_names, shaped_like
+from ._form import in_column_order
 from ._loss import Decoded, Loss, flagged
 from ._output_kernel import OutputKernel, samples
 from ._preimage import Preimages
@@ -83,11 +84,12 @@ class Objects(ReportingSpace):
         return check_objects(Y, name)
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        return _like(self._training.batch, self.check(Z, name), name)
+        return _like(self._training.batch, self.check(in_column_order(Z, self._columns, name), name), name)
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         true = self.check(Y_true, "Y_true")
-        return true, _like(true, self.check(Y_pred, "Y_pred"), "Y_pred")
+        predicted = self.check(in_column_order(Y_pred, column_names(Y_true), "Y_pred"), "Y_pred")
+        return true, _like(true, predicted, "Y_pred")
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         """The loss of each prediction, shape (n,). A fitted output kernel keeps the width that it learnt."""
@@ -100,6 +102,7 @@ class Objects(ReportingSpace):
         return loss(true, predicted)
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self._columns = column_names(Y)
         if self.preimage and isinstance(self.loss_, OutputKernel):
             self.preimages_ = Preimages(self.loss_, check_bounds(self.bounds, batch.shape[1:]))
             self.loss_.decode_block = _SLOW_BLOCK
@@ -136,6 +139,5 @@ def _like(model: Array, batch: Array, name: str) -> Array:
         return batch if batch.ndim == 1 and batch.dtype == object else object_array(dense(batch))
     if batch.ndim == 1 and batch.dtype == object and model.ndim > 1:
         batch = check_objects(batch.tolist(), name)
-    if batch.shape[1:] != model.shape[1:]:
-        raise ValueError(f"Each output in {name} must have shape {model.shape[1:]}; got {batch.shape[1:]}.")
+    batch = shaped_like(model, batch, name)
     return sparse.csr_array(batch) if sparse.issparse(model) else dense(batch)

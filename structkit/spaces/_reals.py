@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._base import Array, IncompatibleError
-from ..parallel import Rows
 from . import _topk
 from ._candidates import CandidateSearch
 from ._constraints import Points, Region, make_region
 from ._continuous import ContinuousSpace, check_table, refuse_rows
-from ._loss import Decoded, FunctionLoss, Loss, flagged
+from ._loss import FunctionLoss, Loss
 from ._real_losses import Absolute, RealLoss, Squared
 from ._smooth import SmoothFunction
 
@@ -78,11 +77,8 @@ class Reals(ContinuousSpace):
             self.region_ = make_region(self.loss_, self.constraint, rows, self.bounds is not None)
         return super()._fit_targets(Y, batch, sample_weight)
 
-    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
-        region = self.region_
-        if region is None:
-            return super()._own_decoder(held_out)
-        return lambda G, span: Rows(G).map(lambda rows: flagged(region.decode(rows)), self.loss_.decode_block)
+    def _solver(self) -> Any:
+        return self.loss_ if self.region_ is None else self.region_
 
     def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], _topk.Ranked]:
         if self.region_ is None:

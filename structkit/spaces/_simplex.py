@@ -46,9 +46,9 @@ class KL(Loss):
 
     Parameters
     ----------
-    floor : float, optional
-        Below ``1 / m``; by default 1e-6, or ``1e-3 / m`` if that is less. A larger one softens the loss of a bin
-        that was wrongly predicted empty.
+    floor : float, default=1e-8
+        Below ``1 / m``; the default leaves the minimiser unchanged to rounding. A larger one softens the loss of a bin
+        that was wrongly predicted empty, and is worth tuning when histograms have empty bins.
 
     Examples
     --------
@@ -59,12 +59,10 @@ class KL(Loss):
     # The last column is the entropy, which only `risk` needs. It is faint, to stay out of a forest's splits.
     _entropy_scale = 2.0**-20
 
-    def __init__(self, floor: float | None = None) -> None:
+    def __init__(self, floor: float = 1e-8) -> None:
         self.floor = floor
 
     def _floor(self, m: int) -> float:
-        if self.floor is None:
-            return min(1e-6, 1e-3 / m)
         return check_number(self.floor, f"floor, for {m} bins,", high=1 / m, strict=True)
 
     def _logs(self, Y: Array) -> np.ndarray:

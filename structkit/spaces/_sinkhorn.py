@@ -17,6 +17,7 @@ from ._descent import descend
 _PLAIN_RANGE = 300.0
 _MEMORY = 8
 MAX_ITERATIONS = 300
+_DRAFT_ITERATIONS = 30
 # Errors of a marginal, as a Hellinger-like norm. The objective's error is about their square.
 _TOLERANCE, _WARM_UP_TOLERANCE = 1e-6, 1e-2
 
@@ -67,6 +68,14 @@ class Transport:
             return found, True
         return self._descend(Y, weights, z, h)
 
+    def draft(self, Y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Nearly the `barycentre`, from a few iterations."""
+        Y, weights = Y[weights != 0], weights[weights != 0]
+        h = np.zeros(Y.shape)
+        for stage, _, ratio in self._stages():
+            z, h, _ = stage._balance(Y, weights, h * ratio, 3 * _WARM_UP_TOLERANCE, _DRAFT_ITERATIONS)
+        return z
+
     def _stages(self) -> list[tuple["Transport", float, float]]:
         """Problems of falling epsilon, each a warm start for the next: with its tolerance, and the factor for ``h``."""
         count = int(max(0, np.ceil(np.log(max(-self.logs.min(), 1) / 120) / np.log(4))))
@@ -75,9 +84,8 @@ class Transport:
 
     def _soft(self, exponents: np.ndarray, transposed: bool) -> np.ndarray:
         """``log(exp(exponents) @ kernel)``, or the same with the kernel's transpose."""
-        top = exponents.max(axis=1, keepdims=True)
         if self.kernel is not None:
-            scalings = np.exp(np.maximum(exponents - top, -_PLAIN_RANGE - 50))
+            scalings, top = _scalings(exponents)
             return np.log(scalings @ (self.kernel.T if transposed else self.kernel)) + top
         out, logs = np.empty(exponents.shape), self.logs.T if transposed else self.logs
         step = max(1, 2**15 // logs.size)
@@ -88,8 +96,12 @@ class Transport:
             out[first : first + step] = np.log(np.exp(terms.clip(-50, out=terms), out=terms).sum(axis=1)) + top
         return out
 
-    def _iterate(self, log_y: np.ndarray, log_z: np.ndarray, h: np.ndarray) -> np.ndarray:
-        return self._soft(log_y - self._soft(log_z - h, True), False)
+    def _iterate(self, Y: np.ndarray, log_z: np.ndarray, h: np.ndarray) -> np.ndarray:
+        if self.kernel is None:
+            return self._soft(_log(Y) - self._soft(log_z - h, True), False)
+        # The kernel's range bounds the row scalings, so they need no logarithms.
+        scalings, top = _scalings(log_z - h)
+        return np.log((Y / (scalings @ self.kernel.T)) @ self.kernel) - top
 
     def _values(self, Y: np.ndarray, Z: np.ndarray, h: np.ndarray) -> np.ndarray:
         """The dual objective, a lower bound on each loss whose error is quadratic in that of ``h``."""
@@ -98,10 +110,10 @@ class Transport:
 
     def _match(self, Y: np.ndarray, Z: np.ndarray, h: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
         """Solve for the plan between each pair of rows."""
-        log_y, log_z, roots = _log(Y), _log(Z), np.sqrt(Z)
+        log_z, roots = _log(Z), np.sqrt(Z)
 
         def update(rows: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            new = self._iterate(log_y[rows], log_z[rows], states)
+            new = self._iterate(Y[rows], log_z[rows], states)
             return new, roots[rows] * (new - states)
 
         h, converged = _fixed_points(update, h, tolerance, MAX_ITERATIONS)
@@ -121,23 +133,23 @@ class Transport:
             return terms.sum(axis=1), (Z[rows] - marginals) * units[rows], 1 + np.abs(terms).sum(axis=1)
 
         found = descend(objective, lambda x, steps: (x + steps, steps), 0 * h, 1.0, memory=20, tolerance=1e-15)
-        return self._iterate(log_y, log_z, h + found.points * units), found.converged
+        return self._iterate(Y, log_z, h + found.points * units), found.converged
 
     def _balance(
-        self, Y: np.ndarray, weights: np.ndarray, h: np.ndarray, tolerance: float
+        self, Y: np.ndarray, weights: np.ndarray, h: np.ndarray, tolerance: float, limit: int | None = None
     ) -> tuple[np.ndarray, np.ndarray, bool]:
         """Iterative Bregman projections: solve for all the plans and their common marginal at once."""
-        log_y, shares = _log(Y), np.sqrt(np.abs(weights) / np.abs(weights).sum())[:, None]
+        shares = np.sqrt(np.abs(weights) / np.abs(weights).sum())[:, None]
 
         def update(_: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             old = states.reshape(Y.shape)
             log_z = _log_normalised(weights @ old)
-            new = self._iterate(log_y, log_z, old)
+            new = self._iterate(Y, log_z, old)
             # A bin that is empty now still counts if the next step would fill it.
             roots = np.exp(np.maximum(log_z, _log_normalised(weights @ new)).clip(-200) / 2)
             return new.reshape(1, -1), ((new - old) * shares * roots).reshape(1, -1)
 
-        states, converged = _fixed_points(update, h.reshape(1, -1), tolerance, 4 * MAX_ITERATIONS)
+        states, converged = _fixed_points(update, h.reshape(1, -1), tolerance, limit or 4 * MAX_ITERATIONS)
         h = states.reshape(Y.shape)
         z = np.exp(_log_normalised(weights @ h))
         return z / z.sum(), h, bool(converged[0])
@@ -160,6 +172,12 @@ class Transport:
         rate = 0.1 / (np.ptp(self.cost) + self.epsilon)
         found = descend(objective, move, start / np.linalg.norm(start), rate, tolerance=1e-9)
         return found.points[0] ** 2, bool(found.converged[0])
+
+
+def _scalings(exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``exp(exponents - top)`` and ``top``, the greatest of each row."""
+    top = exponents.max(axis=1, keepdims=True)
+    return np.exp(np.maximum(exponents - top, -_PLAIN_RANGE - 50)), top
 
 
 def _log(shares: np.ndarray) -> np.ndarray:

@@ -45,6 +45,9 @@ class Smooth(RealLoss):
     array([2.5])
     """
 
+    can_draft = True
+    _takes_batches = True
+
     def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any] | None = None) -> None:
         self.function = function
         self.derivative = derivative
@@ -87,8 +90,10 @@ class Smooth(RealLoss):
             raise ValueError(f"Smooth's derivative must return shape {true.shape}; got {gradients.shape}.")
         return gradients.reshape(Y_pred.shape)
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, box, rows = rescaled(G), self.box_, np.arange(len(G))
+        if draft and not self._takes_batches:  # even one step would call Python for every pair
+            return Decoded(self.starts_.choose(G).outputs, False, False)
         risks = self.starts_.risk(G)
         starts = self.starts_.candidates.reshape(risks.shape[1], -1)
         # Steps count in widths, so that coordinates in different units descend alike.
@@ -104,11 +109,11 @@ class Smooth(RealLoss):
             moved, taken = box.move(Z, steps * widths)
             return moved, taken / widths
 
-        run = partial(descend, objective, move, tolerance=1e-12)
+        run = partial(descend, objective, move, tolerance=1e-12, draft=draft)
         found = run(starts[risks.argmin(axis=1)], rates)
         rivals = np.where(_dips(starts / widths, risks), risks, np.inf)
         rivals[rows, risks.argmin(axis=1)] = np.inf
-        for _ in range(_DESCENTS - 1):
+        for _ in range(0 if draft else _DESCENTS - 1):
             if len(open_rows := np.flatnonzero(rivals.min(axis=1) < found.values + relief)):
                 chosen = rivals[open_rows].argmin(axis=1)
                 found.improve(open_rows, run(starts[chosen], rates[open_rows], rows=open_rows))

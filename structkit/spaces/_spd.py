@@ -17,6 +17,7 @@ __all__ = ["SPD"]
 
 # An eigenvalue below this share of the largest, times the dimension, may be a rounded zero.
 _SINGULAR = 4 * np.finfo(np.float64).eps
+_SINGULAR_IN_FLOAT32 = 2 * float(np.finfo(np.float32).eps)
 _ASYMMETRY_TOLERANCE = 1e-4
 # Logarithms of eigenvalues beyond this would overflow when multiplied.
 _LARGEST_LOG = 300.0
@@ -46,10 +47,12 @@ class AffineInvariant(Loss):
     which the update of ``W`` carries along by parallel transport.
     """
 
+    can_draft = True
+
     @property
     def decode_block(self) -> int:  # type: ignore[override]
         u, d, _ = self.anchors_.shape
-        return int(np.clip(150_000 / (u * d**2.5), 1, 64))
+        return int(np.clip(100_000 / (u * d**2.5), 1, 64))
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         ratios = np.linalg.solve(_factors(Y_pred), _factors(Y_true))
@@ -60,11 +63,11 @@ class AffineInvariant(Loss):
         self.factors_, self.logs_ = _factors(self.anchors_), _apply(np.log, self.anchors_)
         return self
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G = normalised(G)
         logs, vectors = np.linalg.eigh(np.tensordot(G, self.logs_, 1))
         start = (vectors * np.exp(-0.5 * _bounded(logs))[:, None]).mT
-        found = descend(partial(self._objective, G), _move, np.ascontiguousarray(start), 0.5)
+        found = descend(partial(self._objective, G), _move, np.ascontiguousarray(start), 0.5, draft=draft)
         _, singular, vectors = np.linalg.svd(found.points)
         outputs, whole = _representable(-2 * np.log(singular.clip(1e-300)), vectors.mT)
         return Decoded(outputs, whole & found.converged & (G.min(axis=1) >= 0), found.converged)
@@ -118,6 +121,15 @@ class SPD(ContinuousSpace):
                 f"{values[row, -1]:.3g}. Add a small multiple of the identity, or put the variables on one scale."
             ),
         )
+        if getattr(next(iter(Y)), "dtype", None) == np.float32:
+            # Rounding moves each entry by a share of its own size, so the variables' scales do not count.
+            scales = np.sqrt(matrices.diagonal(axis1=1, axis2=2))
+            least = np.linalg.eigvalsh(matrices / scales[:, None] / scales[:, :, None])[:, 0]
+            refuse_rows(
+                least <= _SINGULAR_IN_FLOAT32 * matrices.shape[1] ** 0.5,
+                name,
+                lambda row: "is singular as far as float32 can tell. Add a small multiple of the identity.",
+            )
         return matrices
 
 

@@ -10,7 +10,7 @@ from .. import _jit
 from .._base import Array
 from ._candidates import CandidateSearch
 from ._continuous import ContinuousSpace, check_table, evenly, refuse_rows, rescaled
-from ._descent import Minima, descend
+from ._descent import Minima, descend, restart
 from ._loss import Decoded, Loss
 
 __all__ = ["Sphere"]
@@ -18,7 +18,6 @@ __all__ = ["Sphere"]
 _LENGTH_TOLERANCE = 1e-2
 # Other basins are sought among this many anchors, as many mixtures of anchors, and the antipodes of both.
 _LANDMARKS = 48
-_RESTARTS = 4
 
 
 class Sphere(ContinuousSpace):
@@ -62,6 +61,7 @@ class SquaredAngle(Loss):
 
     #: Whether the search stays among vectors with no negative coordinate.
     in_orthant = False
+    can_draft = True
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
@@ -100,10 +100,10 @@ class SquaredAngle(Loss):
         self.landmarks_ = CandidateSearch(copy(self), self.outputs(_unit(points)))
         return self
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G = rescaled(G)
-        found, exact = self._descend(G, np.arange(len(G)), self._first_guess(G))
-        if not exact.all():
+        found, exact = self._descend(G, np.arange(len(G)), self._first_guess(G), draft)
+        if not (draft or exact.all()):
             self._restart(G, np.flatnonzero(~exact), found)
         return Decoded(self.outputs(found.points), exact, found.converged)
 
@@ -115,21 +115,20 @@ class SquaredAngle(Loss):
         return _unit(means)
 
     def _restart(self, G: np.ndarray, rows: np.ndarray, found: Minima) -> None:
-        """Descend again from landmarks that lie well below the bowl around the minimum found."""
         landmarks, weights = self.embed(self.landmarks_.candidates), G if len(rows) == len(G) else G[rows]
-        risks, curvatures = self.landmarks_.risk(weights), np.maximum(weights.sum(axis=1, keepdims=True), 0.1)
-        for _ in range(_RESTARTS):
-            bowl = found.values[rows, None] + 0.4 * curvatures * _squared_angles(found.points[rows] @ landmarks.T)
-            promising = np.where(risks < bowl - 1e-12, risks, np.inf)
-            open_rows = np.isfinite(promising.min(axis=1))
-            if not open_rows.any():
-                return
-            rows, risks, curvatures = rows[open_rows], risks[open_rows], curvatures[open_rows]
-            starts = landmarks[promising[open_rows].argmin(axis=1)]
-            found.improve(rows, self._descend(G, rows, starts)[0])
-            risks[starts @ landmarks.T > 0.9] = np.inf
+        restart(
+            found,
+            rows,
+            self.landmarks_.risk(weights),
+            np.maximum(weights.sum(axis=1), 0.1),
+            landmarks,
+            lambda points: _squared_angles(points @ landmarks.T),
+            lambda rows, starts: self._descend(G, rows, starts)[0],
+        )
 
-    def _descend(self, G: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[Minima, np.ndarray]:
+    def _descend(
+        self, G: np.ndarray, rows: np.ndarray, starts: np.ndarray, draft: bool = False
+    ) -> tuple[Minima, np.ndarray]:
         """Local minima, and which of them are surely global.
 
         A squared angle is convex in its cosine. So without negative weights, the risk lies above its linearisation
@@ -138,9 +137,9 @@ class SquaredAngle(Loss):
         outwards, signed = np.zeros(len(G), dtype=bool), G.min(axis=1)[rows] < 0
         rates = 0.5 / np.maximum(G.sum(axis=1)[rows], 0.02)
         objective = partial(self._objective, G, outwards)
-        found = descend(objective, self._move, starts, rates, rows=rows)
+        found = descend(objective, self._move, starts, rates, rows=rows, draft=draft)
         # The antipode of a negative weight is the tip of a cone, which a descent only creeps towards.
-        if len(stuck := np.flatnonzero(signed & ~found.converged)) and not self.in_orthant:
+        if len(stuck := np.flatnonzero(signed & ~found.converged)) and not (self.in_orthant or draft):
             cosines = np.where(G[rows[stuck]] < 0, found.points[stuck] @ self.vectors_.T, np.inf)
             tips = -self.vectors_[cosines.argmin(axis=1)]
             again = descend(objective, self._move, tips, rates[stuck], rows=rows[stuck])

@@ -45,6 +45,8 @@ class Wasserstein(Loss):
     array([[0. , 0.5, 0. , 0.5]])
     """
 
+    can_draft = True
+
     def __init__(self, cost: Any = None, *, epsilon: float | None = None, support: Any = None) -> None:
         self.cost = cost
         self.epsilon = epsilon
@@ -52,7 +54,7 @@ class Wasserstein(Loss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return int(np.clip((2**20 if self.cost is None else 2**13) // self.anchors_.size, 1, 256))
+        return int(np.clip((2**18 if self.cost is None else 2**13) // self.anchors_.size, 1, 256))
 
     def _positions(self, m: int) -> np.ndarray:
         if self.epsilon is not None:
@@ -93,8 +95,10 @@ class Wasserstein(Loss):
         self.steps_ = levels[order], owners, np.diff(positions)[bins], (positions[1:] + positions[:-1]) / 2
         return self
 
-    def decode(self, G: np.ndarray) -> Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G = normalised(G)
+        if self.cost is not None and draft:
+            return Decoded(np.array([self.transport_.draft(self.anchors_, row) for row in G]), False, False)
         if self.cost is not None:
             outputs, converged = zip(*(self.transport_.barycentre(self.anchors_, row) for row in G), strict=True)
             return Decoded(np.array(outputs), np.array(converged) & (G.min(axis=1) >= 0), np.array(converged))
