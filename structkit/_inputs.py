@@ -69,6 +69,8 @@ def check_weights(sample_weight: Any, X: Array, n: int) -> Weights:
     """The weights of ``n`` rows, cut like ``X`` if that is shards."""
     if not isinstance(X, Shards):
         values = check_sample_weight(_array.to_host(sample_weight), n)
+        if values is not None and not 1e-200 < values.max() < 1e200:  # whose sums and shares would not be finite
+            values = values / values.max()
         return Weights(None, n, n) if values is None else Weights(values, values.sum(), int((values > 0).sum()))
     if sample_weight is None:
         return Weights(None, n, n)

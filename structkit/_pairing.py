@@ -1,5 +1,6 @@
 """Joining a space to a regressor: the one place where the two meet."""
 
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,7 +123,7 @@ def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -
 def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
     """A user's outputs on the host, cut like ``X`` if that is shards."""
     if not isinstance(X, Shards):
-        return _array.to_host(y)
+        return np.asarray(y) if hasattr(y, "__array__") and not isinstance(y, Sized) else _array.to_host(y)
     # A tuple may hold one part per space, not one output per row.
     return X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y")
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils import ClassifierTags, get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -226,28 +227,39 @@ class StructuredPredictor(Decoder):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit outputs ``y``, one per row of ``X``. A failed fit leaves the model as it was."""
-        return self._fit(X, y, sample_weight, chunked=False)
+        return self._fit(self.space, X, y, sample_weight, chunked=False)
 
-    @available_if(lambda self: self.regressor is None or hasattr(self.regressor, "partial_fit"))
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _takes_chunks(self) -> bool:
+        regressor = getattr(self, "regressor_", self.regressor)
+        return regressor is None or hasattr(regressor, "partial_fit")
+
+    @available_if(_takes_chunks)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Add a chunk of rows, with a regressor that has ``partial_fit``. The default is `NystromRidge`.
 
-        The first chunk settles the encoding, so declare any label that it lacks with the space's ``labels=``.
+        The first chunk settles the encoding, so declare any label that it lacks with the space's ``labels=``. For a
+        space of classes, ``classes`` does the same, as in scikit-learn.
         """
+        space = self.space
+        if classes is not None:
+            if not space.is_classification:
+                raise IncompatibleError(f"classes is for Multiclass and Ordinal. Give {space!r} its own labels=.")
+            known = getattr(self, "classes_", space.labels)
+            if known is not None and set(known) != set(classes):
+                raise ValueError(f"classes={list(classes)} differs from the model's labels, {list(known)}.")
+            space = space if known is not None else clone(space).set_params(labels=np.unique(classes))
         if "regressor_" not in vars(self):
-            return self._fit(X, y, sample_weight, chunked=True)
-        if not hasattr(self.regressor_, "partial_fit"):
-            raise IncompatibleError(f"{type(self.regressor_).__name__} cannot take more rows. Start with partial_fit.")
+            return self._fit(space, X, y, sample_weight, chunked=True)
         X = placed_inputs(X, self.regressor_)
         with job(X, self.n_jobs):
             T = encoded(self.space_, aligned_outputs(self.space_, X, y), self._adds_total)
             self.regressor_ = fit_targets(self.regressor_, X, T, sample_weight, chunked=True)
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
+    def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
         X = placed_inputs(X, self.regressor)
         with job(X, self.n_jobs):
-            X, _, weights, encoding, regressor = prepare(self.space, self.regressor, X, y, sample_weight, chunked)
+            X, _, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
             fitted = encoding.fit(regressor, X, weights.values, chunked)
         self.regressor_, self.space_, self._adds_total = fitted, encoding.space, encoding.adds_total
         return self

@@ -81,7 +81,7 @@ def count_rows(X: Any, y: Any) -> int:
     """The number of training samples in ``X``. Refuses an empty ``X`` and a missing ``y``."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    shape = getattr(X, "shape", None) or ((len(X),) if isinstance(X, Sized) else np.shape(X))
+    shape = getattr(X, "shape", None) or ((len(X),) if isinstance(X, Sized) else np.asarray(X).shape)
     if not shape or shape[0] == 0:
         raise ValueError("X has no rows (0 sample(s)). Give a list or an array with one sample per row.")
     return shape[0]

@@ -7,7 +7,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV, _memory
-from structkit.kernels import CurlFree, Gaussian, Laplacian, Matern
+from structkit.kernels import CurlFree, Gaussian, Laplacian, Linear, Matern
+from structkit.operators import Covariance
 from structkit.regressors import (
     FourierRidge,
     KernelRidge,
@@ -38,6 +39,21 @@ def test_iterated_least_squares_does_not_stop_at_its_largest_feature(rng):
     X = rng.normal(size=(300, 20))
     y, X = X.sum(axis=1), sparse.csr_array(X * np.append(1e7, np.ones(19)))
     assert LinearRidge(reg=0, solver="cg").fit(X, y).score(X, y) > 1 - 1e-9
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_the_linear_kernel_ignores_an_offset_under_an_operator(problem, store):
+    X, T = problem[0] * (problem[0] > 0), problem[1]
+    expected, moved = LinearRidge(reg=0.1, operator=Covariance()).fit(X, T).predict(X), store(X + 1e6 * np.eye(4)[0])
+    assert_allclose(KernelRidge(Linear(), reg=0.1, operator=Covariance()).fit(moved, T).predict(moved), expected)
+
+
+def test_classes_declares_the_labels_of_later_chunks(xor):
+    X, y = xor
+    model = StructuredPredictor(Multiclass(), LinearRidge()).partial_fit(X[y], y[y], classes=[True, False])
+    assert list(model.partial_fit(X[~y], y[~y]).classes_) == [False, True]
+    with pytest.raises(ValueError, match="differs"):
+        model.partial_fit(X, y, classes=[0, 1, 2])
 
 
 def test_huge_collinear_features(rng):

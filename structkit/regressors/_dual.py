@@ -16,7 +16,7 @@ from .._base import Array
 from .._batches import dense
 from .._linalg import BandForm, Symmetric, decompose, factor_float64, multiply, solve_ridge
 from .._memory import require_memory
-from .._scaling import offsets, scaled_rows, shifted
+from .._scaling import means, offsets, scaled_rows, shifted
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
 from ..parallel import Rows, threaded_blas
@@ -30,17 +30,19 @@ _MAX_OFFSETS = 2**24
 class DualSolution:
     """Kernel ridge with one coefficient per training row. See `Solution` for the methods."""
 
-    centres_only_plain_ridge = True
-
     def __init__(self, kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> None:
         self.kernel, self.penalty, self.n = kernel, penalty, X.shape[0]
         self.root = _array.zeros((self.n,), X) + (1.0 if weights is None else weights**0.5)
         self.weighted = weights is not None
-        # A free intercept makes the linear kernel blind to offsets, which would otherwise cost all its digits.
-        self.centred = (
-            penalty.intercept and isinstance(kernel, Linear) and (penalty.is_plain or not self.centres_only_plain_ridge)
-        )
-        self.offset = offsets(X, weights) if self.centred and X.shape[1] <= _MAX_OFFSETS else None
+        # With an intercept the linear kernel ignores offsets, which would otherwise cost all its digits.
+        self.centred, self.offset = penalty.intercept and isinstance(kernel, Linear), None
+        if self.centred and not penalty.is_plain:
+            # Only a free intercept makes up for sparse columns that are left uncentred.
+            filled = 24 * self.n * X.shape[1] * sparse.issparse(X)
+            require_memory(filled, "Centring sparse features for an operator or a filter", "Use LinearRidge.")
+            self.offset = means(X, weights)
+        elif self.centred and X.shape[1] <= _MAX_OFFSETS:
+            self.offset = offsets(X, weights)
         self.X, self.T = self._prepared(X, widen=not kernel.pairwise), T
         self.borrowed = self.X is X
         self.reusable: Any = None

@@ -27,8 +27,6 @@ _LARGEST_DIRECT = 16_000
 class _LinearDual(DualSolution):
     """The dual form, with its coefficients turned into one per feature."""
 
-    centres_only_plain_ridge = False
-
     @cached_property
     def scale(self) -> float:
         weights = self.root**2
