@@ -10,6 +10,7 @@ from structkit import IncompatibleError, StructuredPredictor, StructuredPredicto
 from structkit.kernels import CurlFree, Gaussian, Laplacian, Linear, Matern
 from structkit.operators import Covariance
 from structkit.regressors import (
+    Forest,
     FourierRidge,
     KernelRidge,
     LinearRidge,
@@ -54,6 +55,12 @@ def test_classes_declares_the_labels_of_later_chunks(xor):
     assert list(model.partial_fit(X[~y], y[~y]).classes_) == [False, True]
     with pytest.raises(ValueError, match="differs"):
         model.partial_fit(X, y, classes=[0, 1, 2])
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1.0), (0.0, 1e-9)])
+def test_a_forest_splits_targets_of_any_size(xor, offset, scale):
+    X, y = xor[0][:300], xor[0][:300, 0] * scale + offset
+    assert Forest(random_state=0).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.8
 
 
 def test_huge_collinear_features(rng):

@@ -76,7 +76,7 @@ class Forest(LocalAverage):
         guide = T if guide is None else check_matrix(guide, "guide")
         if guide.shape[1] > GUIDE_WIDTH:
             guide = guide @ random.normal(size=(guide.shape[1], GUIDE_WIDTH))
-        guide = dense(guide)
+        guide = _splittable(dense(guide))
         # Trees compare in float32, where an offset would merge distinct values.
         self.offset_ = offsets(X, weights)
         forest.fit(self._points(X), guide[:, 0] if guide.shape[1] == 1 else guide, weights)
@@ -118,6 +118,13 @@ class Forest(LocalAverage):
         q, trees = leaves.shape
         parts = (np.ones(leaves.size), leaves.ravel(), np.arange(q + 1) * trees)
         return sparse.csr_array(parts, shape=(q, self.trees_.n_leaves))
+
+
+def _splittable(guide: np.ndarray) -> np.ndarray:
+    """Trees find variances from raw squares and compare them with a fixed tolerance, so extreme targets are rescaled."""
+    mean, spread = guide.mean(axis=0, dtype=np.float64), guide.std(axis=0, dtype=np.float64).max()
+    is_tame = 1e-3 < spread < 1e100 and abs(mean).max() < 1e3 * spread
+    return guide if is_tame else (guide - mean) / (spread or 1.0)
 
 
 class _OwnLeaves:
