@@ -15,6 +15,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from structkit import StructuredPredictor
 from structkit.io import ModelFileError, _container, _migrations, load, save
+from structkit.parallel import threads
 from structkit.regressors import Forest, KernelRidge
 from structkit.spaces import Multiclass, Multilabel
 
@@ -242,6 +243,18 @@ def test_saving_keeps_links_modes_and_mapped_models(path):
         save(KernelRidge(), path.parent)
     with pytest.raises(FileNotFoundError, match="absent"):
         save(KernelRidge(), path.parent / "absent" / "model")
+
+
+def test_threads_write_and_read_the_same_bytes(path, monkeypatch):
+    model, before = load(path), path.read_bytes()
+    monkeypatch.setattr(_container, "_THREADED", 200)
+    with threads(3):
+        save(model, path)
+        assert path.read_bytes() == before
+        assert (load(path).predict_embedding(np.eye(5)) == model.predict_embedding(np.eye(5))).all()
+        path.write_bytes(before[:-9] + b"x" + before[-8:])
+        with pytest.raises(ModelFileError, match="checksum"):
+            load(path)
 
 
 def test_large_arrays_are_never_copied_whole(path):

@@ -14,7 +14,7 @@ from structkit import StructuredPredictor, theory
 from structkit._conformal import ConformalPredictor
 from structkit.datasets import make_multilabel, make_rankings
 from structkit.io import load, save
-from structkit.regressors import KernelRidge, LinearRidge
+from structkit.regressors import KernelRidge, LinearRidge, NadarayaWatson
 from structkit.spaces import Multilabel, Rankings, Sphere
 
 from ._table import Row, best_times, main, speed_row
@@ -99,8 +99,8 @@ def _draw(sizes, curves):
 
 def model_files():
     rng = np.random.default_rng(0)
-    for n, d in [(200, 10), (50_000, 1000)]:
-        regressor = KernelRidge() if n < 1000 else LinearRidge(reg=1e-3)
+    for n, d in [(200, 10), (1000, 1000), (10_000, 1000), (50_000, 1000)]:
+        regressor = KernelRidge() if n < 1000 else NadarayaWatson()  # it keeps its inputs
         model = StructuredPredictor(Multilabel(), regressor).fit(rng.random((n, d)), rng.random((n, 8)) < 0.3)
         with tempfile.TemporaryDirectory() as folder:
             yield from _files(model, Path(folder, "model"), Path(folder, "pickle"))

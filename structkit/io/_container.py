@@ -5,15 +5,17 @@ import os
 import secrets
 import stat
 import struct
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import call
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from .._memory import require_memory
-from ..parallel import spans
+from ..parallel import run, spans
 
 # As in PNG, the odd bytes show a transfer in text mode.
 _MAGIC = b"\x89structkit\r\n"
@@ -21,8 +23,11 @@ _MAGIC = b"\x89structkit\r\n"
 _HEADER = struct.Struct("<12sIQQ")
 _CHECKSUM = struct.Struct("<I")
 _ALIGNMENT = 64
-# Small enough to stay in the cache between the checksum and the copy.
+# The most that is copied at once from an array with gaps.
 _CHUNK = 2**20
+# From this size on, a second thread for the checksum repays its start.
+_THREADED = 2**23
+_PAGE = 2**12
 
 
 class ModelFileError(ValueError):
@@ -51,16 +56,20 @@ def write(path: Path, version: int, manifest: Any, arrays: list[np.ndarray]) -> 
             if path.exists():
                 temporary.chmod(stat.S_IMODE(path.stat().st_mode))
             file.write(head)
-            checksum = zlib.crc32(head)
-            for chunk in _chunks(arrays):
-                checksum = zlib.crc32(chunk, checksum)
-                file.write(chunk)
+            steps = [lambda: file.writelines(_chunks(arrays)), lambda: _checksum(_chunks(arrays), zlib.crc32(head))]
+            _, checksum = run(call, steps) if size >= _THREADED else map(call, steps)
             file.write(_CHECKSUM.pack(checksum))
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _checksum(chunks: Iterable[Any], checksum: int = 0) -> int:
+    for chunk in chunks:
+        checksum = zlib.crc32(chunk, checksum)
+    return checksum
 
 
 def _chunks(arrays: list[np.ndarray]) -> Iterator[Any]:
@@ -90,21 +99,40 @@ def read(path: Path, newest: int, mmap: bool) -> tuple[int, bytes, np.ndarray]:
         if actual != size:
             fault = "truncated" if actual < size else "damaged"
             raise ModelFileError(f"{path} is {fault}: it has {actual:,} bytes, not {size:,}. Copy or save it again.")
-        file.seek(0)
+        end = size - _CHECKSUM.size
         if mmap:
             # Copy on write: the model may change its arrays, and the file never changes.
             content = np.asarray(np.memmap(file, np.uint8, "c"))
+            checksum = zlib.crc32(content[:end].data)
         else:
             require_memory(size, f"Loading {path}", "Use mmap=True.")
             content = np.empty(size + _ALIGNMENT, np.uint8)
             content = content[-content.ctypes.data % _ALIGNMENT :][:size]
-        checksum, end = 0, size - _CHECKSUM.size
-        for span in spans(end, _CHUNK):
-            if not mmap:
-                file.readinto(content[span].data)
-            checksum = zlib.crc32(content[span].data, checksum)
+            checksum = _fill(content[:end], file)
         file.seek(end)
         if file.read() != _CHECKSUM.pack(checksum):
             raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
     stop = _HEADER.size + manifest_size
     return version, content[_HEADER.size : stop].tobytes(), content[padded(stop) : end]
+
+
+def _fill(content: np.ndarray, file: BinaryIO) -> int:
+    """Read the start of a file into ``content``, and return its checksum. The caller sums while workers read."""
+    checksum, lock = 0, threading.Lock()
+
+    def read_part(span: slice) -> Any:
+        # The first touch of a page can cost more than reading it, and needs no lock.
+        content[span][::_PAGE] = 0
+        with lock:
+            file.seek(span.start)
+            file.readinto(content[span].data)  # type: ignore[attr-defined]
+        return content[span].data
+
+    def add(part: Any) -> None:
+        nonlocal checksum
+        checksum = zlib.crc32(part, checksum)
+
+    if len(content) < _THREADED:
+        return zlib.crc32(read_part(slice(0, len(content))))
+    run(read_part, spans(len(content), _THREADED // 2), consume=add)
+    return checksum
