@@ -105,7 +105,7 @@ def read_only(array):
 def test_containers_give_the_same_result(table, truth):
     expected, model = WMWP().fit(P, Y), WMWP().fit(table, truth)
     assert_array_equal(model.weights_, expected.weights_)
-    assert model.predict(table).tolist() == expected.predict(P).tolist()
+    assert np.asarray(model.predict(table)).tolist() == expected.predict(P).tolist()
 
 
 def test_a_true_label_outside_the_experts_dtype_does_not_wrap():
@@ -171,7 +171,7 @@ def test_longer_rows_than_in_training_go_to_the_best_expert(model):
         ({}, P.astype("S1"), Y.astype(str), "Expert 0 gives bytes"),
         ({}, [], [], "no rows"),
         ({}, P[:, :0], Y, "none empty"),
-        ({}, P, None, "Y must be an array"),
+        ({}, P, None, "requires y"),
         ({"abstain": 2}, P, Y, "mark given as abstain"),
         ({"loss": "edit"}, P, Y, "loss must be"),
         ({"loss": [1, 1]}, P, Y, "3 positions, but loss has 2"),

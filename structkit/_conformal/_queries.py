@@ -15,7 +15,7 @@ from .._tagger import SequenceTagger
 from .._tagger._constraints import read_labels
 from ..ensemble._base import Ensemble, extended, mean_losses
 from ..ensemble._labels import encode
-from ..ensemble._table import Table, is_sequence, read_truth
+from ..ensemble._table import Table, is_sequence
 from ..parallel import as_shards, spans
 from ..spaces import Sequences
 from ..spaces._alphabet import Alphabet, split_rows
@@ -195,12 +195,12 @@ class _EnsembleQueries(Queries):
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
         some = self._on(rows)
-        voted, truth = some._voted(), read_truth(Y, some.predictions)
+        voted, truth = some._voted(), self.model._read_truth(Y, some.predictions)
         return mean_losses(some.predictions, some.loss, lambda block: some.loss.by_cell(voted, truth, block)[:, 0])
 
     def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
         some = self._on(rows)
-        return some._disagreement(read_truth(Y, some.predictions))
+        return some._disagreement(self.model._read_truth(Y, some.predictions))
 
     def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
         runs = np.asarray(candidates) if frame_library(candidates) else candidates

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._base import Component
+from .._batches import object_array
 from .._decoders import vote
 from ..parallel import run
-from ..spaces._form import frame_library, in_column_order
+from ..spaces._form import FrameForm, columns_of, frame_library, in_column_order
 from ._labels import encode
 from ._losses import PositionLoss, matrix_labels
 from ._table import Table, read_predictions, read_truth
@@ -33,8 +34,20 @@ class Ensemble(Component):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.target_tags.required = tags.target_tags.multi_output = tags.input_tags.sparse = True
         return tags
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of experts, under scikit-learn's name for the columns of an input."""
+        return self.n_experts_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the experts, if ``P`` was a frame."""
+        if self._columns is None:
+            raise AttributeError("P had no column names.")
+        return object_array(self._columns)
 
     def predict(self, P: Any) -> np.ndarray:
         """At each position, the label with most weight: experts that agree pool theirs.
@@ -46,6 +59,7 @@ class Ensemble(Component):
         -------
         ndarray
             (n, l), or (n,) for one label per row, or a 1-D object array of lists if lengths vary here or in training.
+            If the training outputs were a frame, so is the result.
         """
         table = self._read_queries(P)
         return self._outputs(table, self._vote(table, self._vote_weights))
@@ -53,7 +67,7 @@ class Ensemble(Component):
     def score(self, P: Any, Y: Any) -> float:
         """Minus the mean loss of `predict`: over the positions of each row, then over the rows."""
         table = self._read_queries(P)
-        truth, loss = read_truth(Y, table), self._read_loss(table)
+        truth, loss = self._read_truth(Y, table), self._read_loss(table)
         voted = Table(self._vote(table, self._vote_weights), table.lengths, 1, table.form)
         return -float(mean_losses(table, loss, lambda rows: loss.by_cell(voted, truth, rows)[:, 0]).mean())
 
@@ -66,6 +80,7 @@ class Ensemble(Component):
         _check_comparable(table, truth, self.abstain)
         self.n_experts_ = table.p
         self._columns = list(P.columns) if frame_library(P) else None
+        self._frame = FrameForm(Y) if frame_library(Y) and table.form != "single" else None
         self._fixed_length = table.width if table.form in ("array", "single") else None
         self._ragged = _is_ragged(table)
         self._alphabet = matrix_labels(self.loss, self.labels, table, truth, self.abstain)
@@ -95,6 +110,9 @@ class Ensemble(Component):
             )
         return table
 
+    def _read_truth(self, Y: Any, table: Table) -> Table:
+        return read_truth(in_column_order(Y, columns_of(self._frame), "Y"), table)
+
     def _read_loss(self, table: Table) -> PositionLoss:
         loss = PositionLoss(self.loss, self._alphabet, self.abstain)
         loss.check(table)
@@ -117,7 +135,10 @@ class Ensemble(Component):
 
     def _outputs(self, table: Table, labels: np.ndarray) -> np.ndarray:
         # A batch whose rows happen to have one length comes back in the same form as any other.
-        return table.outputs(labels, self._ragged or _is_ragged(table))
+        outputs = table.outputs(labels, self._ragged or _is_ragged(table))
+        if self._frame is not None and outputs.shape[1:] == (len(self._frame.columns),):
+            return self._frame.build(outputs)
+        return outputs
 
 
 def extended(weights: np.ndarray, width: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import TransformerTags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import Component, check_count
@@ -82,10 +82,17 @@ class Experts(Component):
             named[name] = estimator
         return named
 
+    def _named_if_valid(self) -> dict[str, Any]:
+        # By scikit-learn's convention, only fit refuses a bad parameter.
+        try:
+            return self._named()
+        except ValueError:
+            return {}
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, and with ``deep`` each expert and its parameters under its name."""
         params = super().get_params(deep=deep)
-        for name, estimator in self._named().items() if deep else ():
+        for name, estimator in self._named_if_valid().items() if deep else ():
             nested = estimator.get_params() if hasattr(estimator, "get_params") else {}
             params |= {name: estimator, **{f"{name}__{key}": value for key, value in nested.items()}}
         return params
@@ -93,11 +100,11 @@ class Experts(Component):
     def set_params(self, **params: Any) -> Self:
         """Set parameters, replace an expert by its name, or reach into one."""
         self.estimators = params.pop("estimators", self.estimators)
-        named = self._named()
+        named = self._named_if_valid()
         if replaced := {name: params.pop(name) for name in named if name in params}:
             self.estimators = list((named | replaced).items())
         self.prefit = params.pop("prefit", self.prefit)
-        for name, estimator in self._named().items():
+        for name, estimator in self._named_if_valid().items():
             if self._is_prefit(name, estimator) and any(key.startswith(f"{name}__") for key in params):
                 raise ValueError(f"The expert {name!r} is used as it is, so its parameters cannot be tuned.")
         return super().set_params(**params)
@@ -117,8 +124,26 @@ class Experts(Component):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = all(map(_is_pairwise, self._named().values()))
+        tags.input_tags.pairwise = all(map(_is_pairwise, experts := self._named().values()))
+        tags.input_tags.sparse = all(
+            hasattr(one, "__sklearn_tags__") and get_tags(one).input_tags.sparse for one in experts
+        )
+        tags.transformer_tags = TransformerTags(preserves_dtype=[])
         return tags
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features, if any expert counted them."""
+        return self._of_any_expert("n_features_in_")
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the features, if any expert kept them."""
+        return self._of_any_expert("feature_names_in_")
+
+    def _of_any_expert(self, attribute: str) -> Any:
+        fitted = self.estimators_
+        return getattr(next((one for one in fitted if hasattr(one, attribute)), fitted[0]), attribute)
 
     def _checked(self, Y: Any) -> dict[str, Any]:
         named = self._named()
@@ -139,37 +164,37 @@ class Experts(Component):
                 )
         return named
 
-    def fit(self, X: Any, Y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train a copy of each expert on all rows. ``groups`` matters only to `fit_transform`."""
-        named = self._checked(Y)
+        named = self._checked(y)
         self.estimators_ = [
-            estimator if self._is_prefit(name, estimator) else trained_copy(estimator, X, Y)
+            estimator if self._is_prefit(name, estimator) else trained_copy(estimator, X, y)
             for name, estimator in named.items()
         ]
         self.names_ = list(named)
         return self
 
-    def fit_transform(self, X: Any, Y: Any = None, groups: Any = None) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
         """`fit`, and return the out-of-fold table. ``groups`` goes to a splitter such as `GroupKFold`."""
-        named, cv = self._checked(Y), self.cv
+        named, cv = self._checked(y), self.cv
         if np.isscalar(cv):
             if groups is not None:
                 raise ValueError("Shuffled folds ignore groups. Give a splitter such as cv=GroupKFold().")
             cv = KFold(check_count(cv, "cv", low=2), shuffle=True, random_state=self.random_state)
         trained = [name for name, estimator in named.items() if not self._is_prefit(name, estimator)]
-        if trained and Y is None:
+        if trained and y is None:
             raise ValueError(f"Y is needed to train the expert {trained[0]!r}. If it is fitted, give prefit=True.")
         # One list of folds serves all experts, whatever the splitter's seed.
-        folds = list(cv.split(X, Y, groups) if hasattr(cv, "split") else cv) if trained else []
+        folds = list(cv.split(X, y, groups) if hasattr(cv, "split") else cv) if trained else []
         table = _table(
             {
-                name: cross_val_predict(_ByRow(estimator, _is_ragged(Y)), X, Y, cv=folds)
+                name: cross_val_predict(_ByRow(estimator, _is_ragged(y)), X, y, cv=folds)
                 if name in trained
                 else _predicted(estimator, X)
                 for name, estimator in named.items()
             }
         )
-        self.fit(X, Y)
+        self.fit(X, y)
         return table
 
     def transform(self, X: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from ._base import NEGLIGIBLE, Ensemble, extended, mean_losses
 from ._labels import encode
 from ._losses import PositionLoss
 from ._stream import Rounds, Stream, best_suffix
-from ._table import Table, read_truth
+from ._table import Table
 
 _STREAMING = ("auto", "suffix", "balanced", "last")
 
@@ -92,7 +92,7 @@ class OnlineEnsemble(Ensemble):
             raise ValueError("The largest cost in loss has changed since the stream began. Set it back, or call fit.")
         twin = copy(self)
         twin._ragged = self._ragged or bool((table.lengths != self._n_positions).any())
-        twin._learn(self._stream, (table, read_truth(Y, table), loss))
+        twin._learn(self._stream, (table, self._read_truth(Y, table), loss))
         return self._adopt(twin)
 
     def _check_conversion(self) -> None:
@@ -219,7 +219,7 @@ class OnlineEnsemble(Ensemble):
     def expected_loss(self, P: Any, Y: Any) -> np.ndarray:
         """The loss of `sample` on each row, averaged exactly over its draws, shape (n,)."""
         table = self._read_queries(P)
-        truth, loss = read_truth(Y, table), self._read_loss(table)
+        truth, loss = self._read_truth(Y, table), self._read_loss(table)
         weights = extended(self._vote_weights, table.width)
 
         def cell_losses(rows: slice) -> np.ndarray:

@@ -56,6 +56,22 @@ class PerPosition(Component):
         labels = np.asarray(self.estimator_.predict(tokens) if any(lengths) else [])
         return object_array(part.tolist() for part in np.split(labels, np.cumsum(lengths)[:-1]))
 
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features of a token."""
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of those features, if the sequences were frames."""
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.three_d_array = True
+        tags.input_tags.two_d_array = False
+        return tags
+
 
 def _tokens(X: Any) -> tuple[Any, list[int]]:
     sequences = list(X)

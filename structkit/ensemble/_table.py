@@ -113,6 +113,8 @@ def read_predictions(P: Any) -> Table:
 
 def read_truth(Y: Any, table: Table) -> Table:
     """Read the true outputs of the rows of ``table``, as a table of one expert."""
+    if Y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
     rows = as_rows(Y, "Y")
     if len(rows) != len(table):
         hint = " Stack the experts along axis 1, not 0." * (len(rows) == table.p)
@@ -142,7 +144,9 @@ def read_truth(Y: Any, table: Table) -> Table:
 def as_rows(values: Any, name: str) -> Any:
     """A list or tuple as it is, and any other table as an array."""
     if not isinstance(values, list | tuple):
-        if isinstance(values, str | Set | Mapping) or not (hasattr(values, "shape") or hasattr(values, "__len__")):
+        # SciPy's DOK format is a mapping with a shape.
+        is_array = hasattr(values, "shape") or hasattr(values, "__array__")
+        if not is_array and (isinstance(values, str | Set | Mapping) or not hasattr(values, "__len__")):
             raise ValueError(f"{name} must be an array or a list of rows; got {type(values).__name__}.")
         values = np.atleast_1d(_array(values))
     if len(values) == 0:
