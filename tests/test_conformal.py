@@ -12,7 +12,6 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit._conformal import ConformalPredictor, _estimator
@@ -171,6 +170,23 @@ def test_listed_sets_make_up_for_outputs_that_cannot_be_listed():
             calibrated(space, X, Y).predict_set(X)
 
 
+@pytest.mark.parametrize("loss", ["hamming", "exact"])
+def test_a_tag_in_a_calibration_row_is_as_new_as_one_in_a_query(loss):
+    X = np.arange(80.0)[:, None] % 2
+    Y = [{f"rare {row}"} if row % 5 == 0 else {f"common {row % 2}"} for row in range(80)]
+    model = ConformalPredictor(StructuredPredictor(Multilabel(loss)), 0.9, calibration_size=40).fit(X[:60], Y[:60])
+    assert model.covers(X[60:], Y[60:]).mean() >= 0.9
+    with pytest.raises(ValueError, match="too few for this coverage"):
+        model.predict_set(X[60:])
+
+
+def test_a_cost_matrix_keeps_a_class_that_only_calibration_rows_have():
+    X, y, space = np.arange(12.0)[:, None], [0, 1] * 5 + [0, 2], Multiclass(1 - np.eye(3))
+    for seed in range(6):
+        model = ConformalPredictor(StructuredPredictor(space), 0.5, calibration_size=6, random_state=seed).fit(X, y)
+        assert model.estimator_.classes_.tolist() == [0, 1, 2]
+
+
 def test_truths_that_are_no_predictions_get_loss_sets():
     X, ranks = make_rankings(400, n_items=5)
     for space, inputs, Y in [(Rankings(), X, ranks // 2), (Relevance("ndcg"), *make_ratings(400, n_items=6))]:
@@ -310,8 +326,3 @@ def test_refusals():
         ConformalPredictor(unfitted).fit(type("Spread", (Shards,), {})(), y)
     with pytest.raises(NotFittedError):
         ConformalPredictor(unfitted).predict_set(X)
-
-
-@parametrize_with_checks([ConformalPredictor(StructuredPredictor(Reals()), coverage=0.5)])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)

@@ -64,7 +64,7 @@ class Calibrated(Component):
 
         twin, estimator = self._unfitted_twin(), clone(self.estimator)
         if isinstance(model := final_model(estimator)[0], Decoder):
-            model.space = model.space.with_labels_of(y)
+            model.space = _able_to_score(model.space, y, train)
         twin._columns = train if get_tags(estimator).input_tags.pairwise else None
         takes_groups = groups is not None and has_fit_parameter(estimator, "groups")
         options = {"groups": np.asarray(groups)[train]} if takes_groups else {}
@@ -161,6 +161,19 @@ def rank(n: int, coverage: float, name: str = "coverage") -> int:
             f"got {n} sample(s). Give more rows, or lower it."
         )
     return position - 1
+
+
+def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:
+    """The space as it is if it can be, else with the labels of all rows, as a cost matrix may need.
+
+    A label that is declared because a calibration row has it makes that row unlike a new one.
+    """
+    if (declared := space.with_labels_of(y)) is not space:
+        try:
+            clone(space).fit(take(y, train)).check_pair(y, y)
+        except ValueError:
+            return declared
+    return space
 
 
 def _snapshot(estimator: Any) -> Any:
