@@ -17,16 +17,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pytest
 from scipy import optimize, sparse
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
-from structkit import StructuredPredictor, StructuredPredictorCV, ensemble, filters, kernels, operators
+from structkit import (
+    ConformalPredictor,
+    SequenceTagger,
+    StructuredPredictor,
+    StructuredPredictorCV,
+    ensemble,
+    filters,
+    kernels,
+    operators,
+)
 from structkit import regressors as r
 from structkit import spaces as s
-from structkit._conformal import ConformalPredictor
-from structkit._tagger import SequenceTagger
 from structkit.io import _classes, _migrations, save
 from structkit.io._encode import Encoder
 
@@ -34,7 +42,8 @@ FOLDER = Path(__file__).parent / "saved_models"
 N = 16
 
 
-def _spaces(rng):
+def spaces(rng):
+    """A name, a space and `N` outputs for every loss that can be saved."""
     bits, grades = rng.integers(0, 2, (N, 3)), rng.integers(0, 3, N)
     ranks, reals = rng.random((N, 4)).argsort(axis=1) + 1, rng.integers(-40, 40, (N, 2)) / 8 + 0.01
     gaps, shares = np.where(rng.random((N, 4)) < 0.2, np.nan, ranks), rng.dirichlet(np.ones(3), N)
@@ -44,6 +53,7 @@ def _spaces(rng):
     yield "dates", s.Multiclass("simplex"), [date(2020, 1, 1 + grade) for grade in grades.tolist()]
     yield "costs", s.Multiclass(pd.DataFrame(costs), labels=pd.Index([2, 0, 1])), grades
     yield "grades", s.Ordinal(), pd.Series(pd.Categorical.from_codes(grades, ["low", "mid", "high"], ordered=True))
+    yield "intervals", s.Ordinal(), pd.Series(pd.cut(grades, 3))
     yield "hamming", s.Multilabel(), pd.DataFrame(bits, columns=list("abc")).astype(bool)
     yield "f1", s.Multilabel("f1"), [set(word) for word in words]
     yield "exact", s.Multilabel("exact"), pl.DataFrame(bits, schema=list("abc"), orient="row")
@@ -86,7 +96,23 @@ def _spaces(rng):
     yield "product", s.Product([s.Multiclass(), s.Ordinal()], [1, 2]), list(zip(words, grades.tolist(), strict=True))
 
 
-def _regressors():
+def spaces_with_functions(rng):
+    """Like `spaces`, for those that hold a user's function."""
+    positive, grades = np.exp(rng.normal(size=(N, 2))), np.arange(N) % 3
+    yield "function", s.Objects(lambda true, predicted: len(true ^ predicted)), [{grade, grade + 1} for grade in grades]
+    yield "class_function", s.Multiclass(lambda true, predicted: abs(true - predicted) * (1 + true)), grades
+    yield "smooth", s.Reals(s.Smooth(lambda true, predicted: np.log1p((true - predicted) ** 2).sum(axis=1))), positive
+    yield "manifold", s.Manifold(lambda Z, V: Z * np.exp(V), lambda Z, Y: np.log(Y / Z)), positive
+
+
+def every_space():
+    """The cases of `spaces` and `spaces_with_functions`, as the parameters ``space, Y`` of a test."""
+    rng = np.random.default_rng(0)
+    return [pytest.param(*case, id=name) for name, *case in (*spaces(rng), *spaces_with_functions(rng))]
+
+
+def regressors():
+    """A name and a regressor for every solver."""
     k = kernels
     yield "kernel_algebra", r.KernelRidge(k.Matern() * k.Polynomial() + 2 * k.Laplacian(normalize="features"))
     yield "low_rank", r.KernelRidge(rank_tol=1e-2, operator=operators.Covariance())
@@ -113,9 +139,9 @@ def cases():
     """The name, the unfitted model, the inputs and the outputs of each case."""
     rng = np.random.default_rng(0)
     X, T, y = rng.normal(size=(N, 2)).round(2), rng.normal(size=(N, 2)).round(2), np.arange(N) % 3
-    for name, space, Y in _spaces(rng):
+    for name, space, Y in spaces(rng):
         yield name, StructuredPredictor(space, r.KernelRidge(reg=0.1)), X, Y
-    for name, regressor in _regressors():
+    for name, regressor in regressors():
         yield name, regressor, X, T
     wide = sparse.eye_array(N, 70, format="csr")
     yield "kept_factor", r.KernelRidge(), X.astype(np.float32), wide
@@ -167,7 +193,13 @@ def plain(value):
         return plain(value.tolist())
     if isinstance(value, set | frozenset | tuple):
         return {kind: plain(list(value) if kind == "tuple" else sorted(value))}
-    return list(map(plain, value)) if isinstance(value, list) else str(value) if isinstance(value, date) else value
+    return (
+        list(map(plain, value))
+        if isinstance(value, list)
+        else str(value)
+        if isinstance(value, date | pd.Interval)
+        else value
+    )
 
 
 def queries_from(saved):

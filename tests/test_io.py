@@ -10,13 +10,14 @@ import zipfile
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 
 import model_zoo as zoo
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
@@ -30,7 +31,7 @@ from structkit._base import Component
 from structkit._batches import object_array
 from structkit.io import UnsavableError, _classes, _container, _migrations, load, save
 from structkit.kernels import Gaussian
-from structkit.regressors import Forest, KernelRidge, LinearRidge, Neighbors
+from structkit.regressors import Forest, FourierRidge, KernelRidge, LinearRidge, Neighbors, NystromRidge
 from structkit.spaces import Loss, Manifold, Multiclass, Objects, Reals
 
 # They exist to hold a user's function, or only while something is fitted.
@@ -174,6 +175,7 @@ def test_plain_values_keep_their_types(path):
         *(np.float32(0.1), np.int8(3), np.True_, np.str_(""), np.bytes_(b"a"), np.datetime64("2020-01-02")),
         *(Decimal("0.10"), Fraction(1, 3), datetime.timedelta(-1, 2, 3), pd.Timestamp("2020-01-02 03:04")),
         *(datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.UTC), datetime.time(3, 4), path),
+        *(pd.Timedelta(5, "ns"), pd.Interval(0.5, 2.0, "left")),
     ]
     assert list(map(repr, carried(values, path))) == list(map(repr, values))
 
@@ -228,6 +230,58 @@ def test_a_loaded_stream_goes_on_without_changing_its_mapped_file(path):
 def test_a_device_array_is_saved_from_the_host(path):
     tensor = type("Tensor", (), {"__module__": "cupy", "dtype": "float64", "get": lambda _: np.arange(3.0)})()
     assert_array_equal(carried(tensor, path), np.arange(3.0), strict=True)
+
+
+def test_a_cost_matrix_keeps_its_row_names(path):
+    space = Multiclass(pd.DataFrame([[9, 0], [0, 1]], index=["b", "a"], columns=["a", "b"]))
+    assert reloaded(space, path).evaluate(["a", "b"], ["b", "a"]).tolist() == [1, 9]
+
+
+@pytest.mark.parametrize("library", ["torch", "dask.array", "numpy"])
+def test_a_model_comes_back_wherever_its_rows_were(path, problem, library):
+    (X, T, Q), module = problem, pytest.importorskip(library)
+
+    def put(array):
+        if library != "numpy":
+            return module.tensor(array, requires_grad=True) if library == "torch" else module.from_array(array, 20)
+        np.save(file := path.with_name(f"{id(array)}.npy"), array)
+        return np.load(file, mmap_mode="r")
+
+    models = [
+        LinearRidge(),
+        NystromRidge(n_centers=9),
+        NystromRidge(n_centers=9, solver="cg"),
+        FourierRidge(n_components=9),
+    ]
+    models += [] if library == "dask.array" else [KernelRidge(), KernelRidge(filter="nu"), Neighbors()]
+    for regressor in models:
+        model = StructuredPredictor(Reals(), regressor).fit(put(X), put(T))
+        assert_allclose(reloaded(model, path).predict(Q), np.asarray(model.predict(put(Q))), atol=1e-9)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("first", [20, 1100], ids=["before the features settle", "after"])
+def test_a_loaded_model_takes_more_chunks(path, rng, first, mmap):
+    X = rng.normal(size=(1200, 2))
+    y = X[:, 0] > X[:, 1] ** 2
+    for regressor in [
+        LinearRidge(),
+        NystromRidge(n_centers=9, random_state=0),
+        FourierRidge(n_components=9, random_state=0),
+    ]:
+        model = StructuredPredictor(Multiclass(), regressor).partial_fit(X[:first], y[:first])
+        found, expected = (one.partial_fit(X[first:], y[first:]) for one in (reloaded(model, path, mmap=mmap), model))
+        assert_array_equal(found.predict_embedding(X), expected.predict_embedding(X))
+
+
+@pytest.mark.parametrize("spelling", [str, Path])
+def test_a_checkpoint_is_saved_as_its_path(path, problem, spelling):
+    (X, T, Q), checkpoint = problem, spelling(path.with_name("checkpoint"))
+    model = NystromRidge(n_centers=9, solver="cg", checkpoint=checkpoint, random_state=0).fit(X, T)
+    found = reloaded(model, path)
+    assert (found.checkpoint, list(path.parent.iterdir())) == (checkpoint, [path])
+    assert_array_equal(found.predict(Q), model.predict(Q))
+    assert_array_equal(found.fit(X, T).predict(Q), model.predict(Q))
 
 
 def test_what_cannot_be_saved_is_refused_by_name_and_nothing_is_written(path, problem):

@@ -39,6 +39,7 @@ _SCALARS: dict[str, Callable[[Any], Any]] = {
     "datetime": datetime.datetime.fromisoformat,
     "timedelta": lambda parts: datetime.timedelta(*parts),
     "timestamp": lambda text: import_module("pandas").Timestamp(str(text)),
+    "duration": lambda parts: import_module("pandas").Timedelta(_SCALARS["numpy"](parts)),
     "dtype": lambda text: np.dtype(object) if text == "|O" else _dtype(text),
     "numpy": lambda parts: np.frombuffer(bytes.fromhex(parts[1]), _dtype(parts[0])).reshape(())[()],
 }
@@ -150,15 +151,16 @@ class Decoder:
         )
         return _SPARSE[name]((values, indices, starts), shape=tuple(shape))
 
-    def _frame(self, library: str, names: list[Any], columns: list[Any]) -> Any:
+    def _frame(self, library: str, names: list[Any], columns: list[Any], rows: Any) -> Any:
         names, columns = self.decode(list(names)), [self._own_array(column, 1) for column in columns]
         _require(library in ("pandas", "polars") and len(names) == len(columns), "a frame is malformed")
         if library == "pandas":
             pandas = import_module("pandas")
             series = [pandas.Series(column, dtype=object if column.dtype == object else None) for column in columns]
-            return pandas.DataFrame(dict(enumerate(series))).set_axis(
-                pandas.Index(object_array(names), dtype=object, tupleize_cols=False), axis=1
-            )
+            frame = pandas.DataFrame(dict(enumerate(series)))
+            frame.columns = pandas.Index(object_array(names), dtype=object, tupleize_cols=False)
+            frame.index = pandas.Index(self._own_array(rows, 1), tupleize_cols=False)
+            return frame
         polars = import_module("polars")
         return polars.DataFrame([_polars_series(polars, *pair) for pair in zip(names, columns, strict=True)])
 
@@ -195,6 +197,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "masked": lambda decoder, values, mask: np.ma.MaskedArray(decoder._own_array(values), decoder._own_array(mask)),
     "sparse": Decoder._sparse,
     "frame": Decoder._frame,
+    "interval": lambda decoder, *parts: _interval(*decoder.decode(list(parts))),
     "random_state": lambda _, *state: _random_state(*state),
     "object": Decoder._object,
     "blank": Decoder._blank,
@@ -208,6 +211,11 @@ def _polars_series(polars: Any, name: str, column: np.ndarray) -> Any:
     else:
         _require(column.dtype.kind in "biuf" and column.dtype.isnative and column.itemsize <= 8, "a frame is malformed")
     return polars.Series(name, column.tolist() if column.dtype == object else column)
+
+
+def _interval(left: Any, right: Any, closed: Any) -> Any:
+    _require(type(closed) is str, "an interval is malformed")  # pandas prints a bad one, however large
+    return import_module("pandas").Interval(left, right, closed)
 
 
 def _random_state(key: list[int], position: int, has_gauss: int, gauss: float) -> np.random.RandomState:

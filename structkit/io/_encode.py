@@ -184,13 +184,19 @@ class Encoder:
         return {"array": [_dtype(array, where), list(array.shape), "F" if by_columns else "C", offset]}
 
     def _frame(self, value: Any, library: Any, where: str) -> Any:
-        """Frames and series occur as arguments, such as ``labels``. Their values and column names are kept."""
+        """Frames and series occur as arguments, such as ``labels``. A frame keeps its column and row names."""
         if isinstance(value, library.DataFrame):
             columns = value.get_columns() if library.__name__ == "polars" else [part for _, part in value.items()]
             arrays = [self._array(np.asarray(column), where) for column in columns]
-            return {"frame": [library.__name__, self._items(value.columns, where), arrays]}
+            # A cost matrix is read by its row names.
+            rows = None if library.__name__ == "polars" else self._array(np.asarray(value.index), f"{where}.index")
+            return {"frame": [library.__name__, self._items(value.columns, where), arrays, rows]}
         if library.__name__ == "pandas" and type(value) is library.Timestamp:
             return {"timestamp": value.isoformat()}
+        if library.__name__ == "pandas" and type(value) is library.Timedelta:
+            return {"duration": self.encode(value.to_timedelta64(), where)["numpy"]}
+        if library.__name__ == "pandas" and type(value) is library.Interval:  # the grades that pandas.cut gives
+            return {"interval": self._items([value.left, value.right, value.closed], where)}
         if len(getattr(value, "shape", ())) != 1:
             raise _refusal(value, where)
         return self._array(np.asarray(value), where)
