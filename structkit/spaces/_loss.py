@@ -172,8 +172,15 @@ class FunctionLoss(Loss):
         self.function = function
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return np.fromiter(map(self.function, dense(Y_true), dense(Y_pred)), np.float64, Y_true.shape[0])
+        return np.fromiter(map(self.function, _widened(Y_true), _widened(Y_pred)), np.float64, Y_true.shape[0])
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
-        candidates = list(dense(Z))
-        return np.array([[self.function(y, z) for z in candidates] for y in dense(Y)], dtype=np.float64)
+        candidates = list(_widened(Z))
+        return np.array([[self.function(y, z) for z in candidates] for y in _widened(Y)], dtype=np.float64)
+
+
+def _widened(batch: Array) -> np.ndarray:
+    """A dense batch in which a difference of integers cannot wrap around."""
+    batch = dense(batch)
+    fits = batch.dtype.kind == "i" or (batch.dtype.kind == "u" and batch.max(initial=0) < 2**63)
+    return batch.astype(np.int64, copy=False) if fits else batch

@@ -40,13 +40,20 @@ def sorted_ranks(keys: np.ndarray) -> np.ndarray:
     return compiled.stable_ranks(keys, keys.argsort(axis=1).astype(np.int64, copy=False))
 
 
+def _require_finite(costs: np.ndarray) -> None:
+    if not np.isfinite(costs).all():
+        raise ValueError("The weighted costs overflow. Scale the weights down.")
+
+
 def assigned_ranks(costs: np.ndarray) -> np.ndarray:
     """The ranks of least total cost, for ``costs[query, item, place]``."""
+    _require_finite(costs)
     return np.array([linear_sum_assignment(table)[1] for table in costs], dtype=np.int64) + 1
 
 
 def kbest_assignments(costs: np.ndarray, k: int) -> np.ndarray:
     """The ``k`` cheapest ranks for ``costs[item, place]``, by Murty's partition. Needs ``k <= m!``."""
+    _require_finite(costs)
     m = len(costs)
     items, tick = np.arange(m), count()
     # Each entry is the best assignment that keeps its first `fixed` items, the next of which avoids `banned`.

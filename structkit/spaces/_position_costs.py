@@ -128,7 +128,7 @@ class PositionCosts(BilinearLoss):
         n, row_of = len(lengths), row_finder(lengths)
         groups = Alphabet(self.lengths_).codes(lengths)
         columns = Alphabet(self.keys_).codes(self._keys(self.alphabet_.require(labels, "Y", row_of), lengths))
-        if groups.min() < 0 or columns.min(initial=0) < 0:
+        if groups.min(initial=0) < 0 or columns.min(initial=0) < 0:
             row = groups.argmin() if groups.min() < 0 else row_of(int(columns.argmin()))
             raise ValueError(
                 f"Y row {row} has a length, or a label at a position, that no training output has. "
