@@ -21,7 +21,7 @@ GUIDE_WIDTH = 64
 
 
 def _default_forest() -> ExtraTreesRegressor:
-    return ExtraTreesRegressor(min_samples_leaf=2, max_features=0.5)
+    return ExtraTreesRegressor(min_samples_leaf=2)
 
 
 class Forest(LocalAverage):
@@ -31,7 +31,7 @@ class Forest(LocalAverage):
 
     Parameters
     ----------
-    estimator : scikit-learn forest, default=ExtraTreesRegressor(min_samples_leaf=2, max_features=0.5)
+    estimator : scikit-learn forest, default=ExtraTreesRegressor(min_samples_leaf=2)
         Any multi-output regressor whose ``apply`` gives leaves. Targets wider than 64 columns are projected at
         random for growing it.
     random_state : int or RandomState, optional
@@ -121,7 +121,7 @@ class Forest(LocalAverage):
 
 
 def _splittable(guide: np.ndarray) -> np.ndarray:
-    """Trees find variances from raw squares and compare them with a fixed tolerance, so extreme targets are rescaled."""
+    """Trees find variances from raw squares and compare them with a fixed tolerance, so rescale extreme targets."""
     mean, spread = guide.mean(axis=0, dtype=np.float64), guide.std(axis=0, dtype=np.float64).max()
     is_tame = 1e-3 < spread < 1e100 and abs(mean).max() < 1e3 * spread
     return guide if is_tame else (guide - mean) / (spread or 1.0)
