@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._base import Array
+from .._decoders import ranks as compiled
 from .._validation import _convert
 
 
@@ -31,6 +32,17 @@ def read_ranks(Y: Any, name: str) -> np.ndarray:
     """Ranks as a dense table, with NaN for those that are missing."""
     hint = "Give the rank of each item. To convert lists of items, best first, use orderings_to_ranks."
     return with_gaps(read_table(Y, name, hint))
+
+
+def are_permutations(ranks: Any) -> bool:
+    """Whether this is a plain table of numbers, with each of 1..m once in each row."""
+    if type(ranks) is not np.ndarray or ranks.ndim != 2 or ranks.size == 0 or ranks.dtype.kind not in "iuf":
+        return False
+    if ranks.dtype.kind == "f" and not (
+        0 < float(ranks.min()) <= float(ranks.max()) < 2**31 and (ranks == ranks.round()).all()
+    ):
+        return False
+    return compiled.are_permutations(np.ascontiguousarray(ranks, np.int64))
 
 
 def with_gaps(table: Array) -> np.ndarray:
@@ -68,6 +80,10 @@ def without_gaps(table: Array) -> sparse.csr_array:
     if sparse.issparse(table):
         return kept_entries(table, table.data == table.data)
     known = table == table
+    if known.all():
+        (n, m), index = table.shape, np.int32 if table.size < 2**31 else np.int64
+        parts = table.flatten(), np.tile(np.arange(m, dtype=index), n), np.arange(n + 1, dtype=index) * m
+        return sparse.csr_array(parts, shape=table.shape)
     positions = np.flatnonzero(known)
     indptr = np.searchsorted(positions, np.arange(len(table) + 1) * table.shape[1])
     return sparse.csr_array((table.ravel()[positions], positions % table.shape[1], indptr), shape=table.shape)
@@ -81,7 +97,15 @@ def kept_entries(table: sparse.csr_array, keep: np.ndarray) -> sparse.csr_array:
 
 def row_totals(table: sparse.csr_array, values: np.ndarray) -> np.ndarray:
     """The sum in each row of ``values``, which has one number for each stored entry."""
-    return np.bincount(entry_rows(table), values, table.shape[0])
+    totals, filled = np.zeros(table.shape[0]), np.diff(table.indptr) > 0
+    totals[filled] = np.add.reduceat(values, table.indptr[:-1][filled], dtype=np.float64)
+    return totals
+
+
+def pair_sums(table: sparse.csr_array, keys: np.ndarray) -> np.ndarray:
+    """The sum over each row's pairs of the entry of larger key less the other. Equal keys add nothing."""
+    values, keys = (np.ascontiguousarray(part, np.float64) for part in (table.data, keys))
+    return compiled.pair_sums(values, keys, table.indptr.astype(np.int64))
 
 
 def per_entry(table: sparse.csr_array, values: np.ndarray) -> np.ndarray:
@@ -93,5 +117,6 @@ def append_columns(table: sparse.csr_array, *columns: np.ndarray) -> Array:
     """The table with dense columns added. The result is dense too while that is small or no larger."""
     extra = np.column_stack(columns)
     if table.shape[0] * table.shape[1] <= max(2**22, 2 * table.nnz):
-        return np.hstack([table.toarray(), extra])
+        is_full = table.nnz == table.shape[0] * table.shape[1] and table.has_sorted_indices
+        return np.hstack([table.data.reshape(table.shape) if is_full else table.toarray(), extra])
     return sparse.hstack([table, sparse.csr_array(extra)], format="csr")

@@ -8,6 +8,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from .._decoders import ranks as compiled
+from .._decoders import swaps
+
+# The compiled search is quadratic in the length of the list.
+_SHORT_LIST = 256
 
 
 def tied_spans(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray:
@@ -15,16 +19,18 @@ def tied_spans(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarr
 
     Rows are those of a table, or the runs of a flat array between the offsets ``indptr``.
     """
+    return compiled.tied_spans(*_runs(values, indptr)).reshape(2, *values.shape)
+
+
+def _runs(values: np.ndarray, indptr: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     if indptr is None:
         indptr = np.arange(len(values) + 1) * values.shape[1]
-    flat = np.fmin(values.ravel(), np.inf, dtype=np.float64)
-    return compiled.tied_spans(flat, indptr.astype(np.int64)).reshape(2, *values.shape)
+    return np.ascontiguousarray(values, np.float64).ravel(), indptr.astype(np.int64)
 
 
 def midranks(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray:
     """Like `tied_spans`, with the middle of each span."""
-    first, last = tied_spans(values, indptr)
-    return (first + last) / 2
+    return compiled.midranks(*_runs(values, indptr)).reshape(values.shape)
 
 
 def sorted_places(values: np.ndarray, indptr: np.ndarray) -> np.ndarray:
@@ -102,7 +108,9 @@ def kbest_by_swaps(
 
 def kbest_sorted(scores: np.ndarray, worth: np.ndarray, k: int) -> np.ndarray:
     """The ``k`` ranks that maximise ``sum(scores * worth[ranks - 1])``, (q, k, m), if ``worth`` never rises."""
-    drops = -np.diff(worth)
+    drops = -np.diff(worth).astype(np.float64)
+    if k <= _SHORT_LIST:
+        return swaps.best_sorted(np.ascontiguousarray(scores), drops, sorted_ranks(-scores), k)
 
     def search(row: np.ndarray, best: np.ndarray) -> np.ndarray:
         return kbest_by_swaps(best, lambda order: -np.diff(row[order]) * drops, k)

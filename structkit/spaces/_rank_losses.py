@@ -13,8 +13,7 @@ class Kendall(PairLoss):
     """The share of the pairs ordered in the true ranking that the prediction reverses."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        truth = np.where(np.isnan(Y_true), 0, tied_spans(Y_true)[0])
-        return compiled.reversed_share(truth.astype(np.int32, "C"), tied_spans(Y_pred)[0].astype(np.int32, "C"))
+        return compiled.reversed_share(*(np.ascontiguousarray(Y, np.float64) for Y in (Y_true, Y_pred)))
 
     def _coordinates(self, Y: np.ndarray) -> Iterator[np.ndarray]:
         better = np.where(np.isnan(Y), 0, tied_spans(Y)[0] - 1)
@@ -68,6 +67,10 @@ class Footrule(PlacementLoss):
     def _misplacement(self, first: np.ndarray, last: np.ndarray, place: np.ndarray) -> np.ndarray:
         return np.abs((first + last) / 2 - place)
 
+    def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        gaps = Y_true - Y_pred
+        return _mean_of_ranked(np.abs(gaps, out=gaps))
+
 
 class PermutationHamming(PlacementLoss):
     """The share of items in a wrong place. Tied items may take each other's places."""
@@ -78,6 +81,9 @@ class PermutationHamming(PlacementLoss):
 
 class Spearman(PlacementLoss):
     """The mean squared difference of the ranks. Without missing ranks, sorting the mean ranks minimises it."""
+
+    def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        return _mean_of_ranked((Y_true - Y_pred) ** 2)
 
     def decode(self, G: np.ndarray) -> np.ndarray:
         """Sort or, if the training ranks have gaps, assign. Exact."""
@@ -120,6 +126,14 @@ class Spearman(PlacementLoss):
 
     def _seconds_per_query(self) -> float:
         return OrderLoss._seconds_per_query(self) if self.complete_ else super()._seconds_per_query()
+
+
+def _mean_of_ranked(costs: np.ndarray) -> np.ndarray:
+    """Each row's mean over the items that are not NaN, or 0."""
+    means = np.einsum("ij->i", costs) / costs.shape[1]
+    if (partial := np.isnan(means)).any():
+        means[partial] = np.nansum(costs[partial], axis=1) * reciprocal((~np.isnan(costs[partial])).sum(axis=1))
+    return means
 
 
 def _true_places(Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from .._base import Array, check_choice
 from ._base import Space
 from ._candidates import TrainingOutputs
 from ._form import frame_library, in_column_order
-from ._item_tables import read_ranks, refuse_rows
+from ._item_tables import are_permutations, read_ranks, refuse_rows
 from ._loss import Loss
 from ._order_loss import require_items
 from ._permutations import midranks, sorted_ranks
@@ -21,6 +21,7 @@ __all__ = ["Rankings"]
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
+    _checks_rows_alone = True
     # The columns of the training frame. Predictions are arrays in that order.
     _item_names: list[Any] | None = None
 
@@ -116,9 +117,12 @@ class Rankings(RankedSpace):
     def check(self, Y: Any, name: str = "Y") -> np.ndarray:
         """Ranks as floats, shape (n, m). Full rows become midranks; rows with NaN stay as they are."""
         check_choice(self.missing, "missing", ("ignore", "last"))
+        if are_permutations(Y):
+            return Y.astype(np.float64, order="C")
         given = read_ranks(Y, name)
         ranks = midranks(given)
-        if self.missing == "ignore" and (partial := np.isnan(given).any(axis=1)).any():
+        if self.missing == "ignore" and np.isnan(given.min()):
+            partial = np.isnan(given).any(axis=1)
             ranks[partial] = given[partial]
             if isinstance(loss := self.make_loss(), PlacementLoss):
                 refuse_rows(
@@ -132,7 +136,7 @@ class Rankings(RankedSpace):
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
         """Both as `check` returns them. A prediction must rank every item that the truth does."""
         true, predicted = super().check_pair(Y_true, Y_pred)
-        if len(true) == len(predicted):
+        if len(true) == len(predicted) and np.isnan(predicted.min()):
             refuse_rows(
                 np.isnan(predicted) > np.isnan(true), "Y_pred", "has NaN for an item that Y_true ranks. Rank it."
             )

@@ -11,6 +11,7 @@ from ._item_tables import (
     entry_rows,
     flag_entries,
     kept_entries,
+    pair_sums,
     per_entry,
     refuse_rows,
     row_totals,
@@ -79,7 +80,7 @@ class RatingLoss(Loss):
 
     def _places(self, Y: sparse.csr_array, Z: np.ndarray) -> np.ndarray:
         """The predicted place of each rated item, among the items that count."""
-        ranks = Z[entry_rows(Y), Y.indices]
+        ranks = _at_rated(Y, Z)
         return midranks(ranks, Y.indptr) if self.unrated == "ignored" else ranks
 
 
@@ -89,16 +90,18 @@ class Pairwise(RatingLoss):
     offset = 0.5
 
     def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
-        ratings, differences = _differences(Y_true)
-        lateness = self._places(Y_true, Y_pred) - _middles(Y_true)
-        return np.clip((differences / 2 + row_totals(Y_true, ratings * lateness)) * reciprocal(differences), 0, 1)
+        differences = pair_sums(Y_true, Y_true.data)
+        reversed_less_kept = pair_sums(Y_true, _at_rated(Y_true, Y_pred))
+        return np.clip((differences + reversed_less_kept) / 2 * reciprocal(differences), 0, 1)
 
     def utilities(self, Y: sparse.csr_array) -> sparse.csr_array:
         """Ratings less their row's mean, in units of its mean difference."""
-        ratings, differences = _differences(Y)
-        counts = np.diff(Y.indptr)
-        centred = ratings - per_entry(Y, row_totals(Y, ratings) * reciprocal(counts))
-        return with_data(Y, centred * per_entry(Y, counts * (counts - 1.0) / 2 * reciprocal(differences)))
+        counts, differences = np.diff(Y.indptr), pair_sums(Y, Y.data)
+        # Ratings count from the first of their row, so that no offset cancels.
+        ratings = Y.data - np.repeat(Y.data[Y.indptr[:-1][counts > 0]], counts[counts > 0])
+        ratings -= per_entry(Y, row_totals(Y, ratings) * reciprocal(counts))
+        ratings *= per_entry(Y, counts * (counts - 1.0) / 2 * reciprocal(differences))
+        return with_data(Y, ratings)
 
     def worth(self, m: int) -> np.ndarray:
         return ((m - 1) / 2 - np.arange(m)) / max(math.comb(m, 2), 1)
@@ -221,14 +224,9 @@ class AveragePrecision(RatingLoss):
         return self.discounts(m)[::-1].cumsum()[::-1] / m
 
 
-def _middles(Y: sparse.csr_array) -> np.ndarray:
-    return per_entry(Y, (np.diff(Y.indptr) + 1) / 2)
-
-
-def _differences(Y: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Ratings less the first of their row, so that no offset cancels, and each row's sum of differences."""
-    ratings = Y.data - Y.data[per_entry(Y, Y.indptr[:-1])]
-    return ratings, 2 * row_totals(Y, ratings * (midranks(Y.data, Y.indptr) - _middles(Y)))
+def _at_rated(Y: sparse.csr_array, Z: np.ndarray) -> np.ndarray:
+    """The entry of ``Z`` for each stored entry of ``Y``."""
+    return Z.ravel() if Y.nnz == Z.size and Y.has_sorted_indices else Z[entry_rows(Y), Y.indices]
 
 
 def _shortfall(score: np.ndarray, attainable: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..parallel import Rows, threads
 from ._base import Info
 from ._completion import CompletedUtilities, Completion
 from ._form import frame_library, in_column_order
-from ._item_tables import kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
+from ._item_tables import are_permutations, kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
 from ._loss import Loss, flagged
 from ._order_loss import require_items
 from ._permutations import sorted_ranks, tied_spans
@@ -165,7 +165,7 @@ class Relevance(RankedSpace):
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
         is_clean = type(Z) is np.ndarray and Z.dtype == np.int64 and Z.ndim == 2 and Z.size > 0
         ranks = Z if is_clean else read_ranks(Z, name)
-        if _are_permutations(ranks):
+        if are_permutations(ranks):
             return ranks.astype(np.int64, copy=False)
         first, last = tied_spans(ranks)
         remedy = "For scores, larger first, use scipy.stats.rankdata(-scores, 'ordinal', axis=1)."
@@ -176,15 +176,6 @@ class Relevance(RankedSpace):
 
     def _as_predictions(self, batch: np.ndarray) -> np.ndarray:
         return sorted_ranks(-batch)
-
-
-def _are_permutations(ranks: np.ndarray) -> bool:
-    n, m = ranks.shape
-    if not (ranks.min() >= 1 and ranks.max() <= m) or (ranks.dtype.kind == "f" and (ranks % 1).any()):
-        return False
-    seen = np.zeros(n * m, dtype=bool)
-    seen[ranks.astype(np.intp, copy=False) + (m * np.arange(n)[:, None] - 1)] = True
-    return bool(seen.all())
 
 
 def _check_items(items: Any, q: int, m: int) -> sparse.csr_array:

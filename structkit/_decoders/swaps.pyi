@@ -1,0 +1,3 @@
+import numpy as np
+
+def best_sorted(scores: np.ndarray, drops: np.ndarray, best: np.ndarray, k: int) -> np.ndarray: ...
