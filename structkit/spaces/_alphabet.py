@@ -10,6 +10,8 @@ from .._base import Array
 from .._batches import object_array
 
 _NUMBERS = (int, float, np.integer, np.floating)
+# Past this many integers, a table over their range beats a binary search.
+_FEW_VALUES = 500
 
 
 class Alphabet:
@@ -48,6 +50,12 @@ class Alphabet:
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         """The code of each value, or -1, in the shape of ``values``."""
+        if len(self) and values.size > _FEW_VALUES and self.labels.dtype == values.dtype == np.int64:
+            low, high = int(min(self.labels.min(), values.min())), int(max(self.labels.max(), values.max()))
+            if high - low < values.size:
+                table = np.full(high - low + 1, -1)
+                table[self.labels - low] = np.arange(len(self))
+                return table[values - low]
         if len(self) and _comparable(self.labels, values):
             order = np.argsort(self.labels)
             codes = order[np.searchsorted(self.labels[order], values).clip(max=len(self) - 1)]

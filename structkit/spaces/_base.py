@@ -1,6 +1,7 @@
 """The space protocol: what a valid output is, and the steps that every space shares."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,9 +16,14 @@ from ..parallel import Rows, spans, threads
 from . import _topk
 from ._candidates import CandidateSearch, TrainingOutputs
 from ._loss import Decoded, FunctionLoss, Loss, flagged
+from ._times import times
 
 # Entries of G that are held at once.
 _ESTIMATE_ENTRIES = 2**24
+# Entries of outputs that are scored at once.
+_SCORED_ENTRIES = 2**17
+# A dense product does this many multiply-adds in the time of one sparse one, and this many queries repay the copy.
+_DENSE_PER_STORED, _QUERIES_FOR_DENSE = 16, 64
 
 
 class Info(NamedTuple):
@@ -47,6 +53,8 @@ class Space(Component):
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {}
     #: Whether an output is one class. Such a space has ``classes_`` once it is fitted.
     is_classification: ClassVar[bool] = False
+    # Whether `check_pair` and the named losses treat each row of an array of numbers without regard to the others.
+    _checks_rows_alone: ClassVar[bool] = False
 
     def __init__(self, loss: Any = None) -> None:
         self.loss = loss
@@ -133,6 +141,13 @@ class Space(Component):
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         """The loss of each prediction, shape (n,). Needs no fit."""
+        if self._checks_rows_alone and isinstance(getattr(self, "loss", ""), str) and _are_large(Y_true, Y_pred):
+            # In blocks, the checks and the loss work in the cache. A refusal is repeated below, with its true row.
+            with suppress(ValueError):
+                return Rows(Y_true, Y_pred).map(self._losses, max(1, _SCORED_ENTRIES // Y_true[0].size))
+        return self._losses(Y_true, Y_pred)
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         true, predicted = self.check_pair(Y_true, Y_pred)
         if true.shape[0] != predicted.shape[0]:
             raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
@@ -191,10 +206,7 @@ class Space(Component):
                 "Give one row of weights per query and one column per output."
             )
 
-        def estimate(span: slice) -> np.ndarray:
-            return np.ascontiguousarray(Rows(weights[span]).map(lambda block: dense(block @ T), 256))
-
-        return space.decode_blocks(estimate, weights.shape[0], **options)
+        return space.decode_blocks(_weighted_sums(weights, T), weights.shape[0], **options)
 
     def decode_blocks(
         self,
@@ -298,6 +310,27 @@ class Space(Component):
         if G.shape[1] != self.n_columns_:
             raise ValueError(f"G has {G.shape[1]} columns, but the encoding has {self.n_columns_}.")
         return G
+
+
+def _are_large(Y_true: Any, Y_pred: Any) -> bool:
+    """Whether both are plain arrays of numbers, of one shape and several blocks."""
+    return all(
+        type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.shape == Y_true.shape and Y.size > 8 * _SCORED_ENTRIES
+        for Y in (Y_true, Y_pred)
+    )
+
+
+def _weighted_sums(weights: Array, T: Array) -> Callable[[slice], np.ndarray]:
+    """A function from a span of the rows of ``weights`` to their product with the targets."""
+    n, r = T.shape
+    if sparse.issparse(T) and n == r == T.nnz and (T.diagonal() == 1).all():  # anchored, and no output repeats
+        return lambda span: np.ascontiguousarray(dense(weights[span]))
+    if not sparse.issparse(weights):
+        if sparse.issparse(T) and n * r <= min(_DENSE_PER_STORED * T.nnz, weights.size + _ESTIMATE_ENTRIES):
+            T = T.toarray() if len(weights) >= _QUERIES_FOR_DENSE else T
+        if not sparse.issparse(T):
+            return lambda span: times(weights[span], T)
+    return lambda span: np.ascontiguousarray(Rows(weights[span]).map(lambda block: dense(block @ T), 256))
 
 
 def _each_search(

@@ -30,10 +30,21 @@ class Packed(NamedTuple):
 
 def pack(strings: Any, numbering: dict[Any, int]) -> Packed:
     """Strings as codes. Symbols that have none share one more."""
-    starts = np.zeros(len(strings) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=starts[1:])
+    starts = _starts(strings)
     codes = map(numbering.get, chain.from_iterable(strings), repeat(len(numbering)))
     return Packed(np.fromiter(chain(codes, [0]), np.int32, starts[-1] + 1), starts)
+
+
+def _pack_text(strings: list[str]) -> Packed:
+    """Text as its code points."""
+    text = "".join([*strings, "\0"]).encode("utf-32-le", "surrogatepass")
+    return Packed(np.frombuffer(text, "<i4").astype(np.int32, copy=False), _starts(strings))
+
+
+def _starts(strings: Any) -> np.ndarray:
+    starts = np.zeros(len(strings) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=starts[1:])
+    return starts
 
 
 def _numbering(strings: Any) -> dict[Any, int]:
@@ -86,10 +97,15 @@ class EditDistance(Loss):
         return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        n, numbering = len(Y_true), _numbering(Y_true)
-        codes, starts = pack([*Y_true, *Y_pred], numbering)
+        n, strings = len(Y_true), [*Y_true.tolist(), *Y_pred.tolist()]
+        if set(map(type, strings)) == {str}:
+            codes, starts = _pack_text(strings)
+            size = int(codes.max()) + 1
+        else:
+            numbering = _numbering(Y_true)
+            (codes, starts), size = pack(strings, numbering), len(numbering)
         out = np.empty(n)
-        edit.paired_distances(codes, starts[: n + 1], starts[n:], len(numbering), out)
+        edit.paired_distances(codes, starts[: n + 1], starts[n:], size, out)
         return out
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:

@@ -8,6 +8,9 @@ import numpy as np
 
 from .._memory import require_memory
 
+# Up to this many, passes of argmin beat a partition.
+_FEW = 8
+
 
 def require_room(q: int, k: int, width: int) -> None:
     """Refuse lists of ``k`` outputs of this width for ``q`` queries if they would not fit in memory."""
@@ -19,10 +22,27 @@ def smallest(values: np.ndarray, k: int) -> np.ndarray:
     if k == 1:
         return values.argmin(axis=-1)[..., None]
     width = values.shape[-1]
+    if width == 2:
+        second = values[..., 1] < values[..., 0]
+        return np.stack([second, ~second], axis=-1).astype(np.intp)
+    if k <= _FEW and width >= 16 and (found := _by_repeated_argmin(values, k)) is not None:
+        return found
     if width < max(64, 4 * k):
         return np.argsort(values, axis=-1, kind="stable")[..., :k]
     kept = np.nonzero(smallest_mask(values, k))[-1].reshape(*values.shape[:-1], k)
     return np.take_along_axis(kept, np.argsort(np.take_along_axis(values, kept, -1), axis=-1, kind="stable"), -1)
+
+
+def _by_repeated_argmin(values: np.ndarray, k: int) -> np.ndarray | None:
+    """`smallest` in ``k`` vectorised passes, or None if it meets a value that is not finite."""
+    left = np.array(values, dtype=np.float64, order="C").reshape(-1, values.shape[-1])
+    rows, found = np.arange(len(left)), np.empty((len(left), k), np.intp)
+    for place in range(k):
+        found[:, place] = best = left.argmin(axis=1)
+        if not np.isfinite(left[rows, best]).all():
+            return None
+        left[rows, best] = np.inf
+    return found.reshape(*values.shape[:-1], k)
 
 
 def smallest_mask(values: np.ndarray, k: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy import sparse
 from .._base import Array, Component, IncompatibleError
 from .._batches import dense, distinct, row_keys
 from ..parallel import spans
+from ._times import times
 
 # Pairs of outputs that the default `pairwise` hands to the loss at once.
 _PAIRS_PER_CALL = 16_384
@@ -36,9 +37,12 @@ def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
 def indicator_targets(entries: list[tuple[np.ndarray, Any]], shape: tuple[int, int]) -> Array:
     """Targets with a 1 at each of the (rows, columns) listed: a CSR array, unless dense is as cheap."""
     rows, columns = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
-    T = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
     size = shape[0] * shape[1]
-    return T.toarray() if size <= 4 * T.nnz or (shape[1] <= _DENSE_COLUMNS and size <= _DENSE_ENTRIES) else T
+    if size > 4 * len(rows) and (shape[1] > _DENSE_COLUMNS or size > _DENSE_ENTRIES):
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
+    T = np.zeros(shape)
+    T[rows, columns] = 1.0
+    return T
 
 
 class Loss(Component):
@@ -128,7 +132,7 @@ class Loss(Component):
         """``G -> risk(G, Z)``, with the work that depends on ``Z`` alone done once."""
         if type(self).risk is not Loss.risk:
             return partial(self.risk, Z=Z)
-        return self.pairwise(self.anchors_, Z).__rmatmul__
+        return partial(times, table=self.pairwise(self.anchors_, Z))
 
     def decode(self, G: np.ndarray) -> Array | Decoded:
         """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
@@ -162,7 +166,7 @@ class BilinearLoss(Loss):
         return G @ self.coefficients(Z)
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
-        return self.coefficients(Z).__rmatmul__
+        return partial(times, table=self.coefficients(Z))
 
 
 class FunctionLoss(Loss):

@@ -15,6 +15,7 @@ from ..parallel import spans
 from ._kbest import best_sums
 from ._loss import BilinearLoss, Decoded, flagged
 from ._permutations import kbest_by_swaps, lead_with
+from ._times import times
 
 # Coordinates are stored for each sample up to this width, or up to the number of samples.
 _WIDEST = 2**12
@@ -102,7 +103,7 @@ class OrderLoss(BilinearLoss):
 
     def _expected(self, G: np.ndarray) -> np.ndarray:
         """The weighted sum of the coordinates for each query, shape (q, width)."""
-        return np.hstack([G @ block for block in self._coordinates(self.anchors_)]) if self.anchored else G
+        return np.hstack([times(G, block) for block in self._coordinates(self.anchors_)]) if self.anchored else G
 
     def _width(self, Y: Array) -> int:
         """The number of coordinates. It may also record what else the encoding depends on."""

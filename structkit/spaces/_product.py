@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -95,6 +96,8 @@ class Product(Space):
         space = self
         if not hasattr(self, "loss_"):
             space = type(self)(self._ordered_spaces(Y_true), self.weights)
+        if self._is_table(Y_true) and self._is_table(Y_pred) and len(Y_true) == len(Y_pred):
+            return space.make_loss().by_parts(Y_true.T, Y_pred.T)
         return Space.evaluate(space, Y_true, Y_pred)
 
     def restore(self, Z: Array) -> Any:
@@ -103,7 +106,7 @@ class Product(Space):
             return tuple(_batch(part) if frame is None else frame.build(np.array(part)) for frame, part in parts)
         if self._form == "tuples":
             return Z
-        table = object_array(part for row in Z for part in row).reshape(len(Z), -1)
+        table = object_array(chain.from_iterable(Z)).reshape(len(Z), -1)
         if self._frame is not None:
             return self._frame.build(table)
         return table if self._form == "objects" else np.array(table.tolist())
@@ -117,6 +120,10 @@ class Product(Space):
             return spaces
         parts = zip(spaces, columns, strict=True)
         return [space.with_labels_of(column) if ordered_categories(column) else space for space, column in parts]
+
+    def _is_table(self, Y: Any) -> bool:
+        """Whether ``Y`` is an array of numbers whose columns are the parts."""
+        return type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.shape[1:] == (len(self.spaces),) and Y.size > 0
 
     def _holds_batches(self, Y: Any) -> bool:
         """Whether ``Y`` is one batch per space. Two rows of two parts are rows, unless they come in a tuple."""
@@ -146,6 +153,8 @@ class Product(Space):
             if len(set(lengths := list(map(_length, Y)))) > 1:
                 raise ValueError(f"The parts of {name} have {lengths} rows. Give each the same number.")
             return _zipped(Y)
+        if self._is_table(Y):
+            return object_array(zip(*Y.T, strict=True))
         if _length(Y) is None:
             raise ValueError(f"{name} must be a list with one tuple per row; got {type(Y).__name__}.")
         rows = _rows(Y)
@@ -185,8 +194,12 @@ class ProductLoss(Loss):
         self.weights = weights
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        total = np.zeros(len(Y_true))
-        for position, pair in enumerate(zip(_parts(Y_true), _parts(Y_pred), strict=True)):
+        return self.by_parts(_parts(Y_true), _parts(Y_pred))
+
+    def by_parts(self, true: Any, predicted: Any) -> Array:
+        """The loss, from one batch per space."""
+        total: Array = 0.0
+        for position, pair in enumerate(zip(true, predicted, strict=True)):
             with _in_part(position):
                 total += self.weights[position] * self.spaces[position].evaluate(*pair)
         return total

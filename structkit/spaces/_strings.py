@@ -71,6 +71,12 @@ class Strings(Space):
         # A function gets the user's own strings. The edit distance must see "ab" and ["a", "b"] as one.
         return batch if isinstance(self.make_loss(), FunctionLoss) else object_array(map(tuple, batch))
 
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        if self.labels is None and type(self.make_loss()) is EditDistance:
+            # The distance reads any sequence, and reads text much faster than tuples.
+            return check_strings(Y_true, "Y_true"), check_strings(Y_pred, "Y_pred")
+        return super().check_pair(Y_true, Y_pred)
+
     def restore(self, Z: Array) -> Any:
         return object_array(map(_CONTAINERS[self._form], Z))
 

@@ -37,6 +37,11 @@ def among_candidates(search: CandidateSearch, G: np.ndarray, k: int) -> Ranked:
     return ranked(search.candidates[positions.ravel()], risks)
 
 
+def among_training_outputs(search: CandidateSearch, G: np.ndarray, k: int) -> Ranked:
+    """`with_own_answer` in one search, for a decoder whose answer is the best of these candidates."""
+    return among_candidates(search, G, k)._replace(exact=np.full(len(G), k == 1))
+
+
 def by_decoder(loss: Loss, G: np.ndarray, k: int) -> Ranked | None:
     """The loss's own k best, or None if it has none for some of these queries."""
     if type(loss).kbest is Loss.kbest:
@@ -70,8 +75,7 @@ def with_own_answer(search: CandidateSearch, own: Decoded, G: np.ndarray, k: int
     """The best among the candidates and each query's ``own`` answer, which leads unless it is clearly beaten."""
     positions, risks = search.best(G, k)
     q, count = positions.shape
-    listed = {key: position for position, key in enumerate(row_keys(search.candidates))}
-    repeated = positions == np.array([listed.get(key, -1) for key in row_keys(own.outputs)])[:, None]
+    repeated = _are_own(search.candidates, positions, own.outputs)
     own_risks = (risks * repeated).sum(axis=1)
     if len(new := np.flatnonzero(~repeated.any(axis=1))):
         own_risks[new] = Rows(G[new], own.outputs[new]).map(lambda *rows: search.loss.risk(*rows).diagonal(), 32)
@@ -82,6 +86,20 @@ def with_own_answer(search: CandidateSearch, own: Decoded, G: np.ndarray, k: int
     rows = np.take_along_axis(np.column_stack([np.arange(q), q + positions]), order, 1)
     outputs = stack([own.outputs, search.candidates])[rows.ravel()]
     return ranked(Decoded(outputs, own.exact & (k == 1), own.converged), np.take_along_axis(risks, order, 1))
+
+
+def _are_own(candidates: Array, positions: np.ndarray, own: Array) -> np.ndarray:
+    """Which of the candidates at ``positions`` (q, k) equal their query's own answer."""
+    if type(own) is type(candidates) is np.ndarray and own.dtype.kind == candidates.dtype.kind == "f":
+        # One coordinate rules out nearly every pair.
+        rows, answers = candidates.reshape(len(candidates), -1), own.reshape(len(own), -1)
+        same = rows[positions, 0] == answers[:, :1]
+        queries, places = same.nonzero()
+        same[queries, places] = (rows[positions[queries, places]] == answers[queries]).all(axis=1)
+        if not np.isnan(own.sum()):
+            return same
+    listed = {key: position for position, key in enumerate(row_keys(candidates))}
+    return positions == np.array([listed.get(key, -1) for key in row_keys(own)])[:, None]
 
 
 def per_query(outputs: Any, found: Ranked, scalars: bool) -> tuple[Any, np.ndarray]:

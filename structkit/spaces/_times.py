@@ -1,0 +1,14 @@
+"""The matrix product of estimates and a table of the loss."""
+
+import numpy as np
+
+from .._linalg import multiply
+
+# Multiply-adds.
+_LARGE_PRODUCT = 2**24
+
+
+def times(G: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """``G @ table``. Only a large product repays the loading of the compiled one."""
+    is_large = G.size * table.shape[1] >= _LARGE_PRODUCT and G.dtype == table.dtype == np.float64
+    return multiply(G, table) if is_large else G @ table
