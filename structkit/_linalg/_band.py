@@ -6,7 +6,7 @@ It takes 4/3 n^3 flops, all in matrix products. An eigendecomposition takes seve
 import numpy as np
 
 from .. import _array, _blas, _jit
-from ..parallel import run, spans
+from ..parallel import progress, run, spans
 from ._cholesky import NotPositiveDefiniteError
 from ._symmetric import Symmetric
 
@@ -23,7 +23,8 @@ class BandForm:
         A = matrix.fill_lower(np.empty((n, n // 16 * 16 + 24))[:, :n])
         #: The first row that each reflection touches, and its ``V'`` and ``T`` in ``I - V T V'``.
         self.reflections: list[tuple[int, np.ndarray, np.ndarray]] = []
-        for top in range(self.width, n - 1, self.width):
+        tops = range(self.width, n - 1, self.width)
+        for top in progress(tops, len(tops), "Decomposing"):
             self._eliminate(A, top)
         #: ``band[i, width - k]`` is ``B[i, i - k]``.
         self.band = np.zeros((n, self.width + 1))

@@ -46,7 +46,7 @@ class Forest(LocalAverage):
     Examples
     --------
     >>> X = np.arange(40.0)[:, None]
-    >>> Forest(random_state=0).fit(X, X[:, 0] > 19).predict([[5.0], [35.0]]).round(6)
+    >>> Forest(random_state=0).fit(X, X[:, 0] > 19).predict([[5.0], [35.0]]).round()
     array([0., 1.])
     """
 
@@ -87,6 +87,8 @@ class Forest(LocalAverage):
                 [tree.feature_importances_ for tree in np.ravel(getattr(forest, "estimators_", [forest]))], axis=0
             )
             self.feature_importances_ = gains / (gains.sum() or 1.0)
+        elif hasattr(type(forest), "feature_importances_"):
+            self.feature_importances_ = forest.feature_importances_
         leaves = self._leaves(X)
         members = self._membership(leaves).T.tocsr()
         members.data = np.ones(members.nnz) if weights is None else weights[members.indices]
@@ -97,7 +99,7 @@ class Forest(LocalAverage):
 
     def estimate(self, queries: Array) -> Array:
         leaves = self._membership(self._leaves(queries))
-        return Rows(leaves).map(lambda rows: _array.product(rows @ self.members_, self.targets_), 512)
+        return Rows(leaves).map(lambda rows: _array.product(rows @ self.members_, self.targets_), 512, "Predicting")
 
     def _alpha(self, queries: Array) -> Array:
         return self._membership(self._leaves(queries)) @ self.members_

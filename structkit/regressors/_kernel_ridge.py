@@ -48,6 +48,7 @@ class KernelRidge(KernelMixin, Ridge):
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.linspace(0, 3, 50)[:, None]
     >>> KernelRidge().fit(X, np.sin(X)).predict([[1.0]]).round(2)
     array([[0.84]])

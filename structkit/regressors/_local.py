@@ -26,7 +26,9 @@ class LocalAverage(Smoother):
     """Base class of smoothers that compute each query's weights, then average the training targets."""
 
     def estimate(self, queries: Array) -> Array:
-        return Rows(queries).map(lambda rows: _array.product(self._alpha(rows), self.targets_), self._block(queries))
+        return Rows(queries).map(
+            lambda rows: _array.product(self._alpha(rows), self.targets_), self._block(queries), "Predicting"
+        )
 
     def _weights(self, queries: Array) -> Array:
         return Rows(queries).map(lambda rows: dense(self._alpha(rows)), self._block(queries))
