@@ -11,11 +11,11 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import normalize
 
 from structkit import StructuredPredictorCV
-from structkit.datasets import load_connectomes, load_fingerprint, load_usps
+from structkit.datasets import load_connectomes, load_usps
 from structkit.kernels import Gaussian
 from structkit.operators import ConditionalCovariance, Covariance
 from structkit.regressors import KernelRidge
-from structkit.spaces import KL, SPD, Cauchy, Circle, Objects, OutputKernel, Reals, Simplex, Sphere, Wasserstein
+from structkit.spaces import KL, SPD, Cauchy, Objects, OutputKernel, Reals, Simplex, Sphere, Wasserstein
 
 from ._table import Row, best_times, main, speed_row
 
@@ -140,24 +140,6 @@ def connectomes(data: Path) -> Iterator[Row]:
     yield _geodesic_row("Connectomes, geodesic loss", np.mean(losses, axis=0))
 
 
-def fingerprints(data: Path) -> Iterator[Row]:
-    """Each field from 150 of its points, with noise of 10 degrees. The error is that at the other points."""
-    random, space, errors = np.random.default_rng(0), Circle(period=np.pi), []
-    for path in sorted((data / "fvc2002-db1b").glob("*.tif")):
-        field = load_fingerprint(path)
-        train, test = np.split(random.permutation(len(field.target)), [150])
-        X, angles = field.data[train], (field.target[train] + np.radians(10) * random.normal(size=150)) % np.pi
-        found = [_tuned(space, X, angles).predict(field.data[test])]
-        for factor in (1, 2):
-            vectors = np.column_stack([np.cos(factor * angles), np.sin(factor * angles)])
-            x, y = _tuned(Reals(), X, vectors).predict(field.data[test]).T
-            found.append(np.arctan2(y, x) / factor)
-        errors.append([np.degrees(space.evaluate(field.target[test], Z) ** 0.5).mean() for Z in found])
-    ours, plain, doubled = np.mean(errors, axis=0)
-    work = f"{len(errors)} fingerprints, mean error in degrees"
-    yield Row(work, f"{ours:.2f}", f"ridge on vectors {plain:.2f}", f"ridge on doubled angles {doubled:.2f}")
-
-
 def _halves(data: Path) -> list[np.ndarray]:
     """Upper and lower halves, in [0, 1], of the first 1000 training digits and of the test digits."""
     train, test = ((load_usps(data / "usps" / name).data + 1) / 2 for name in ("zip.train.gz", "zip.test.gz"))
@@ -217,5 +199,5 @@ def histograms(data: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     main(
         [sphere, spd, barycentres, robust, inversion],
-        [connectomes, fingerprints, preimages, operator_preimages, histograms],
+        [connectomes, preimages, operator_preimages, histograms],
     )

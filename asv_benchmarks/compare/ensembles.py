@@ -1,4 +1,4 @@
-"""Ensembles beside vectorised NumPy, beside the published ADS table, and on real experts."""
+"""Ensembles beside vectorised NumPy, and on generated and real experts."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from structkit import StructuredPredictor
-from structkit.datasets import load_multilabel, load_ocr, make_ads
+from structkit.datasets import load_multilabel, load_ocr
 from structkit.ensemble import WMWP, ESPBoost, Experts, PerPosition, PerturbedLeader, WeightedMajority
 from structkit.spaces import Multiclass, Multilabel
 
@@ -96,50 +96,6 @@ def speed() -> Iterator[Row]:
         note = "same result" if np.allclose(ours(), theirs()) else "RESULTS DIFFER"
         our_time, their_time = best_times(ours, theirs)
         yield speed_row(work, our_time, "NumPy", their_time, note)
-
-
-# Cortes, Kuznetsov and Mohri (ICML 2014): the mean Hamming loss on ADS1, ADS2 and ADS3.
-_PUBLISHED = {
-    "Vote": (0.0197, 0.2172, 0.1788),
-    "Perturbed leader": (0.0228, 0.2517, 0.2189),
-    "Cross-validation": (0.0197, 0.2385, 0.1788),
-    "Perturbed leader, cross-validation": (0.0741, 0.4001, 0.3148),
-    "Perturbed leader, default noise": (0.0228, 0.2517, 0.2189),
-    "Vote, default settings": (0.0197, 0.2172, 0.1788),
-    "ESPBoost": (0.0197, 0.2267, 0.1831),
-    "Randomised": (0.1112, 0.4000, 0.3196),
-    "Best expert": (0.5635, 0.4000, 0.2957),
-}
-
-
-def _ads_losses(number: int, as_stated: bool) -> np.ndarray:
-    """The paper's protocol: 40,000 strings, and 10 disjoint training sets of 200. Rows follow `_PUBLISHED`."""
-    P, Y = make_ads(number, 40_000, as_stated=as_stated)
-    losses = []
-    for fold in range(10):
-        is_training = np.arange(len(Y)) // 200 == fold
-        train, test = (P[is_training], Y[is_training]), (P[~is_training], Y[~is_training])
-        models = [
-            model
-            for conversion in ("all_suffixes", "cv")
-            for model in (
-                WMWP(0.95, conversion=conversion),
-                PerturbedLeader(0.5 / 50, conversion=conversion, random_state=fold),
-            )
-        ]
-        models += [PerturbedLeader(conversion="all_suffixes", random_state=fold), WMWP(), ESPBoost()]
-        voted = [(model.fit(*train).predict(test[0]) != test[1]).mean() for model in models]
-        best = (test[0] != test[1][:, None]).mean(axis=(0, 2)).min()
-        losses.append([*voted, models[0].expected_loss(*test).mean(), best])
-    return np.mean(losses, axis=0)
-
-
-def ads() -> Iterator[Row]:
-    """Our generators, and the ones in the paper's text, beside its table."""
-    fitting, stated = (np.transpose([_ads_losses(k, flag) for k in (1, 2, 3)]) for flag in (False, True))
-    for method, *losses in zip(_PUBLISHED, fitting, _PUBLISHED.values(), stated, strict=True):
-        ours, published, as_stated = (", ".join(f"{loss:.4f}" for loss in row) for row in losses)
-        yield Row(f"{method}, ADS1 to ADS3", ours, f"published {published}", f"as stated {as_stated}")
 
 
 class TextbookWMWP(WMWP):
@@ -231,4 +187,4 @@ def multilabel(data: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main([speed, ads, rates], [ocr, multilabel])
+    main([speed, rates], [ocr, multilabel])

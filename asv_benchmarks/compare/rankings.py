@@ -141,47 +141,12 @@ def decoders() -> Iterator[Row]:
     yield _beside_numpy("NDCG, 1682 items", space, G, partial(rankdata, -G[:, :-1], "ordinal", axis=1))
 
 
-def movielens_split(ratings: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-    """643 training users, and 300 test users who show half of their ratings. Also the shrunk film means."""
-    rng = np.random.default_rng(seed)
-    train, test = np.split(ratings[rng.permutation(len(ratings))], [643])
-    shown = np.full(test.shape, np.nan)
-    for visible, hidden in zip(shown, test, strict=True):
-        rated = rng.permutation(np.flatnonzero(hidden == hidden))
-        half = rated[: len(rated) // 2]
-        visible[half], hidden[half] = hidden[half], np.nan
-    means = (np.nansum(train, axis=0) + 5 * 3.3) / ((train == train).sum(axis=0) + 5)
-
-    def inputs(table: np.ndarray) -> np.ndarray:
-        residuals = np.nan_to_num(table - means - np.nanmean(table - means, axis=1, keepdims=True))
-        return residuals / np.linalg.norm(residuals, axis=1, keepdims=True)
-
-    return inputs(train), train, inputs(shown), test, means
-
-
-def _movielens_ratings(data: Path) -> np.ndarray:
-    ratings = load_movielens(data / "movielens-100k").target.toarray()
-    return np.where(ratings > 0, ratings, np.nan)
-
-
-def movielens(data: Path) -> Iterator[Row]:
-    """Pairwise loss with default settings, beside sorting by mean rating."""
-    ratings, losses = _movielens_ratings(data), []
-    for seed in range(1, 6):
-        X, Y, X_test, Y_test, means = movielens_split(ratings, seed)
-        ours = -structkit.StructuredPredictorCV(Relevance()).fit(X, Y).score(X_test, Y_test)
-        losses.append([ours, Relevance().evaluate(Y_test, np.tile(rankdata(-means), (300, 1))).mean()])
-        yield _loss_row(f"MovieLens, split {seed}", *losses[-1])
-    yield _loss_row("MovieLens, mean", *np.mean(losses, axis=0))
-
-
-def _loss_row(work: str, ours: float, baseline: float) -> Row:
-    return Row(work, f"{ours:.4f}", f"mean rating {baseline:.4f}", f"{1 - ours / baseline:.1%} lower")
-
-
 def movielens_literal(data: Path) -> Iterator[Row]:
     """One ranking of all films by the literal loss. Our time includes summing the margins; igraph's does not."""
-    X, Y, X_test, _, _ = movielens_split(_movielens_ratings(data), 1)
+    from examples.reproductions.movielens import split_users
+
+    split = split_users(load_movielens(data / "movielens-100k").target.toarray(), 1)
+    (X, X_test), Y = split.inputs(), split.train
     weights = X_test[:1] @ X.T @ np.linalg.inv(X @ X.T + np.eye(len(X)))
     weights += (1 - weights.sum()) / len(X)
     totals = np.array([np.abs(row[row == row] - row[row == row, None]).sum() / 2 for row in Y])
@@ -207,4 +172,4 @@ def label_ranking(data: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main([exact_kendall, large_ranking, decoders], [exact_vowel, movielens, movielens_literal, label_ranking])
+    main([exact_kendall, large_ranking, decoders], [exact_vowel, movielens_literal, label_ranking])
