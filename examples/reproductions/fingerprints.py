@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from sklearn.utils import Bunch
 
 from structkit import StructuredPredictorCV
 from structkit.datasets import load_fingerprint
+from structkit.plot import plot_orientations
 from structkit.spaces import Circle, Loss, Objects
 
 from ._circle_smoother import tuned_field
@@ -61,14 +64,12 @@ def _degrees(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
 
 def draw(field: Bunch, found: dict[str, np.ndarray], path: Path) -> None:
     """The fields as strokes, coloured by their error."""
-    figure = Figure((12, 3.6), layout="constrained")
+    figure, scale = Figure((12, 3.6), layout="constrained"), ScalarMappable(Normalize(0, 45))
     for panel, (name, angles) in zip(figure.subplots(1, 5), {"Reference": field.target, **found}.items(), strict=True):
-        arrows = *field.data.T, np.cos(angles), np.sin(angles), _degrees(field.target, angles)
-        style = {"headaxislength": 0, "headlength": 0, "headwidth": 1, "pivot": "middle", "width": 0.008}
-        strokes = panel.quiver(*arrows, angles="xy", scale_units="xy", scale=1 / BLOCK, clim=(0, 45), **style)
-        panel.set(title=name, aspect="equal", xticks=[], yticks=[])
+        plot_orientations(field.data, angles, color=scale.to_rgba(_degrees(field.target, angles)), ax=panel)
+        panel.set(title=name, xticks=[], yticks=[])
         panel.invert_yaxis()
-    figure.colorbar(strokes, label="Error in degrees", extend="max")
+    figure.colorbar(scale, ax=panel, label="Error in degrees", extend="max")
     figure.savefig(path, dpi=90)
 
 
