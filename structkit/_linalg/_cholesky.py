@@ -11,6 +11,8 @@ from ._symmetric import Symmetric
 
 # A task updates at most this many blocks of one column, which keeps it short enough for Ctrl-C.
 _BLOCKS_PER_TASK = 8
+# A panel of this many entries is worth sharing between two threads.
+_SHARED_ENTRIES = 400_000
 
 
 class NotPositiveDefiniteError(ValueError):
@@ -117,7 +119,7 @@ class Cholesky:
             self._forward(part)
             for span, panel in zip(self._columns()[::-1], self.panels[::-1], strict=True):
                 width = panel.shape[1]
-                _array.add_product_inplace(part[span], panel[width:].T, part[span.stop :], -1.0)
+                _subtract_product(part[span], panel[width:].T, part[span.stop :])
                 self._divide(part[span], panel[:width], transpose=True)
             out[:, group] = part
 
@@ -136,4 +138,12 @@ class Cholesky:
         for span, panel in zip(self._columns()[first:], self.panels[first:], strict=True):
             width = panel.shape[1]
             self._divide(B[span], panel[:width])
-            _array.add_product_inplace(B[span.stop :], panel[width:], B[span], -1.0)
+            _subtract_product(B[span.stop :], panel[width:], B[span])
+
+
+def _subtract_product(out: Array, A: Array, B: Array) -> None:
+    """``out -= A @ B``. A few right-hand sides are one task, so their large products are halved for the pool."""
+    n = A.shape[0]
+    is_shared = n * A.shape[1] >= _SHARED_ENTRIES and not _array.on_device(out)
+    halves = spans(n, -(-n // 2)) if is_shared else [slice(None)]
+    run(lambda rows: _array.add_product_inplace(out[rows], A[rows], B, -1.0), halves)

@@ -9,7 +9,7 @@ from .._base import check_count, check_number
 from .._decoders import hedge
 from .._memory import require_memory
 from .._validation import check_sample_weight
-from ..parallel import run, threads
+from ..parallel import progress, run, threads
 from ._base import NEGLIGIBLE, Ensemble
 from ._losses import PositionLoss
 from ._table import Table
@@ -93,7 +93,7 @@ class ESPBoost(Ensemble):
         # Experts on no path decide when those on the paths abstain. Otherwise their weights are lost in rounding.
         self._reserve = NEGLIGIBLE * (errors.max(axis=0) - errors).T / total
         self.stop_reason_ = "n_rounds"
-        for _ in range(self.n_rounds):
+        for _ in progress(range(self.n_rounds), self.n_rounds, "Boosting"):
             path, error = errors.argmin(axis=0).astype(np.int64), float(errors.min(axis=0).sum() / total)
             if error == 0:
                 rounds, self.stop_reason_ = [(path, 1.0, 0.0, 0.0)], "no_error"

@@ -50,9 +50,9 @@ class NearestRows:
                 return index.kneighbors(self._like_points(queries), k, return_distance=False)
         if not self._suits_a_tree():
             with threads(1 if queries.shape[0] * self.n * (queries.shape[1] + 32) < _POOL_WORK else None):
-                return Rows(queries).map(lambda rows: self._by_tiles(rows, k), _TILE_ROWS)
+                return Rows(queries).map(lambda rows: self._by_tiles(rows, k), _TILE_ROWS, "Searching")
         tree, power = self._built(), 2 if self._term == _array.SQUARED else 1
-        found = Rows(queries).map(lambda rows: tree.query(dense(rows), k, p=power)[1].reshape(-1, k), 1024)
+        found = Rows(queries).map(lambda rows: tree.query(dense(rows), k, p=power)[1].reshape(-1, k), 1024, "Searching")
         return found.clip(max=self.n - 1)  # the tree marks a distance that overflows with n
 
     @property
