@@ -75,5 +75,7 @@ class SquaredArc(Loss):
 
 
 def _wrapped(angles: np.ndarray, period: float) -> np.ndarray:
+    if angles.min() >= 0 and angles.max() < period:
+        return angles + 0.0  # which turns -0.0 into 0.0
     # The remainder of a tiny negative number rounds up to the period itself.
     return angles % period % period

@@ -50,6 +50,8 @@ class ContinuousSpace(ReportingSpace):
     A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short.
     """
 
+    _checks_rows_alone = True
+
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
         self._columns = column_names(Y)
         return super()._fit_targets(Y, batch, sample_weight)
@@ -98,7 +100,8 @@ def check_table(Y: Any, name: str, ndim: int = 2) -> np.ndarray:
     """Finite numbers as a new float64 array, one output per row. ``ndim=0`` admits a vector."""
     if getattr(Y, "ndim", 0) == 1 and getattr(Y, "dtype", None) == np.dtype(object):  # a column of arrays
         Y = list(Y)
-    return np.array(dense(check_matrix(Y, name, ndim=ndim)), dtype=np.float64, order="C")
+    dtypes = (np.float64, np.float32) if type(Y) is np.ndarray else (np.float64,)
+    return np.array(dense(check_matrix(Y, name, dtypes, ndim)), dtype=np.float64, order="C")
 
 
 def check_arrays(Y: Any, name: str) -> np.ndarray:

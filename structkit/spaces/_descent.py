@@ -122,7 +122,8 @@ class Box(NamedTuple):
 
     def clip(self, points: np.ndarray) -> np.ndarray:
         """The nearest points of the box."""
-        return np.clip(points, self.low, self.high)
+        clipped = np.maximum(points, self.low)
+        return np.minimum(clipped, self.high, out=clipped)
 
     def move(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A `Move` that stops at the bounds."""

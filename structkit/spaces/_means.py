@@ -1,5 +1,7 @@
 """Squared Euclidean distances in some coordinates, whose minimiser is the weighted mean."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,6 +10,7 @@ from sklearn.base import clone
 from .._base import Array
 from ._continuous import require_positive
 from ._loss import Loss
+from ._times import times
 
 # Keeps the column of squared norms out of a forest's splits and of a search's tie-breaks.
 _FAINT = 2.0**-20
@@ -46,7 +49,9 @@ class MeanLoss(Loss):
 
     def encode(self, Y: Array) -> Array:
         rows = self.coordinates(Y)
-        norms = (((rows - self.centre_) / self.spread_) ** 2).sum(axis=1) * (_FAINT * self.spread_)
+        scaled = rows - self.centre_
+        scaled /= self.spread_
+        norms = np.einsum("ij,ij->i", scaled, scaled) * (_FAINT * self.spread_)
         return np.column_stack([rows, *[norms] * self._keeps_norm, np.ones(len(rows))])
 
     def sums(self, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +66,24 @@ class MeanLoss(Loss):
         return sums / require_positive(totals, remedy, np.minimum(sizes, 1e6))
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return self._risk(G, *self._centred(Z))
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        if type(self).risk is not MeanLoss.risk:
+            return super().scorer(Z)
+        rows, squares = self._centred(Z)
+        return partial(self._risk, rows=rows, squares=squares)
+
+    def _centred(self, Z: Array) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.coordinates(Z) - self.centre_
+        return rows, np.einsum("ij,ij->i", rows, rows)
+
+    def _risk(self, G: np.ndarray, rows: np.ndarray, squares: np.ndarray) -> np.ndarray:
         sums, totals = self.sums(G)
-        sums, rows = sums - totals * self.centre_, self.coordinates(Z) - self.centre_
+        sums = sums - totals * self.centre_
         norms = G[:, -2] * (self.spread_ / _FAINT) if self._keeps_norm else (sums**2).sum(axis=1)
-        return norms[:, None] - 2 * sums @ rows.T + totals * (rows**2).sum(axis=1)
+        risks = times(sums, rows.T)
+        risks *= -2
+        risks += norms[:, None]
+        risks += totals * squares
+        return risks

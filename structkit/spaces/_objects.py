@@ -120,6 +120,8 @@ class Objects(ReportingSpace):
         return descend
 
     def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], _topk.Ranked]:
+        if type(self.loss_) is OutputKernel and not self.preimage:
+            return lambda G, span: _topk.among_training_outputs(self._training.search(), G, k)
         if self.bounds is None:
             return super()._own_ranker(k)
         outputs, decode = self._training.batch, self._own_decoder(None)

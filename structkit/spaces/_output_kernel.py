@@ -112,7 +112,9 @@ class OutputKernel(Loss):
         norms = kernel.diagonal(candidates)
         if self.anchored:
             anchors = kernel.transform(self.anchors_)
-            table = kernel.diagonal(anchors)[:, None] - 2 * kernel.matrix(anchors, candidates)
+            table = kernel.matrix(anchors, candidates)
+            table *= -2
+            table += kernel.diagonal(anchors)[:, None]
         else:
             table, norms = self.own_slope_[:, None] - 2 * self.encode(Z).T, norms + self.own_mean_
         return lambda G: multiply(G, table) + norms

@@ -25,7 +25,8 @@ class Hellinger(BilinearLoss):
     carries_total = True
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return ((np.sqrt(Y_true) - np.sqrt(Y_pred)) ** 2).sum(axis=1)
+        gaps = np.sqrt(Y_true) - np.sqrt(Y_pred)
+        return np.einsum("ij,ij->i", gaps, gaps)
 
     def encode(self, Y: Array) -> Array:
         return np.column_stack([np.sqrt(Y), np.ones(len(Y))])
@@ -137,15 +138,16 @@ class Simplex(ContinuousSpace):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         shares = check_table(Y, name)
-        refuse_rows(
-            shares.min(axis=1) < _ROUNDED_ZERO,
-            name,
-            lambda row: (
-                f"has the negative share {shares[row].min():.3g} in bin {shares[row].argmin()}. "
-                "Clip it at 0 and divide the row by its sum."
-            ),
-        )
-        shares = shares.clip(0)
+        if shares.min() < 0:
+            refuse_rows(
+                shares.min(axis=1) < _ROUNDED_ZERO,
+                name,
+                lambda row: (
+                    f"has the negative share {shares[row].min():.3g} in bin {shares[row].argmin()}. "
+                    "Clip it at 0 and divide the row by its sum."
+                ),
+            )
+            shares = shares.clip(0)
         sums = shares.sum(axis=1)
         refuse_rows(sums == 0, name, lambda row: "is all zeros, which is no distribution. Drop the row.")
         refuse_rows(
@@ -153,11 +155,13 @@ class Simplex(ContinuousSpace):
             name,
             lambda row: f"sums to {sums[row]:.6g}, not 1. Divide each row of counts by its sum.",
         )
-        return shares / sums[:, None]
+        return np.divide(shares, sums[:, None], out=shares)
 
 
 def _positive_part(scores: np.ndarray) -> np.ndarray:
     """Scores clipped at 0 and scaled to a maximum of 1. Where none is positive, only the greatest counts."""
     top = scores.max(axis=1, keepdims=True)
+    if top.min() > 0:
+        return np.maximum(scores, 0.0) / top
     first = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
     return np.divide(scores.clip(0), top, out=first.astype(np.float64), where=top > 0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _jit
 from .._base import Array
+from ..parallel import Rows
 from ._continuous import ContinuousSpace, check_arrays, normalised, refuse_rows
 from ._descent import descend
 from ._loss import Decoded, Loss
@@ -22,6 +23,9 @@ _ASYMMETRY_TOLERANCE = 1e-4
 # Logarithms of eigenvalues beyond this would overflow when multiplied.
 _LARGEST_LOG = 300.0
 _LARGEST_FOR_JACOBI = 40
+# A least eigenvalue above this share of the trace needs no closer look.
+_CLEARLY_DEFINITE = 1e-10
+_BLOCK_ENTRIES = 2**15
 
 
 class LogEuclidean(MeanLoss):
@@ -55,8 +59,7 @@ class AffineInvariant(Loss):
         return int(np.clip(100_000 / (u * d**2.5), 1, 64))
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        ratios = np.linalg.solve(_factors(Y_pred), _factors(Y_true))
-        return 4 * (np.log(np.linalg.svd(ratios, compute_uv=False)) ** 2).sum(axis=1)
+        return _by_blocks(_squared_distances, Y_true, Y_pred)
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
@@ -112,15 +115,16 @@ class SPD(ContinuousSpace):
             lambda row: "is not symmetric. Use (Y + Y.mT) / 2.",
         )
         matrices = (matrices + matrices.mT) / 2
-        values = np.linalg.eigvalsh(matrices)
-        refuse_rows(
-            values[:, 0] <= matrices.shape[1] * _SINGULAR * values[:, -1],
-            name,
-            lambda row: (
-                f"is singular or not positive definite: its eigenvalues run from {values[row, 0]:.3g} to "
-                f"{values[row, -1]:.3g}. Add a small multiple of the identity, or put the variables on one scale."
-            ),
-        )
+        if not _are_clearly_definite(matrices):
+            values = np.linalg.eigvalsh(matrices)
+            refuse_rows(
+                values[:, 0] <= matrices.shape[1] * _SINGULAR * values[:, -1],
+                name,
+                lambda row: (
+                    f"is singular or not positive definite: its eigenvalues run from {values[row, 0]:.3g} to "
+                    f"{values[row, -1]:.3g}. Add a small multiple of the identity, or put the variables on one scale."
+                ),
+            )
         if getattr(next(iter(Y)), "dtype", None) == np.float32:
             # Rounding moves each entry by a share of its own size, so the variables' scales do not count.
             scales = np.sqrt(matrices.diagonal(axis1=1, axis2=2))
@@ -133,6 +137,34 @@ class SPD(ContinuousSpace):
         return matrices
 
 
+def _are_clearly_definite(matrices: np.ndarray) -> bool:
+    """Whether all stay definite when lowered by far more than rounding. It costs a fraction of the eigenvalues."""
+    lowered = matrices.copy()
+    diagonals = np.einsum("nii->ni", lowered)
+    diagonals -= (_CLEARLY_DEFINITE * np.abs(diagonals)).sum(axis=1, keepdims=True)
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(lowered)[:, -1, -1]).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+def _by_blocks(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndarray:
+    """A function of batches of matrices, on the pool if there is a few milliseconds' work."""
+    block = max(1, _BLOCK_ENTRIES // matrices[0][0].size)
+    return function(*matrices) if len(matrices[0]) <= block else Rows(*matrices).map(function, block)
+
+
+def _squared_distances(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    ratios = np.linalg.solve(_factors(Z), _factors(Y))
+    scales = np.abs(ratios).max(axis=(1, 2))
+    ratios /= scales[:, None, None]
+    values = np.linalg.eigvalsh(ratios @ ratios.mT)
+    coarse = values[:, 0] < 1e-4 * values[:, -1]  # squaring has cost too many digits
+    singular = np.sqrt(values.clip(0))
+    singular[coarse] = np.linalg.svd(ratios[coarse], compute_uv=False)
+    return 4 * (np.log(singular * scales[:, None]) ** 2).sum(axis=1)
+
+
 def _triangle(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The entries of a symmetric matrix that count, and the scales under which they keep its Frobenius norm."""
     rows, columns = np.triu_indices(d)
@@ -140,8 +172,11 @@ def _triangle(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _apply(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrices)
-    return (vectors * function(values)[:, None]) @ vectors.mT
+    def apply(block: np.ndarray) -> np.ndarray:
+        values, vectors = np.linalg.eigh(block)
+        return (vectors * function(values)[:, None]) @ vectors.mT
+
+    return _by_blocks(apply, matrices)
 
 
 def _factors(matrices: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from ._candidates import CandidateSearch
 from ._continuous import ContinuousSpace, check_table, evenly, refuse_rows, rescaled
 from ._descent import Minima, descend, restart
 from ._loss import Decoded, Loss
+from ._times import times
 
 __all__ = ["Sphere"]
 
@@ -46,14 +47,16 @@ class Sphere(ContinuousSpace):
         vectors = check_table(Y, name)
         if vectors.shape[1] < 2:
             raise ValueError(f"{name} must have at least 2 columns, one per coordinate. Use Circle for angles.")
-        lengths = np.hypot.reduce(vectors, axis=1)
+        lengths = _lengths(vectors)
+        if not 0 < lengths.min() <= lengths.max() < np.inf:  # the squares may have left the range of floats
+            lengths = np.hypot.reduce(vectors, axis=1)
         refuse_rows(lengths == 0, name, lambda row: "is a zero vector, which has no direction. Drop the row.")
         refuse_rows(
             np.abs(lengths - 1) > _LENGTH_TOLERANCE,
             name,
             lambda row: f"has length {lengths[row]:.6g}, not 1. Scale the rows with sklearn.preprocessing.normalize.",
         )
-        return vectors / lengths[:, None]
+        return np.divide(vectors, lengths[:, None], out=vectors)
 
 
 class SquaredAngle(Loss):
@@ -78,7 +81,7 @@ class SquaredAngle(Loss):
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         y, z = self.embed(Y_true), self.embed(Y_pred)
         # The arccosine of the inner product loses half of its digits near 0 and pi.
-        return (2 * np.arctan2(np.linalg.norm(y - z, axis=1), np.linalg.norm(y + z, axis=1))) ** 2
+        return (2 * np.arctan2(_lengths(y - z), _lengths(y + z))) ** 2
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         cosines = self.embed(Y) @ self.embed(Z).T
@@ -108,7 +111,7 @@ class SquaredAngle(Loss):
         return Decoded(self.outputs(found.points), exact, found.converged)
 
     def _first_guess(self, G: np.ndarray) -> np.ndarray:
-        means = G @ self.vectors_
+        means = times(G, self.vectors_)
         means = means.clip(0) if self.in_orthant else means
         cancelled = np.linalg.norm(means, axis=1) < 1e-12
         means[cancelled] = self.vectors_[G[cancelled].argmax(axis=1)]
@@ -151,9 +154,9 @@ class SquaredAngle(Loss):
     def _objective(
         self, G: np.ndarray, outwards: np.ndarray, rows: np.ndarray, Z: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        cosines, sums = Z @ self.vectors_.T, np.empty((3, len(Z)))
+        cosines, sums = times(Z, self.vectors_.T), np.empty((3, len(Z)))
         _jit.geodesics.arcs_inplace(cosines, G, rows, sums)
-        pulls = cosines @ self.vectors_
+        pulls = times(cosines, self.vectors_)
         outwards[rows] = (np.einsum("ij,ij->i", pulls, Z) >= 0) & (sums[2] == 0)
         gradients = -2 * _tangent(Z, pulls)
         if len(tips := np.flatnonzero(sums[2])):
@@ -178,8 +181,12 @@ def _squared_angles(cosines: np.ndarray) -> np.ndarray:
     return np.arccos(cosines.clip(-1, 1)) ** 2
 
 
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    return vectors / _lengths(vectors)[:, None]
 
 
 def _tangent(Z: np.ndarray, vectors: np.ndarray) -> np.ndarray:
