@@ -1,7 +1,7 @@
 """Each space's fit, search, predict, top-k, aggregate and evaluate, on shapes that nothing was tuned to.
 
-All combinations of loss, size and operation take too long for one sweep, so it times every second one, like the
-black squares of a chessboard. ``SWEEP_EVERY_CELL=1`` times them all.
+All combinations of loss, size and operation take too long for one sweep, so each operation of a loss is timed at
+one size, and the sizes take turns. ``SWEEP_EVERY_CELL=1`` times them all.
 """
 
 import os
@@ -177,8 +177,8 @@ def _last_listed(space, truth, found):
 def cells(name, size):
     """The cells of one loss at one size."""
     subject, level = SUBJECTS[name], SIZES.index(size)
-    first = (list(SUBJECTS).index(name) + level) % 2
-    wanted = subject.operations if os.environ.get("SWEEP_EVERY_CELL") else subject.operations[first::2]
+    first = (list(SUBJECTS).index(name) + level) % 3
+    wanted = subject.operations if os.environ.get("SWEEP_EVERY_CELL") else subject.operations[first::3]
     space, (n, d, width, q, storage) = subject.space, subject.shapes[level]
     X, S, Q, held_out = data(n, d, width, q, storage)
     Y, truth = subject.outputs(S), subject.outputs(held_out)
