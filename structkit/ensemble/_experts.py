@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import Pipeline
-from sklearn.utils import TransformerTags, get_tags
+from sklearn.utils import TransformerTags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import Component, check_count
@@ -176,7 +176,7 @@ class Experts(Component):
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
         """`fit`, and return the out-of-fold table. ``groups`` goes to a splitter such as `GroupKFold`."""
-        named, cv = self._checked(y), self.cv
+        named, cv, (X, y) = self._checked(y), self.cv, (indexable(part)[0] for part in (X, y))
         if np.isscalar(cv):
             if groups is not None:
                 raise ValueError("Shuffled folds ignore groups. Give a splitter such as cv=GroupKFold().")
