@@ -70,7 +70,7 @@ def machine():
 
 
 def draw(rows):
-    """The ratio to the faster peer, for each headline."""
+    """Each headline's ratio; the lowest, where it has several peers."""
     ratios = {
         label: min(float(row[3].partition("x")[0]) for row in rows if row[0].startswith(start))
         for start, label in HEADLINES.items()
@@ -78,7 +78,7 @@ def draw(rows):
     figure, axes = plt.subplots(figsize=(6.4, 2.6), layout="constrained")
     axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#3465a4"), fmt="%.1fx", padding=3)
     axes.axvline(1, color="0.2", linewidth=1)
-    axes.set(xlabel="Times faster than the fastest peer", xlim=(0, 1.1 * max(ratios.values())))
+    axes.set(xlabel="Times faster than scikit-learn (operator: SciPy)", xlim=(0, 1.1 * max(ratios.values())))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "images" / "speed.png", dpi=110)
@@ -92,7 +92,9 @@ def sweep_lines(cells):
     lines = [
         "## The sweep",
         "",
-        "Every public operation at small, usual and ten-times-usual sizes, against its fastest peer.",
+        "Each public operation against its fastest peer, or else fair NumPy, at small, usual and ten-times-usual",
+        "sizes. A space's operation is timed at one of them, unless `SWEEP_EVERY_CELL=1` is set. Model files are set",
+        "against pickle, which has no checksums and does not flush to disk. We compute float32 input in float64.",
     ]
     lines += [
         f"{sweep.summary(cells)} [Every cell](sweep.md) has its times and losses. The geometric means by subject:",

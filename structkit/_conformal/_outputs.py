@@ -6,27 +6,13 @@ import numpy as np
 
 from .._batches import row_keys
 from ..spaces._class_losses import ClassLoss
-from ..spaces._label_matrix import holds_sets, set_sizes
+from ..spaces._label_matrix import set_sizes
 from ..spaces._order_loss import OrderLoss
 from ..spaces._position_costs import PositionCosts, flatten
 from ..spaces._product import Product, _parts
 from ..spaces._restricted import Restricted
-from ..spaces._set_losses import LabelHamming, SetLoss
+from ..spaces._set_losses import SetLoss
 from ..spaces._tabulated import Tabulated
-
-
-def losses(space: Any, Y_true: Any, Y_pred: Any) -> np.ndarray:
-    """``space.evaluate``, on a scale that is the same for every batch."""
-    loss = space.loss_
-    if isinstance(space, Restricted):
-        return losses(space.space_, Y_true, Y_pred)
-    if isinstance(space, Product):
-        terms = zip(loss.weights, loss.spaces, *map(_parts, space.check_pair(Y_true, Y_pred)), strict=True)
-        return np.sum([weight * losses(part, true, predicted) for weight, part, true, predicted in terms], axis=0)
-    if isinstance(loss, LabelHamming) and holds_sets((pair := space.check_pair(Y_true, Y_pred))[0]):
-        # Without declared labels, `evaluate` divides by the number that occur in the batch.
-        return SetLoss.__call__(loss, *pair) / loss.columns_.total
-    return space.evaluate(Y_true, Y_pred)
 
 
 def truths_are_predictions(space: Any) -> bool:

@@ -103,7 +103,7 @@ class _SpaceQueries(Queries):
         return self.space.by_rows(self.space.decode(self.G))
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
-        return _outputs.losses(self.space, Y, take(self.outputs, rows))
+        return self.space.evaluate(Y, take(self.outputs, rows))
 
     def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
         def diagonal(part: np.ndarray) -> np.ndarray:

@@ -261,12 +261,12 @@ class Space(Component):
         """What decodes one block of ``G`` when no candidates are given."""
         loss = self.loss_
         if loss.decodes:
-            return lambda G, span: Rows(G).map(lambda rows: flagged(loss.decode(rows)), loss.decode_block)
+            return lambda G, span: Rows(G).map(lambda rows: flagged(loss.decode(rows)), loss.decode_block, "Decoding")
 
         def search_training_outputs(G: np.ndarray, span: slice) -> Decoded:
             excluded = None if held_out is None else self._training.own_candidate(held_out[span])
             start = self._training.search().choose(G, excluded).outputs
-            return Rows(G, start).map(lambda *rows: flagged(self._refine(*rows)), loss.decode_block)
+            return Rows(G, start).map(lambda *rows: flagged(self._refine(*rows)), loss.decode_block, "Decoding")
 
         return search_training_outputs
 
