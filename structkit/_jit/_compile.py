@@ -12,6 +12,9 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+# A helper that is not inlined exists twice, optimised differently. A process that has just compiled it would call one
+# copy and a process that loads the cache the other, and their results would differ in the last digit.
+_HELPER_OPTIONS = {**_OPTIONS, "forceinline": True}
 # Neither flag assumes finite values. Reassociation lets plain sums vectorise, but it ruins polynomials.
 _FUSE = {"contract"}
 _REORDER = {"contract", "reassoc"}
@@ -20,12 +23,12 @@ _ARGUMENT = re.compile(r"(const )?(\w+)(?:\[([^\]]*)\])?")
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. Keep it in their file, or their cache goes stale."""
-    return numba.njit(fastmath=_FUSE, **_OPTIONS)(function)
+    return numba.njit(fastmath=_FUSE, **_HELPER_OPTIONS)(function)
 
 
 def reduction(function: Callable[..., Any]) -> Any:
     """A `helper` that is a plain sum, whose terms may be added in any order."""
-    return numba.njit(fastmath=_REORDER, **_OPTIONS)(function)
+    return numba.njit(fastmath=_REORDER, **_HELPER_OPTIONS)(function)
 
 
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
