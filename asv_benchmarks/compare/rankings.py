@@ -8,11 +8,8 @@ import igraph
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import KFold
 
-import structkit
 from structkit.datasets import load_label_ranking, load_movielens, make_rankings, make_ratings
 from structkit.spaces import AveragePrecision, Rankings, Relevance
 
@@ -154,22 +151,5 @@ def movielens_literal(data: Path) -> Iterator[Row]:
     yield _beside_greedy("1682 items, MovieLens", partial(Relevance().aggregate, Y, weights), products - products.T)
 
 
-def label_ranking(data: Path) -> Iterator[Row]:
-    """Kendall's tau over 5 folds with default settings, beside a forest on the ranks."""
-    for name in ("authorship", "glass", "iris", "vehicle", "vowel", "wine"):
-        found, losses = load_label_ranking(data / "label-ranking" / f"{name}.txt"), []
-        X, Y = found.data, found.target
-        for train, test in KFold(5, shuffle=True, random_state=0).split(X):
-            models = structkit.StructuredPredictorCV(Rankings()), RandomForestRegressor(random_state=0)
-            losses.append(
-                [
-                    Rankings().evaluate(Y[test], model.fit(X[train], Y[train]).predict(X[test])).mean()
-                    for model in models
-                ]
-            )
-        ours, forest = 1 - 2 * np.mean(losses, axis=0)
-        yield Row(f"Kendall's tau, {name}", f"{ours:.3f}", f"forest {forest:.3f}", f"{ours - forest:+.3f}")
-
-
 if __name__ == "__main__":
-    main([exact_kendall, large_ranking, decoders], [exact_vowel, movielens_literal, label_ranking])
+    main([exact_kendall, large_ranking, decoders], [exact_vowel, movielens_literal])
