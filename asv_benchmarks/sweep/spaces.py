@@ -1,10 +1,5 @@
-"""Each space's fit, search, predict, top-k, aggregate and evaluate, on shapes that nothing was tuned to.
+"""Each space's fit, search, predict, top-k, aggregate and evaluate, on small, usual and large shapes."""
 
-All combinations of loss, size and operation take too long for one sweep, so each operation of a loss is timed at
-one size, and the sizes take turns. ``SWEEP_EVERY_CELL=1`` times them all.
-"""
-
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -177,8 +172,7 @@ def _last_listed(space, truth, found):
 def cells(name, size):
     """The cells of one loss at one size."""
     subject, level = SUBJECTS[name], SIZES.index(size)
-    first = (list(SUBJECTS).index(name) + level) % 3
-    wanted = subject.operations if os.environ.get("SWEEP_EVERY_CELL") else subject.operations[first::3]
+    wanted = subject.operations
     space, (n, d, width, q, storage) = subject.space, subject.shapes[level]
     X, S, Q, held_out = data(n, d, width, q, storage)
     Y, truth = subject.outputs(S), subject.outputs(held_out)
@@ -205,7 +199,7 @@ def cells(name, size):
     if "fit" in wanted:
         sides = partial(ours.fit, X, Y), ridge, partial(peer.fit, X, Y)
         yield cell("fit", describe(n), *sides, fitted_loss, n**3 / 3 + n * n * (features + 2 * r))
-    if {"predict", "top-k"} & set(wanted) and not hasattr(peer, "code_"):
+    if not hasattr(peer, "code_"):  # no fit cell has run
         ours.fit(X, Y), peer.fit(X, Y)
     asked, flops = f"{describe(n)}, {q:,} queries", 2 * q * n * (features + (n if T is None else r))
     if "predict" in wanted:
