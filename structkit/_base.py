@@ -1,5 +1,6 @@
 """What every layer shares: parameter handling, type names and errors."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from inspect import signature
@@ -12,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 # A NumPy, SciPy sparse, torch or CuPy array. No static type covers them all.
 Array: TypeAlias = Any
+_IMMUTABLE = frozenset({type(None), bool, int, float, str})
 
 
 class IncompatibleError(ValueError):
@@ -36,6 +38,17 @@ class Component(BaseEstimator):
         # scikit-learn inspects the constructor on every call, which is a third of a small fit.
         kind: Any = type(self)
         return super().get_params() if deep else {name: getattr(self, name) for name in _parameter_names(kind)}
+
+    def __sklearn_clone__(self) -> Self:
+        """What ``sklearn.base.clone`` returns. Its general way takes longer than a small `evaluate`."""
+        params = self.get_params(deep=False)
+        if len(params) != len(vars(self)):  # fitted, or with state that scikit-learn carries over
+            return super().__sklearn_clone__()
+        for name, value in params.items():
+            if type(value) not in _IMMUTABLE:
+                params[name] = clone(value, safe=False)
+        twin = type(self)(**params)
+        return twin if all(getattr(twin, name) is params[name] for name in params) else super().__sklearn_clone__()
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, building a default part when a key reaches into it."""
@@ -73,8 +86,8 @@ def _parameter_names(kind: Any) -> list[str]:
 
 def check_number(value: Any, name: str, *, low: float = 0.0, high: float = np.inf, strict: bool = False) -> float:
     """Return a finite parameter in ``[low, high]`` as a float; ``strict`` excludes ``low``."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and np.isfinite(float(value)) and low <= value <= high) or (strict and value == low):
+    is_number = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    if not (is_number and math.isfinite(value) and low <= value <= high) or (strict and value == low):
         limits = f"{'above' if strict else 'at least'} {low:g}" + (f" and at most {high:g}" * (high < np.inf))
         raise ValueError(f"{name} must be a finite number, {limits}; got {value!r}.")
     return float(value)
@@ -89,5 +102,5 @@ def check_count(value: Any, name: str, *, low: int = 1) -> int:
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
     """Refuse a parameter that is none of ``choices``."""
-    if np.ndim(value) != 0 or value not in list(choices):
+    if (type(value) not in _IMMUTABLE and np.ndim(value) != 0) or value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

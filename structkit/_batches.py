@@ -16,7 +16,7 @@ def object_array(items: Iterable[Any]) -> np.ndarray:
 
 def dense(batch: Array) -> Array:
     """The batch itself, or its dense form if it is sparse."""
-    return batch.toarray() if sparse.issparse(batch) else batch
+    return batch.toarray() if type(batch) is not np.ndarray and sparse.issparse(batch) else batch
 
 
 def stack(batches: Sequence[Any]) -> Any:
@@ -38,9 +38,14 @@ def stack(batches: Sequence[Any]) -> Any:
 
 def distinct(batch: Array) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each distinct sample, in order, and each row's position in that list."""
-    positions: dict[Hashable, int] = {}
-    inverse = np.array([positions.setdefault(key, len(positions)) for key in row_keys(batch)], dtype=np.intp)
-    return np.unique(inverse, return_index=True)[1], inverse
+    n = batch.shape[0]
+    firsts: dict[Hashable, int] = {}
+    own_first = np.fromiter(map(firsts.setdefault, row_keys(batch), range(n)), np.intp, n)
+    if len(firsts) == n:
+        return own_first, own_first.copy()
+    rows, positions = np.fromiter(firsts.values(), np.intp, len(firsts)), np.empty(n, np.intp)
+    positions[rows] = np.arange(len(rows))
+    return rows, positions[own_first]
 
 
 def row_keys(batch: Array) -> list[Hashable]:
@@ -55,7 +60,12 @@ def row_keys(batch: Array) -> list[Hashable]:
     if batch.dtype.kind in "biu" and batch.ndim > 1:
         exact = np.float64 if batch.dtype.itemsize < 8 or abs(batch).max(initial=0) < 2**53 else batch.dtype
         return _row_bytes(batch.astype(exact))
-    return [_frozen(item) for item in batch.tolist()]
+    items = batch.tolist()
+    return items if _are_scalars(items) else list(map(_frozen, items))
+
+
+def _are_scalars(items: Iterable[Any]) -> bool:
+    return set(map(type, items)) <= {str, int, float}
 
 
 def _row_bytes(batch: np.ndarray) -> list[Hashable]:
@@ -69,8 +79,7 @@ def _frozen(item: Any) -> Hashable:
     if isinstance(item, np.ndarray):
         return item.shape, _frozen(item.ravel().tolist())
     if isinstance(item, list | tuple):
-        flat = set(map(type, item)) <= {str, int, float}
-        return tuple(item) if flat else tuple(map(_frozen, item))
+        return tuple(item) if _are_scalars(item) else tuple(map(_frozen, item))
     if isinstance(item, Set):
         return frozenset(item)
     if isinstance(item, Mapping):

@@ -16,7 +16,7 @@ from ._batches import dense
 from ._inputs import Weights, check_weights
 from ._memory import require_memory
 from ._sharded_outputs import witnesses
-from ._validation import count_rows
+from ._validation import all_finite, count_rows
 from .parallel import Shards, agreed, as_shards
 from .regressors import EXACT_ROWS, Forest, NystromRidge, Regressor, Smoother, default_regressor, place
 from .spaces import Space
@@ -143,7 +143,7 @@ def estimates(G: Array, adds_total: bool) -> np.ndarray:
     """What a regressor predicted, as a space's decoders take it."""
     G = _array.as_float64(_array.to_host(G))
     G = G.reshape(len(G), -1)
-    if not np.isfinite(G).all():
+    if not all_finite(G):
         raise ValueError("The regressor's estimate has NaN or infinity. Check the scale of X.")
     return np.column_stack([G, np.ones(len(G))]) if adds_total else G
 

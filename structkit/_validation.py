@@ -8,6 +8,17 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from ._base import Array
+from ._finite import is_finite
+
+_NATIVE_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_CSR = (sparse.csr_array, sparse.csr_matrix)
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """Whether an array of numbers holds no NaN or infinity. It makes no temporary as large as the array."""
+    if values.dtype in _NATIVE_FLOATS and values.flags.forc:
+        return is_finite(values)
+    return values.dtype.kind != "f" or not values.size or bool(-np.inf < values.min() and values.max() < np.inf)
 
 
 def check_matrix(values: Any, name: str, dtypes: tuple[Any, ...] = (np.float64,), ndim: int = 2) -> Array:
@@ -16,14 +27,16 @@ def check_matrix(values: Any, name: str, dtypes: tuple[Any, ...] = (np.float64,)
     Any dtype outside ``dtypes`` becomes the first of them. ``ndim=0`` admits vectors as well as matrices.
     """
     # check_array costs more than a one-query prediction, so clean input goes around it.
-    is_array = type(values) is np.ndarray or (type(values) is sparse.csr_array and values.has_canonical_format)
+    is_array = type(values) is np.ndarray or (type(values) in _CSR and values.has_canonical_format)
+    if is_array and type(values) is sparse.csr_matrix:
+        values = sparse.csr_array(values)
+        values.has_canonical_format = True
     if not (is_array and values.dtype.kind in "biuf" and values.ndim in (ndim or 1, 2) and 0 not in values.shape):
         values = _convert(values, name, dtypes, ndim)
     elif values.dtype not in dtypes:
         values = values.astype(dtypes[0])
-    stored = values.data if sparse.issparse(values) else values
-    # min and max see every NaN and infinity, with no temporary as large as the data.
-    if stored.size and not (-np.inf < stored.min() and stored.max() < np.inf):
+    stored = values if type(values) is np.ndarray else values.data
+    if not all_finite(stored):
         position = np.argwhere(~np.isfinite(stored))[0, 0]
         row = np.searchsorted(values.indptr, position, "right") - 1 if sparse.issparse(values) else position
         raise ValueError(

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV, _memory
+from structkit._validation import all_finite
 from structkit.kernels import CurlFree, Gaussian, Laplacian, Linear, Matern
 from structkit.operators import Covariance
 from structkit.regressors import (
@@ -155,3 +156,16 @@ def test_the_block_systems_penalty_is_tuned(rng):
     X = rng.normal(size=(60, 2))
     search = StructuredPredictorCV(Reals(), OperatorKernelRidge(CurlFree())).fit(X, X + rng.normal(size=X.shape))
     assert search.best_params_["regressor__reg"] > 1e-3
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f8", "g"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_the_scan_finds_a_value_that_is_not_finite_anywhere(dtype, bad):
+    limits = np.finfo(dtype)
+    clean = np.resize(np.array([limits.max, limits.min, limits.smallest_subnormal, -0.0], dtype), (7, 19))
+    for position in [None, *np.ndindex(clean.shape)]:
+        values = clean.copy()
+        if position is not None:
+            values[position] = bad
+        for view in (values, values.T, values[::2], values[:0], values.ravel()[1:]):
+            assert all_finite(view) == np.isfinite(view).all()

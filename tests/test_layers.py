@@ -9,7 +9,7 @@ import pytest
 import structkit
 
 LAYERS = [
-    {"_base", "_blas", "_jit", "_decoders", "__version__"},
+    {"_base", "_blas", "_finite", "_jit", "_decoders", "__version__"},
     {"_batches", "_memory", "_validation"},
     {"_strings"},
     {"_array"},

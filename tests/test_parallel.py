@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,7 @@ from threadpoolctl import threadpool_info
 
 import structkit
 from structkit import _memory
-from structkit.parallel import Rows, _progress, _threads, run, thread_count, threaded_blas, threads
+from structkit.parallel import Rows, _progress, _threads, _workers, run, thread_count, threaded_blas, threads
 from structkit.regressors import KernelRidge
 
 
@@ -53,7 +54,7 @@ def test_the_thread_count(monkeypatch):
 
 
 def test_blas_is_limited_inside_and_restored_after_overlapping_calls():
-    before, running = blas_threads(), threading.active_count()
+    before = blas_threads()
     with threads(2):
         assert set(blas_threads()) == {1}
         with threaded_blas():
@@ -62,7 +63,63 @@ def test_blas_is_limited_inside_and_restored_after_overlapping_calls():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(fit_and_predict, [0] * 8))
     assert_array_equal(results, [fit_and_predict()] * 8)
-    assert (blas_threads(), threading.active_count()) == (before, running)
+    assert blas_threads() == before
+
+
+def worker_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "structkit"]
+
+
+def test_idle_workers_end_and_hold_nothing_of_a_call(monkeypatch):
+    monkeypatch.setattr(_workers, "_IDLE_SECONDS", 0.05)
+    _workers.workers.end_idle()
+    held, both_started = np.ones(3), threading.Barrier(2, timeout=30)
+    watcher = weakref.ref(held)
+    with threads(2):
+        run(lambda _, held=held: both_started.wait(), range(2))
+    del held
+    assert watcher() is None
+    for worker in worker_threads():
+        worker.join(30)
+    assert not worker_threads()
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_tasks_keep_their_order_their_lead_and_the_thread_count(count, rng):
+    pauses, running, finished, taken = rng.uniform(0, 5e-4, 200), set(), [], []
+    earlier = [rng.integers(item, size=2).tolist() if item else [] for item in range(200)]
+
+    def task(item):
+        running.add(item)
+        assert len(running) <= count
+        assert set(earlier[item]) <= set(finished)
+        assert item <= len(taken) + 3 * count
+        time.sleep(pauses[item])
+        finished.append(item)
+        running.remove(item)
+        return item
+
+    with threads(count):
+        run(task, range(200), after=earlier.__getitem__, consume=taken.append)
+    assert taken == list(range(200))
+
+
+def test_the_first_error_in_order_is_raised_and_no_task_outlives_it():
+    running = set()
+
+    def task(item):
+        running.add(item)
+        time.sleep(0.05 if item == 1 else 0.001)
+        running.remove(item)
+        if item:
+            raise ValueError(f"row {item}")
+
+    with pytest.raises(ValueError, match="row 1"), threads(4):
+        run(task, range(50))
+    assert not running
+    with pytest.raises(ZeroDivisionError), threads(4):
+        run(task, range(2), consume=lambda _: 1 / 0)
+    assert not running
 
 
 def test_an_error_cancels_the_remaining_tasks():

@@ -69,7 +69,7 @@ def least_time(function: Callable[[], Any]) -> tuple[float, Any]:
     # OpenBLAS threads spin for a while after a call, which would slow whoever comes next.
     time.sleep(0.1)
     times: list[float] = []
-    while sum(times) < _BUDGET_SECONDS or (len(times) < 2 and sum(times) < 1.5):
+    while sum(times) < _BUDGET_SECONDS or len(times) < 2:  # the first call may compile
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)

@@ -5,7 +5,8 @@ from ._placement import agreed, as_shards, is_sparse, job
 from ._progress import progress, ticker
 from ._rows import Rows, sample_rows, spans
 from ._shards import Shards, joined, located
-from ._threads import run, thread_count, threaded_blas, threads
+from ._tasks import run
+from ._threads import thread_count, threaded_blas, threads
 
 __all__ = [
     "MPIRows",

@@ -2,8 +2,9 @@
 
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
@@ -12,35 +13,41 @@ _requests: list[int] = []
 _original: list[int] = []
 
 
+class _Library(NamedTuple):
+    get: Callable[[], int]
+    set: Callable[[int], object]
+
+
 @cache
-def _libraries() -> tuple[list[Any], list[Any]]:
+def _libraries() -> tuple[list[_Library], list[_Library]]:
     """The BLAS libraries whose limit is process-wide, and those whose limit is per thread."""
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    per_thread = [
-        library
-        for library in found
-        if library.internal_api == "mkl" or getattr(library, "threading_layer", None) == "openmp"
-    ]
-    return [library for library in found if library not in per_thread], per_thread
+    shared, per_thread = [], []
+    for found in ThreadpoolController().select(user_api="blas").lib_controllers:
+        library = _Library(found.get_num_threads, found.set_num_threads)
+        if found.internal_api == "mkl" or getattr(found, "threading_layer", None) == "openmp":
+            per_thread.append(library)
+        else:
+            shared.append(_own_functions(found) if found.internal_api == "openblas" else library)
+    return shared, per_thread
 
 
-def _set(libraries: list[Any], counts: list[int]) -> None:
-    for library, count in zip(libraries, counts, strict=True):
-        library.set_num_threads(count)
-        # From 3.8, threadpoolctl ignores every other thread until the first caller lets go.
-        if hasattr(library, "clear_controlling_thread"):
-            library.clear_controlling_thread()
+def _own_functions(openblas: Any) -> _Library:
+    # threadpoolctl's wrappers cost as much as a small prediction, and obey only the first thread that calls them.
+    getter = next(name for name in openblas.check_symbols if hasattr(openblas.dynlib, name))
+    return _Library(*(getattr(openblas.dynlib, name) for name in (getter, getter.replace("_get_", "_set_"))))
 
 
 def _apply_requests() -> None:
-    _set(_libraries()[0], [min([count, *_requests]) for count in _original])
+    for library, count in zip(_libraries()[0], _original, strict=True):
+        library.set(min(count, *_requests) if _requests else count)
 
 
 def limit_this_thread(count: int) -> list[int]:
     """Limit the per-thread libraries for the calling thread; return their earlier counts."""
-    libraries = _libraries()[1]
-    before = [library.get_num_threads() for library in libraries]
-    _set(libraries, [count] * len(libraries))
+    before = []
+    for library in _libraries()[1]:
+        before.append(library.get())
+        library.set(count)
     return before
 
 
@@ -48,7 +55,7 @@ def acquire(count: int) -> list[int]:
     """Hold BLAS at ``count`` threads or fewer, until `release` gets ``count`` and the value returned."""
     with _lock:
         if not _requests:
-            _original[:] = [library.get_num_threads() for library in _libraries()[0]]
+            _original[:] = [library.get() for library in _libraries()[0]]
         _requests.append(count)
         _apply_requests()
     return limit_this_thread(count)
@@ -56,7 +63,8 @@ def acquire(count: int) -> list[int]:
 
 def release(count: int, before: list[int]) -> None:
     """Undo one `acquire`."""
-    _set(_libraries()[1], before)
+    for position, earlier in enumerate(before):
+        _libraries()[1][position].set(earlier)
     with _lock:
         if count in _requests:  # absent in a child forked while the limit was held
             _requests.remove(count)

@@ -10,7 +10,7 @@ from .._array import to_host
 from .._base import Array
 from .._batches import stack
 from ._shards import Shards, add_fields
-from ._threads import run
+from ._tasks import run
 
 
 def spans(stop: int, block: int, start: int = 0) -> list[slice]:
