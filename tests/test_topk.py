@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from structkit import TooLargeError
-from structkit.spaces import Loss, Multiclass, Multilabel, Ordinal, PrecisionAtK, Sequences, _base
+from structkit.spaces import Loss, Multiclass, Multilabel, Ordinal, PrecisionAtK, Sequences, _decoding
 from structkit.spaces._kbest import best_labellings, best_subsets, smallest
 
 ROWS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 1]])
@@ -53,7 +53,7 @@ def test_best_subsets_equal_enumeration(size, k):
 
 
 def test_without_a_k_best_decoder_the_prediction_leads_the_training_outputs(monkeypatch):
-    monkeypatch.setattr(_base, "_ESTIMATE_ENTRIES", 64 * 7)
+    monkeypatch.setattr(_decoding, "_ESTIMATE_ENTRIES", 64 * 7)
     rng = np.random.default_rng(0)
     Y = np.unique(rng.integers(2, size=(12, 5)), axis=0)
     weights, space = signed_weights(rng, 50, len(Y)), Multilabel(Mismatches())

@@ -1,10 +1,11 @@
 """Output spaces and their losses."""
 
-from ._base import Info, Space
+from ._base import Space
 from ._circle import Circle
 from ._classes import Multiclass, Ordinal
 from ._completion import Completion
 from ._continuous import UnboundedRiskError
+from ._decoding import Info
 from ._f_beta import FBeta
 from ._loss import Decoded, Loss
 from ._manifold import Manifold

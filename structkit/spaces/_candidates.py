@@ -1,12 +1,15 @@
 """Decoding by search over a list of candidate outputs."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._base import Array
-from .._batches import distinct
+from .._batches import distinct, stack
+from .._decoders import select
+from .._finite import is_finite
 from ..parallel import Rows, spans
 from ._kbest import smallest
 from ._loss import Decoded, Loss, flagged
@@ -14,7 +17,11 @@ from ._loss import Decoded, Loss, flagged
 # Sizes in float64 entries: one table of losses, all tables kept between calls, one block of risks.
 _TABLE_ENTRIES = 2**23
 _KEPT_ENTRIES = 2**26
-_RISK_ENTRIES = 2**19
+_RISK_ENTRIES = 2**18
+# Lists up to this long are found in one compiled pass.
+_SHORT_LIST = 32
+
+Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 class CandidateSearch:
@@ -27,14 +34,17 @@ class CandidateSearch:
     def __init__(self, loss: Loss, candidates: Array) -> None:
         self.loss = loss
         self.candidates = candidates
-        self._scorers: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
+        self._scorers: dict[int, Scorer] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_scorers": {}}
 
     def risk(self, G: np.ndarray) -> np.ndarray:
         """The risk of every candidate, shape (q, c)."""
-        return np.hstack([Rows(G).map(self._scorer(span, G), _block(span)) for span in self._spans(G)])
+        tables = [
+            Rows(G).map(partial(self._checked, span, self._scorer(span, G)), _block(span, G)) for span in self._spans(G)
+        ]
+        return tables[0] if len(tables) == 1 else np.hstack(tables)
 
     def without_repeats(self) -> "CandidateSearch":
         """A search over the first copy of each candidate."""
@@ -49,63 +59,67 @@ class CandidateSearch:
 
         ``excluded`` holds one position per query that it may not choose, or -1.
         """
-        found = [self._best_within(span, G, k, excluded) for span in self._spans(G)]
+        if excluded is not None:
+            positions, risks = self.best(G, k + 1)
+            return _first(positions, np.where(positions == excluded[:, None], np.inf, risks), k)
+        found = [
+            Rows(G).map(partial(self._best_within, span, self._scorer(span, G), k), _block(span, G))
+            for span in self._spans(G)
+        ]
         if len(found) == 1:
             return found[0]
         positions, risks = map(np.hstack, zip(*found, strict=True))
-        order = smallest(risks, k)
-        return np.take_along_axis(positions, order, 1), np.take_along_axis(risks, order, 1)
+        return _first(positions, risks, k)
 
-    def _best_within(self, span: slice, G: np.ndarray, k: int, excluded: np.ndarray | None) -> Any:
-        scorer = self._scorer(span, G)
+    def _best_within(self, span: slice, scorer: Scorer, k: int, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if k > _SHORT_LIST:
+            risks = self._checked(span, scorer, G)
+            positions = smallest(risks, k)
+            return positions + span.start, np.take_along_axis(risks, positions, 1)
+        risks = _scores(scorer, G)
+        positions, least, are_finite = select.smallest(risks, k)
+        if not are_finite:
+            self._refuse(span, risks)
+        return positions + span.start if span.start else positions, least
 
-        def search(estimates: np.ndarray, banned: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            risks = scorer(estimates)
-            if banned is not None:
-                risks = np.where(banned[:, None] == np.arange(span.start, span.stop), np.inf, risks)
-            order = smallest(risks, k)
-            return order + span.start, np.take_along_axis(risks, order, 1)
+    def _checked(self, span: slice, scorer: Scorer, G: np.ndarray) -> np.ndarray:
+        risks = _scores(scorer, G)
+        if not is_finite(risks):
+            self._refuse(span, risks)
+        return risks
 
-        return Rows(G, excluded).map(search, _block(span))
+    def _refuse(self, span: slice, risks: np.ndarray) -> NoReturn:
+        raise ValueError(
+            f"{self.loss!r} gives NaN or infinity for candidate {span.start + np.argwhere(~np.isfinite(risks))[0, 1]}. "
+            "A loss must return a finite number for every pair of outputs."
+        )
 
     def _spans(self, G: np.ndarray) -> list[slice]:
         return spans(self.candidates.shape[0], max(1, _TABLE_ENTRIES // max(G.shape[1], 256)))
 
-    def _scorer(self, span: slice, G: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    def _scorer(self, span: slice, G: np.ndarray) -> Scorer:
         if span.start in self._scorers:
             return self._scorers[span.start]
-        score = self.loss.scorer(self.candidates[span])
-
-        def checked(estimates: np.ndarray) -> np.ndarray:
-            with np.errstate(invalid="ignore"):
-                risks = score(estimates)
-            if not np.isfinite(risks).all():
-                candidate = span.start + np.argwhere(~np.isfinite(risks))[0, 1]
-                raise ValueError(
-                    f"{self.loss!r} gives NaN or infinity for candidate {candidate}. "
-                    "A loss must return a finite number for every pair of outputs."
-                )
-            return risks
-
+        scorer = self.loss.scorer(self.candidates[span])
         if span.stop * G.shape[1] <= _KEPT_ENTRIES:
-            self._scorers[span.start] = checked
-        return checked
+            self._scorers[span.start] = scorer
+        return scorer
 
 
 class TrainingOutputs:
     """The default candidates: the distinct training outputs of positive weight, found on first use."""
 
-    def __init__(self, loss: Loss, batch: Array, sample_weight: np.ndarray | None) -> None:
+    def __init__(self, loss: Loss, batch: Array, sample_weight: np.ndarray | None, copy: bool = True) -> None:
         self.loss = loss
         self.rows = np.arange(batch.shape[0]) if sample_weight is None else np.flatnonzero(sample_weight)
-        self.batch = batch[self.rows]
+        self.batch = batch[self.rows] if sample_weight is not None else batch.copy() if copy else batch
         self._search: CandidateSearch | None = None
 
     def search(self) -> CandidateSearch:
         """A search over these candidates."""
         if self._search is None:
             first, self._candidate_of_row = distinct(self.batch)
-            self._search = CandidateSearch(self.loss, self.batch[first])
+            self._search = CandidateSearch(self.loss, self.batch if len(first) == len(self.rows) else self.batch[first])
         return self._search
 
     def own_candidate(self, rows: np.ndarray) -> np.ndarray:
@@ -117,5 +131,25 @@ class TrainingOutputs:
         return np.where(alone, own, -1)
 
 
-def _block(span: slice) -> int:
-    return max(256, _RISK_ENTRIES // (span.stop - span.start))
+def each_search(
+    function: Callable[[CandidateSearch, np.ndarray], Any], searches: list[CandidateSearch]
+) -> Callable[[np.ndarray, slice], Any]:
+    """What applies ``function`` to a span of queries, with one search for all or one for each."""
+    if len(searches) == 1:
+        return lambda G, span: function(searches[0], G)
+    return lambda G, span: stack(list(map(function, searches[span], G[:, None])))
+
+
+def _scores(scorer: Scorer, G: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.ascontiguousarray(scorer(G), np.float64)
+
+
+def _first(positions: np.ndarray, risks: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    kept = np.arange(len(risks))[:, None], smallest(risks, k)
+    return positions[kept], risks[kept]
+
+
+def _block(span: slice, G: np.ndarray) -> int:
+    """Queries whose risks stay in the cache, but enough to repay reading a table with a row per column of ``G``."""
+    return max(min(240, 24 + 2 * G.shape[1]), _RISK_ENTRIES // (span.stop - span.start))

@@ -9,11 +9,13 @@ from scipy import sparse
 
 from .._base import Array, Component, IncompatibleError
 from .._batches import dense, distinct, row_keys
-from ..parallel import spans
+from ..parallel import Rows, spans
 from ._times import times
 
 # Pairs of outputs that the default `pairwise` hands to the loss at once.
 _PAIRS_PER_CALL = 16_384
+# Queries whose square of risks the default `paired_risk` forms at once.
+_PAIRED_BLOCK = 64
 # Targets this narrow and this small are cheaper dense.
 _DENSE_COLUMNS, _DENSE_ENTRIES = 256, 2**22
 
@@ -29,9 +31,10 @@ class Decoded(NamedTuple):
 def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
     """A decoder's result with one flag of each kind per query. There is one output per query unless ``q`` is given."""
     outputs, exact, converged = result if isinstance(result, Decoded) else (result, True, True)
-    flags = np.empty((2, outputs.shape[0] if q is None else q), dtype=bool)
-    flags[0], flags[1] = exact, converged
-    return Decoded(outputs, flags[0], flags[1])
+    q = outputs.shape[0] if q is None else q
+    found = Decoded(outputs, np.empty(q, bool), np.empty(q, bool))
+    found.exact[...], found.converged[...] = exact, converged
+    return found
 
 
 def indicator_targets(entries: list[tuple[np.ndarray, Any]], shape: tuple[int, int]) -> Array:
@@ -103,17 +106,20 @@ class Loss(Component):
             self.anchors_ = Y[distinct(Y)[0]]
         return self
 
+    def fit_encode(self, Y: Array) -> Array:
+        """`fit`, then `encode`. Override it if the two share work."""
+        return self.fit(Y).encode(Y)
+
     def encode(self, Y: Array) -> Array:
         """The regression targets, shape (n, r): a float64 array or a CSR array."""
-        columns = {key: column for column, key in enumerate(row_keys(self.anchors_))}
-        found = np.array([columns.get(key, -1) for key in row_keys(Y)])
+        found = _positions(self.anchors_, Y)
         if (found < 0).any():
             raise ValueError(
                 f"Y row {np.argmin(found)} is not a training output, and {self!r} can encode only those. "
                 "Fit on outputs that include it."
             )
         n = len(found)
-        return sparse.csr_array((np.ones(n), found, np.arange(n + 1)), shape=(n, len(columns)))
+        return sparse.csr_array((np.ones(n), found, np.arange(n + 1)), shape=(n, self.anchors_.shape[0]))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         """The loss of predicting each of ``Z`` for each of ``Y``, shape (n, c)."""
@@ -127,6 +133,10 @@ class Loss(Component):
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         """The estimated expected loss of each candidate in ``Z`` for each row of ``G``, shape (q, c)."""
         return G @ self.pairwise(self.anchors_, Z)
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        """The risk of ``Z[j]`` for row ``j`` of ``G``, shape (q,): the diagonal of `risk`."""
+        return Rows(G, Z).map(lambda *rows: self.risk(*rows).diagonal(), _PAIRED_BLOCK)
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """``G -> risk(G, Z)``, with the work that depends on ``Z`` alone done once."""
@@ -181,6 +191,17 @@ class FunctionLoss(Loss):
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         candidates = list(_widened(Z))
         return np.array([[self.function(y, z) for z in candidates] for y in _widened(Y)], dtype=np.float64)
+
+
+def _positions(listed: Array, Y: Array) -> np.ndarray:
+    """Where each of ``Y`` stands among the distinct outputs ``listed``, or -1."""
+    if type(Y) is type(listed) is np.ndarray and Y.dtype == listed.dtype != object and Y.shape[1:] == listed.shape[1:]:
+        if len(Y) == len(listed) and (listed == Y).all():  # the training outputs, and none repeats
+            return np.arange(len(Y))
+        found = distinct(np.concatenate([listed, Y]))[1][len(listed) :]
+        return np.where(found < len(listed), found, -1)
+    positions = {key: position for position, key in enumerate(row_keys(listed))}
+    return np.array([positions.get(key, -1) for key in row_keys(Y)])
 
 
 def _widened(batch: Array) -> np.ndarray:

@@ -10,8 +10,8 @@ from sklearn.base import clone
 from .._base import Array
 from .._batches import stack
 from ..parallel import Rows, threads
-from ._base import Info
 from ._completion import CompletedUtilities, Completion
+from ._decoding import Info
 from ._form import frame_library, in_column_order
 from ._item_tables import are_permutations, kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
 from ._loss import Loss, flagged

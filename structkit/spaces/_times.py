@@ -5,10 +5,10 @@ import numpy as np
 from .._linalg import multiply
 
 # Multiply-adds.
-_LARGE_PRODUCT = 2**24
+_LARGE_PRODUCT = 2**18
 
 
 def times(G: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """``G @ table``. Only a large product repays the loading of the compiled one."""
+    """``G @ table``. The compiled product is faster unless it is tiny."""
     is_large = G.size * table.shape[1] >= _LARGE_PRODUCT and G.dtype == table.dtype == np.float64
     return multiply(G, table) if is_large else G @ table

@@ -1,17 +1,18 @@
 """The k best outputs of a block of queries, from a k-best decoder or from candidates."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._base import Array
-from .._batches import object_array, row_keys, stack
-from ..parallel import Rows
+from .._batches import row_keys, stack
+from .._decoders import select
+from .._finite import is_finite
+from ..parallel import run, spans
 from ._candidates import CandidateSearch
 from ._loss import Decoded, Loss, flagged
-
-# Relative difference below which two risks count as tied.
-_TIED = 1e-10
 
 
 class Ranked(NamedTuple):
@@ -47,21 +48,25 @@ def by_decoder(loss: Loss, G: np.ndarray, k: int) -> Ranked | None:
     if type(loss).kbest is Loss.kbest:
         return None
 
-    def decode(rows: np.ndarray) -> np.ndarray:
+    def decode(span: slice) -> Ranked | None:
         # A second output shows whether the first is tied.
-        found = loss.kbest(rows, max(k, 2))
-        return object_array([found and _ties_like_decode(loss, rows, *found, k)])
+        found = loss.kbest(G[span], max(k, 2))
+        return None if found is None else _ties_like_decode(loss, G[span], *found, k)
 
-    blocks = Rows(G).map(decode, max(1, loss.decode_block // k)).tolist()
+    blocks = run(decode, spans(len(G), max(1, loss.decode_block // k)))
     return stack(blocks) if all(blocks) else None
 
 
 def _ties_like_decode(loss: Loss, G: np.ndarray, found: Array | Decoded, risks: np.ndarray, k: int) -> Ranked:
     """The first ``k``, led by the prediction wherever rounding could let the two decoders choose differently."""
+    risks = np.asarray(risks, np.float64)
+    tied = select.tied_queries(risks, np.ascontiguousarray(G, np.float64))
+    is_open = len(tied) > 0 and loss.decodes
+    if not is_open and risks.shape[1] <= k:
+        return ranked(found, risks)
     outputs, exact, converged = flagged(found, len(G))
     rows: Array = np.arange(risks.size).reshape(risks.shape)
-    tied = np.flatnonzero((np.diff(risks[:, :2]) <= _TIED * np.abs(G).max(axis=1, keepdims=True)).any(axis=1))
-    if len(tied) and loss.decodes:
+    if is_open:
         own, keys = flagged(loss.decode(G[tied])), iter(row_keys(outputs[rows[tied].ravel()]))
         for position, (query, own_key) in enumerate(zip(tied, row_keys(own.outputs), strict=True)):
             others = [row for row in rows[query] if next(keys) != own_key]
@@ -73,19 +78,30 @@ def _ties_like_decode(loss: Loss, G: np.ndarray, found: Array | Decoded, risks: 
 
 def with_own_answer(search: CandidateSearch, own: Decoded, G: np.ndarray, k: int) -> Ranked:
     """The best among the candidates and each query's ``own`` answer, which leads unless it is clearly beaten."""
-    positions, risks = search.best(G, k)
-    q, count = positions.shape
+    positions, risks = map(np.ascontiguousarray, search.best(G, k))
     repeated = _are_own(search.candidates, positions, own.outputs)
-    own_risks = (risks * repeated).sum(axis=1)
-    if len(new := np.flatnonzero(~repeated.any(axis=1))):
-        own_risks[new] = Rows(G[new], own.outputs[new]).map(lambda *rows: search.loss.risk(*rows).diagonal(), 32)
-    leads = own_risks <= risks[:, 0] + _TIED * np.abs(risks).max(axis=1)
-    own_risks = np.where(leads, np.minimum(own_risks, risks[:, 0]), own_risks)
-    risks = np.column_stack([own_risks, np.where(repeated, np.inf, risks)])
-    order = np.argsort(risks, axis=1, kind="stable")[:, :count]
-    rows = np.take_along_axis(np.column_stack([np.arange(q), q + positions]), order, 1)
-    outputs = stack([own.outputs, search.candidates])[rows.ravel()]
-    return ranked(Decoded(outputs, own.exact & (k == 1), own.converged), np.take_along_axis(risks, order, 1))
+    if repeated.any():
+        places = np.where(repeated.any(axis=1), repeated.argmax(axis=1), -1)
+        own_risks, new = risks[np.arange(len(G)), places], np.flatnonzero(places < 0)
+        if len(new):
+            own_risks[new] = search.loss.paired_risk(G[new], own.outputs[new])
+    else:
+        places, own_risks = np.full(len(G), -1), search.loss.paired_risk(G, own.outputs)
+    select.merge_own_inplace(positions, risks, places, np.ascontiguousarray(own_risks, np.float64))
+    outputs = _gathered(search.candidates, own.outputs, positions)
+    return ranked(Decoded(outputs, own.exact & (k == 1), own.converged), risks)
+
+
+def _gathered(candidates: Array, own: Array, positions: np.ndarray) -> Array:
+    """The candidates at ``positions`` (q, k) as one batch, with the query's own answer for -1."""
+    slots = np.flatnonzero(positions < 0)
+    rows, queries = positions.flatten(), slots // positions.shape[1]
+    if type(own) is type(candidates) is np.ndarray and own.dtype == candidates.dtype:
+        outputs = candidates.take(rows, axis=0)
+        outputs[slots] = own if len(slots) == len(own) else own[queries]
+        return outputs
+    rows[slots] = candidates.shape[0] + queries
+    return stack([candidates, own])[rows]
 
 
 def _are_own(candidates: Array, positions: np.ndarray, own: Array) -> np.ndarray:
@@ -94,9 +110,10 @@ def _are_own(candidates: Array, positions: np.ndarray, own: Array) -> np.ndarray
         # One coordinate rules out nearly every pair.
         rows, answers = candidates.reshape(len(candidates), -1), own.reshape(len(own), -1)
         same = rows[positions, 0] == answers[:, :1]
-        queries, places = same.nonzero()
-        same[queries, places] = (rows[positions[queries, places]] == answers[queries]).all(axis=1)
-        if not np.isnan(own.sum()):
+        if is_finite(np.ascontiguousarray(answers, np.float64)):
+            queries, places = same.nonzero()
+            if len(queries):
+                same[queries, places] = (rows[positions[queries, places]] == answers[queries]).all(axis=1)
             return same
     listed = {key: position for position, key in enumerate(row_keys(candidates))}
     return positions == np.array([listed.get(key, -1) for key in row_keys(own)])[:, None]
@@ -107,14 +124,29 @@ def per_query(outputs: Any, found: Ranked, scalars: bool) -> tuple[Any, np.ndarr
 
     ``scalars`` says that the entries of an object array are plain labels, which form an array like any other.
     """
-    present = np.arange(found.counts.max()) < found.counts[:, None]
-    risks = np.full(present.shape, np.inf)
-    risks[present] = found.risks
+    shape = len(found.counts), int(found.counts.max())
+    if is_even := found.risks.size == shape[0] * shape[1]:
+        risks = found.risks.reshape(shape)
+    else:
+        risks = np.full(shape, np.inf)
+        risks[np.arange(shape[1]) < found.counts[:, None]] = found.risks
     if isinstance(outputs, np.ndarray):
         if outputs.dtype == object and outputs.ndim == 1 and not scalars:
             outputs = outputs.tolist()
-        elif present.all():
-            return outputs.reshape(*present.shape, *outputs.shape[1:]), risks
-    rows = outputs.tocsr() if hasattr(outputs, "tocsr") else getattr(outputs, "iloc", outputs)
+        elif is_even:
+            return outputs.reshape(*shape, *outputs.shape[1:]), risks
+    if sparse.issparse(outputs) and is_even:
+        return _split_evenly(outputs.tocsr(), shape[1]), risks
+    rows = outputs.tocsr() if sparse.issparse(outputs) else getattr(outputs, "iloc", outputs)
     stops = np.cumsum(found.counts).tolist()
     return [rows[start:stop] for start, stop in zip([0, *stops], stops, strict=False)], risks
+
+
+def _split_evenly(table: Array, k: int) -> list[Array]:
+    """A CSR table in pieces of ``k`` rows. Slicing would check each piece, at ten times the cost."""
+    blank, starts = type(table)((k, table.shape[1]), dtype=table.dtype), table.indptr[::k]
+    indptrs = table.indptr[np.arange(0, table.shape[0], k)[:, None] + np.arange(k + 1)] - starts[:-1, None]
+    pieces = [copy(blank) for _ in indptrs]
+    for piece, indptr, span in zip(pieces, indptrs, map(slice, starts[:-1].tolist(), starts[1:].tolist()), strict=True):
+        piece.data, piece.indices, piece.indptr = table.data[span], table.indices[span], indptr
+    return pieces
