@@ -11,8 +11,8 @@ from .._base import Array
 from ..parallel import Rows
 from ._candidates import TrainingOutputs
 from ._decoding import Decoding
-from ._loss import FunctionLoss, Loss
-from ._weighted_sums import weighted_sums
+from ._loss import Decoded, FunctionLoss, Loss
+from ._weighted_sums import small_sums, weighted_sums
 
 # Entries of outputs that are scored at once.
 _SCORED_ENTRIES = 2**17
@@ -143,7 +143,15 @@ class Space(Decoding):
         ``weights`` has shape (q, n), and may be signed or sparse. The options are those of `decode`.
         """
         space = self._literal_twin()
-        return space.decode_blocks(*weighted_sums(weights, space._fit_encode(Y, None, False)), **options)
+        T = space._fit_encode(Y, None, False)
+        if not options and space._decodes_lightly() and (G := small_sums(weights, T)) is not None:
+            found = space.loss_.decode(G)
+            return space.restore(found.outputs if isinstance(found, Decoded) else found)
+        return space.decode_blocks(*weighted_sums(weights, T), **options)
+
+    def _decodes_lightly(self) -> bool:
+        """Whether the fitted loss is light, and its ``decode`` is all that this space does without candidates."""
+        return self.loss_._is_light
 
     def _literal_twin(self) -> Self:
         """An unfitted copy for one call. It encodes outputs as they are, without any stage that smooths them."""

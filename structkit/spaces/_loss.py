@@ -68,6 +68,8 @@ class Loss(Component):
     carries_total = False
     #: Queries per call of `decode` or `refine`. Calls run on separate threads; keep each under about 0.1 s.
     decode_block = 4096
+    # Whether `decode` always converges and has no large BLAS call, so that a small job needs no scope of threads.
+    _is_light = False
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         """The loss of each prediction, shape (n,). It must not depend on `fit`."""

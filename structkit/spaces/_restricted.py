@@ -101,6 +101,9 @@ class Restricted(Space):
     def _literal_twin(self) -> Self:
         return type(self)(self._inner._literal_twin(), self.allowed)
 
+    def _decodes_lightly(self) -> bool:
+        return False
+
     def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
         return lambda G, span: self._allowed.choose(G)
 

@@ -5,10 +5,10 @@ import numpy as np
 from .._linalg import multiply
 
 # Multiply-adds.
-_LARGE_PRODUCT = 2**18
+LARGE_PRODUCT = 2**18
 
 
 def times(G: np.ndarray, table: np.ndarray) -> np.ndarray:
     """``G @ table``. The compiled product is faster unless it is tiny."""
-    is_large = G.size * table.shape[1] >= _LARGE_PRODUCT and G.dtype == table.dtype == np.float64
+    is_large = G.size * table.shape[1] >= LARGE_PRODUCT and G.dtype == table.dtype == np.float64
     return multiply(G, table) if is_large else G @ table

@@ -12,7 +12,7 @@ from .._decoders import weighted
 from .._finite import is_finite
 from .._validation import check_matrix
 from ..parallel import Rows, run, spans
-from ._times import times
+from ._times import LARGE_PRODUCT, times
 
 # The sparse product wins if rows have fewer entries than this share of their width, less a fixed number.
 _SPARSE_SHARE, _SPARSE_OVERHEAD = 1 / 3, 1.5
@@ -20,28 +20,33 @@ _SPARSE_SHARE, _SPARSE_OVERHEAD = 1 / 3, 1.5
 _TRANSPOSING_COST, _WORK_PER_TASK = 4, 2**21
 # This many queries repay a change in the form of the targets.
 _QUERIES_TO_CONVERT = 64
-# Up to this many weights, a pass of its own is the cheapest check.
-_FEW_WEIGHTS = 2**14
+
+
+def small_sums(weights: Any, T: Array) -> np.ndarray | None:
+    """``weights @ T`` if both are valid plain arrays and too small for threads, else None."""
+    is_small = type(weights) is type(T) is np.ndarray and weights.size * T.shape[1] < LARGE_PRODUCT
+    if is_small and weights.ndim == 2 and weights.shape[1] == len(T):
+        return check_matrix(weights, "weights") @ T
+    return None
 
 
 def weighted_sums(weights: Any, T: Array) -> tuple[Callable[[slice], np.ndarray], int]:
     """A function from a span of the rows of ``weights`` to their product with the targets, and the number of rows."""
+    if (G := small_sums(weights, T)) is not None:
+        return G.__getitem__, len(G)
     is_plain = type(weights) is np.ndarray and weights.dtype == np.float64 and weights.ndim == 2
-    is_checked = not is_plain or weights.size <= _FEW_WEIGHTS
-    if is_checked:
+    if not (is_plain and weights.size):
         weights = check_matrix(weights, "weights")
     if weights.shape[1] != T.shape[0]:
         raise ValueError(
             f"weights has {weights.shape[1]} columns, but Y has {T.shape[0]} rows. "
             "Give one row of weights per query and one column per output."
         )
-    if type(weights) is type(T) is np.ndarray and weights.size <= _FEW_WEIGHTS:
-        return lambda span: times(weights[span], T), len(weights)
     product = _product(weights, T)
 
     def estimate(span: slice) -> np.ndarray:
         G, weights_are_finite = product(weights[span])
-        if not (weights_are_finite or is_checked):
+        if not weights_are_finite:
             check_matrix(weights, "weights")
         return G
 
