@@ -11,7 +11,8 @@ from sklearn.linear_model import Ridge
 from structkit import StructuredPredictor, StructuredPredictorCV, _jit
 from structkit.kernels import Gaussian
 from structkit.regressors import KernelRidge
-from structkit.spaces import SPD, Circle, Manifold, Product, Reals, Sphere, _descent, _spd
+from structkit.spaces import SPD, Circle, Manifold, Product, Reals, Sphere, _descent, _spectra
+from structkit.spaces._weights import rescaled
 from structkit.testing import check_loss
 
 
@@ -34,7 +35,7 @@ def test_circle_matches_a_grid(rng, period):
 def test_arcs_match_numpy():
     cosines = np.cos(np.linspace(1e-6, np.pi - 1e-3, 999))[:, None]
     pulls, sums = cosines.copy(), np.empty((3, 999))
-    _jit.geodesics.arcs_inplace(pulls, np.ones((1, 1)), np.zeros(999, np.intp), sums)
+    _jit.sphere.arcs_inplace(pulls, np.ones((1, 1)), np.zeros(999, np.intp), sums)
     np.testing.assert_allclose(sums[0], np.arccos(cosines[:, 0]) ** 2, rtol=1e-13)
     np.testing.assert_allclose(pulls, np.arccos(cosines) / np.sqrt((1 - cosines) * (1 + cosines)), rtol=1e-13)
 
@@ -56,7 +57,7 @@ def test_a_proven_minimum_is_global(rng):
     grid, Y = unit(rng.normal(size=(5000, 2))), unit(rng.normal(size=(6, 2)))
     G = rng.dirichlet(np.ones(6), 300)
     loss = Sphere().fit(Y).loss_
-    found, proven = loss._descend(G, np.arange(300), grid[:300])
+    found, proven = loss._descend(rescaled(G), np.arange(300), grid[:300])
     beaten = found.values > loss.risk(G, grid).min(axis=1) + 1e-9
     assert proven.any()
     assert beaten.any()
@@ -84,11 +85,11 @@ def test_sphere_is_exact_only_with_a_proof():
 
 @pytest.mark.parametrize(("n", "d"), [(3, 1), (70, 2), (130, 5), (4, 17)])
 @pytest.mark.parametrize("compiled", [True, False])
-def test_whitened_logs_match_singular_values(rng, n, d, compiled):
+def test_whitened_logs_match_singular_values(rng, monkeypatch, n, d, compiled):
+    monkeypatch.setattr(_spectra, "_LARGEST_FOR_LANES", 40 * compiled)
     factors, W, weights = rng.normal(size=(n, d, d)), rng.normal(size=(2, d, d)), rng.normal(size=(2, n))
     factors[0], W[0], weights[1, 1] = np.eye(d), np.eye(d), 0
-    sums, out = np.zeros((2, 2)), np.zeros(W.shape)
-    (_jit.geodesics.whitened_logs if compiled else _spd._whitened_logs)(W, factors, weights, np.arange(2), sums, out)
+    out, sums = _spectra.whitened_logs(W, factors, weights, np.arange(2))
     vectors, singular, _ = np.linalg.svd(W[:, None] @ factors)
     logs = (vectors * 2 * np.log(singular)[..., None, :]) @ vectors.mT
     np.testing.assert_allclose(out, np.einsum("qn,qnij->qij", weights, logs), atol=1e-8)

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from ._compile import helper, kernel, reduction
+from ._compile import helper, kernel
+from ._row_sums import dot
 
 RUNNING, CONVERGED, AT_NOISE_FLOOR, STUCK = range(4)
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 4e-16
 
 
-@reduction
+@helper
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+    return dot((a, b), ())[0]
 
 
 @helper
@@ -48,25 +46,26 @@ def _plan(step: np.ndarray, gradient: np.ndarray, history: np.ndarray, count: in
 
 
 @kernel(
-    "T[:, ::1], T[:, ::1], T[:, ::1], T[:, :, :, ::1], intp[::1], intp[::1], bool[::1], "
-    "const intp[::1], const T[:, ::1], const T[::1], const T[:, ::1], const T[::1], T"
+    "T[:, ::1], T[:, ::1], T[:, ::1], T[:, ::1], T[:, :, :, ::1], intp[::1], intp[::1], intp[::1], "
+    "const T[:, ::1], const T[:, ::1], const T[::1], const T[:, ::1], const T[::1], T"
 )
 def advance_inplace(
     scalars: np.ndarray,
+    points: np.ndarray,
     gradients: np.ndarray,
     steps: np.ndarray,
     history: np.ndarray,
     counts: np.ndarray,
     status: np.ndarray,
-    accepted: np.ndarray,
     rows: np.ndarray,
+    trials: np.ndarray,
     taken: np.ndarray,
     new_values: np.ndarray,
     new_gradients: np.ndarray,
     new_sizes: np.ndarray,
     tolerance: float,
-) -> None:
-    """Accept or shorten the step ``taken`` by each of ``rows``.
+) -> int:
+    """Accept or shorten the step ``taken`` by each of ``rows``. Move those still running to the front, and count them.
 
     A row of ``scalars`` holds the value, the size of its terms, the current rate and the first rate.
     """
@@ -77,8 +76,9 @@ def advance_inplace(
         value, size, rate, first_rate = scalars[row, 0], scalars[row, 1], scalars[row, 2], scalars[row, 3]
         slope = min(_dot(gradient, taken[j]), 0.0)
         finite = np.isfinite(new_values[j] + _dot(new_gradients[j], new_gradients[j]))
-        accepted[j] = finite and new_values[j] <= value + _SUFFICIENT_DECREASE * slope + _ROUNDING * size
-        if accepted[j]:
+        if finite and new_values[j] <= value + _SUFFICIENT_DECREASE * slope + _ROUNDING * size:
+            for i in range(points.shape[1]):
+                points[row, i] = trials[j, i]
             for i in range(len(change)):
                 change[i] = new_gradients[j, i] - gradient[i] if gradient[i] != 0 or taken[j, i] != 0 else 0.0
                 gradient[i] = new_gradients[j, i]
@@ -113,3 +113,21 @@ def advance_inplace(
             status[row] = AT_NOISE_FLOOR
         else:
             status[row] = STUCK
+    running = 0
+    for row in rows:
+        rows[running] = row
+        running += status[row] == RUNNING
+    return running
+
+
+@kernel("const T[:, ::1], const T[:, ::1], const T[::1], const T[::1], intp[::1]")
+def lowest_below_bowl(
+    risks: np.ndarray, distances: np.ndarray, floors: np.ndarray, slopes: np.ndarray, out: np.ndarray
+) -> None:
+    """The column of each row's least risk among those below ``floor + slope * distance``, or -1."""
+    for row in range(len(risks)):
+        least, out[row] = np.inf, -1
+        for column in range(risks.shape[1]):
+            risk, bowl = risks[row, column], floors[row] + slopes[row] * distances[row, column]
+            if (risk < bowl - 1e-12 * abs(bowl)) & (risk < least):
+                least, out[row] = risk, column

@@ -1,20 +1,23 @@
-"""Minimisers of signed sums of losses on the real line."""
+"""Signed sums of losses on the real line and the circle, and their minimisers."""
 
 import numpy as np
 
 from ._compile import helper, kernel, reduction
+from ._row_sums import Vector, row_sums
 
 # A gain below this share of the steepest slope times the distance is rounding, and the tie goes to the first.
 _TIED = 1e-14
 _NEWTON_STEPS = 100
 
 
-@kernel("const T[:, ::1], const T[:, ::1], const intp[::1], const T[:, ::1], T, T, T[::1]")
+@kernel("const T[:, ::1], const T[:, ::1], const intp[::1], const T[::1], const T[::1], T, T, T, T[::1]")
 def sweep(
     weights: np.ndarray,
     knots: np.ndarray,
     owners: np.ndarray,
-    starts: np.ndarray,
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    steepest: float,
     low: float,
     high: float,
     out: np.ndarray,
@@ -22,37 +25,67 @@ def sweep(
     """The least point in ``[low, high]`` of a continuous, piecewise quadratic function, for each row of weights.
 
     A row of ``knots`` is a position, in ascending order, and the jumps there in slope and in curvature per unit of
-    its owner's weight. Knots with owner -1 are the bounds. A row of ``starts`` is the slope and the curvature before
-    the first knot, and the scale of the slopes.
+    its owner's weight. A finite bound is a knot without jumps. ``slopes`` and ``curvatures`` hold before the first.
     """
+    first, last, slack = 0, len(knots) - 1, _TIED * steepest
+    while knots[first, 0] < low:
+        first += 1
+    while knots[last, 0] > high:
+        last -= 1
     for row in range(len(weights)):
-        slope, curvature, slack = starts[row, 0], starts[row, 1], _TIED * starts[row, 2]
+        w, slope, curvature, bends = weights[row], slopes[row], curvatures[row], 0.0
         # Heights count from the best point so far, so that a far outlier costs no digits.
-        here = best = np.nan
-        height, bends = np.inf, 0.0
-        for k in range(len(knots)):
-            w = weights[row, owners[k]] if owners[k] >= 0 else 0.0
-            if w == 0 and owners[k] >= 0:
-                continue
-            there = knots[k, 0]
-            gap = 0.0 if np.isnan(here) else there - here
-            after = slope + curvature * gap
-            if there > high:
-                break
-            if slope < 0 < after and here >= low:
-                lowest = min(here - slope / curvature, there)
-                height += 0.5 * slope * (lowest - here)
-                if height < -slack * (lowest - best):
-                    best, height = lowest, 0.0
-                height += 0.5 * after * (there - lowest)
-            else:
-                height += 0.5 * (slope + after) * gap
-            if there >= low and (np.isnan(best) or height < -slack * (there - best)):
-                best, height = there, 0.0
-            here, slope = there, after + w * knots[k, 1]
+        here, best, height = knots[0, 0], np.nan, 0.0
+        for k in range(np.uintp(0), np.uintp(last + 1)):
+            there, weight = knots[k, 0], w[np.uintp(max(owners[k], 0))]
+            rise, jump = curvature * (there - here), weight * knots[k, 1]
+            before, beyond = slope + rise, slope + (rise + jump)
+            gain = (slope + 0.5 * rise) * (there - here)
+            # A minimum lies only where the function stops falling, which is rare.
+            turns = (slope < -slack) != (before < -slack) or (before < -slack) != (beyond < -slack)
+            if (turns or k == first or k == last) and k >= first:
+                if slope < -slack <= before and k > first:
+                    lowest = min(here - slope / curvature, there)
+                    height += 0.5 * slope * (lowest - here)
+                    if np.isnan(best) or height < -slack * (lowest - best):
+                        best, height = lowest, 0.0
+                    gain = 0.5 * before * (there - lowest)
+                stops = (before < -slack or k == first) and (beyond >= -slack or k == last)
+                if stops and (np.isnan(best) or height + gain < -slack * (there - best)):
+                    best, height, gain = there, 0.0, 0.0
+            here, slope, height = there, beyond, height + gain
             bends += knots[k, 2]
-            curvature = curvature + w * knots[k, 2] if bends else starts[row, 1]
+            curvature = curvature + weight * knots[k, 2] if bends else curvatures[row]
         out[row] = best
+
+
+@row_sums(2)
+def _doubled_gaps(y: Vector, z: Vector) -> tuple[Vector, ...]:
+    return abs(y - z) + (y - z), abs(y - z) - (y - z)
+
+
+@kernel("const T[:, ::1], const T[:, ::1], float64, float64, float64[::1]")
+def pinball(Y: np.ndarray, Z: np.ndarray, below: float, above: float, out: np.ndarray) -> bool:
+    """The loss of paired rows whose slopes in ``z`` are ``below`` and ``above``, and whether all are finite."""
+    finite = True
+    for row in range(len(Y)):
+        shortfall, excess = _doubled_gaps((Y[row], Z[row]), ())
+        out[row] = 0.5 * (above * excess - below * shortfall)
+        finite &= out[row] < np.inf
+    return finite
+
+
+@kernel("const T[:, ::1], const T[:, ::1], T, T, T[:, ::1]")
+def pinball_table(Y: np.ndarray, columns: np.ndarray, below: float, above: float, out: np.ndarray) -> None:
+    """`pinball` for each row of ``Y`` and each of the ``columns``."""
+    for row in range(len(Y)):
+        line = out[row]
+        line[:] = 0.0
+        for i in range(Y.shape[1]):
+            y = Y[row, i]
+            for j in range(len(line)):
+                gap = columns[i, j] - y
+                line[j] += gap * (above if gap > 0 else below)
 
 
 @reduction
@@ -94,53 +127,70 @@ def cauchy_minima(
         out[j] = z
 
 
-@kernel("const T[:, ::1], const T[:, ::1], const T[::1], T[::1]")
-def quantile_distances(first: np.ndarray, second: np.ndarray, support: np.ndarray, out: np.ndarray) -> None:
-    """The squared Wasserstein distance between paired rows of cumulative sums."""
-    m = len(support)
-    for row in range(len(first)):
-        i = k = 0
-        level = total = 0.0
-        while i < m and k < m:
-            reached = min(first[row, i], second[row, k])
-            total += (reached - level) * (support[i] - support[k]) ** 2
-            level = reached
-            i, k = (i + 1, k) if first[row, i] <= second[row, k] else (i, k + 1)
-        out[row] = total
+@helper
+def _wrapped(angle: float, period: float) -> float:
+    if abs(angle) >= period:
+        angle = np.fmod(angle, period)
+    # This turns -0.0 into 0.0. A tiny negative angle rounds up to the period itself.
+    angle += period * (angle < 0)
+    return 0.0 if angle == period else angle
+
+
+@kernel("T[::1], T")
+def wrap_inplace(angles: np.ndarray, period: float) -> None:
+    """Move each angle into ``[0, period)``."""
+    for i in range(len(angles)):
+        angles[i] = _wrapped(angles[i], period)
 
 
 @helper
-def _pool(ends: np.ndarray, areas: np.ndarray, count: int, level: float, quantile: float) -> int:
-    """Extend an isotonic fit, whose blocks end at ``ends[1:]``, by a step that reaches ``level``."""
-    area = quantile * (level - ends[count])
-    while count and area * (ends[count] - ends[count - 1]) <= areas[count] * (level - ends[count]):
-        area += areas[count]
-        count -= 1
-    ends[count + 1], areas[count + 1] = level, area
-    return count + 1
+def _squared_arc(gap: float, period: float) -> float:
+    return (abs(gap) if abs(gap) < period / 2 else period - abs(gap)) ** 2
 
 
-@kernel("const T[:, ::1], const T[::1], const intp[::1], const T[::1], const T[::1], T[:, ::1]")
-def quantile_barycentres(
-    weights: np.ndarray, levels: np.ndarray, owners: np.ndarray, jumps: np.ndarray, middles: np.ndarray, out: np.ndarray
+@kernel("const T[::1], const T[::1], float64, float64[::1]")
+def squared_arcs(y: np.ndarray, z: np.ndarray, period: float, out: np.ndarray) -> bool:
+    """The squared arc between paired angles, and whether all are finite."""
+    far = 0
+    for i in range(len(y)):
+        gap = np.float64(y[i]) - z[i]
+        out[i] = _squared_arc(gap, period)
+        far += not abs(gap) <= 1.5 * period
+    finite = True
+    for i in range(len(y) if far else 0):
+        out[i] = _squared_arc(_wrapped(np.float64(y[i]), period) - _wrapped(np.float64(z[i]), period), period)
+        finite &= out[i] < np.inf
+    return finite
+
+
+@kernel("const T[:, ::1], const T[:, ::1], const intp[::1], const T[::1], const intp[::1], const T[::1], T[:, ::1]")
+def circle_risks(
+    weights: np.ndarray,
+    knots: np.ndarray,
+    owners: np.ndarray,
+    unrolled: np.ndarray,
+    pieces: np.ndarray,
+    points: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Average quantile functions, make the average monotone, and add each block's mass to its nearest bin.
-
-    Each owner's function starts at 0 and rises by ``jumps`` at the sorted ``levels``. ``middles`` divide the bins.
-    """
-    ends, areas = np.zeros(len(levels) + 2), np.zeros(len(levels) + 2)
+    """The weighted squared arcs to each of the ``points``, which lie just beyond the knots ``pieces``."""
+    at_knots, offsets = np.empty((len(knots), 2)), np.empty(len(points))
+    for j in range(len(points)):
+        offsets[j] = points[j] - knots[pieces[j], 0]
     for row in range(len(weights)):
-        count, quantile = 0, 0.0
-        for k in range(len(levels)):
-            w = weights[row, owners[k]]
-            if w != 0 and levels[k] > ends[count]:
-                count = _pool(ends, areas, count, levels[k], quantile)
-            quantile += w * jumps[k]
-        if ends[count] < 1:
-            count = _pool(ends, areas, count, 1.0, quantile)
-        position = 0
-        for block in range(1, count + 1):
-            mass = ends[block] - ends[block - 1]
-            while position < len(middles) and areas[block] > middles[position] * mass:
-                position += 1
-            out[row, position] += mass
+        w, here = weights[row], 0.0
+        total, pull, height = _moments((w, unrolled), ())
+        slope = -pull
+        for k in range(len(knots)):
+            gap, here = knots[k, 0] - here, knots[k, 0]
+            height += (2 * slope + total * gap) * gap
+            slope += total * gap + w[np.uintp(max(owners[k], 0))] * knots[k, 1]
+            at_knots[k, 0], at_knots[k, 1] = height, slope
+        for j in range(len(points)):
+            piece = np.uintp(pieces[j])
+            out[row, j] = at_knots[piece, 0] + (2 * at_knots[piece, 1] + total * offsets[j]) * offsets[j]
+
+
+@row_sums(3)
+def _moments(w: Vector, y: Vector) -> tuple[Vector, ...]:
+    return w, w * y, w * y * y

@@ -1,13 +1,16 @@
 """Angles, orientations and times of day."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
+from .. import _jit
 from .._base import Array, check_number
-from ._continuous import ContinuousSpace, check_table, rescaled
+from ._continuous import ContinuousSpace, check_table, if_valid, paired
 from ._loss import Loss
 from ._piecewise import Knots
+from ._weights import rescaled
 
 __all__ = ["Circle"]
 
@@ -35,7 +38,7 @@ class Circle(ContinuousSpace):
         self.period = period
 
     def make_loss(self) -> Loss:
-        return SquaredArc(check_number(self.period, "period", strict=True))
+        return SquaredArc(self._period())
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         angles = check_table(Y, name, ndim=0)
@@ -44,23 +47,27 @@ class Circle(ContinuousSpace):
                 f"{name} must hold one angle per row; got shape {angles.shape}. Use Sphere for unit vectors, "
                 "or a Product of circles for several angles."
             )
-        return _wrapped(angles.ravel(), check_number(self.period, "period", strict=True))
+        return _wrapped(angles.ravel(), self._period())
+
+    def _period(self) -> float:
+        return check_number(self.period, "period", strict=True)
+
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        return if_valid(*paired(_jit.line.squared_arcs, Y_true, Y_pred, self._period())) if Y_true.ndim == 1 else None
 
 
 class SquaredArc(Loss):
     """The squared distance on a circle, between angles in ``[0, period)``."""
 
-    decode_block = 256
-
     def __init__(self, period: float) -> None:
         self.period = period
 
-    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        gaps = np.abs(Y_true - Y_pred)
-        return np.minimum(gaps, self.period - gaps) ** 2
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return max(8, 2**18 // len(self.anchors_))
 
-    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
-        return self(Y[:, None], Z)
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return paired(_jit.line.squared_arcs, Y_true, Y_pred, float(self.period))[0]
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
@@ -69,13 +76,26 @@ class SquaredArc(Loss):
         self.knots_ = Knots([(self.unrolled_ + self.period / 2, -self.period, 0.0)], 0.0, self.period)
         return self
 
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return self.scorer(Z)(G)
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        """One sweep around the circle passes every candidate, so a query costs ``O(u + c)``."""
+        knots, points = self.knots_, np.ascontiguousarray(Z)
+        pieces = knots.table[:, 0].searchsorted(points, "right") - 1
+
+        def risks(G: np.ndarray) -> np.ndarray:
+            out, G = np.empty((len(G), len(points))), np.ascontiguousarray(G)
+            _jit.line.circle_risks(G, knots.table, knots.owners, self.unrolled_, pieces, points, out)
+            return out
+
+        return risks
+
     def decode(self, G: np.ndarray) -> Array:
-        G = rescaled(G)
-        return _wrapped(self.knots_.minimise(G, -(G @ self.unrolled_), G.sum(axis=1), self.period), self.period)
+        G, totals, _ = rescaled(G)
+        return _wrapped(self.knots_.minimise(G, -(G @ self.unrolled_), totals, self.period), self.period)
 
 
 def _wrapped(angles: np.ndarray, period: float) -> np.ndarray:
-    if angles.min() >= 0 and angles.max() < period:
-        return angles + 0.0  # which turns -0.0 into 0.0
-    # The remainder of a tiny negative number rounds up to the period itself.
-    return angles % period % period
+    _jit.line.wrap_inplace(angles, float(period))
+    return angles

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._base import Array
 from .._batches import dense
 from .._validation import check_matrix
-from ..parallel import Rows
+from ..parallel import Rows, run, spans
 from ._base import Space
 from ._descent import Box
 from ._form import frame_library, in_column_order
@@ -21,6 +21,9 @@ from ._loss import Decoded, flagged
 
 # Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
 _DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
+# Entries of paired outputs that are worth a task.
+_PAIRED_ENTRIES = 2**19
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class UnboundedRiskError(ValueError):
@@ -28,13 +31,27 @@ class UnboundedRiskError(ValueError):
 
 
 class ReportingSpace(Space):
-    """A space that warns when a search did not converge, unless the caller asked for the flags."""
+    """A space that warns when a search did not converge, unless the caller asked for the flags.
+
+    It may define ``_clean_losses(Y_true, Y_pred)``, which checks and scores two float arrays of one shape in one
+    pass. That returns None unless every row is valid, and leaves refusals to `check`.
+    """
+
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        """The loss of each prediction, shape (n,). Needs no fit."""
+        # A subclass may have a stricter check or another loss, so it does not inherit the short cut.
+        score = type(self).__dict__.get("_clean_losses")
+        if score and type(Y_true) is type(Y_pred) is np.ndarray and Y_true.shape == Y_pred.shape:
+            kinds = Y_true.dtype.kind + Y_pred.dtype.kind
+            if kinds == "ff" and Y_true.ndim and Y_true.size and (losses := score(self, Y_true, Y_pred)) is not None:
+                return losses
+        return super().evaluate(Y_true, Y_pred)
 
     def decode_blocks(self, estimate: Callable[[slice], np.ndarray], q: int, **options: Any) -> Any:
         outputs, info = super().decode_blocks(estimate, q, **{**options, "return_info": True})
         if options.get("return_info"):
             return outputs, info
-        if options.get("held_out") is None and not info.converged.all():
+        if options.get("held_out") is None and np.count_nonzero(info.converged) < q:
             warnings.warn(
                 f"The search did not converge for {np.sum(~info.converged)} of {q} queries, first for row "
                 f"{np.argmin(info.converged)}. They got the best valid output found; return_info=True marks them.",
@@ -50,7 +67,7 @@ class ContinuousSpace(ReportingSpace):
     A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short.
     """
 
-    _checks_rows_alone = True
+    _checks_rows_alone = _fits_loss_late = True
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
         self._columns = column_names(Y)
@@ -79,7 +96,32 @@ class ContinuousSpace(ReportingSpace):
         decode, block = solver.decode, self.loss_.decode_block
         if held_out is not None and len(self._training.rows) > _DRAFT_ROWS and getattr(solver, "can_draft", False):
             decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
-        return lambda G, span: Rows(G).map(lambda rows: flagged(decode(rows)), block)
+        return lambda G, span: Rows(G).map(lambda rows: flagged(decode(rows)), _even_block(len(G), block))
+
+
+def _even_block(n: int, most: int) -> int:
+    """The size that cuts ``n`` rows into as few blocks as ``most`` does, with no short one."""
+    return -(-n // -(-n // most))
+
+
+def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings: float) -> tuple[np.ndarray, bool]:
+    """The losses that ``kernel(Y, Z, *settings, out)`` gives paired rows, and whether it found every row valid."""
+    if Y.shape != Z.shape:
+        raise ValueError(f"Y_true has shape {Y.shape}, but Y_pred has {Z.shape}. Give one prediction per row.")
+    dtype = _SINGLE if Y.dtype is Z.dtype is _SINGLE else _DOUBLE
+    out = np.empty(len(Y))
+    if Y.size <= _PAIRED_ENTRIES:
+        return out, kernel(np.ascontiguousarray(Y, dtype), np.ascontiguousarray(Z, dtype), *settings, out)
+
+    def score(rows: slice) -> bool:
+        return kernel(np.ascontiguousarray(Y[rows], dtype), np.ascontiguousarray(Z[rows], dtype), *settings, out[rows])
+
+    return out, all(run(score, spans(len(Y), _even_block(len(Y), max(1, _PAIRED_ENTRIES // Y[0].size)))))
+
+
+def if_valid(losses: np.ndarray, valid: bool) -> np.ndarray | None:
+    """What `paired` found, as ``_clean_losses`` returns it."""
+    return losses if valid else None
 
 
 def column_names(Y: Any) -> list[Any] | None:
@@ -128,11 +170,14 @@ def refuse_rows(bad: np.ndarray, name: str, problem: Callable[[int], str]) -> No
 
 def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
     """``(low, high)`` for outputs of this shape, flattened. Each side is None, a number or an array."""
+    if bounds is None:
+        high = np.full(math.prod(shape), np.inf)
+        return Box(-high, high)
     if isinstance(bounds, optimize.Bounds):
         bounds = bounds.lb, bounds.ub
     shape = shape or (1,)
     try:
-        low, high = (None, None) if bounds is None else bounds
+        low, high = bounds
         box = Box(_side(low, -np.inf, shape), _side(high, np.inf, shape))
     except (TypeError, ValueError):
         raise ValueError(
@@ -150,27 +195,6 @@ def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
 def _side(values: Any, missing: float, shape: tuple[int, ...]) -> np.ndarray:
     values = np.array(values, dtype=object)
     return np.broadcast_to(np.where(np.equal(values, None), missing, values), shape).astype(np.float64).ravel()  # type: ignore[call-overload]
-
-
-def require_positive(totals: np.ndarray, remedy: str = "", sizes: Any = 0.0) -> np.ndarray:
-    """The sums of the weights, unless one is not positive. ``sizes`` are the sums of their magnitudes."""
-    if (bad := totals <= 1e-14 * sizes).any():
-        raise UnboundedRiskError(
-            f"The weights of a query sum to {totals[bad][0]:.3g}, but this loss needs a positive sum: at zero or less "
-            f"it has no minimum on an unbounded space. Fit with fit_intercept=True, which makes the sum 1{remedy}."
-        )
-    return totals
-
-
-def normalised(G: np.ndarray, remedy: str = "") -> np.ndarray:
-    """Weights divided by their sums, which must be positive."""
-    return G / require_positive(G.sum(axis=1), remedy, np.abs(G).sum(axis=1))[:, None]
-
-
-def rescaled(G: np.ndarray) -> np.ndarray:
-    """Weights whose magnitudes sum to 1, or to 0. On a bounded space their sum may have any sign."""
-    sizes = np.abs(G).sum(axis=1, keepdims=True)
-    return G / np.where(sizes > 0, sizes, 1.0)
 
 
 def evenly(n: int, count: int) -> np.ndarray:

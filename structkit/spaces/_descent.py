@@ -10,7 +10,8 @@ from .. import _jit
 #: ``(rows, points) -> (values, gradients, sizes)`` for some of the queries. A size is the sum of the magnitudes of
 #: the value's terms, which sets its rounding error. A gradient of exactly 0 holds a coordinate still.
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
-#: ``(points, steps) -> (new points, the steps really taken)``. Steps have the gradients' coordinates.
+#: ``(points, steps) -> (new points, the steps really taken)``. Steps have the gradients' coordinates. It may
+#: overwrite both arguments.
 Move = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 MAX_ROUNDS = 300
@@ -55,26 +56,24 @@ def descend(
     """
     rounds, tolerance = (_DRAFT_ROUNDS, _DRAFT_TOLERANCE) if draft else (MAX_ROUNDS, tolerance)
     kernels, q = _jit.descent, len(start)
-    points, active = np.array(start, dtype=np.float64), np.arange(q)
-    rows = active if rows is None else rows
+    points, active = np.array(start, dtype=np.float64, order="C"), np.arange(q)
+    rows = active.copy() if rows is None else rows
     trial, found = points, objective(rows, points)
     gradients, steps, taken = np.zeros((3, q, found[1].size // q))
-    scalars = np.zeros((q, 4))
-    scalars[:, 0], scalars[:, 2], scalars[:, 3] = np.inf, rate, rate
+    scalars = np.empty((q, 4))
+    scalars[:, 0], scalars[:, 1], scalars[:, 2], scalars[:, 3] = np.inf, 0.0, rate, rate
     history = np.empty((q, memory, 2, steps.shape[1]))
     counts, status = np.zeros((2, q), dtype=np.intp)
-    for _ in range(rounds):
-        accepted = np.empty(len(active), dtype=bool)
-        taken, values, slopes, sizes = map(np.ascontiguousarray, (taken, *found))
-        state = scalars, gradients, steps, history, counts, status, accepted
-        kernels.advance_inplace(*state, active, taken, values, slopes.reshape(taken.shape), sizes, tolerance)
-        points[active[accepted]] = trial[accepted]
-        active = np.flatnonzero(status == kernels.RUNNING)
-        if not len(active):
-            break
-        # A trial that overflows or leaves the loss's domain is only a step to shorten.
-        with np.errstate(all="ignore"):
-            trial, taken = move(points[active], steps[active])
+    state = scalars, points.reshape(q, -1), gradients, steps, history, counts, status
+    # A trial that overflows or leaves the loss's domain is only a step to shorten.
+    with np.errstate(all="ignore"):
+        for _ in range(rounds):
+            trial, taken, values, slopes, sizes = map(np.ascontiguousarray, (trial, taken, *found))
+            results = trial.reshape(len(active), -1), taken, values, slopes.reshape(taken.shape), sizes
+            active = active[: kernels.advance_inplace(*state, active, *results, tolerance)]
+            if not len(active):
+                break
+            trial, taken = move(points.take(active, 0), steps.take(active, 0))
             found = objective(rows[active], trial)
     # The last step is too small for the values to judge, but it still adds digits to the point.
     if len(done := np.flatnonzero((status == kernels.CONVERGED) & steps.any(axis=1))):
@@ -96,14 +95,12 @@ def restart(
     ``risks`` are those of the landmarks, and ``squared_distances(points)`` those to them, each with a row per query.
     """
     for _ in range(_RESTARTS):
-        distances = squared_distances(found.points[rows])
-        bowl = found.values[rows, None] + _BOWL * curvatures[:, None] * distances
-        promising = np.where(risks < bowl - 1e-12 * np.abs(bowl), risks, np.inf)
-        open_rows = np.isfinite(promising.min(axis=1))
-        if not open_rows.any():
+        distances, best = squared_distances(found.points[rows]), np.empty(len(rows), np.intp)
+        _jit.descent.lowest_below_bowl(risks, distances, found.values[rows], _BOWL * curvatures, best)
+        if not len(open_rows := (best >= 0).nonzero()[0]):
             return
         rows, risks, curvatures = rows[open_rows], risks[open_rows], curvatures[open_rows]
-        starts = landmarks[promising[open_rows].argmin(axis=1)]
+        starts = landmarks[best[open_rows]]
         found.improve(rows, run(rows, starts))
         distances = squared_distances(starts)
         risks[distances <= 0.02 * distances.max(axis=1, keepdims=True)] = np.inf

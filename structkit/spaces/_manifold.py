@@ -8,9 +8,10 @@ import numpy as np
 
 from .._base import Array
 from ..parallel import spans
-from ._continuous import ContinuousSpace, check_arrays, evenly, normalised
+from ._continuous import ContinuousSpace, check_arrays, evenly
 from ._descent import Minima, descend, restart
 from ._loss import Decoded, Loss
+from ._weights import normalised
 
 __all__ = ["Manifold"]
 
@@ -92,7 +93,7 @@ class SquaredGeodesic(Loss):
         return self
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, queries = normalised(G), np.arange(len(G))
+        G, queries = normalised(G).weights, np.arange(len(G))
         objective = partial(self._objective, G)
         heaviest = np.argsort(-G, axis=1, kind="stable")[:, :_STARTS].T
         risks = np.array([objective(queries, self.anchors_[chosen])[0] for chosen in heaviest])

@@ -1,16 +1,17 @@
 """Squared Euclidean distances in some coordinates, whose minimiser is the weighted mean."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Self
 
 import numpy as np
 from sklearn.base import clone
 
+from .. import _jit
 from .._base import Array
-from ._continuous import require_positive
+from ._continuous import paired
 from ._loss import Loss
 from ._times import times
+from ._weights import unbounded
 
 # Keeps the column of squared norms out of a forest's splits and of a search's tie-breaks.
 _FAINT = 2.0**-20
@@ -28,11 +29,10 @@ class MeanLoss(Loss):
 
     def coordinates(self, Y: Array) -> np.ndarray:
         """Outputs as rows of numbers."""
-        return Y.reshape(len(Y), -1)
+        return np.ascontiguousarray(Y, np.float64).reshape(len(Y), -1)
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        gaps = self.coordinates(Y_true) - self.coordinates(Y_pred)
-        return np.einsum("ij,ij->i", gaps, gaps)
+        return paired(_jit.means.squared_distances, self.coordinates(Y_true), self.coordinates(Y_pred))[0]
 
     def explicit(self) -> Loss:
         twin = clone(self)
@@ -40,19 +40,26 @@ class MeanLoss(Loss):
         return twin
 
     def fit(self, Y: Array) -> Self:
-        rows = self.coordinates(Y)
+        return self._fit(self.coordinates(Y), Y.shape[1:])
+
+    def _fit(self, rows: np.ndarray, shape: tuple[int, ...]) -> Self:
         # The point of the range nearest to 0 removes an offset, ignores a huge outlier and needs only the extreme rows,
         # which are all that shards send.
-        self.shape_, self.centre_ = Y.shape[1:], np.clip(0.0, rows.min(axis=0), rows.max(axis=0))
-        self.spread_ = float(np.abs(rows - self.centre_).max() or np.abs(self.centre_).max() or 1.0)
+        self.shape_, self.centre_ = shape, np.empty(rows.shape[1])
+        self.spread_ = float(_jit.means.frame(rows, self.centre_) or np.abs(self.centre_).max() or 1.0)
         return self
 
     def encode(self, Y: Array) -> Array:
+        return self._encode(self.coordinates(Y))
+
+    def fit_encode(self, Y: Array) -> Array:
         rows = self.coordinates(Y)
-        scaled = rows - self.centre_
-        scaled /= self.spread_
-        norms = np.einsum("ij,ij->i", scaled, scaled) * (_FAINT * self.spread_)
-        return np.column_stack([rows, *[norms] * self._keeps_norm, np.ones(len(rows))])
+        return self._fit(rows, Y.shape[1:])._encode(rows)
+
+    def _encode(self, rows: np.ndarray) -> np.ndarray:
+        T = np.empty((len(rows), len(self.centre_) + 1 + self._keeps_norm))
+        _jit.means.encode(rows, self.centre_, self.spread_, _FAINT, T)
+        return T
 
     def sums(self, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted sums of the coordinates, shape (q, d), and the sums of the weights, shape (q, 1)."""
@@ -60,30 +67,29 @@ class MeanLoss(Loss):
 
     def means(self, G: np.ndarray, remedy: str = "") -> np.ndarray:
         """The weighted means of the coordinates."""
-        sums, totals = self.sums(G)
-        # A sum that is 0 but for rounding shows against the magnitudes, for which the coordinates give a lower bound.
-        sizes = np.abs(sums - totals * self.centre_).max(axis=1, keepdims=True) / self.spread_
-        return sums / require_positive(totals, remedy, np.minimum(sizes, 1e6))
+        out = np.empty((len(G), len(self.centre_)))
+        if (row := _jit.means.divide_sums(np.ascontiguousarray(G), self.centre_, self.spread_, out)) >= 0:
+            raise unbounded(G[row, -1], remedy)
+        return out
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        return self._risk(G, *self._centred(Z))
+        return self._with_norms(times(G, self._coefficients(Z).T), G)
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return self._with_norms(np.vecdot(G, self._coefficients(Z))[:, None], G)[:, 0]
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
-        if type(self).risk is not MeanLoss.risk:
-            return super().scorer(Z)
-        rows, squares = self._centred(Z)
-        return partial(self._risk, rows=rows, squares=squares)
+        table = self._coefficients(Z).T
+        return lambda G: self._with_norms(times(G, table), G)
 
-    def _centred(self, Z: Array) -> tuple[np.ndarray, np.ndarray]:
-        rows = self.coordinates(Z) - self.centre_
-        return rows, np.einsum("ij,ij->i", rows, rows)
+    def _coefficients(self, Z: Array) -> np.ndarray:
+        """What each column of the encoding adds to the risk of each candidate, shape (c, r)."""
+        out = np.empty((len(Z), len(self.centre_) + 1 + self._keeps_norm))
+        _jit.means.coefficients(self.coordinates(Z), self.centre_, self.spread_ / _FAINT, out)
+        return out
 
-    def _risk(self, G: np.ndarray, rows: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        sums, totals = self.sums(G)
-        sums = sums - totals * self.centre_
-        norms = G[:, -2] * (self.spread_ / _FAINT) if self._keeps_norm else (sums**2).sum(axis=1)
-        risks = times(sums, rows.T)
-        risks *= -2
-        risks += norms[:, None]
-        risks += totals * squares
+    def _with_norms(self, risks: np.ndarray, G: np.ndarray) -> np.ndarray:
+        if not self._keeps_norm:
+            sums, totals = self.sums(G)
+            risks += ((sums - totals * self.centre_) ** 2).sum(axis=1, keepdims=True)
         return risks

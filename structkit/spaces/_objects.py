@@ -33,7 +33,8 @@ class Objects(ReportingSpace):
     Parameters
     ----------
     loss : callable or Loss, default=OutputKernel()
-        ``function(true, predicted)``, an `OutputKernel`, or any other `Loss`.
+        ``function(true, predicted)``, an `OutputKernel`, or any other `Loss`. In `evaluate`, a fitted output kernel
+        keeps the width that it learnt.
     preimage : bool, default=False
         For an `OutputKernel` on numeric outputs: descend from the best training output to a local minimum of
         ``l(z, z) - 2 sum_i alpha_i l(y_i, z)``, so that predictions are new arrays. It works under every operator
@@ -91,11 +92,16 @@ class Objects(ReportingSpace):
         predicted = self.check(in_column_order(Y_pred, column_names(Y_true), "Y_pred"), "Y_pred")
         return true, _like(true, predicted, "Y_pred")
 
-    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        """The loss of each prediction, shape (n,). A fitted output kernel keeps the width that it learnt."""
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        loss = vars(self).get("loss_", self.loss)
+        if type(loss) is not OutputKernel or Y_true.ndim != 2 or self.preimage is not False or self.bounds is not None:
+            return None
+        return loss.clean_losses(Y_true, Y_pred)
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         loss = getattr(self, "loss_", None)
         if not isinstance(loss, OutputKernel):
-            return super().evaluate(Y_true, Y_pred)
+            return super()._losses(Y_true, Y_pred)
         true, predicted = self.check_pair(Y_true, Y_pred)
         if true.shape[0] != predicted.shape[0]:
             raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")

@@ -7,13 +7,15 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from .._base import Array, IncompatibleError, check_choice, check_count
+from .. import _jit
+from .._base import Array, IncompatibleError, check_choice, check_count, check_number
 from .._batches import distinct
 from .._features import Nystrom
-from .._linalg import multiply
 from ..kernels import Gaussian, Kernel, as_kernel
 from ..parallel import Rows
+from ._continuous import if_valid, paired
 from ._loss import Loss
+from ._times import times
 
 __all__ = ["OutputKernel"]
 
@@ -99,6 +101,17 @@ class OutputKernel(Loss):
         true, predicted = kernel.transform(Y_true), kernel.transform(Y_pred)
         return (kernel.diagonal(true) + kernel.diagonal(predicted) - 2 * kernel.paired(true, predicted)).clip(0)
 
+    def clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        """The losses of unchecked rows of floats in one pass, if the kernel is a plain Gaussian and they are finite."""
+        kernel = vars(self).get("kernel_", self.kernel)
+        if type(kernel) is not Gaussian or kernel.normalize is not None:
+            return None
+        if (gamma := kernel.gamma if kernel is self.kernel else kernel.gamma_) is None:
+            return None
+        return if_valid(
+            *paired(_jit.means.gaussian_distances, Y_true, Y_pred, check_number(gamma, "gamma", strict=True))
+        )
+
     def encode(self, Y: Array) -> Array:
         Y = samples(self.kernel_, Y, "Y")
         return super().encode(Y) if self.anchored else Rows(Y).map(self.features_, 960)
@@ -112,12 +125,17 @@ class OutputKernel(Loss):
         norms = kernel.diagonal(candidates)
         if self.anchored:
             anchors = kernel.transform(self.anchors_)
-            table = kernel.matrix(anchors, candidates)
-            table *= -2
-            table += kernel.diagonal(anchors)[:, None]
+            table, own = kernel.matrix(anchors, candidates), kernel.diagonal(anchors)
         else:
-            table, norms = self.own_slope_[:, None] - 2 * self.encode(Z).T, norms + self.own_mean_
-        return lambda G: multiply(G, table) + norms
+            table, own, norms = self.encode(Z).T, self.own_slope_, norms + self.own_mean_
+
+        def risks(G: np.ndarray) -> np.ndarray:
+            out = times(-2 * G, table)
+            out += norms
+            out += (G @ own)[:, None]
+            return out
+
+        return risks
 
     def expansion(self, G: np.ndarray) -> tuple[Array, np.ndarray]:
         """Transformed outputs ``y_i`` and weights ``beta``, with each estimate equal to ``sum_i beta_i l(y_i, .)``."""

@@ -7,10 +7,11 @@ import numpy as np
 from .. import _jit
 from .._base import Array, check_number
 from ._candidates import CandidateSearch
-from ._continuous import check_bounds, require_positive, rescaled
+from ._continuous import check_bounds, paired
 from ._loss import Decoded, Loss
 from ._means import MeanLoss
 from ._piecewise import Knots
+from ._weights import Scaled, rescaled
 
 __all__ = ["Cauchy", "Huber", "Pinball"]
 
@@ -38,8 +39,11 @@ class RealLoss(Loss):
         return self
 
     def fit(self, Y: Array) -> Self:
-        self.shape_, self.box_ = Y.shape[1:], check_bounds(self._bounds, Y.shape[1:])
+        self._fit_box(Y)
         return super().fit(Y)
+
+    def _fit_box(self, Y: Array) -> None:
+        self.shape_, self.box_ = Y.shape[1:], check_bounds(self._bounds, Y.shape[1:])
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         """The gradient of each pair's loss in the prediction. All three have shape (n, d)."""
@@ -53,7 +57,13 @@ class RealLoss(Loss):
 class Squared(RealLoss, MeanLoss):
     """``||y - z||**2``."""
 
+    def fit_encode(self, Y: Array) -> Array:
+        self._fit_box(Y)
+        return super().fit_encode(Y)
+
     def decode(self, G: np.ndarray) -> Array:
+        if self._bounds is None:
+            return self.shaped(self.means(G, _GIVE_BOUNDS))
         box, (sums, totals) = self.box_, self.sums(G)
         if not box.is_finite:
             return self.shaped(box.clip(self.means(G, _GIVE_BOUNDS)))
@@ -73,19 +83,19 @@ class SeparableLoss(RealLoss):
         """What `minimise` needs for a coordinate whose anchors have these values."""
         raise NotImplementedError
 
-    def minimise(self, G: np.ndarray, plan: Any) -> Decoded:
+    def minimise(self, scaled: Scaled, plan: Any) -> Decoded:
         """The best value of one coordinate for each query."""
         raise NotImplementedError
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return self.penalty(Y_true - Y_pred).reshape(len(Y_true), -1).sum(axis=1)
+        return np.einsum("ij->i", self.penalty(Y_true - Y_pred).reshape(len(Y_true), -1))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         columns = zip(Y.reshape(len(Y), -1).T, Z.reshape(len(Z), -1).T, strict=True)
         return sum((self.penalty(y[:, None] - z) for y, z in columns), np.zeros((len(Y), len(Z))))
 
     def free_block(self) -> int:
-        return int(np.clip(2**19 // self.anchors_.size, 8, 256))
+        return max(8, 2**18 // self.anchors_.size)
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
@@ -94,11 +104,12 @@ class SeparableLoss(RealLoss):
         return self
 
     def decode(self, G: np.ndarray) -> Decoded:
-        if not self.box_.is_finite:
-            require_positive(G.sum(axis=1), _GIVE_BOUNDS, np.abs(G).sum(axis=1))
-        G = rescaled(G)
-        outputs, exact, converged = zip(*(self.minimise(G, plan) for plan in self.plans_), strict=True)
-        return Decoded(self.shaped(np.column_stack(outputs)), np.all(exact, axis=0), np.all(converged, axis=0))
+        scaled = rescaled(G, _GIVE_BOUNDS if self._bounds is None or not self.box_.is_finite else None)
+        outputs, exact, converged = np.empty((len(G), len(self.plans_))), True, True
+        for column, plan in enumerate(self.plans_):
+            found = self.minimise(scaled, plan)
+            outputs[:, column], exact, converged = found.outputs, exact & found.exact, converged & found.converged
+        return Decoded(self.shaped(outputs), exact, converged)
 
 
 class Pinball(SeparableLoss):
@@ -128,9 +139,18 @@ class Pinball(SeparableLoss):
             raise ValueError("quantile must be below 1, where the loss has no least minimiser. Use 0.999.")
         return -quantile, 1 - quantile
 
-    def penalty(self, residuals: np.ndarray) -> np.ndarray:
-        below, above = self._slopes()
-        return np.maximum(-below * residuals, -above * residuals)
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return self.scored(Y_true.reshape(len(Y_true), -1), Y_pred.reshape(len(Y_pred), -1))[0]
+
+    def scored(self, Y: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The losses of paired rows, and whether all are finite."""
+        return paired(_jit.line.pinball, Y, Z, *self._slopes())
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        (below, above), Y, Z = self._slopes(), Y.reshape(len(Y), -1), Z.reshape(len(Z), -1)
+        table = np.empty((len(Y), len(Z)))
+        _jit.line.pinball_table(np.ascontiguousarray(Y), np.ascontiguousarray(Z.T), below, above, table)
+        return table
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         return np.where(Y_pred < Y_true, *self._slopes()) * (Y_pred != Y_true)
@@ -139,8 +159,10 @@ class Pinball(SeparableLoss):
         below, above = self._slopes()
         return Knots([(values, above - below, 0.0)], low, high)
 
-    def minimise(self, G: np.ndarray, plan: Knots) -> Decoded:
-        return Decoded(plan.minimise(G, self._slopes()[0] * G.sum(axis=1), 0.0, 1.0))
+    def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
+        return Decoded(
+            plan.minimise(scaled.weights, self._slopes()[0] * scaled.totals, np.zeros(len(scaled.totals)), 1.0)
+        )
 
 
 class Absolute(Pinball):
@@ -187,8 +209,9 @@ class Huber(SeparableLoss):
         # Around a huge value, rounding narrows the quadratic piece. A jump supplies the slope that it then lacks.
         return Knots([(enter, 0.0, 1.0), (leave, 2 * delta - (leave - enter), -1.0)], low, high)
 
-    def minimise(self, G: np.ndarray, plan: Knots) -> Decoded:
-        return Decoded(plan.minimise(G, -self.delta * G.sum(axis=1), 0.0, self.delta))
+    def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
+        slopes = -float(self.delta) * scaled.totals
+        return Decoded(plan.minimise(scaled.weights, slopes, np.zeros(len(slopes)), self.delta))
 
 
 class Cauchy(SeparableLoss):
@@ -234,13 +257,14 @@ class Cauchy(SeparableLoss):
         return CandidateSearch(coordinate, nodes)
 
     def free_block(self) -> int:
-        return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
+        return min(2 * super().free_block(), 256, max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
 
-    def minimise(self, G: np.ndarray, plan: CandidateSearch) -> Decoded:
+    def minimise(self, scaled: Scaled, plan: CandidateSearch) -> Decoded:
+        G = scaled.weights
         nodes, values, risks = plan.candidates, plan.loss.anchors_, plan.risk(G)
         lowest = risks.min(axis=1, keepdims=True)
         # The curvature is at most 2 where the steps are shortest, and falls as fast as their squares grow.
-        rows, columns = np.nonzero(risks <= lowest + self.gamma / 8 * np.abs(G).sum(axis=1, keepdims=True))
+        rows, columns = np.nonzero(risks <= lowest + self.gamma / 8)
         around = (columns[:, None] + np.array([-1, 0, 1])).clip(0, len(nodes) - 1)
         dips = risks[rows, columns] <= risks[rows[:, None], around].min(axis=1)
         rows, brackets = rows[dips], nodes[around[dips]]

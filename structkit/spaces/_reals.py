@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _jit
 from .._base import Array, IncompatibleError
 from . import _topk
 from ._candidates import CandidateSearch
 from ._constraints import Points, Region, make_region
-from ._continuous import ContinuousSpace, check_table, refuse_rows
+from ._continuous import ContinuousSpace, check_table, if_valid, paired, refuse_rows
 from ._loss import FunctionLoss, Loss
-from ._real_losses import Absolute, RealLoss, Squared
+from ._real_losses import Absolute, Pinball, RealLoss, Squared
 from ._smooth import SmoothFunction
 
 __all__ = ["Reals"]
@@ -63,6 +64,15 @@ class Reals(ContinuousSpace):
     def check(self, Y: Any, name: str = "Y") -> Array:
         return check_table(Y, name, ndim=0)
 
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        loss, Y, Z = self.loss, Y_true.reshape(len(Y_true), -1), Y_pred.reshape(len(Y_true), -1)
+        if Y_true.ndim > 2 or type(loss) not in (str, Pinball):
+            return None
+        if loss == "squared":
+            return if_valid(*paired(_jit.means.squared_distances, Y, Z))
+        loss = self.make_loss() if type(loss) is str else loss
+        return if_valid(*loss.scored(Y, Z))
+
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         batch = super().check_candidates(Z, name)
         if self.region_ is not None:
@@ -71,11 +81,11 @@ class Reals(ContinuousSpace):
         return batch
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self.region_ = None
+        T, self.region_ = super()._fit_targets(Y, batch, sample_weight), None
         if isinstance(self.loss_, RealLoss) and (self.bounds is not None or self.constraint is not None):
             rows = batch.reshape(len(batch), -1)
             self.region_ = make_region(self.loss_, self.constraint, rows, self.bounds is not None)
-        return super()._fit_targets(Y, batch, sample_weight)
+        return T
 
     def _solver(self) -> Any:
         return self.loss_ if self.region_ is None else self.region_

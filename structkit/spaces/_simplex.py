@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import clone
 
+from .. import _jit
 from .._base import Array, check_number
-from ._continuous import ContinuousSpace, check_table, refuse_rows
+from ._continuous import ContinuousSpace, check_table, if_valid, paired
 from ._loss import BilinearLoss, Loss
 from ._sphere import SquaredAngle
 from ._wasserstein import Wasserstein
@@ -15,8 +16,6 @@ __all__ = ["KL", "Simplex"]
 
 # What rounding may do to a sum: this much in all, and half a unit of the fourth decimal for each bin.
 _SUM_TOLERANCE, _BIN_TOLERANCE, _LARGEST_TOLERANCE = 2e-3, 5e-5, 0.1
-# Such as 1 - 0.9 - 0.1.
-_ROUNDED_ZERO = -1e-14
 
 
 class Hellinger(BilinearLoss):
@@ -25,18 +24,24 @@ class Hellinger(BilinearLoss):
     carries_total = True
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        gaps = np.sqrt(Y_true) - np.sqrt(Y_pred)
-        return np.einsum("ij,ij->i", gaps, gaps)
+        return paired(_jit.means.hellinger, Y_true, Y_pred, 0.0)[0]
 
     def encode(self, Y: Array) -> Array:
-        return np.column_stack([np.sqrt(Y), np.ones(len(Y))])
+        T = np.empty((len(Y), Y.shape[1] + 1))
+        np.sqrt(Y, out=T[:, :-1])
+        T[:, -1] = 1.0
+        return T
 
     def coefficients(self, Z: Array) -> np.ndarray:
-        return np.vstack([-2 * np.sqrt(Z).T, np.full(len(Z), 2.0)])
+        T = self.encode(Z)
+        T[:, -1] = -1.0
+        return np.multiply(T, -2, out=T).T
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return np.vecdot(G, self.coefficients(Z).T)
 
     def decode(self, G: np.ndarray) -> Array:
-        squares = _positive_part(G[:, :-1]) ** 2
-        return squares / squares.sum(axis=1, keepdims=True)
+        return _positive_shares(G, G.shape[1] - 1, squares=True)
 
 
 class KL(Loss):
@@ -94,7 +99,7 @@ class KL(Loss):
         return Z.min(axis=1) >= self.floor_ * (1 - 1e-9)
 
     def decode(self, G: np.ndarray) -> Array:
-        shares = _positive_part(G[:, : self.n_bins_])
+        shares = _positive_shares(G, self.n_bins_, squares=False)
         # With k bins above the floor, they share what the others leave. The right k gives the least factor.
         largest = np.sort(shares, axis=1)[:, ::-1].cumsum(axis=1)
         left = 1 - self.floor_ * np.arange(self.n_bins_)[::-1]
@@ -138,30 +143,29 @@ class Simplex(ContinuousSpace):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         shares = check_table(Y, name)
-        if shares.min() < 0:
-            refuse_rows(
-                shares.min(axis=1) < _ROUNDED_ZERO,
-                name,
-                lambda row: (
-                    f"has the negative share {shares[row].min():.3g} in bin {shares[row].argmin()}. "
-                    "Clip it at 0 and divide the row by its sum."
-                ),
+        if (row := _jit.means.histograms_inplace(shares, _tolerance(shares.shape[1]))) < 0:
+            return shares
+        least, total = shares[row].min(), shares[row].sum()
+        if least < 0:
+            raise ValueError(
+                f"{name} row {row} has the negative share {least:.3g} in bin {shares[row].argmin()}. "
+                "Clip it at 0 and divide the row by its sum."
             )
-            shares = shares.clip(0)
-        sums = shares.sum(axis=1)
-        refuse_rows(sums == 0, name, lambda row: "is all zeros, which is no distribution. Drop the row.")
-        refuse_rows(
-            np.abs(sums - 1) > min(_SUM_TOLERANCE + _BIN_TOLERANCE * shares.shape[1], _LARGEST_TOLERANCE),
-            name,
-            lambda row: f"sums to {sums[row]:.6g}, not 1. Divide each row of counts by its sum.",
-        )
-        return np.divide(shares, sums[:, None], out=shares)
+        if total == 0:
+            raise ValueError(f"{name} row {row} is all zeros, which is no distribution. Drop the row.")
+        raise ValueError(f"{name} row {row} sums to {total:.6g}, not 1. Divide each row of counts by its sum.")
+
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        if Y_true.ndim != 2 or type(self.loss) is not str or self.loss != "hellinger":
+            return None
+        return if_valid(*paired(_jit.means.hellinger, Y_true, Y_pred, _tolerance(Y_true.shape[1])))
 
 
-def _positive_part(scores: np.ndarray) -> np.ndarray:
-    """Scores clipped at 0 and scaled to a maximum of 1. Where none is positive, only the greatest counts."""
-    top = scores.max(axis=1, keepdims=True)
-    if top.min() > 0:
-        return np.maximum(scores, 0.0) / top
-    first = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
-    return np.divide(scores.clip(0), top, out=first.astype(np.float64), where=top > 0)
+def _tolerance(m: int) -> float:
+    return min(_SUM_TOLERANCE + _BIN_TOLERANCE * m, _LARGEST_TOLERANCE)
+
+
+def _positive_shares(G: np.ndarray, m: int, squares: bool) -> np.ndarray:
+    out = np.empty((len(G), m))
+    _jit.means.positive_shares(np.ascontiguousarray(G), squares, out)
+    return out

@@ -10,10 +10,11 @@ import numpy as np
 from .._base import Array
 from ..parallel import spans
 from ._candidates import CandidateSearch
-from ._continuous import evenly, rescaled
+from ._continuous import evenly
 from ._descent import Box, descend, differences
 from ._loss import Decoded, FunctionLoss
 from ._real_losses import RealLoss
+from ._weights import rescaled
 
 __all__ = ["Smooth"]
 
@@ -91,7 +92,7 @@ class Smooth(RealLoss):
         return gradients.reshape(Y_pred.shape)
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, box, rows = rescaled(G), self.box_, np.arange(len(G))
+        G, box, rows = rescaled(G).weights, self.box_, np.arange(len(G))
         if draft and not self._takes_batches:  # even one step would call Python for every pair
             return Decoded(self.starts_.choose(G).outputs, False, False)
         risks = self.starts_.risk(G)

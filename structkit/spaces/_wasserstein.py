@@ -7,9 +7,10 @@ import numpy as np
 from .. import _jit
 from .._base import Array, IncompatibleError, check_number
 from ..parallel import Rows
-from ._continuous import check_table, normalised
+from ._continuous import check_table
 from ._loss import Decoded, Loss
 from ._sinkhorn import Transport
+from ._weights import normalised
 
 __all__ = ["Wasserstein"]
 
@@ -54,12 +55,14 @@ class Wasserstein(Loss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return int(np.clip((2**18 if self.cost is None else 2**13) // self.anchors_.size, 1, 256))
+        return max(1, (2**19 if self.cost is None else 2**13) // self.anchors_.size)
 
     def _positions(self, m: int) -> np.ndarray:
         if self.epsilon is not None:
             raise IncompatibleError("epsilon needs a cost: on the line the distance is exact. Give one or drop it.")
-        positions = np.arange(float(m)) if self.support is None else check_table(self.support, "support", ndim=0)
+        if self.support is None:
+            return np.arange(float(m))
+        positions = check_table(self.support, "support", ndim=0)
         if positions.shape != (m,) or (np.diff(positions) <= 0).any():
             raise ValueError(f"support must hold {m} increasing numbers, one per bin; got {self.support!r}.")
         return positions - positions[0]
@@ -80,7 +83,7 @@ class Wasserstein(Loss):
         if self.cost is not None:
             return Rows(Y_true, Y_pred).map(self._transport(m).losses, max(1, 2**14 // m))
         out = np.empty(len(Y_true))
-        _jit.line.quantile_distances(_cumulative(Y_true), _cumulative(Y_pred), self._positions(m), out)
+        _jit.quantiles.distances(_cumulative(Y_true), _cumulative(Y_pred), self._positions(m), out)
         return out
 
     def fit(self, Y: Array) -> Self:
@@ -90,24 +93,25 @@ class Wasserstein(Loss):
             self.transport_ = self._transport(m)
             return self
         positions, levels = self._positions(m), _cumulative(self.anchors_)[:, :-1].ravel()
-        order = np.argsort(levels, kind="stable")
-        owners, bins = np.divmod(order, max(m - 1, 1))
-        self.steps_ = levels[order], owners, np.diff(positions)[bins], (positions[1:] + positions[:-1]) / 2
+        order = levels.argsort()
+        owners, gaps = order // max(m - 1, 1), positions[1:] - positions[:-1]
+        self.steps_ = levels[order], owners, gaps[order - owners * (m - 1)], positions[:-1] + gaps / 2
         return self
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G = normalised(G)
+        G, _, signed = normalised(G)
         if self.cost is not None and draft:
             return Decoded(np.array([self.transport_.draft(self.anchors_, row) for row in G]), False, False)
         if self.cost is not None:
             outputs, converged = zip(*(self.transport_.barycentre(self.anchors_, row) for row in G), strict=True)
-            return Decoded(np.array(outputs), np.array(converged) & (G.min(axis=1) >= 0), np.array(converged))
+            return Decoded(np.array(outputs), np.array(converged) & ~signed, np.array(converged))
         # Rounding the best monotone quantile function to the nearest bins gives the best one on the bins.
         out = np.zeros((len(G), self.anchors_.shape[1]))
-        _jit.line.quantile_barycentres(G, *self.steps_, out)
+        _jit.quantiles.barycentres(G, *self.steps_, out)
         return Decoded(out)
 
 
 def _cumulative(Y: np.ndarray) -> np.ndarray:
-    sums = np.cumsum(Y, axis=1)
-    return np.ascontiguousarray(sums / sums[:, -1:])
+    out = np.empty(Y.shape)
+    _jit.quantiles.cumulate(np.ascontiguousarray(Y), out)
+    return out
