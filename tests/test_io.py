@@ -180,6 +180,27 @@ def test_plain_values_keep_their_types(path):
     assert list(map(repr, carried(values, path))) == list(map(repr, values))
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        [0.1, float("nan"), -0.0, float("inf")],
+        [np.float32(0.1), np.float32(2)],
+        [np.float32(0.1), np.int8(2), 0.5],
+        [np.True_, np.False_],
+        [np.str_("a"), np.str_("")],
+        [np.timedelta64(1, "D"), np.timedelta64(1, "s")],
+        [(), ("a", 1), (None,)],
+        [(np.uint64(2**63), np.uint64(1)), (np.uint64(0),)],
+        [((1, 2), ()), ((0.5,),)],
+        [(), ()],
+        [],
+    ],
+    ids=repr,
+)
+def test_the_items_of_an_object_array_keep_their_types(path, items):
+    assert repr(carried(object_array(items), path).tolist()) == repr(items)
+
+
 def test_arrays_keep_dtype_shape_and_order(path, rng, monkeypatch):
     monkeypatch.setattr(_container, "_CHUNK", 40)
     table = rng.normal(size=(9, 14))

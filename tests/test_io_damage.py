@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+import zlib
 
 import model_zoo as zoo
 import numpy as np
@@ -92,11 +93,19 @@ def array(code, *shape, offset=0):
     [
         (array("|O", 1), "no plain dtype"),
         (array("<U0", 2**40), "no plain dtype"),
-        (array("<f8", 2**40), "outside the file"),
+        (array("<f8", 2**40), "too small"),
+        (array("<f8", 2**40, 2**40), "damaged"),
+        (array("<f8", 1, offset=64), "too small"),
+        (array("<f8", 1, offset=8), "outside the file"),
+        (array("<f8", -2), "negative"),
         (array("<f8", 1, offset=-64), "outside the file"),
         (array("<f8", -1), "shape"),
         ([array("<f8", 8)] * 2, "outside the file"),
         ({"objects": [[2**40], []]}, "number of entries"),
+        ({"tuples": [[2**40], []]}, "number of entries"),
+        ({"tuples": [[2, -2, 2], [0, 0]]}, "negative"),
+        ({"floats": [array("<f8", 2**40, 0)]}, "wrong shape"),
+        ({"shared": 0, "tuple": []}, "malformed"),
         ({"shared": 0}, "leads nowhere"),
         ({"set": {"range": [0, 2**40]}}, "malformed"),
         ({"fraction": ["1e999999999", None]}, "damaged"),
@@ -152,7 +161,18 @@ def places(node):
 
 def test_a_fuzz_with_correct_checksums_gives_clean_errors_in_bounded_memory(path, quick_writes):
     rng, sources, outcomes = np.random.default_rng(0), [parts(path)], []
-    for name in ("dates", "costs", "restricted", "jaccard", "sphere", "fourier", "search", "tagger", "inequalities"):
+    for name in (
+        "dates",
+        "tokens",
+        "costs",
+        "restricted",
+        "jaccard",
+        "sphere",
+        "fourier",
+        "search",
+        "tagger",
+        "inequalities",
+    ):
         save(zoo.fitted()[name][0], path)
         sources.append(parts(path))
     odd = [
@@ -245,8 +265,12 @@ def test_saving_keeps_links_modes_and_mapped_models(path):
         save(KernelRidge(), path.parent / "absent" / "model")
 
 
-def test_threads_write_and_read_the_same_bytes(path, monkeypatch):
+@pytest.mark.parametrize("without", ["", "preadv", "posix_fadvise"])
+def test_chunks_and_threads_write_and_read_the_same_bytes(path, monkeypatch, without):
     model, before = load(path), path.read_bytes()
+    assert before[-4:] == zlib.crc32(before[:-4]).to_bytes(4, "little")
+    monkeypatch.delattr(os, without, raising=False)
+    monkeypatch.setattr(_container, "_CHUNK", 30)
     monkeypatch.setattr(_container, "_THREADED", 200)
     with threads(3):
         save(model, path)

@@ -4,6 +4,8 @@ A class is saved as ``"<family>.<name>"``. The module beside it is only where to
 changes no file. Renaming or removing one needs a migration.
 """
 
+from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -114,12 +116,35 @@ for _name, (_, _attribute) in LOCATIONS.items():
     _NAMESAKES.setdefault(_attribute, []).append(_name)
 
 
+@cache
 def class_named(name: str) -> Any:
     """The class of a saved name."""
     module, attribute = LOCATIONS[name]
     return getattr(import_module(module), attribute)
 
 
-def name_of(kind: type) -> str | None:
+def _name_of(kind: type) -> str | None:
     """The saved name of exactly this class, or None if it is not listed."""
     return next((name for name in _NAMESAKES.get(kind.__name__, ()) if class_named(name) is kind), None)
+
+
+# Bounded, since it also meets users' classes.
+name_of: Callable[[type], str | None] = lru_cache(512)(_name_of)
+
+
+@cache
+def members(kind: type) -> tuple[frozenset[str], frozenset[str]]:
+    """The names of a listed class's methods and properties, and those of its cached properties alone."""
+    found = {key: part for base in reversed(kind.__mro__) for key, part in vars(base).items()}
+    return (
+        frozenset(key for key, part in found.items() if hasattr(part, "__get__")),
+        frozenset(key for key, part in found.items() if isinstance(part, cached_property)),
+    )
+
+
+def replaced_method(kind: type, fields: dict[str, Any]) -> str | None:
+    """A field that would hide one of the class's methods or properties, if there is any."""
+    methods = members(kind)[0]
+    if methods.isdisjoint(fields) and "__" not in " ".join(fields):
+        return None
+    return next((key for key in fields if key in methods or key.startswith("__")), None)

@@ -2,32 +2,34 @@
 
 import json
 import os
-import secrets
 import stat
 import struct
-import threading
-import zlib
-from collections.abc import Iterable, Iterator
-from operator import call
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from io import FileIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from .._memory import require_memory
-from ..parallel import run, spans
+from ..parallel import run, spans, thread_count
 
+FilePath: TypeAlias = str | os.PathLike[str]
+
+ALIGNMENT = 64
 # As in PNG, the odd bytes show a transfer in text mode.
 _MAGIC = b"\x89structkit\r\n"
 # The magic, the format, the length of the manifest and the length of the file.
 _HEADER = struct.Struct("<12sIQQ")
 _CHECKSUM = struct.Struct("<I")
-_ALIGNMENT = 64
-# The most that is copied at once from an array with gaps.
+# The CRC-32 of any bytes that end in the CRC-32 of the rest.
+_WHOLE = 0x2144DF1C
+_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+# This much is copied and summed at once, while it is in the cache.
 _CHUNK = 2**20
-# From this size on, a second thread for the checksum repays its start.
-_THREADED = 2**23
-_PAGE = 2**12
+# From this size on, threads repay their start.
+_THREADED = 6 * 2**20
 
 
 class ModelFileError(ValueError):
@@ -36,57 +38,72 @@ class ModelFileError(ValueError):
 
 def padded(size: int) -> int:
     """The room that this many bytes take."""
-    return size + -size % _ALIGNMENT
+    return size + -size % ALIGNMENT
 
 
-def write(path: Path, version: int, manifest: Any, arrays: list[np.ndarray]) -> None:
+def write(path: FilePath, version: int, manifest: Any, arrays: list[np.ndarray]) -> None:
     """Write a new file beside ``path``, then rename it, so that ``path`` is whole at every moment."""
-    path = path.resolve()
-    if path.exists() and not path.is_file():
+    path = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
+    folder, mode = os.path.dirname(path), _mode(path)
+    if mode is not None and not stat.S_ISREG(mode):
         raise ValueError(f"path must name a regular file, but {path} is a folder or a device.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"The folder {path.parent} does not exist. Create it first.")
-    text = json.dumps(manifest, separators=(",", ":"), allow_nan=False).encode()
+    if mode is None and not os.path.isdir(folder or os.curdir):
+        raise FileNotFoundError(f"The folder {folder} does not exist. Create it first.")
+    text = _JSON.encode(manifest).encode()
     start = padded(_HEADER.size + len(text))
     size = start + sum(padded(array.nbytes) for array in arrays) + _CHECKSUM.size
     head = (_HEADER.pack(_MAGIC, version, len(text), size) + text).ljust(start)
-    temporary = path.with_name(f".structkit-{secrets.token_hex(8)}.tmp")
+    temporary = os.path.join(folder, f".structkit-{os.urandom(8).hex()}.tmp")
     try:
-        with temporary.open("xb") as file:
-            if path.exists():
-                temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-            file.write(head)
-            steps = [lambda: file.writelines(_chunks(arrays)), lambda: _checksum(_chunks(arrays), zlib.crc32(head))]
-            _, checksum = run(call, steps) if size >= _THREADED else map(call, steps)
-            file.write(_CHECKSUM.pack(checksum))
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        with open(temporary, "xb", 2**16) as file:
+            if mode is not None:
+                os.chmod(temporary, stat.S_IMODE(mode))
+            _store(head, arrays, file)
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+        raise
 
 
-def _checksum(chunks: Iterable[Any], checksum: int = 0) -> int:
-    for chunk in chunks:
-        checksum = zlib.crc32(chunk, checksum)
-    return checksum
+def _store(head: bytes, arrays: list[np.ndarray], file: BinaryIO) -> None:
+    """Write the head, the arrays and their checksum, through to the disk."""
+    checksum, written, sent = crc32(head), file.write(head), 0
+    for chunk in _chunks(arrays):
+        written += file.write(chunk)
+        checksum = crc32(chunk, checksum)
+        if written - sent >= _CHUNK and hasattr(os, "posix_fadvise"):
+            # This starts the disk on what is written, so that little is left for fsync to wait for.
+            os.posix_fadvise(file.fileno(), sent, _CHUNK, os.POSIX_FADV_DONTNEED)
+            sent += _CHUNK
+    file.write(_CHECKSUM.pack(checksum))
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _mode(path: FilePath) -> int | None:
+    try:
+        return os.stat(path).st_mode
+    except FileNotFoundError:
+        return None
 
 
 def _chunks(arrays: list[np.ndarray]) -> Iterator[Any]:
     """The bytes of each array in C order, then its padding. No array is copied whole."""
     for array in arrays:
-        entries = array.reshape(-1) if array.flags.c_contiguous else array.flat
-        for span in spans(array.size, _CHUNK // array.itemsize + 1):
-            yield entries[span].view(np.uint8)
-        yield bytes(-array.nbytes % _ALIGNMENT)
+        entries, step = array.ravel() if array.flags.c_contiguous else array.flat, -(-_CHUNK // array.itemsize)
+        for first in range(0, array.size, step):
+            yield entries[first : first + step].view(np.uint8)
+        yield bytes(-array.nbytes % ALIGNMENT)
 
 
-def read(path: Path, newest: int, mmap: bool) -> tuple[int, bytes, np.ndarray]:
+def read(path: FilePath, newest: int, mmap: bool) -> tuple[int, bytes, np.ndarray]:
     """The format, the manifest and the bytes of the arrays, once the checksum has matched."""
-    if path.exists() and not path.is_file():
+    # Opening a pipe would wait for a writer.
+    if not stat.S_ISREG(os.stat(path := os.fspath(path)).st_mode):
         raise ModelFileError(f"{path} is not a structkit model file: it is a folder or a device.")
-    with path.open("rb") as file:
-        header, actual = file.read(_HEADER.size), os.fstat(file.fileno()).st_size
+    with FileIO(path) as file:
+        header, actual = file.read(_HEADER.size), file.seek(0, os.SEEK_END)
         if not header or header[: len(_MAGIC)] != _MAGIC[: len(header)]:
             raise ModelFileError(f"{path} is not a structkit model file. load reads only what structkit.save wrote.")
         if len(header) < _HEADER.size:
@@ -99,40 +116,39 @@ def read(path: Path, newest: int, mmap: bool) -> tuple[int, bytes, np.ndarray]:
         if actual != size:
             fault = "truncated" if actual < size else "damaged"
             raise ModelFileError(f"{path} is {fault}: it has {actual:,} bytes, not {size:,}. Copy or save it again.")
-        end = size - _CHECKSUM.size
         if mmap:
             # Copy on write: the model may change its arrays, and the file never changes.
             content = np.asarray(np.memmap(file, np.uint8, "c"))
-            checksum = zlib.crc32(content[:end].data)
+            checksum = crc32(content)
         else:
             require_memory(size, f"Loading {path}", "Use mmap=True.")
-            content = np.empty(size + _ALIGNMENT, np.uint8)
-            content = content[-content.ctypes.data % _ALIGNMENT :][:size]
-            checksum = _fill(content[:end], file)
-        file.seek(end)
-        if file.read() != _CHECKSUM.pack(checksum):
-            raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
+            content = np.empty(size + ALIGNMENT, np.uint8)
+            content = content[-content.ctypes.data % ALIGNMENT :][:size]
+            checksum = _fill(content.data, file)
+    if checksum != _WHOLE:
+        raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
     stop = _HEADER.size + manifest_size
-    return version, content[_HEADER.size : stop].tobytes(), content[padded(stop) : end]
+    return version, content[_HEADER.size : stop].tobytes(), content[padded(stop) : -_CHECKSUM.size]
 
 
-def _fill(content: np.ndarray, file: BinaryIO) -> int:
-    """Read the start of a file into ``content``, and return its checksum. The caller sums while workers read."""
-    checksum, lock = 0, threading.Lock()
+def _fill(content: memoryview, file: FileIO) -> int:
+    """Read a file into ``content``, and return its checksum."""
+    if len(content) < _THREADED or not hasattr(os, "preadv"):  # Windows reads only from a shared position
+        file.seek(0)
+        return _read_span(content, slice(0, len(content)), lambda part, _: file.readinto(part))
 
-    def read_part(span: slice) -> Any:
-        # The first touch of a page can cost more than reading it, and needs no lock.
-        content[span][::_PAGE] = 0
-        with lock:
-            file.seek(span.start)
-            file.readinto(content[span].data)  # type: ignore[attr-defined]
-        return content[span].data
+    def read_part(span: slice) -> int:
+        return _read_span(content, span, lambda part, start: os.preadv(file.fileno(), [part], start))
 
-    def add(part: Any) -> None:
-        nonlocal checksum
-        checksum = zlib.crc32(part, checksum)
+    checksum, parts = 0, spans(len(content), min(len(content) // thread_count() + 1, 8 * _CHUNK))
+    for span, part in zip(parts, run(read_part, parts), strict=True):
+        checksum = crc32_combine(checksum, part, span.stop - span.start)
+    return checksum
 
-    if len(content) < _THREADED:
-        return zlib.crc32(read_part(slice(0, len(content))))
-    run(read_part, spans(len(content), _THREADED // 2), consume=add)
+
+def _read_span(content: memoryview, span: slice, read_at: Callable[[memoryview, int], int]) -> int:
+    """The checksum of what could be read, which falls short only if the file has just been cut."""
+    checksum, start = 0, span.start
+    while start < span.stop and (count := read_at(content[start : min(start + _CHUNK, span.stop)], start)):
+        checksum, start = crc32(content[start : start + count], checksum), start + count
     return checksum

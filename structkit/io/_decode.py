@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from importlib import import_module
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,18 @@ from scipy import sparse
 from .._batches import object_array
 from ..regressors._trees import Trees
 from . import _container, _migrations
-from ._classes import CONSTRUCTED, LOCATIONS, class_named, name_of
+from ._classes import CONSTRUCTED, LOCATIONS, class_named, name_of, replaced_method
 from ._container import ModelFileError
-from ._encode import is_behaviour
 
 _DTYPE = re.compile(r"[<>|]([biufcSU][1-9]\d{0,8}|[Mm]8(\[\d{0,9}[A-Za-z]{1,2}\])?)")
+
+
+@lru_cache(64)
+def _dtype(code: str) -> np.dtype:
+    _require(_DTYPE.fullmatch(code), f"{code[:20]!r} is no plain dtype")
+    return np.dtype(code)
+
+
 _SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)}
 _SCALARS: dict[str, Callable[[Any], Any]] = {
     "float": float,
@@ -44,6 +53,7 @@ _SCALARS: dict[str, Callable[[Any], Any]] = {
     "numpy": lambda parts: np.frombuffer(bytes.fromhex(parts[1]), _dtype(parts[0])).reshape(())[()],
 }
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
+_NODES = {list, dict}
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
@@ -65,12 +75,11 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
     ModelFileError
         A ``ValueError``, for a file that is no model file, is damaged, or has a newer format.
     """
-    version, text, data = _container.read(Path(path), _migrations.FORMAT, mmap)
+    version, text, data = _container.read(path, _migrations.FORMAT, mmap)
     try:
         _require(version >= 1, "there is no format 0")
         manifest, decoder = json.loads(text), Decoder(version, data)
-        for node in manifest["shared"]:
-            decoder.share(node)
+        decoder.share(manifest["shared"])
         model = decoder.decode(manifest["model"])
         _require(name_of(type(model)) is not None and not decoder.blanks, "it holds no whole model")
     except (ImportError, ModelFileError) as error:
@@ -92,42 +101,59 @@ class Decoder:
         self.shared: list[Any] = []
         self.blanks: dict[int, Any] = {}
 
-    def share(self, node: Any) -> None:
-        """Add an entry to the table that later nodes can refer to."""
-        value = self.decode(node)
-        # Tuples of shared tuples would take exponential time to hash, and lists of lists to convert.
-        _require(not isinstance(value, tuple | frozenset | list), "a collection cannot be shared")
-        self.shared.append(value)
+    def share(self, nodes: list[Any]) -> None:
+        """Fill the table that later nodes can refer to."""
+        for node in nodes:
+            self.shared.append(value := self.decode(node))
+            # Tuples of shared tuples would take exponential time to hash, and lists of lists to convert.
+            if isinstance(value, (tuple, frozenset, list)):
+                raise ValueError("a collection cannot be shared")
 
     def decode(self, node: Any) -> Any:
         """The value of a node."""
-        if type(node) is list:
-            return [self.decode(item) if type(item) in (list, dict) else item for item in node]
         if type(node) is not dict:
-            return node
-        ((tag, content),) = node.items()
+            if type(node) is not list or _NODES.isdisjoint(map(type, node)):
+                return node
+            return list(map(self.decode, node))
+        tag, content = node.popitem()
+        if node:
+            raise ValueError(f"{tag!r} is malformed")
         if tag == "shared":
-            _require(type(content) is int and 0 <= content < len(self.shared), "a reference leads nowhere")
-            return self.shared[content]
+            if type(content) is int and 0 <= content < len(self.shared):
+                return self.shared[content]
+            raise ValueError("a reference leads nowhere")
+        if type(content) is list:
+            if tag in _READERS:
+                return _READERS[tag](self, *content)
+            if tag in _COLLECTIONS:
+                return _COLLECTIONS[tag](self.decode(content))
         if tag in _SCALARS:
             return _SCALARS[tag](content)
-        _require(type(content) is list, f"{tag!r} is malformed")
-        if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag](self.decode(content))
-        _require(tag in _READERS, f"{tag!r} is no kind of value")
-        return _READERS[tag](self, *content)
+        raise ValueError(f"{tag!r} is {'no kind of value' if type(content) is list else 'malformed'}")
 
-    def _array(self, code: str, shape: list[int], order: str, offset: int) -> np.ndarray:
-        dtype = _dtype(code)
-        size = _count(shape) * dtype.itemsize
-        self.unclaimed -= size
-        fits = self.unclaimed >= 0 and 0 <= offset <= len(self.data) - size and offset == _container.padded(offset)
-        _require(fits and order in ("C", "F"), "an array lies outside the file")
-        return self.data[offset : offset + size].view(dtype).reshape(shape, order="F" if order == "F" else "C")
+    def _array(self, code: str, shape: list[int], order: Any, offset: int) -> np.ndarray:
+        if offset < 0 or offset % _container.ALIGNMENT or -1 in shape or order not in ("C", "F"):
+            raise ValueError("an array has a bad shape or lies outside the file")
+        # NumPy checks the rest of the shape, and that the array ends within the data.
+        array = np.ndarray(shape, _dtype(code), self.data, offset, None, order)
+        self.unclaimed -= array.nbytes
+        if self.unclaimed < 0:
+            raise ValueError("an array overlaps another or lies outside the file")
+        return array
 
-    def _objects(self, shape: list[int], items: list[Any]) -> np.ndarray:
-        _require(type(items) is list and _count(shape) == len(items), "an array has the wrong number of entries")
-        return object_array(self.decode(items)).reshape(shape)
+    def _objects(self, shape: list[int], node: Any) -> np.ndarray:
+        return object_array(self._list(node, _count(shape))).reshape(shape)
+
+    def _tuples(self, lengths: list[int], node: Any) -> list[tuple[Any, ...]]:
+        _require(min(lengths, default=0) >= 0, "a length is negative")
+        stops = list(accumulate(lengths, initial=0))
+        items = tuple(self._list(node, stops[-1]))
+        return [items[start:stop] for start, stop in pairwise(stops)]
+
+    def _list(self, node: Any, length: int) -> list[Any]:
+        items = self.decode(node)
+        _require(type(items) is list and len(items) == length, "an array has the wrong number of entries")
+        return items
 
     def _own_array(self, node: Any, ndim: int | None = None) -> np.ndarray:
         _require(type(node) is dict and node.keys() <= {"array", "objects"}, "an array is missing")
@@ -145,8 +171,7 @@ class Decoder:
             and values.dtype.kind in "biufc"
             and (starts[0], starts[-1]) == (0, len(indices))
             and (starts[:-1] <= starts[1:]).all()
-            and indices.min(initial=0) >= 0
-            and indices.max(initial=-1) < width,
+            and (not len(indices) or (indices[indices.argmin()] >= 0 and indices[indices.argmax()] < width)),
             "a sparse matrix has entries outside its shape",
         )
         return _SPARSE[name]((values, indices, starts), shape=tuple(shape))
@@ -169,11 +194,15 @@ class Decoder:
         self.blanks[len(self.shared)] = blank = _Blank()
         return blank
 
-    def _object(self, saved_name: str, nodes: dict[str, Any], blank: int | None = None) -> Any:
-        record = _migrations.Record(saved_name, {key: self.decode(node) for key, node in nodes.items()})
-        name, fields = (record := _migrations.migrate(record, self.version)).name, record.fields
-        if name is None and saved_name is not None:
-            return fields
+    def _object(self, name: str | None, fields: dict[str, Any], blank: int | None = None) -> Any:
+        for key, node in fields.items():
+            if type(node) in _NODES:
+                fields[key] = self.decode(node)
+        if self.version < _migrations.FORMAT and name is not None:
+            record = _migrations.migrate(_migrations.Record(name, fields), self.version)
+            if (name := record.name) is None:
+                return record.fields
+            fields = record.fields
         if name is None or name not in LOCATIONS:
             raise ModelFileError(f"it names the class {str(name)[:80]!r}, which this structkit does not load")
         kind = class_named(name)
@@ -182,10 +211,14 @@ class Decoder:
             _require(all(isinstance(part, plain) for part in fields.values()), f"an argument of {name} is no number")
         if name in CONSTRUCTED or issubclass(kind, tuple):
             return kind(**fields)
-        _require(not any(is_behaviour(kind, key) for key in fields), f"a field of {name} replaces a method")
-        value = object.__new__(kind) if blank is None else self.blanks.pop(blank)
-        value.__class__ = kind
-        vars(value).update(fields)
+        if replaced_method(kind, fields):
+            raise ValueError(f"a field of {name} replaces a method")
+        if blank is None:
+            value = object.__new__(kind)
+        else:
+            value = self.blanks.pop(blank)
+            value.__class__ = kind
+        value.__dict__ = fields
         if isinstance(value, Trees):
             value.check()
         return value
@@ -194,6 +227,9 @@ class Decoder:
 _READERS: dict[str, Callable[..., Any]] = {
     "array": Decoder._array,
     "objects": Decoder._objects,
+    "tuples": Decoder._tuples,
+    "scalars": lambda decoder, node: list(decoder._own_array(node, 1)),
+    "floats": lambda decoder, node: decoder._own_array(node, 1).tolist(),
     "masked": lambda decoder, values, mask: np.ma.MaskedArray(decoder._own_array(values), decoder._own_array(mask)),
     "sparse": Decoder._sparse,
     "frame": Decoder._frame,
@@ -224,11 +260,6 @@ def _random_state(key: list[int], position: int, has_gauss: int, gauss: float) -
     random = np.random.RandomState(0)
     random.set_state(("MT19937", np.array(key, np.uint32).reshape(624), position, has_gauss, gauss))
     return random
-
-
-def _dtype(code: str) -> np.dtype:
-    _require(_DTYPE.fullmatch(code), f"{code[:20]!r} is no plain dtype")
-    return np.dtype(code)
 
 
 def _count(shape: list[int]) -> int:

@@ -2,7 +2,8 @@
 
 In the manifest, None, booleans, integers, finite floats, strings and lists are themselves. Anything else is
 ``{tag: content}``. Arrays and objects go once into the table ``shared``, parts first, and are named by position.
-A part that refers back to its owner gets a ``blank``, which the owner's entry later fills.
+A part that refers back to its owner gets a ``blank``, which the owner's entry later fills. The entries of
+an object array that are all tuples, or all numbers of one type, are packed into one node.
 """
 
 import datetime
@@ -13,7 +14,8 @@ import sys
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +24,10 @@ from scipy import sparse
 
 from .. import _array
 from . import _container, _migrations
-from ._classes import CONSTRUCTED, name_of
+from ._classes import CONSTRUCTED, members, name_of, replaced_method
 
 _PLAIN = {type(None), bool, int, str}
+_NUMBERS = {float, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")}
 _SCALARS: dict[type, tuple[str, Callable[[Any], Any]]] = {
     float: ("float", repr),
     complex: ("complex", repr),
@@ -81,27 +84,33 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     try:
         root = encoder.encode(model, "model")
         manifest = {"structkit": sys.modules["structkit"].__version__, "shared": encoder.shared, "model": root}
-        _container.write(Path(path), _migrations.FORMAT, manifest, encoder.arrays)
+        _container.write(path, _migrations.FORMAT, manifest, encoder.arrays)
     except RecursionError:
         raise UnsavableError("The model holds a value that contains itself or is nested too deeply.") from None
 
 
 def fields_of(value: Any, name: str) -> dict[str, Any]:
     """What is saved of an object of a listed class."""
-    kind = type(value)
+    kind: Any = type(value)
     if name in CONSTRUCTED:
         # Leaving out the defaults lets a later scikit-learn drop or change arguments that the user never gave.
         given = vars(value) | getattr(value, "cvargs", {})
-        defaults = {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
         return {
             key: given[key]
-            for key, default in defaults.items()
+            for key, default in _defaults(kind).items()
             if type(given[key]) is not type(default) or given[key] != default
         }
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
-    state = value.__getstate__() or {}
-    return {key: part for key, part in state.items() if not isinstance(getattr(kind, key, None), cached_property)}
+    fields = dict(value.__getstate__() or ())
+    for key in members(kind)[1]:
+        fields.pop(key, None)
+    return fields
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
 
 
 class Encoder:
@@ -120,6 +129,8 @@ class Encoder:
         kind = type(value)
         if kind in _PLAIN or (kind is float and math.isfinite(value)):
             return value
+        if kind is np.ndarray:
+            return {"shared": self._position(value, where)}
         if kind in _SCALARS:
             tag, spell = _SCALARS[kind]
             return {tag: spell(value)}
@@ -140,27 +151,43 @@ class Encoder:
         return {"shared": self._position(value, where)}
 
     def _position(self, value: Any, where: str) -> int:
-        if id(value) not in self._seen:
-            if id(value) in self._unfinished and name_of(type(value)):
+        if (key := id(value)) not in self._seen:
+            if key in self._unfinished and name_of(type(value)):
                 node: Any = {"blank": []}
             else:
-                self._unfinished.add(id(value))
+                self._unfinished.add(key)
                 node = self._shared(value, where)
-                self._unfinished.discard(id(value))
-                if id(value) in self._seen:
-                    node["object"].append(self._seen[id(value)][0])
+                self._unfinished.discard(key)
+                if key in self._seen:
+                    node["object"].append(self._seen[key][0])
+            self._seen[key] = len(self.shared), value
             self.shared.append(node)
-            self._seen[id(value)] = len(self.shared) - 1, value
-        return self._seen[id(value)][0]
+        return self._seen[key][0]
 
     def _items(self, items: Iterable[Any], where: str) -> list[Any]:
         return [item if type(item) in _PLAIN else self.encode(item, f"{where}[{i}]") for i, item in enumerate(items)]
 
+    def _packed(self, items: list[Any], where: str) -> Any:
+        """`_items`, or one node for all of them if they are tuples, floats or NumPy numbers of one type."""
+        kinds = set(map(type, items))
+        if kinds <= _PLAIN:
+            return items
+        kind = kinds.pop() if len(kinds) == 1 else object
+        if kind is tuple:
+            return {"tuples": [list(map(len, items)), self._packed(list(chain.from_iterable(items)), f"{where}.flat")]}
+        if kind in _NUMBERS:
+            return {"floats" if kind is float else "scalars": [self._array(np.array(items, kind), where)]}
+        return self._items(items, where)
+
     def _shared(self, value: Any, where: str) -> Any:
         kind = type(value)
+        if kind is np.ndarray:
+            return self._array(value, where)
+        if name_of(kind):
+            return self._object(value, where)
         if kind is np.ma.MaskedArray:
             return {"masked": [self._array(part, where) for part in (value.data, np.ma.getmaskarray(value))]}
-        if kind in (np.ndarray, np.memmap, np.matrix) or (_array.on_device(value) and hasattr(value, "dtype")):
+        if kind in (np.memmap, np.matrix) or (_array.on_device(value) and hasattr(value, "dtype")):
             return self._array(np.asarray(_array.to_host(value)), where)
         if sparse.issparse(value):
             matrix = value if value.format == "csc" else value.tocsr()
@@ -172,11 +199,11 @@ class Encoder:
             return {"random_state": [key, position, state["has_gauss"], state["gauss"]]}
         if (library := kind.__module__.partition(".")[0]) in ("pandas", "polars"):
             return self._frame(value, sys.modules[library], where)
-        return self._object(value, where)
+        raise _refusal(value, where)
 
     def _array(self, array: np.ndarray, where: str) -> Any:
         if array.dtype.kind in "OT":
-            return {"objects": [list(array.shape), self._items(array.ravel().tolist(), where)]}
+            return {"objects": [list(array.shape), self._packed(array.ravel().tolist(), where)]}
         # The order of the entries decides the order of later sums, and so their last digits.
         by_columns = array.ndim > 1 and not array.flags.c_contiguous and abs(array.strides[0]) < abs(array.strides[-1])
         self.arrays.append(array.T if by_columns else array)
@@ -206,15 +233,12 @@ class Encoder:
         if name is None or (name in CONSTRUCTED and any(key.endswith("_") for key in vars(value))):
             raise _refusal(value, where)
         fields = fields_of(value, name)
-        if replaced := [key for key in fields if is_behaviour(type(value), key)]:
-            raise UnsavableError(f"Cannot save {where}.{replaced[0]}, which replaces a method. Delete the attribute.")
-        return {"object": [name, {key: self.encode(part, f"{where}.{key}") for key, part in fields.items()}]}
-
-
-def is_behaviour(kind: type, field: str) -> bool:
-    """Whether a field of this name would hide one of the class's methods or properties."""
-    hidden = inspect.getattr_static(kind, field, None)
-    return field.startswith("__") or (not issubclass(kind, tuple) and hasattr(hidden, "__get__"))
+        if not isinstance(value, tuple) and (replaced := replaced_method(type(value), fields)):
+            raise UnsavableError(f"Cannot save {where}.{replaced}, which replaces a method. Delete the attribute.")
+        for key, part in fields.items():
+            if type(part) not in _PLAIN:
+                fields[key] = self.encode(part, f"{where}.{key}")
+        return {"object": [name, fields]}
 
 
 def _dtype(array: Any, where: str) -> str:
