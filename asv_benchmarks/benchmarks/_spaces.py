@@ -15,7 +15,9 @@ from structkit.regressors import KernelRidge
 
 from ._data import F32, F64, SIZES, SPARSE, data, signed_weights
 
-GAMMA, OUTPUT_GAMMA, TOP = 0.5, 0.02, 3
+GAMMA, OUTPUT_GAMMA = 0.5, 0.02
+# The length of a top-k list. The runners-up of a loss that adds up over positions then differ from the best in one.
+TOP = 3
 REG, REGS = 1e-3, np.logspace(-4, -1, 4)
 EVALUATED_ROWS = {"small": 100, "usual": 2000, "large": 20_000}
 

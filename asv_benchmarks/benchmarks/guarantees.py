@@ -1,15 +1,9 @@
-"""Conformal prediction, comparison constants and model files."""
+"""Conformal prediction and comparison constants."""
 
-import tempfile
-from pathlib import Path
 
-import numpy as np
 
-from structkit import StructuredPredictor, theory
-from structkit._conformal import ConformalPredictor
+from structkit import ConformalPredictor, StructuredPredictor, theory
 from structkit.datasets import make_multilabel, make_rankings
-from structkit.io import load, save
-from structkit.regressors import KernelRidge
 from structkit.spaces import Multilabel, Rankings
 
 
@@ -36,24 +30,3 @@ class Constants:
 
     def time_comparison_constant(self):
         theory.comparison_constant(self.space)
-
-
-class ModelFiles:
-    def setup(self):
-        rng = np.random.default_rng(0)
-        self.folder = tempfile.TemporaryDirectory()
-        self.model = KernelRidge().fit(rng.random((500, 10_000)), rng.random(500))
-        self.path = Path(self.folder.name, "model")
-        save(self.model, self.path)
-
-    def teardown(self):
-        self.folder.cleanup()
-
-    def time_save(self):
-        save(self.model, self.path)
-
-    def time_load(self):
-        load(self.path)
-
-    def peakmem_load(self):
-        load(self.path)

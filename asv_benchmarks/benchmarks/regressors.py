@@ -1,29 +1,11 @@
-"""Fitting, predicting and tuning with each regressor."""
+"""Whole jobs with the default regressor: an output kernel, a search, one query and a cold start."""
 
 from sklearn.base import clone
 
 from structkit import StructuredPredictor, StructuredPredictorCV, regressors
 from structkit.datasets import make_multilabel
 from structkit.kernels import Gaussian
-from structkit.operators import ConditionalCovariance
 from structkit.spaces import Multilabel, Objects
-
-# Each regressor, and the rows that it trains on.
-CASES = {
-    "exact": (regressors.KernelRidge(), 4000),
-    "operator": (regressors.KernelRidge(operator=ConditionalCovariance()), 2000),
-    "low rank": (regressors.KernelRidge(operator=ConditionalCovariance(), rank_tol=0.1), 4000),
-    "filter": (regressors.KernelRidge(filter="nu"), 1000),
-    "block system": (regressors.OperatorKernelRidge(reg=1e-3), 1000),
-    "nystrom": (regressors.NystromRidge(n_centers=500, random_state=0), 30_000),
-    "falkon": (regressors.NystromRidge(n_centers=500, solver="cg", random_state=0), 10_000),
-    "fourier": (regressors.FourierRidge(n_components=500, random_state=0), 30_000),
-    "sketch": (regressors.SketchedRidge(n_components=200, random_state=0), 2000),
-    "linear": (regressors.LinearRidge(), 30_000),
-    "neighbours": (regressors.Neighbors(), 4000),
-    "kernel average": (regressors.NadarayaWatson(), 4000),
-    "forest": (regressors.Forest(random_state=0), 500),
-}
 
 
 class _Task:
@@ -47,14 +29,6 @@ class _Task:
 
     def track_loss(self, *_):
         return -self.model.score(*self.test)
-
-
-class Regressors(_Task):
-    params, param_names = list(CASES), ["regressor"]
-
-    def setup(self, name):
-        regressor, n = CASES[name]
-        self.prepare(StructuredPredictor(Multilabel(), regressor), n)
 
 
 class OutputKernel(_Task):

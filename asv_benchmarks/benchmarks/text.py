@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from structkit import StructuredPredictor
-from structkit._tagger import SequenceTagger
+from structkit import SequenceTagger, StructuredPredictor
 from structkit.kernels import Substrings
 from structkit.regressors import KernelRidge
 from structkit.spaces import Strings

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-SIZES = ("small", "usual", "large")
 # Each side repeats until it has taken this long.
 _BUDGET_SECONDS = 0.25
 
@@ -68,8 +67,8 @@ def least_time(function: Callable[[], Any]) -> tuple[float, Any]:
     """The least time of repeated calls, and the last result."""
     # OpenBLAS threads spin for a while after a call, which would slow whoever comes next.
     time.sleep(0.1)
-    times: list[float] = []
-    while sum(times) < _BUDGET_SECONDS or len(times) < 2:  # the first call may compile
+    times, deadline = [], time.perf_counter() + _BUDGET_SECONDS
+    while time.perf_counter() < deadline or len(times) < 2:  # the first call may compile
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)

@@ -6,9 +6,8 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from sklearn.metrics.pairwise import rbf_kernel
 
+from ..benchmarks._spaces import OUTPUT_GAMMA
 from ._plain import Code, least, then_training_outputs
-
-OUTPUT_GAMMA = 0.02
 
 
 def _unit(vectors):

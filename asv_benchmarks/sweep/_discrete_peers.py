@@ -9,9 +9,10 @@ from rapidfuzz.distance.Levenshtein import distance
 from scipy import sparse
 from sklearn.metrics import f1_score, ndcg_score
 
+from ..benchmarks._spaces import TOP
 from ..compare.discrete import _numpy_f1
 from ..compare.rankings import _assign, _graph, _in_blocks
-from ._plain import TOP, Code, least, then_training_outputs
+from ._plain import Code, least, then_training_outputs
 
 
 def _one_hot(columns, width):

@@ -9,9 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 
-GAMMA = 0.5
-# The length of a top-k list. The runners-up of a loss that adds up over positions then differ from the best in one.
-TOP = 3
+from ..benchmarks._spaces import GAMMA, TOP
 
 
 class Code(NamedTuple):
