@@ -24,6 +24,9 @@ _FEW_FEATURES = 24
 _DENSE_ENOUGH = 0.1
 # Packing an operand pays from about this many rows on each side.
 _FEW_ROWS = 4
+# Smaller triangular solves, and sparse products of fewer multiply-adds, would never repay compiling.
+_SMALL_TRIANGLE, _SPARSE_WORK = 64, 2**14
+_COMPRESSED = (sparse.csr_array, sparse.csc_array)
 # Smaller products gain nothing from half precision.
 _TENSOR_CORE_SIDE = 256
 
@@ -94,6 +97,9 @@ def as_float64(values: Array) -> Array:
 
 def add_diagonal_inplace(square: Array, value: float) -> None:
     """Add ``value`` to the diagonal."""
+    if type(square) is np.ndarray:
+        np.einsum("ii->i", square)[...] += value
+        return
     positions = placed(np.arange(square.shape[0]), square)
     square[positions, positions] += value
 
@@ -130,10 +136,23 @@ def _blas_block(block: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def product(A: Array, B: Array) -> Array:
     """``A @ B`` as a dense float64 array. Either may be sparse."""
+    if type(A) in _COMPRESSED and type(B) is np.ndarray and B.ndim == 2 and A.nnz * B.shape[1] >= _SPARSE_WORK:
+        return _sparse_product(A, as_float64(B))
     if not (type(A) is type(B) is np.ndarray) or A.shape[0] < _FEW_ROWS:
         return dense(A @ B)
     out = np.empty((A.shape[0], B.shape[1]))
     add_product_inplace(out, A, B, add=False)
+    return out
+
+
+def _sparse_product(A: Array, B: np.ndarray) -> np.ndarray:
+    if A.shape[1] != len(B):
+        raise ValueError(f"Cannot multiply tables of shapes {A.shape} and {B.shape}.")
+    by_columns = A.format == "csc"
+    out = (np.zeros if by_columns else np.empty)((A.shape[0], B.shape[1]))
+    kind = np.result_type(A.indptr, A.indices)
+    parts = map(np.ascontiguousarray, (A.indptr, A.indices, A.data), (kind, kind, np.float64))
+    _jit.sparse_dense.times_inplace(*parts, B, out, by_columns)
     return out
 
 
@@ -152,7 +171,11 @@ def cholesky_inplace(block: Array) -> bool:
 def triangular_solve_inplace(B: Array, L: Array, *, from_right: bool = False, transpose: bool = False) -> None:
     """Multiply ``B`` by the inverse of lower-triangular ``L``, or of its transpose, on the given side."""
     if not on_device(B):
-        _blas.triangular_solve_inplace(B, L, from_right, transpose)
+        if _jit.product.HAS_AVX512 and len(L) >= _SMALL_TRIANGLE:
+            target, order = B.T if from_right else B, -1 if transpose != from_right else 1
+            _jit.triangular.solve_lower_inplace(target[::order], L if order == 1 else L.T[::-1, ::-1], 1.0)
+        else:
+            _blas.triangular_solve_inplace(B, L, from_right, transpose)
     elif hasattr(B, "addmm_"):
         import torch
 

@@ -1,6 +1,6 @@
 """Batches of samples. A batch is an array, a CSR matrix or a 1-D object array, one sample per row."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,20 @@ def object_array(items: Iterable[Any]) -> np.ndarray:
 def dense(batch: Array) -> Array:
     """The batch itself, or its dense form if it is sparse."""
     return batch.toarray() if type(batch) is not np.ndarray and sparse.issparse(batch) else batch
+
+
+def row_cutter(batch: Array) -> Callable[[slice], Array]:
+    """A function from a span to those rows. Cutting a sparse table is slow, so each of its cuts is kept."""
+    if type(batch) is np.ndarray or not sparse.issparse(batch):
+        return batch.__getitem__
+    cuts = {(0, batch.shape[0]): batch}
+
+    def cut(span: slice) -> Array:
+        if (span.start, span.stop) not in cuts:
+            cuts[span.start, span.stop] = batch[span]
+        return cuts[span.start, span.stop]
+
+    return cut
 
 
 def stack(batches: Sequence[Any]) -> Any:

@@ -60,7 +60,9 @@ class FeatureMap:
     def times(self, X: Array, coefficients: Array) -> Array:
         """``raw(X) @ coefficients``, block by block."""
         block = max(tiling(X).rows, 2**17 // self.width)
-        return Rows(X).map(lambda rows: _array.product(self.raw(rows), coefficients), block, "Predicting")
+        return Rows(X).fill(
+            lambda rows: _array.product(self.raw(rows), coefficients), block, coefficients.shape[1], "Predicting"
+        )
 
 
 class Shifted(FeatureMap):
@@ -87,7 +89,8 @@ class Shifted(FeatureMap):
 def affine(X: Array, offset: Array, coefficients: Array) -> Array:
     """``(X - offset) @ coefficients``. Unlike a square, a product loses no more digits than ``X`` itself lacks."""
     if sparse.issparse(X):
-        out = Rows(X).map(lambda rows: rows @ coefficients, max(16_384, 2**22 * X.shape[0] // (X.nnz + 1)))
+        block = max(16_384, 2**22 * X.shape[0] // (X.nnz + 1))
+        out = Rows(X).fill(lambda rows: _array.product(rows, coefficients), block, coefficients.shape[1])
     else:
         out = multiply(X, coefficients)
     if offset is not None:

@@ -102,7 +102,9 @@ def cells(name, size):
         weights = normalize(np.abs(task.weights()), "l1") if other.is_slow else task.weights()
         sides = partial(space.aggregate, Y, weights), other.decoder_name, partial(peer.aggregate, Y, weights)
         shape = f"n = {n:,}, {outputs}, {q:,} queries"
-        yield cell("aggregate", shape, *sides, partial(task.weighted_risk, weights), 2 * q * n * r)
+        # Both sides score the training outputs of `Objects` by one product with their Gram matrix.
+        flops = 2 * q * n * (n if name == "Objects" else r)
+        yield cell("aggregate", shape, *sides, partial(task.weighted_risk, weights), flops)
     if "evaluate" in wanted:
         pair = task.pair()
         sides = partial(space.evaluate, *pair), other.loss_name, partial(other.loss, *pair)

@@ -1,9 +1,12 @@
 """The one way to compile with Numba: serial, without the GIL, on first use, cached where that is safe."""
 
 import re
+import sys
 import threading
+import zlib
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -22,7 +25,7 @@ _ARGUMENT = re.compile(r"(const )?(\w+)(?:\[([^\]]*)\])?")
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. Keep it in their file, or their cache goes stale."""
+    """Compile a function that only kernels call. Keep it in their file, or import it by name."""
     return numba.njit(fastmath=_FUSE, **_HELPER_OPTIONS)(function)
 
 
@@ -61,12 +64,19 @@ def _compile(function: Any, signature: str, dtype: np.dtype) -> Any:
     types = tuple(_parse(const, name, axes, dtype) for const, name, axes in _ARGUMENT.findall(signature))
     # Numba's cache index has no lock. With one index per dtype and CPU, racing writers write the same thing.
     version = FunctionType(function.__code__, function.__globals__, function.__name__)
-    version.__qualname__ = f"{function.__name__}_{dtype.name}_{get_host_cpu_name()}"
+    version.__qualname__ = f"{function.__name__}_{dtype.name}_{get_host_cpu_name()}_{_imports_checksum(function):x}"
     try:
         return numba.njit([types], cache=True, fastmath=_FUSE, **_OPTIONS)(version)
     except Exception:
         # An unwritable or damaged cache raises many kinds of error; a fault in the kernel raises again here.
         return numba.njit([types], fastmath=_FUSE, **_OPTIONS)(version)
+
+
+def _imports_checksum(function: Any) -> int:
+    """Numba notices a change to a kernel's own file, but not to the files of this package that it imports from."""
+    homes = {getattr(value, "__module__", "") for value in function.__globals__.values()}
+    ours = sorted(home for home in homes if home.startswith(f"{__package__}."))
+    return zlib.crc32(b"".join(Path(str(sys.modules[home].__file__)).read_bytes() for home in ours))
 
 
 def _parse(const: str, name: str, axes: str, dtype: np.dtype) -> Any:

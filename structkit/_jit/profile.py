@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ._compile import helper, kernel
+from ._compile import helper, kernel, reduction
 
 _LOG2_E = 1 / math.log(2)
 # ln 2 in two parts, the first with enough trailing zeros that multiplying it by the exponent is exact.
@@ -48,6 +48,45 @@ def decay_inplace(distances: np.ndarray, rate: float) -> None:
     """``exp(-rate * d)`` of each entry ``d``."""
     for i in range(len(distances)):
         distances[i] = _exp(-rate * distances[i])
+
+
+@reduction
+def _sum(values: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(values)):
+        total += values[j]
+    return total
+
+
+@helper
+def _largest(values: np.ndarray, weights: np.ndarray) -> float:
+    """The largest value of positive weight. Running maxima by position vectorise; a single one does not."""
+    best = np.full(min(64, len(values)), -np.inf)
+    for first in range(0, len(values), 64):
+        part, live = values[first : first + 64], weights[first : first + 64]
+        for j in range(len(part)):
+            best[j] = max(best[j], part[j] if live[j] > 0 else -np.inf)
+    return best.max()
+
+
+@kernel("T[:, ::1], const T[::1], const intp[::1]")
+def softmax_inplace(logs: np.ndarray, weights: np.ndarray, left_out: np.ndarray) -> None:
+    """Make each row proportional to ``weights * exp(row)``, without its column in ``left_out`` if that has any.
+
+    A row whose exponentials are all zero gets the weights themselves.
+    """
+    for i in range(len(logs)):
+        row = logs[i]
+        if len(left_out):
+            row[left_out[i]] = -np.inf
+        largest = _largest(row, weights)
+        for j in range(len(row)):
+            row[j] = weights[j] * _exp(min(row[j] - largest, 0.0) if largest > -np.inf else 0.0)
+        if len(left_out):
+            row[left_out[i]] = 0.0
+        total = _sum(row)
+        for j in range(len(row)):
+            row[j] /= total
 
 
 @kernel("T[::1], T, T, T")

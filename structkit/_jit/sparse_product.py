@@ -3,9 +3,8 @@
 import numpy as np
 
 from ._compile import helper, kernel
-
-# The same codes and threshold as the dense kernels.
-from .product import CANCELLATION, PRODUCT, SQUARED
+from ._registers import PRODUCT, SQUARED
+from .product import CANCELLATION
 
 _CSR = "const int64[::1], const int64[::1], const T[::1]"
 
@@ -81,9 +80,11 @@ def sparse_pairs_inplace(
                     else:
                         shared[rows[slot]] += (abs(value) + abs(other) - abs(value - other)) / 2
         if term != PRODUCT:
-            mine = slice(starts_a[i], starts_a[i + 1])
-            for j in range(len(shared)):
-                shared[j] = norms_a[i] + norms_b[j] - 2 * shared[j]
-                if not shared[j] > CANCELLATION * (norms_a[i] + norms_b[j]):
+            mine, norm, sound = slice(starts_a[i], starts_a[i + 1]), norms_a[i], 0
+            for j in range(len(shared)):  # apart from the rare repairs, this loop vectorises
+                shared[j] = norm + norms_b[j] - 2 * shared[j]
+                sound += shared[j] > CANCELLATION * (norm + norms_b[j])
+            for j in range(len(shared) if sound < len(shared) else 0):
+                if not shared[j] > CANCELLATION * (norm + norms_b[j]):
                     theirs = slice(starts_b[j], starts_b[j + 1])
                     shared[j] = _merged(columns_a[mine], a[mine], columns_b[theirs], b[theirs], term)

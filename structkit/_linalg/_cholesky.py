@@ -4,6 +4,9 @@ LAPACK's threaded ``potrf`` crashes from about n = 16,000 and needs the whole sq
 diagonal block at a time.
 """
 
+from itertools import accumulate
+from math import prod
+
 from .. import _array
 from .._base import Array
 from ..parallel import run, spans, threads
@@ -11,6 +14,7 @@ from ._symmetric import Symmetric
 
 # A task updates at most this many blocks of one column, which keeps it short enough for Ctrl-C.
 _BLOCKS_PER_TASK = 8
+_FEW_COLUMNS = 6
 # A panel of this many entries is worth sharing between two threads.
 _SHARED_ENTRIES = 400_000
 
@@ -35,9 +39,9 @@ class Cholesky:
         self.n, self.dtype, self.block = matrix.n, dtype, matrix.sizes.block
         # A device solves triangular systems slowly. An approximate factor can hold inverses on its diagonal instead.
         self.inverts = dtype == "float32" and _array.on_device(matrix.like)
-        self.panels = [
-            _array.empty((self.n - span.start, span.stop - span.start), matrix.like, dtype) for span in self._columns()
-        ]
+        self.panels = _panels(
+            [(self.n - span.start, span.stop - span.start) for span in self._columns()], matrix, dtype
+        )
         with threads(1 if _array.on_device(matrix.like) else None):
             self._factor(matrix, shift, floor)
 
@@ -62,14 +66,23 @@ class Cholesky:
 
     def _factor(self, matrix: Symmetric, shift: float, floor: float) -> None:
         columns = self._columns()
+        # A few columns of blocks form one chain of tasks, so their tiles are shared out beforehand.
+        is_filled = 1 < len(columns) <= _FEW_COLUMNS
+        if is_filled:
+            blocks = [(j, rows) for j in range(len(columns)) for rows in columns[j:]]
+            run(lambda block: matrix.fill(self._part(*block), block[1], columns[block[0]]), blocks)
+
+        def filled(j: int, rows: slice) -> Array:
+            if not is_filled:
+                matrix.fill(self._part(j, rows), rows, columns[j])
+            return self._part(j, rows)
 
         def subtract_earlier_columns(j: int, rows: slice) -> None:
             for k in range(j):
                 _array.add_product_inplace(self._part(j, rows), self._part(k, rows), self._part(k, columns[j]).T, -1.0)
 
         def factor_diagonal(j: int) -> None:
-            square = self._part(j, columns[j])
-            matrix.fill(square, columns[j], columns[j])
+            square = filled(j, columns[j])
             _array.add_diagonal_inplace(square, shift)
             diagonal = _array.namespace(square).linalg.diagonal
             least = floor * diagonal(square).clip(0, 1e300 if self.dtype == "float64" else 1e38)
@@ -90,9 +103,9 @@ class Cholesky:
         def factor_rows(task: tuple[int, int]) -> None:
             j, position = task
             rows = chunks[j][position]
-            matrix.fill(self._part(j, rows), rows, columns[j])
+            part = filled(j, rows)
             subtract_earlier_columns(j, rows)
-            self._divide(self._part(j, rows), self._part(j, columns[j]), from_right=True, transpose=True)
+            self._divide(part, self._part(j, columns[j]), from_right=True, transpose=True)
             if position == 0:  # the next column can then start while this one finishes
                 factor_diagonal(j + 1)
 
@@ -139,6 +152,12 @@ class Cholesky:
             width = panel.shape[1]
             self._divide(B[span], panel[:width])
             _subtract_product(B[span.stop :], panel[width:], B[span])
+
+
+def _panels(shapes: list[tuple[int, int]], matrix: Symmetric, dtype: str) -> list[Array]:
+    """Arrays cut from one allocation, which the allocator reuses whole where it would return many to the system."""
+    storage, ends = _array.empty((sum(map(prod, shapes)),), matrix.like, dtype), accumulate(map(prod, shapes))
+    return [storage[end - prod(shape) : end].reshape(shape) for end, shape in zip(ends, shapes, strict=True)]
 
 
 def _subtract_product(out: Array, A: Array, B: Array) -> None:

@@ -13,7 +13,10 @@ from ..parallel import run, spans
 
 # A symmetric product is split into this many partial sums, however many threads there are.
 _PARTIAL_SUMS = 16
-_STRIP_WORK = 2**24
+# The multiply-adds and the rows from which a product is worth sharing.
+_STRIP_WORK, _FEWEST_HALVED = 2**21, 96
+# Entries that are widened to float64 at once, which then stay in the cache.
+_WIDENED_ENTRIES = 2**16
 
 
 class Symmetric:
@@ -82,11 +85,17 @@ def multiply(A: Array, B: Array) -> Array:
     out = np.empty((A.shape[0], B.shape[1]))
 
     def strip(rows: slice) -> None:
-        _array.add_product_inplace(out[rows], A[rows].astype(np.float64, copy=False), B, add=False)
+        depth = max(1, A.shape[1] if A.dtype == np.float64 else max(256, _WIDENED_ENTRIES // (rows.stop - rows.start)))
+        for first in range(0, max(1, A.shape[1]), depth):
+            part = A[rows, first : first + depth].astype(np.float64, copy=False)
+            _array.add_product_inplace(out[rows], part, B[first : first + depth], add=first > 0)
 
-    # A strip is at least a millisecond's work, or its thread would cost more than it saves.
+    # Strips are even in size and in number, and each is worth a thread.
     work = A.shape[1] * (B.shape[1] + 16) + 16 * B.shape[1]
-    run(strip, spans(len(A), tiling(A).rows * max(1, _STRIP_WORK // (work * tiling(A).rows + 1))))
+    count = -(-len(A) // max(tiling(A).rows, 2 * _STRIP_WORK // (work + 1)))
+    if count > 1 or (len(A) >= _FEWEST_HALVED and len(A) * work >= 2 * _STRIP_WORK):
+        count += count % 2
+    run(strip, spans(len(A), 8 * max(1, -(-len(A) // (8 * max(count, 1))))))
     return out
 
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from .. import _array
 from .._base import Array, Component, IncompatibleError, check_number
+from .._batches import row_cutter
 from .._inputs import check_features, check_objects
 from .._memory import require_memory
 from .._tiling import tiling
 from ..parallel import Rows, run, spans
 
 # Multiply-adds from which a second thread is worth starting.
-_THREADS_PAY = 2**25
+_THREADS_PAY = 2**23
 
 
 class Kernel(Component):
@@ -96,33 +97,34 @@ class Kernel(Component):
             require_memory(8 * n * m, f"A {n} x {m} kernel matrix", "Pass fewer rows at a time.")
         if m <= sizes.columns and n * m <= sizes.rows * sizes.columns:
             return self.tile(X, Z)
-        out = _array.empty((n, m), X)
+        out, references = _array.empty((n, m), X), row_cutter(Z)
 
         def fill(rows: slice) -> None:
             block = X[rows]
             for columns in spans(m, sizes.columns):
-                out[rows, columns] = self.tile(block, Z[columns])
+                out[rows, columns] = self.tile(block, references(columns))
 
         run(fill, spans(n, sizes.rows))
         return out
 
     def times(self, X: Array, Z: Array, coefficients: Array) -> Array:
         """``matrix(X, Z) @ coefficients``, holding one tile per thread."""
-        q, n, sizes = X.shape[0], Z.shape[0], tiling(X)
+        q, n, sizes, references = X.shape[0], Z.shape[0], tiling(X), row_cutter(Z)
 
         def product(block: Array) -> Array:
-            step = max(sizes.columns, sizes.columns * sizes.rows // block.shape[0])
+            step = sizes.columns * max(1, sizes.rows // block.shape[0])
             if n <= step:
                 return _array.product(self.tile(block, Z), coefficients)
             out = _array.zeros((block.shape[0], coefficients.shape[1]), coefficients)
             for columns in spans(n, step):
-                _array.add_product_inplace(out, self.tile(block, Z[columns]), coefficients[columns])
+                _array.add_product_inplace(out, self.tile(block, references(columns)), coefficients[columns])
             return out
 
         if q * n * (min(self.cost(Z), 1e4) + coefficients.shape[1]) <= _THREADS_PAY and q <= 4 * sizes.rows:
             return product(X)
         # Few references make tall tiles; few queries still make two blocks.
-        return Rows(X).map(product, min(sizes.rows * max(1, sizes.columns // n), -(-q // 2)), "Predicting")
+        block = min(sizes.rows * max(1, sizes.columns // n), -(-q // 2))
+        return Rows(X).fill(product, block, coefficients.shape[1], "Predicting")
 
     def __add__(self, other: Any) -> "Kernel":
         return Sum(self, _operand(other))

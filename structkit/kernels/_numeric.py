@@ -1,6 +1,7 @@
 """Kernels on rows of numbers, dense or sparse."""
 
 import math
+import operator
 from typing import Self
 
 import numpy as np
@@ -90,7 +91,7 @@ class Gaussian(RadialKernel):
         return _array.decay_inplace(np.einsum("ij,ij->i", gaps, gaps), self.gamma_)
 
     def log_tile(self, X: Array, Z: Array) -> np.ndarray:
-        return _array.pair_sums(X, Z, _array.SQUARED) * -self.gamma_
+        return operator.imul(_array.pair_sums(X, Z, _array.SQUARED), -self.gamma_)
 
     def frequencies(self, d: int, m: int, random: np.random.RandomState) -> np.ndarray:
         return random.normal(scale=math.sqrt(2 * self.gamma_), size=(d, m))
@@ -111,7 +112,7 @@ class Laplacian(RadialKernel):
         return _array.decay_inplace(_array.pair_sums(X, Z, _array.ABSOLUTE), self.gamma_)
 
     def log_tile(self, X: Array, Z: Array) -> np.ndarray:
-        return _array.pair_sums(X, Z, _array.ABSOLUTE) * -self.gamma_
+        return operator.imul(_array.pair_sums(X, Z, _array.ABSOLUTE), -self.gamma_)
 
     def frequencies(self, d: int, m: int, random: np.random.RandomState) -> np.ndarray:
         return self.gamma_ * random.standard_cauchy((d, m))

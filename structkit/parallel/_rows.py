@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._array import to_host
+from .._array import empty, to_host
 from .._base import Array
 from .._batches import stack
 from ._shards import Shards, add_fields
@@ -41,6 +41,18 @@ class Rows:
         if isinstance(first, Shards):
             return first.apply(lambda *arrays: Rows(*arrays).map(function, block), *others)
         return stack(self._run(function, block, label=label))
+
+    def fill(self, function: Callable[..., Array], block: int, width: int, label: str | None = None) -> Array:
+        """`map` for float64 results of this width, without holding a second copy of them."""
+        if len(self) <= block or isinstance(self.arrays[0], Shards):
+            return self.map(function, block)
+        out = empty((len(self), width), self.arrays[0])
+
+        def write(span: slice) -> None:
+            out[span] = function(*self.take(span))
+
+        run(write, spans(len(self), block), label=label)
+        return out
 
     def sum(self, function: Callable[..., tuple[Any, ...]], block: int, label: str | None = None) -> list[Any]:
         """Add up, field by field, the tuples of new arrays that ``function`` returns for the blocks.

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from .. import _array
 from .._base import Array
-from .._batches import dense
+from .._batches import dense, row_cutter
 from .._linalg import BandForm, Symmetric, decompose, factor_float64, multiply, solve_ridge
 from .._memory import require_memory
 from .._scaling import means, offsets, scaled_rows, shifted
@@ -94,7 +94,8 @@ class DualSolution:
     def predict(self, X: Array) -> Array:
         X = self._queries(X)
         if self.coefficients is None:
-            return Rows(X).map(lambda rows: (self.T.T @ self._alpha(rows)).T, tiling(X).block, "Predicting")
+            block, r = tiling(X).block, self.T.shape[1]
+            return Rows(X).fill(lambda rows: _array.product(self.T.T, self._alpha(rows)).T, block, r, "Predicting")
         G = self.kernel.times(X, self.kernel.references(self.X), self.coefficients)
         G += self.intercept
         return G
@@ -119,7 +120,9 @@ class DualSolution:
 
         def against_targets(V: Array) -> Array:
             """``V' Q' S (T - mean)``. Wide sparse targets are cheaper to meet in the original basis."""
-            return (T.T @ (root * form.unrotate(V))).T - (V.T @ ones) * mean if is_wide else multiply(V.T, C)
+            if is_wide:
+                return multiply(T.T, root * form.unrotate(V)).T - (V.T @ ones) * mean
+            return multiply(V.T, C)
 
         def estimate(reg: float) -> Array:
             # Rows of the inverse G, in the form's basis. The residual left out is (G T)_i / G_ii.
@@ -143,10 +146,11 @@ class DualSolution:
         return self._prepared(X, widen=not self.kernel.takes_rows)
 
     def _matrix(self) -> Symmetric:
-        references = self.kernel.references(self.X)
+        samples, references = row_cutter(self.X), self.kernel.references(self.X)
+        references = samples if references is self.X else row_cutter(references)
 
         def block(rows: slice, columns: slice) -> Array:
-            tile = self.kernel.tile(self.X[rows], references[columns])
+            tile = self.kernel.tile(samples(rows), references(columns))
             if self.weighted:
                 tile *= self.root[rows, None]
                 tile *= self.root[columns]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_non_negative
 
-from .. import _array
+from .. import _array, _jit
 from .._base import Array, check_count
 from .._batches import dense
 from .._scaling import scaled_rows
@@ -20,18 +20,19 @@ from ._smoother import Smoother
 
 # A local average needs a narrower kernel than ridge, which can undo a kernel's smoothing.
 _NARROWER = 10.0
+_TILE_ENTRIES = 2**18
+_NO_ROWS = np.empty(0, np.intp)
 
 
 class LocalAverage(Smoother):
     """Base class of smoothers that compute each query's weights, then average the training targets."""
 
     def estimate(self, queries: Array) -> Array:
-        return Rows(queries).map(
-            lambda rows: _array.product(self._alpha(rows), self.targets_), self._block(queries), "Predicting"
-        )
+        block, r = self._block(queries), self.targets_.shape[1]
+        return Rows(queries).fill(lambda rows: _array.product(self._alpha(rows), self.targets_), block, r, "Predicting")
 
     def _weights(self, queries: Array) -> Array:
-        return Rows(queries).map(lambda rows: dense(self._alpha(rows)), self._block(queries))
+        return Rows(queries).fill(lambda rows: dense(self._alpha(rows)), self._block(queries), self.n_samples_fit_)
 
     def _keep_targets(self, T: Array) -> None:
         self.targets_ = kept(T if sparse.issparse(T) else _array.as_float64(T))
@@ -113,7 +114,7 @@ class Neighbors(LocalAverage):
 
     def estimate(self, queries: Array) -> Array:
         alpha, rows = self._alpha(queries), 2**21 // (self.n_neighbors_ * self.targets_.shape[1]) + 1
-        return Rows(alpha).map(lambda part: _array.product(part, self.targets_), rows)
+        return Rows(alpha).fill(lambda part: _array.product(part, self.targets_), rows, self.targets_.shape[1])
 
     def _block(self, queries: Array) -> int:
         return queries.shape[0]  # the search has its own blocks and threads
@@ -176,23 +177,15 @@ class NadarayaWatson(KernelMixin, LocalAverage):
         self.sample_weight_ = np.ones(X.shape[0]) if weights is None else weights
         self._keep_targets(T)
 
-    def _alpha(self, queries: Array, own_rows: np.ndarray | None = None) -> Array:
-        queries, weights = self.kernel_.transform(queries), self.sample_weight_
-        logs = np.empty((queries.shape[0], len(weights)))
-        for columns in spans(len(weights), 2**17 // queries.shape[0] + 1):
-            logs[:, columns] = self.kernel_.log_tile(queries, self.references_[columns])
-        logs[:, weights == 0] = -np.inf
-        if own_rows is not None:
-            logs[np.arange(len(logs)), own_rows] = -np.inf
-        largest = logs.max(axis=1, keepdims=True)
-        # Where the kernel is zero on every row, the best guess is the mean.
-        unreached = np.isneginf(largest[:, 0])
-        logs[unreached], largest[unreached] = 0.0, 0.0
-        alpha = _array.decay_inplace(np.subtract(largest, logs, out=logs).clip(0, out=logs), 1.0)
-        alpha *= weights
-        if own_rows is not None:
-            alpha[np.arange(len(alpha)), own_rows] = 0.0
-        alpha /= alpha.sum(axis=1, keepdims=True)
+    def _alpha(self, queries: Array, own_rows: np.ndarray = _NO_ROWS) -> Array:
+        queries, n = self.kernel_.transform(queries), len(self.sample_weight_)
+        if queries.shape[0] * n <= _TILE_ENTRIES:
+            alpha = np.ascontiguousarray(self.kernel_.log_tile(queries, self.references_))
+        else:
+            alpha = np.empty((queries.shape[0], n))
+            for columns in spans(n, _TILE_ENTRIES // queries.shape[0] + 1):
+                alpha[:, columns] = self.kernel_.log_tile(queries, self.references_[columns])
+        _jit.profile.softmax_inplace(alpha, self.sample_weight_, own_rows.astype(np.intp))
         return alpha
 
     def _block(self, queries: Array) -> int:

@@ -21,8 +21,8 @@ _TERMS = {
     **dict.fromkeys(("manhattan", "l1", "cityblock"), _array.ABSOLUTE),
 }
 _TILE_ROWS, _TILE_COLUMNS = 120, 960
-# Below this many multiply-adds, starting the pool costs more than it saves.
-_POOL_WORK = 2**25
+# Below this many multiply-adds, a second thread costs more than it saves.
+_POOL_WORK = 2**23
 
 
 class NearestRows:

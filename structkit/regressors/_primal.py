@@ -107,7 +107,7 @@ class FeatureSolution:
     def predict(self, X: Array) -> Array:
         if self.is_wide:
             blocks = spans(X.shape[0], MOST_COEFFICIENTS // self.X.shape[0] + 1)
-            return np.vstack([(self.T.T @ self.weights(X[rows]).T).T for rows in blocks])
+            return np.vstack([multiply(self.T.T, self.weights(X[rows]).T).T for rows in blocks])
         G = self.features.times(X, self.coefficients)
         G += self.intercept
         return G
@@ -118,21 +118,25 @@ class FeatureSolution:
                 "Weights need the training rows, which a model fitted on shards, by partial_fit or on more than "
                 "128 MB of inputs does not keep. Fit on fewer rows, in memory."
             )
-        system, operator, n = self._system(), self.penalty.operator, self.X.shape[0]
-
-        fitted = partial(self._fitted, system)
-        if operator is None:
-            spent = fitted(self.X, copy.copy(self)._solve(system, self._rows(X, system).T, self.reg, resume=False))
-        else:
+        system, operator, intercept = self._system(), self.penalty.operator, self.penalty.intercept
+        shares, fitted = row_weights(self.X, self.sample_weight) / self.X.shape[0], partial(self._fitted, system)
+        if operator is not None:
             T = _array.as_float64(self.T) - system.target_mean
             loadings = operator.build(T, lambda eps: T - fitted(self.X, self.explained[eps]))
-            spent = multiply(loadings, fitted(X, self.unmixed).T)
-        shares = row_weights(self.X, self.sample_weight) / n
-        spent = spent.T
-        if self.penalty.intercept:
-            spent += (1 - spent @ shares)[:, None]
-        spent *= shares
-        return spent
+            spent = multiply(fitted(X, self.unmixed), loadings.T)
+            return (spent + intercept * (1 - spent @ shares)[:, None]) * shares
+        V = copy.copy(self)._solve(system, self._rows(X, system).T, self.reg, resume=False)
+        # The intercept spreads what ridge leaves unspent evenly over the rows.
+        folded, unspent = self.features.folded(V), intercept * (1 - self.moments.feature_mean @ V)
+
+        def weigh(rows: Array, row_shares: Array) -> Array:
+            part = self.features.times(rows, folded)
+            part += unspent
+            part *= row_shares[:, None]
+            return part
+
+        block = max(tiling(X).rows // 4, tiling(X).rows * tiling(X).columns // V.shape[1])
+        return Rows(self.X, shares).fill(weigh, block, V.shape[1]).T
 
     def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
         self.moments = self._find_moments(1e-7 * (self.kernel_scale or 0.0), gram=True)
@@ -177,7 +181,7 @@ class FeatureSolution:
     def _wide_cross_times(self, system: Moments, V: Array) -> Array:
         """``V' cross``, by one pass over the rows."""
         spent = scaled_rows(self._fitted(system, self.X, V), self.sample_weight) / self.X.shape[0]
-        return (self.T.T @ spent).T - spent.sum(axis=0)[:, None] * self._wide_mean()
+        return multiply(self.T.T, spent).T - spent.sum(axis=0)[:, None] * self._wide_mean()
 
     def _least_reg(self, reg: float | None) -> float:
         if self.penalty.operator is not None:  # whose strongest direction has the smallest penalty, not yet known

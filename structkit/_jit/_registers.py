@@ -1,0 +1,228 @@
+"""The innermost steps of products and triangular solves, on a block of vector registers.
+
+LLVM's vectoriser finds no such block in plain loops, so the steps are written as IR. They work on *panels*: packed
+copies of a few columns, whose rows are as wide as the block.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ._compile import helper
+from ._ir import call, splat, suffix
+
+PRODUCT, SQUARED, ABSOLUTE = range(3)
+
+_FEATURES = get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+HAS_AVX512 = "+avx512f" in _FEATURES
+VECTOR_BYTES = 64 if HAS_AVX512 else 32 if "+avx" in _FEATURES else 16
+# A block of ROWS x VECTORS accumulators and its operands fill the 32 or 16 vector registers.
+ROWS = 8 if HAS_AVX512 or "+neon" in _FEATURES else 4
+VECTORS = 3
+
+
+def _bytes(scalar: Any) -> int:
+    return 8 if isinstance(scalar, ir.DoubleType) else 4
+
+
+def _vector(scalar: Any) -> Any:
+    return ir.VectorType(scalar, VECTOR_BYTES // _bytes(scalar))
+
+
+def _address(builder: Any, base: Any, count: Any, stride: Any) -> Any:
+    return builder.gep(base, [builder.mul(count, stride)], source_etype=ir.IntType(8))
+
+
+def _vector_at(builder: Any, vector: Any, base: Any, position: int) -> Any:
+    return builder.gep(builder.bitcast(base, vector.as_pointer()), [ir.IntType(32)(position)])
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    return splat(builder, value, _vector(value.type).count)
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    """An LLVM function of scalars or vectors, all of one type."""
+    return call(builder, f"{name}.{suffix(operands[0].type)}", operands[0].type, *operands)
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """Start loading a cache line. A bad address is harmless."""
+    flags = map(ir.IntType(32), (0, 3, 1))
+    call(builder, "prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *flags)
+
+
+def _add_term(builder: Any, term: int, a: Any, b: Any, total: Any) -> Any:
+    if term == PRODUCT:
+        return _call(builder, "fmuladd", a, b, total)
+    gap = builder.fsub(a, b)
+    return (
+        _call(builder, "fmuladd", gap, gap, total)
+        if term == SQUARED
+        else builder.fadd(total, _call(builder, "fabs", gap))
+    )
+
+
+def _rows_within(builder: Any, rows: Any) -> list[Any]:
+    """The row numbers of a block. Those past the edge read the first row again; the caller discards their sums."""
+    index = rows.type
+    return [builder.select(builder.icmp_signed("<", index(i), rows), index(i), index(0)) for i in range(ROWS)]
+
+
+def _emit_block(builder: Any, term: int, vectors: int, arguments: list[Any]) -> None:
+    out, out_stride, left, row_stride, step_stride, rows, panel, depth, scale, add = arguments
+    scalar, vector, index = scale.type, _vector(scale.type), depth.type
+    size, address, vector_at = _bytes(scalar), partial(_address, builder), partial(_vector_at, builder, vector)
+
+    out, left, panel = (builder.inttoptr(value, cgutils.voidptr_t) for value in (out, left, panel))
+    sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in range(ROWS)]
+    starts = [address(left, row, row_stride) for row in _rows_within(builder, rows)]
+    # The target and the next rows of the left operand come from main memory while this block computes.
+    for i, v in np.ndindex(ROWS, vectors):
+        _prefetch(builder, vector_at(address(out, index(i), out_stride), v))
+    with cgutils.for_range(builder, depth) as loop:
+        next_row = builder.add(builder.and_(loop.index, index(ROWS - 1)), index(ROWS))
+        _prefetch(builder, address(address(left, next_row, row_stride), loop.index, step_stride))
+        step = address(panel, loop.index, index(VECTORS * VECTOR_BYTES))
+        right = [builder.load(vector_at(step, v), align=size) for v in range(vectors)]
+        for start, row_sums in zip(starts, sums, strict=True):
+            entry = builder.bitcast(address(start, loop.index, step_stride), scalar.as_pointer())
+            a = _splat(builder, builder.load(entry))
+            for b, slot in zip(right, row_sums, strict=True):
+                builder.store(_add_term(builder, term, a, b, builder.load(slot)), slot)
+    with builder.if_else(add) as branches:
+        for branch, keep in zip(branches, (True, False), strict=True):
+            with branch:
+                for i, v in np.ndindex(ROWS, vectors):
+                    target = vector_at(address(out, index(i), out_stride), v)
+                    old = builder.load(target, align=size) if keep else vector(None)
+                    new = _add_term(builder, PRODUCT, builder.load(sums[i][v]), _splat(builder, scale), old)
+                    builder.store(new, target, align=size)
+
+
+@intrinsic
+def block(_: Any, term: Any, vectors: Any, places: Any, scale: Any, add: Any) -> Any:
+    """One register block. ``places`` holds addresses, byte strides and sizes, as `_emit_block` names them."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        arguments = [*cgutils.unpack_tuple(builder, values[2]), *values[3:]]
+        index = values[0].type
+        for kind, count in np.ndindex(3, VECTORS):
+            matches = [builder.icmp_signed("==", values[i], index(n)) for i, n in enumerate((kind, count + 1))]
+            with builder.if_then(builder.and_(*matches)):
+                _emit_block(builder, kind, count + 1, arguments)
+
+    return types.void(types.intp, types.intp, types.UniTuple(types.intp, 8), scale, types.boolean), generate
+
+
+@intrinsic
+def substitute(_: Any, places: Any, one: Any) -> Any:
+    """Solve a block of rows of a panel with a small lower triangle. ``one`` is 1 in their dtype.
+
+    ``places`` holds the block's address, the triangle's address and byte strides, and its number of rows.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        panel, triangle, down, across, rows = cgutils.unpack_tuple(builder, values[0])
+        one, index = values[1], rows.type
+        panel, triangle = (builder.inttoptr(value, cgutils.voidptr_t) for value in (panel, triangle))
+        safe = _rows_within(builder, rows)
+
+        def entry(i: int, j: int) -> Any:
+            place = _address(builder, _address(builder, triangle, safe[i], down), safe[j], across)
+            return builder.load(builder.bitcast(place, one.type.as_pointer()))
+
+        solved: list[list[Any]] = []
+        for i in range(ROWS):
+            row = _address(builder, panel, index(i), index(VECTORS * VECTOR_BYTES))
+            slots = [_vector_at(builder, _vector(one.type), row, v) for v in range(VECTORS)]
+            sums = [builder.load(slot, align=_bytes(one.type)) for slot in slots]
+            for j, earlier in enumerate(solved):
+                weight = _splat(builder, builder.fneg(entry(i, j)))
+                sums = [_add_term(builder, PRODUCT, weight, *pair) for pair in zip(earlier, sums, strict=True)]
+            inverse = _splat(builder, builder.fdiv(one, entry(i, i)))
+            solved.append([builder.fmul(total, inverse) for total in sums])
+            for total, slot in zip(solved[-1], slots, strict=True):
+                builder.store(total, slot, align=_bytes(one.type))
+
+    return types.void(types.UniTuple(types.intp, 5), one), generate
+
+
+@helper
+def new_panels(count: int, depth: int, like: np.ndarray) -> np.ndarray:
+    """Zeros of shape (count, depth, panel width). A panel that starts on a cache line takes half as many reads."""
+    width = VECTORS * VECTOR_BYTES // like.itemsize
+    storage = np.zeros((count * depth + 1) * width, like.dtype)
+    skip = -np.intp(storage.ctypes.data) % VECTOR_BYTES // like.itemsize
+    return storage[skip : skip + count * depth * width].reshape(count, depth, width)
+
+
+@helper
+def at(array: np.ndarray, row: int, column: int) -> Any:
+    return np.intp(array.ctypes.data) + row * array.strides[0] + column * array.strides[1]
+
+
+@intrinsic
+def _copy(_: Any, target: Any, source: Any, size: Any, ahead: Any) -> Any:
+    """Copy ``size`` bytes, and start loading those that lie ``ahead`` bytes further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, source = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2])
+        size, ahead = values[2:]
+        whole, line = builder.and_(size, size.type(-64)), ir.VectorType(ir.IntType(32), 16)
+        for kind, start, stop, step in ((line, size.type(0), whole, 64), (ir.IntType(32), whole, size, 4)):
+            with cgutils.for_range_slice(builder, start, stop, size.type(step)) as (k, _):
+                old, new = (builder.bitcast(builder.gep(base, [k]), kind.as_pointer()) for base in (source, target))
+                _prefetch(builder, builder.gep(source, [builder.add(k, ahead)]))
+                builder.store(builder.load(old, align=4), new, align=4)
+
+    return types.void(*[types.intp] * 4), generate
+
+
+@helper
+def pack(packed: np.ndarray, source: np.ndarray) -> None:
+    """Write ``source.T`` into the first columns of ``packed``, reading along the source's short stride."""
+    count, depth = source.shape
+    if source.strides[0] == source.itemsize:
+        for k in range(depth):
+            _copy(at(packed, k, 0), at(source, 0, k), count * source.itemsize, 8 * source.strides[1])
+    else:
+        for j in range(0, count - 3, 4):
+            for k in range(depth):
+                for offset in range(4):
+                    packed[k, np.uintp(j + offset)] = source[np.uintp(j + offset), k]
+        for j in range(count - count % 4, count):
+            for k in range(depth):
+                packed[k, np.uintp(j)] = source[np.uintp(j), k]
+
+
+@intrinsic
+def row_sum(_: Any, term: Any, first: Any, second: Any, count: Any) -> Any:
+    """The sum of a term over two float64 rows. LLVM's own vector loop needs 32 entries before it starts."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code, count, scalar, lanes = values[0], values[3], ir.DoubleType(), VECTOR_BYTES // 8
+        rows = [builder.inttoptr(value, scalar.as_pointer()) for value in values[1:3]]
+        whole = builder.and_(count, count.type(-lanes))
+        vector_sum, total = (cgutils.alloca_once_value(builder, kind(None)) for kind in (_vector(scalar), scalar))
+        for term in range(3):
+            with builder.if_then(builder.icmp_signed("==", code, code.type(term))):
+                for slot, bounds in (
+                    (vector_sum, (count.type(0), whole, count.type(lanes))),
+                    (total, (whole, count, count.type(1))),
+                ):
+                    with cgutils.for_range_slice(builder, *bounds) as (k, _):
+                        a, b = (
+                            builder.load(builder.bitcast(builder.gep(row, [k]), slot.type), align=8) for row in rows
+                        )
+                        builder.store(_add_term(builder, term, a, b, builder.load(slot)), slot)
+        parts = builder.load(total), builder.load(vector_sum)
+        return call(builder, f"vector.reduce.fadd.v{lanes}f64", scalar, *parts, fastmath=("reassoc",))
+
+    return types.float64(types.intp, types.intp, types.intp, types.intp), generate
