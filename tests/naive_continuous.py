@@ -45,3 +45,26 @@ def entropic_cost(y, z, cost, epsilon, iterations=300):
         right = z / (left @ kernel)
     plan = left[..., None] * kernel * right[..., None, :]
     return (plan * cost + epsilon * special.rel_entr(plan, y[..., None] / len(cost))).sum(axis=(-1, -2))
+
+
+def squared_angles(Y, Z):
+    Y, Z = unit(Y), unit(Z)
+    return (2 * np.arctan2(np.linalg.norm(Y - Z, axis=-1), np.linalg.norm(Y + Z, axis=-1))) ** 2
+
+
+def squared_arcs(y, z, period):
+    gaps = np.abs(y % period - z % period)
+    return np.minimum(gaps, period - gaps) ** 2
+
+
+def hellinger(Y, Z):
+    return ((np.sqrt(Y / Y.sum(axis=1)[:, None]) - np.sqrt(Z / Z.sum(axis=1)[:, None])) ** 2).sum(axis=1)
+
+
+def line_barycentre(Y, weights, support):
+    """The weighted sum of the quantile functions, made monotone and rounded to the bins."""
+    levels = np.unique(np.concatenate([[0, 1], Y.cumsum(axis=1).clip(max=1).ravel()]))
+    widths = np.diff(levels)
+    bins = [np.searchsorted(y.cumsum()[:-1], levels[:-1] + widths / 2) for y in Y]
+    monotone = optimize.isotonic_regression(weights @ support[bins], weights=widths).x
+    return np.bincount(np.abs(monotone[:, None] - support).argmin(axis=1), widths, len(support))

@@ -32,30 +32,40 @@ def sweep(
         first += 1
     while knots[last, 0] > high:
         last -= 1
+    gaps, has_bends = np.zeros(len(knots)), np.empty(len(knots), np.bool_)
+    bends = 0.0
+    for k in range(len(knots)):
+        bends += knots[k, 2]
+        gaps[k], has_bends[k] = knots[k, 0] - knots[max(k - 1, 0), 0], bends != 0
     for row in range(len(weights)):
-        w, slope, curvature, bends = weights[row], slopes[row], curvatures[row], 0.0
+        w, slope, curvature = weights[row], slopes[row], curvatures[row]
         # Heights count from the best point so far, so that a far outlier costs no digits.
-        here, best, height = knots[0, 0], np.nan, 0.0
-        for k in range(np.uintp(0), np.uintp(last + 1)):
-            there, weight = knots[k, 0], w[np.uintp(max(owners[k], 0))]
-            rise, jump = curvature * (there - here), weight * knots[k, 1]
-            before, beyond = slope + rise, slope + (rise + jump)
-            gain = (slope + 0.5 * rise) * (there - here)
-            # A minimum lies only where the function stops falling, which is rare.
-            turns = (slope < -slack) != (before < -slack) or (before < -slack) != (beyond < -slack)
-            if (turns or k == first or k == last) and k >= first:
-                if slope < -slack <= before and k > first:
-                    lowest = min(here - slope / curvature, there)
-                    height += 0.5 * slope * (lowest - here)
-                    if np.isnan(best) or height < -slack * (lowest - best):
-                        best, height = lowest, 0.0
-                    gain = 0.5 * before * (there - lowest)
-                stops = (before < -slack or k == first) and (beyond >= -slack or k == last)
-                if stops and (np.isnan(best) or height + gain < -slack * (there - best)):
-                    best, height, gain = there, 0.0, 0.0
-            here, slope, height = there, beyond, height + gain
-            bends += knots[k, 2]
-            curvature = curvature + weight * knots[k, 2] if bends else curvatures[row]
+        best, height, k, falls = np.nan, 0.0, -1, True
+        while k < last:
+            # A minimum lies only at an end or where the function stops falling, which is rare.
+            stop = np.uintp(first if k < first else last)
+            at = np.uintp(k + 1)
+            while True:
+                weight, rise = w[np.uintp(max(owners[at], 0))], curvature * gaps[at]
+                before, beyond = slope + rise, slope + (rise + weight * knots[at, 1])
+                bent = curvature + weight * knots[at, 2] if has_bends[at] else curvatures[row]
+                if at == stop or (max(before, beyond) >= -slack if falls else min(before, beyond) < -slack):
+                    break
+                height += (slope + 0.5 * rise) * gaps[at]
+                slope, curvature, at = beyond, bent, at + np.uintp(1)
+            k = np.intp(at)
+            there, gain = knots[k, 0], (slope + 0.5 * rise) * gaps[k]
+            if k > first and slope < -slack <= before:
+                here = knots[k - 1, 0]
+                lowest = min(here - slope / curvature, there)
+                height += 0.5 * slope * (lowest - here)
+                if np.isnan(best) or height < -slack * (lowest - best):
+                    best, height = lowest, 0.0
+                gain = 0.5 * before * (there - lowest)
+            height, slope, curvature, falls = height + gain, beyond, bent, beyond < -slack
+            is_minimum = k >= first and (before < -slack or k == first) and (not falls or k == last)
+            if is_minimum and (np.isnan(best) or height < -slack * (there - best)):
+                best, height = there, 0.0
         out[row] = best
 
 

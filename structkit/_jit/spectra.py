@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ._compile import helper, kernel, reduction
-from ._row_sums import dot
+from ._row_sums import Vector, row_sums
 
 _LANES = 64
 _SWEEPS = 30
@@ -205,6 +205,11 @@ def squared_distances(Y: np.ndarray, Z: np.ndarray, out: np.ndarray) -> None:
             out[first + lane] = total
 
 
+@row_sums(1)
+def _magnitude(entry: Vector) -> tuple[Vector, ...]:
+    return (abs(entry),)
+
+
 @helper
 def _store_vectors(vectors: np.ndarray, A: np.ndarray, lengths: np.ndarray, lane: int) -> None:
     for c in range(len(A)):
@@ -223,8 +228,10 @@ def decompose(matrices: np.ndarray, are_definite: bool, values: np.ndarray, vect
         if are_definite:
             _load(A, matrices[first : first + lanes], scales)
         for lane in range(0 if are_definite else lanes):
-            entries = matrices[first + lane].reshape(-1)
-            scales[lane] = max(math.sqrt(dot((entries, entries), ())[0]), 1e-100)
+            # No eigenvalue is larger than the largest sum of a row's magnitudes.
+            scales[lane] = 1e-300
+            for r in range(d):
+                scales[lane] = max(scales[lane], _magnitude((matrices[first + lane, r],), ())[0])
             _place(A, lane, matrices[first + lane], 1 / scales[lane])
             for r in range(d):
                 A[r, r, lane] += shift

@@ -59,12 +59,14 @@ class Circle(ContinuousSpace):
 class SquaredArc(Loss):
     """The squared distance on a circle, between angles in ``[0, period)``."""
 
+    _is_light = True
+
     def __init__(self, period: float) -> None:
         self.period = period
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return max(8, 2**18 // len(self.anchors_))
+        return max(32, 2**16 // len(self.anchors_))
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return paired(_jit.line.squared_arcs, Y_true, Y_pred, float(self.period))[0]

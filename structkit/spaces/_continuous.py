@@ -21,7 +21,7 @@ from ._loss import Decoded, flagged
 
 # Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
 _DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
-# Entries of paired outputs that are worth a task.
+# Entries of paired outputs that are worth threads.
 _PAIRED_ENTRIES = 2**19
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -31,7 +31,7 @@ class UnboundedRiskError(ValueError):
 
 
 class ReportingSpace(Space):
-    """A space that warns when a search did not converge, unless the caller asked for the flags.
+    """A space that reads frames by column name, and warns of an unconverged search unless asked for the flags.
 
     It may define ``_clean_losses(Y_true, Y_pred)``, which checks and scores two float arrays of one shape in one
     pass. That returns None unless every row is valid, and leaves refusals to `check`.
@@ -46,6 +46,21 @@ class ReportingSpace(Space):
             if kinds == "ff" and Y_true.ndim and Y_true.size and (losses := score(self, Y_true, Y_pred)) is not None:
                 return losses
         return super().evaluate(Y_true, Y_pred)
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        true = self.check(Y_true, "Y_true")
+        return true, self._check_like(true, column_names(Y_true), Y_pred, "Y_pred")
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
+        return self._check_like(self._training.batch, self._columns, Z, name)
+
+    def _check_like(self, model: Array, columns: list[Any] | None, Z: Any, name: str) -> Array:
+        """``Z`` as a batch in the shape of ``model``. A frame is read in the order of ``columns``."""
+        return shaped_like(model, self.check(in_column_order(Z, columns, name), name), name)
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self._columns = column_names(Y)
+        return super()._fit_targets(Y, batch, sample_weight)
 
     def decode_blocks(self, estimate: Callable[[slice], np.ndarray], q: int, **options: Any) -> Any:
         outputs, info = super().decode_blocks(estimate, q, **{**options, "return_info": True})
@@ -69,18 +84,6 @@ class ContinuousSpace(ReportingSpace):
 
     _checks_rows_alone = _fits_loss_late = True
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self._columns = column_names(Y)
-        return super()._fit_targets(Y, batch, sample_weight)
-
-    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        return shaped_like(self._training.batch, self.check(in_column_order(Z, self._columns, name), name), name)
-
-    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        true = self.check(Y_true, "Y_true")
-        predicted = self.check(in_column_order(Y_pred, column_names(Y_true), "Y_pred"), "Y_pred")
-        return true, shaped_like(true, predicted, "Y_pred")
-
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
         return self.loss_.encode(ContinuousSpace.check_candidates(self, Y, "Y"))
@@ -96,7 +99,7 @@ class ContinuousSpace(ReportingSpace):
         decode, block = solver.decode, self.loss_.decode_block
         if held_out is not None and len(self._training.rows) > _DRAFT_ROWS and getattr(solver, "can_draft", False):
             decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
-        return lambda G, span: Rows(G).map(lambda rows: flagged(decode(rows)), _even_block(len(G), block))
+        return lambda G, span: Rows(G).map(lambda rows: flagged(decode(rows)), _even_block(len(G), block), "Decoding")
 
 
 def _even_block(n: int, most: int) -> int:
@@ -116,7 +119,7 @@ def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings:
     def score(rows: slice) -> bool:
         return kernel(np.ascontiguousarray(Y[rows], dtype), np.ascontiguousarray(Z[rows], dtype), *settings, out[rows])
 
-    return out, all(run(score, spans(len(Y), _even_block(len(Y), max(1, _PAIRED_ENTRIES // Y[0].size)))))
+    return out, all(run(score, spans(len(Y), -(-len(Y) // (2 + Y.size // (4 * _PAIRED_ENTRIES) * 2)))))
 
 
 def if_valid(losses: np.ndarray, valid: bool) -> np.ndarray | None:

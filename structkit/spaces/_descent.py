@@ -122,10 +122,10 @@ class Box(NamedTuple):
         clipped = np.maximum(points, self.low)
         return np.minimum(clipped, self.high, out=clipped)
 
-    def move(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A `Move` that stops at the bounds."""
-        moved = self.clip(points + steps)
-        return moved, moved - points
+    def move(self, points: np.ndarray, steps: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A `Move` that stops at the bounds. Each coordinate's steps count in its ``units``."""
+        moved = self.clip(points + steps * units)
+        return moved, (moved - points) / units
 
     def free(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The gradients, with 0 wherever a bound blocks the way down."""

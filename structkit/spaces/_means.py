@@ -1,6 +1,7 @@
 """Squared Euclidean distances in some coordinates, whose minimiser is the weighted mean."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -25,7 +26,7 @@ class MeanLoss(Loss):
     """
 
     carries_total = True
-    _keeps_norm = True
+    _keeps_norm = _is_light = True
 
     def coordinates(self, Y: Array) -> np.ndarray:
         """Outputs as rows of numbers."""
@@ -68,28 +69,34 @@ class MeanLoss(Loss):
     def means(self, G: np.ndarray, remedy: str = "") -> np.ndarray:
         """The weighted means of the coordinates."""
         out = np.empty((len(G), len(self.centre_)))
-        if (row := _jit.means.divide_sums(np.ascontiguousarray(G), self.centre_, self.spread_, out)) >= 0:
+        if (row := _jit.means.divide_sums(np.ascontiguousarray(G, np.float64), self.centre_, self.spread_, out)) >= 0:
             raise unbounded(G[row, -1], remedy)
         return out
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        return self._with_norms(times(G, self._coefficients(Z).T), G)
-
-    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        return self._with_norms(np.vecdot(G, self._coefficients(Z))[:, None], G)[:, 0]
+        return self._risk(G, self._coefficients(Z))
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
-        table = self._coefficients(Z).T
-        return lambda G: self._with_norms(times(G, table), G)
+        return partial(self._risk, coefficients=self._coefficients(Z))
+
+    def _risk(self, G: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return times(self._centred(G), coefficients.T)
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return np.vecdot(self._centred(G), self._coefficients(Z))
 
     def _coefficients(self, Z: Array) -> np.ndarray:
-        """What each column of the encoding adds to the risk of each candidate, shape (c, r)."""
-        out = np.empty((len(Z), len(self.centre_) + 1 + self._keeps_norm))
-        _jit.means.coefficients(self.coordinates(Z), self.centre_, self.spread_ / _FAINT, out)
+        """What each column of the `_centred` estimates adds to the risk of each candidate, shape (c, d + 2)."""
+        out = np.empty((len(Z), len(self.centre_) + 2))
+        _jit.means.coefficients(
+            self.coordinates(Z), self.centre_, self.spread_ / _FAINT if self._keeps_norm else 1.0, out
+        )
         return out
 
-    def _with_norms(self, risks: np.ndarray, G: np.ndarray) -> np.ndarray:
-        if not self._keeps_norm:
-            sums, totals = self.sums(G)
-            risks += ((sums - totals * self.centre_) ** 2).sum(axis=1, keepdims=True)
-        return risks
+    def _centred(self, G: np.ndarray) -> np.ndarray:
+        """The sums of the coordinates less the centre, of their squared norms, and of the weights."""
+        if self._keeps_norm and not self.centre_.any():
+            return G
+        sums, totals = self.sums(G)
+        sums = sums - totals * self.centre_
+        return np.column_stack([sums, G[:, -2] if self._keeps_norm else np.vecdot(sums, sums), totals])

@@ -12,7 +12,7 @@ from .._inputs import check_objects
 from ..parallel import Rows
 from . import _topk
 from ._candidates import CandidateSearch
-from ._continuous import ReportingSpace, check_arrays, check_bounds, column_names, shaped_like
+from ._continuous import ReportingSpace, check_arrays, check_bounds, shaped_like
 from ._form import in_column_order
 from ._loss import Decoded, Loss, flagged
 from ._output_kernel import OutputKernel, samples
@@ -84,13 +84,15 @@ class Objects(ReportingSpace):
             return object_array(Y)
         return check_objects(Y, name)
 
-    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        return _like(self._training.batch, self.check(in_column_order(Z, self._columns, name), name), name)
-
-    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        true = self.check(Y_true, "Y_true")
-        predicted = self.check(in_column_order(Y_pred, column_names(Y_true), "Y_pred"), "Y_pred")
-        return true, _like(true, predicted, "Y_pred")
+    def _check_like(self, model: Array, columns: list[Any] | None, Z: Any, name: str) -> Array:
+        """``Z`` also in the storage of ``model``, so that the two can be compared and joined."""
+        batch = self.check(in_column_order(Z, columns, name), name)
+        if model.ndim == 1 and model.dtype == object:
+            return batch if batch.ndim == 1 and batch.dtype == object else object_array(dense(batch))
+        if batch.ndim == 1 and batch.dtype == object and model.ndim > 1:
+            batch = check_objects(batch.tolist(), name)
+        batch = shaped_like(model, batch, name)
+        return sparse.csr_array(batch) if sparse.issparse(model) else dense(batch)
 
     def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
         loss = vars(self).get("loss_", self.loss)
@@ -108,7 +110,6 @@ class Objects(ReportingSpace):
         return loss(true, predicted)
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self._columns = column_names(Y)
         if self.preimage and isinstance(self.loss_, OutputKernel):
             self.preimages_ = Preimages(self.loss_, check_bounds(self.bounds, batch.shape[1:]))
             self.loss_.decode_block = _SLOW_BLOCK
@@ -139,13 +140,3 @@ class Objects(ReportingSpace):
         # With nothing to improve on them, the training outputs are the whole space.
         searches_further = type(self.loss_).refine is not Loss.refine
         return self.loss_.refine(G, start) if searches_further else Decoded(start)
-
-
-def _like(model: Array, batch: Array, name: str) -> Array:
-    """``batch`` in the storage of ``model``, so that the two can be compared and joined."""
-    if model.ndim == 1 and model.dtype == object:
-        return batch if batch.ndim == 1 and batch.dtype == object else object_array(dense(batch))
-    if batch.ndim == 1 and batch.dtype == object and model.ndim > 1:
-        batch = check_objects(batch.tolist(), name)
-    batch = shaped_like(model, batch, name)
-    return sparse.csr_array(batch) if sparse.issparse(model) else dense(batch)

@@ -1,6 +1,7 @@
 """Continuous pre-images: the point whose image under an output kernel is nearest to the estimate."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ class Preimages:
         outputs = loss.anchors_.reshape(len(loss.anchors_), -1)
         self.spread = math.sqrt(outputs.var(axis=0).sum()) or float(np.abs(outputs).max()) or 1.0
         deviations = outputs.std(axis=0)
-        self.nudges = 1e-5 * np.where(deviations > 0, deviations, self.spread)
+        deviations = np.where(deviations > 0, deviations, self.spread)
+        self.nudges = 1e-5 * deviations
         # Standardised features are descended in their own units.
         self.units = np.ones(outputs.shape[1])
         if getattr(loss.kernel_, "normalize", None) == "features":
-            self.units = np.where(deviations > 0, deviations, self.spread) / self.spread
+            self.units = deviations / self.spread
 
     def refine(self, G: np.ndarray, start: np.ndarray) -> Decoded:
         """Descend from each query's start, which is first moved into the box."""
@@ -46,12 +48,8 @@ class Preimages:
             own = 0.0 if isinstance(kernel, RadialKernel) else kernel.diagonal(points)
             return own - 2 * terms.sum(axis=1), box.free(Z, gradients) * units, own + 2 * np.abs(terms).sum(axis=1)
 
-        def move(Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            moved, taken = box.move(Z, steps * units)
-            return moved, taken / units
-
         rows = box.clip(start.reshape(len(start), -1))
-        found = descend(objective, move, rows, self._rates(objective, rows), tolerance=1e-10)
+        found = descend(objective, partial(box.move, units=units), rows, self._rates(objective, rows), tolerance=1e-10)
         return Decoded(found.points.reshape(start.shape), False, found.converged)
 
     def _rates(self, objective: Objective, Z: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ class SeparableLoss(RealLoss):
     """The sum over the coordinates of a function of ``y - z``."""
 
     def penalty(self, residuals: np.ndarray) -> np.ndarray:
-        """The loss of each residual ``y - z``."""
+        """The loss of each residual ``y - z``, unless ``__call__`` and `pairwise` are overridden."""
         raise NotImplementedError
 
     def plan(self, values: np.ndarray, low: float, high: float) -> Any:
@@ -95,7 +95,7 @@ class SeparableLoss(RealLoss):
         return sum((self.penalty(y[:, None] - z) for y, z in columns), np.zeros((len(Y), len(Z))))
 
     def free_block(self) -> int:
-        return max(8, 2**18 // self.anchors_.size)
+        return min(max(2**19 // self.anchors_.size, 8), 256)
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
@@ -129,6 +129,8 @@ class Pinball(SeparableLoss):
     array([3.])
     """
 
+    _is_light = True
+
     def __init__(self, quantile: float = 0.5) -> None:
         self.quantile = quantile
 
@@ -149,7 +151,9 @@ class Pinball(SeparableLoss):
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         (below, above), Y, Z = self._slopes(), Y.reshape(len(Y), -1), Z.reshape(len(Z), -1)
         table = np.empty((len(Y), len(Z)))
-        _jit.line.pinball_table(np.ascontiguousarray(Y), np.ascontiguousarray(Z.T), below, above, table)
+        _jit.line.pinball_table(
+            np.ascontiguousarray(Y, np.float64), np.ascontiguousarray(Z.T, np.float64), below, above, table
+        )
         return table
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
@@ -191,6 +195,8 @@ class Huber(SeparableLoss):
     >>> Reals(Huber(1.0)).aggregate([0, 0, 100], [[1, 1, 1]])
     array([0.5])
     """
+
+    _is_light = True
 
     def __init__(self, delta: float = 1.0) -> None:
         self.delta = delta
@@ -257,7 +263,7 @@ class Cauchy(SeparableLoss):
         return CandidateSearch(coordinate, nodes)
 
     def free_block(self) -> int:
-        return min(2 * super().free_block(), 256, max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
+        return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
 
     def minimise(self, scaled: Scaled, plan: CandidateSearch) -> Decoded:
         G = scaled.weights

@@ -87,6 +87,9 @@ class Reals(ContinuousSpace):
             self.region_ = make_region(self.loss_, self.constraint, rows, self.bounds is not None)
         return T
 
+    def _decodes_lightly(self) -> bool:
+        return self.region_ is None and self.loss_._is_light
+
     def _solver(self) -> Any:
         return self.loss_ if self.region_ is None else self.region_
 

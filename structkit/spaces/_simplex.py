@@ -21,15 +21,14 @@ _SUM_TOLERANCE, _BIN_TOLERANCE, _LARGEST_TOLERANCE = 2e-3, 5e-5, 0.1
 class Hellinger(BilinearLoss):
     """``sum((sqrt(y) - sqrt(z))**2)``."""
 
-    carries_total = True
+    carries_total = _is_light = True
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return paired(_jit.means.hellinger, Y_true, Y_pred, 0.0)[0]
+        return paired(_jit.histograms.hellinger, Y_true, Y_pred, 0.0)[0]
 
     def encode(self, Y: Array) -> Array:
         T = np.empty((len(Y), Y.shape[1] + 1))
-        np.sqrt(Y, out=T[:, :-1])
-        T[:, -1] = 1.0
+        _jit.histograms.encode_roots(np.ascontiguousarray(Y), T)
         return T
 
     def coefficients(self, Z: Array) -> np.ndarray:
@@ -64,6 +63,7 @@ class KL(Loss):
 
     # The last column is the entropy, which only `risk` needs. It is faint, to stay out of a forest's splits.
     _entropy_scale = 2.0**-20
+    _is_light = True
 
     def __init__(self, floor: float = 1e-8) -> None:
         self.floor = floor
@@ -143,7 +143,7 @@ class Simplex(ContinuousSpace):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         shares = check_table(Y, name)
-        if (row := _jit.means.histograms_inplace(shares, _tolerance(shares.shape[1]))) < 0:
+        if (row := _jit.histograms.correct_inplace(shares, _tolerance(shares.shape[1]))) < 0:
             return shares
         least, total = shares[row].min(), shares[row].sum()
         if least < 0:
@@ -158,7 +158,7 @@ class Simplex(ContinuousSpace):
     def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
         if Y_true.ndim != 2 or type(self.loss) is not str or self.loss != "hellinger":
             return None
-        return if_valid(*paired(_jit.means.hellinger, Y_true, Y_pred, _tolerance(Y_true.shape[1])))
+        return if_valid(*paired(_jit.histograms.hellinger, Y_true, Y_pred, _tolerance(Y_true.shape[1])))
 
 
 def _tolerance(m: int) -> float:
@@ -167,5 +167,5 @@ def _tolerance(m: int) -> float:
 
 def _positive_shares(G: np.ndarray, m: int, squares: bool) -> np.ndarray:
     out = np.empty((len(G), m))
-    _jit.means.positive_shares(np.ascontiguousarray(G), squares, out)
+    _jit.histograms.positive_shares(np.ascontiguousarray(G, np.float64), squares, out)
     return out

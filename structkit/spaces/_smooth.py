@@ -106,11 +106,7 @@ class Smooth(RealLoss):
             values, gradients, sizes = weighted_losses(self, G, rows, Z)
             return values, box.free(Z, gradients) * widths, sizes + 1e-3 * relief[rows]
 
-        def move(Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            moved, taken = box.move(Z, steps * widths)
-            return moved, taken / widths
-
-        run = partial(descend, objective, move, tolerance=1e-12, draft=draft)
+        run = partial(descend, objective, partial(box.move, units=widths), tolerance=1e-12, draft=draft)
         found = run(starts[risks.argmin(axis=1)], rates)
         rivals = np.where(_dips(starts / widths, risks), risks, np.inf)
         rivals[rows, risks.argmin(axis=1)] = np.inf

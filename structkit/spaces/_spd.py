@@ -1,7 +1,7 @@
 """Symmetric positive definite matrices."""
 
 import math
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -32,7 +32,7 @@ class LogEuclidean(MeanLoss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return _spectra.block_size(self.shape_[0])
+        return max(32, _spectra.block_size(self.shape_[0]))
 
     def coordinates(self, Y: Array) -> np.ndarray:
         entries, _, scales = _triangle(Y.shape[1])
@@ -63,11 +63,19 @@ class AffineInvariant(Loss):
         return _spectra.by_blocks(_spectra.squared_distances, Y_true, Y_pred)
 
     def fit(self, Y: Array) -> Self:
-        super().fit(Y)
-        # Cholesky's factors stay accurate when the variables' scales differ widely.
-        self.factors_ = np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
-        self.logs_ = _spectra.by_blocks(_spectra.logarithms, self.anchors_)
-        return self
+        for name in ("factors_", "logs_"):
+            self.__dict__.pop(name, None)
+        return super().fit(Y)
+
+    @cached_property
+    def factors_(self) -> np.ndarray:
+        """The anchors' Cholesky factors, which stay accurate when the variables' scales differ widely."""
+        return np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
+
+    @cached_property
+    def logs_(self) -> np.ndarray:
+        """The anchors' logarithms. Like the factors, they serve only a descent, and are not saved."""
+        return _spectra.by_blocks(_spectra.logarithms, self.anchors_)
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, _, signed = normalised(G)

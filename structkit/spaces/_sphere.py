@@ -69,7 +69,7 @@ class SquaredAngle(Loss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return min(max(2**17 // len(self.vectors_), 8), 256)
+        return min(max(2**19 // len(self.vectors_), 8), 256)
 
     def embed(self, Y: Array) -> np.ndarray:
         """Outputs as unit vectors."""

@@ -113,5 +113,5 @@ class Wasserstein(Loss):
 
 def _cumulative(Y: np.ndarray) -> np.ndarray:
     out = np.empty(Y.shape)
-    _jit.quantiles.cumulate(np.ascontiguousarray(Y), out)
+    _jit.quantiles.cumulate(np.ascontiguousarray(Y, np.float64), out)
     return out
