@@ -59,7 +59,7 @@ def test_distances_beyond_sixteen_bits():
 def test_every_single_edit_has_its_true_risk(rng, z):
     Y = list(dict.fromkeys(["", "d", *random_strings(rng, 40, "abcd", 1, 12)]))
     weights = signed_weights(rng, 1, len(Y))[0] * (rng.random(len(Y)) < 0.8)
-    found = Strings().fit(Y).loss_.best_edits(weights, tuple(z), 1000)
+    (found,) = Strings().fit(Y).loss_.best_edits(weights[None], [tuple(z)], 1000)
     edits = naive.single_edits(z, "abcd")
     assert sorted(map("".join, found)) == edits
     np.testing.assert_allclose([found[tuple(edit)] for edit in edits], weights @ naive.table(Y, edits), atol=1e-12)

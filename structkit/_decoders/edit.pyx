@@ -1,13 +1,15 @@
 """Edit distances, and descent towards the string of least weighted distance to many anchors.
 
-Strings are ``codes[starts[i]:starts[i + 1]]``. Only `paired_distances` takes strings whose distance overflows 16 bits.
+Strings are ``codes[starts[i]:starts[i + 1]]``. Their distances must fit in 16 bits.
 """
 
 import numpy as np
 
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t
+from libc.string cimport memcmp, memcpy, memset
+
+include "heap.pxi"
 
 
 cdef extern from "edit.h" nogil:
@@ -53,40 +55,20 @@ cdef inline void* aligned(void* address) noexcept nogil:
     return <char*>address + (-<size_t>address % 64)
 
 
-def paired_distances(
-    const int32_t[::1] codes, const int64_t[::1] first, const int64_t[::1] second, Py_ssize_t a, double[::1] out
+def lay_out(
+    const int32_t[::1] codes,
+    const int64_t[::1] starts,
+    const int64_t[::1] order,
+    const int64_t[::1] bounds,
+    int32_t[:, ::1] symbols,
 ):
-    """The distance from string ``i`` of ``first`` to string ``i`` of ``second``, by Myers's bit vectors."""
-    cdef uint64_t[::1] places = np.zeros(a + 1, np.uint64)
-    cdef int8_t[::1] carries = np.empty(np.diff(second).max(initial=0) + 1, np.int8)
-    cdef Py_ssize_t pair, top, rows, row, j, n, distance
-    cdef uint64_t equal, plus, minus, rises, falls, vertical, fell, rose
+    """Write the anchors into ``symbols``, as `Workspace` reads them."""
+    cdef Py_ssize_t place, j, start
     with nogil:
-        for pair in range(out.shape[0]):
-            n, top = second[pair + 1] - second[pair], first[pair]
-            memset(&carries[0], 1, n)
-            # Each pass takes 64 rows of the table, and turns the differences along the row above into those below.
-            while top < first[pair + 1]:
-                rows = min(<Py_ssize_t>64, first[pair + 1] - top)
-                for row in range(rows):
-                    places[codes[top + row]] |= <uint64_t>1 << row
-                plus, minus = ~<uint64_t>0, 0
-                for j in range(n):
-                    equal, fell, rose = places[codes[second[pair] + j]], carries[j] < 0, carries[j] > 0
-                    vertical = equal | minus
-                    equal |= fell
-                    equal |= ((equal & plus) + plus) ^ plus
-                    rises, falls = minus | ~(equal | plus), plus & equal
-                    carries[j] = <int8_t>(rises >> (rows - 1) & 1) - <int8_t>(falls >> (rows - 1) & 1)
-                    rises, falls = rises << 1 | rose, falls << 1 | fell
-                    plus, minus = falls | ~(vertical | rises), rises & vertical
-                for row in range(rows):
-                    places[codes[top + row]] = 0
-                top += rows
-            distance = first[pair + 1] - first[pair]
-            for j in range(n):
-                distance += carries[j]
-            out[pair] = distance
+        for place in range(order.shape[0]):
+            start = starts[order[place]]
+            for j in range(starts[order[place] + 1] - start):
+                symbols[bounds[place // LANES] + j, place % LANES] = codes[start + j]
 
 
 cdef class Workspace:
@@ -151,25 +133,45 @@ cdef class Workspace:
                             )
                     out[query, s] = total(self.sums)
 
-    def edit_risks(self, const double[::1] weights, const int32_t[::1] z, double[:, ::1] out):
-        """The risk of every edit of ``z``, which has ``len(out) - 1`` symbols. Impossible edits keep their values.
+    def best_edits(
+        self,
+        const double[:, ::1] G,
+        const int32_t[::1] codes,
+        const int64_t[::1] starts,
+        int64_t[:, ::1] edits,
+        double[:, ::1] risks,
+    ):
+        """The best distinct strings one edit from each query's own, and their risks. Unused places keep their values.
 
-        Row ``i`` has the insertion of each symbol before ``i``, each substitution, then the deletion.
+        An edit is ``i * (2 * a + 1)`` plus the symbol put before ``i``, ``a`` and the one put at it, or ``2 * a``.
         """
-        cdef Py_ssize_t length = out.shape[0] - 1, i, symbol
+        cdef Py_ssize_t k = edits.shape[1], a = self.a, query, length, i, column, size
+        cdef double[::1] memory = np.empty(3 * k)
+        cdef Item* heap = <Item*>&memory[0]
+        cdef const int32_t* z
+        cdef int32_t before
+        cdef int kind
+        cdef double risk
         with nogil:
-            self.load(&weights[0])
-            self.survey(&z[0], length)
-            for i in range(length + 1):
-                for symbol in range(self.a):
-                    if length < self.capacity:
-                        out[i, symbol] = self.foreign(i, INSERT) - self.saved(i, INSERT)[symbol * 2 * GROUP]
-                    if i < length:
-                        out[i, self.a + symbol] = (
-                            self.foreign(i, SUBSTITUTE) - self.saved(i, SUBSTITUTE)[symbol * 2 * GROUP]
-                        )
-                if i < length:
-                    out[i, 2 * self.a] = total(self.sums + 32 * i + 16)
+            for query in range(G.shape[0]):
+                z, length, size = &codes[starts[query]], starts[query + 1] - starts[query], 0
+                self.load(&G[query, 0])
+                self.survey(z, length)
+                for i in range(length + 1):
+                    # Within a run of one symbol, only the first place gives new insertions of it and deletions.
+                    before = z[i - 1] if i else -1
+                    for kind in range(INSERT if length < self.capacity else SUBSTITUTE, DELETE if i < length else SUBSTITUTE):
+                        risk = self.foreign(i, kind)
+                        for column in range(a):
+                            if column != (before if kind == INSERT else z[i]):
+                                size = offer(heap, size, k, Item(
+                                    risk - self.saved(i, kind)[column * 2 * GROUP], i * (2 * a + 1) + kind * a + column, 0
+                                ))
+                    if i < length and z[i] != before:
+                        size = offer(heap, size, k, Item(total(self.sums + 32 * i + 16), i * (2 * a + 1) + 2 * a, 0))
+                sort_heap(heap, size)
+                for i in range(size):
+                    edits[query, i], risks[query, i] = heap[i].number, heap[i].cost
 
     def descend(
         self,
@@ -191,7 +193,10 @@ cdef class Workspace:
                 for i in range(query * per_query, (query + 1) * per_query):
                     length = starts[i + 1] - starts[i]
                     memcpy(&strings[0, 0], &codes[starts[i]], length * sizeof(int32_t))
-                    risk = self.settle(&strings[0, 0], &length, &strings[1, 0], <Edit*>&edits[0], tolerance)
+                    risk = self.settle(
+                        &strings[0, 0], &length, &strings[1, 0], <Edit*>&edits[0], tolerance, &found[query, 0],
+                        lengths[query] if i > query * per_query else -1,
+                    )
                     if i == query * per_query or risk < risks[query] - tolerance:
                         risks[query], lengths[query] = risk, length
                         memcpy(&found[query, 0], &strings[0, 0], length * sizeof(int32_t))
@@ -242,8 +247,14 @@ cdef class Workspace:
                     best = Edit(foreign - saved[symbol * 2 * GROUP], kind, <int32_t>symbol)
         return best
 
-    cdef double settle(self, int32_t* z, Py_ssize_t* size, int32_t* spare, Edit* edits, double tolerance) noexcept nogil:
-        """Steepest descent on ``z``, in place. ``spare`` has room for two strings."""
+    cdef double settle(
+        self, int32_t* z, Py_ssize_t* size, int32_t* spare, Edit* edits, double tolerance, const int32_t* known,
+        Py_ssize_t known_length,
+    ) noexcept nogil:
+        """Steepest descent on ``z``, in place. ``spare`` has room for two strings.
+
+        A descent that reaches ``known``, the end of an earlier one, stops there and returns infinity.
+        """
         cdef Py_ssize_t length = size[0], i, best, last, trial_length, single_length, room
         cdef int32_t* single = spare + self.capacity + 1
         cdef double risk = self.survey(z, length)
@@ -264,6 +275,8 @@ cdef class Workspace:
                 if room > 0 and i >= last + APART and max(i - best, best - i) >= APART and edits[i].risk < risk - 2 * tolerance:
                     last, several, room = i, True, room - 1
                 trial_length = append(spare, trial_length, z, i, length, edits + i if i == best or i == last else NULL)
+            if not several and trial_length == known_length and not memcmp(spare, known, known_length * sizeof(int32_t)):
+                return INFINITY
             risk, length = self.survey(spare, trial_length), trial_length
             if several and risk > edits[best].risk:
                 risk, length = self.survey(single, single_length), single_length

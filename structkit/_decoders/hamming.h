@@ -1,5 +1,6 @@
 /* Passes over votes, written so that memory is their limit. */
 #include <Python.h>
+#include <math.h>
 #include <stddef.h>
 #include "lanes.h"
 
@@ -23,6 +24,27 @@ static VECTOR_VOID choose_majority(const double *__restrict votes, uint8_t *__re
             for (ptrdiff_t label = 0; label < m; label++)
                 chosen[label] = votes[label] > half;
     }
+}
+
+/* For one such row: how far each label's vote is from the vote against it, and the sum of the smaller of the two. */
+static VECTOR_VOID find_margins(const double *__restrict votes, ptrdiff_t m, double *__restrict margins, double *risk)
+{
+    Lanes sums = {0};
+    double total = votes[m], sum = 0;
+    ptrdiff_t label = 0;
+    for (; label + LANES <= m; label += LANES)
+        EACH_LANE {
+            double vote = votes[label + lane], against = total - vote;
+            margins[label + lane] = fabs(vote - against);
+            sums[lane] += vote < against ? vote : against;
+        }
+    for (; label < m; label++) {
+        double vote = votes[label], against = total - vote;
+        margins[label] = fabs(vote - against);
+        sum += vote < against ? vote : against;
+    }
+    EACH_LANE sum += sums[lane];
+    *risk = sum;
 }
 
 /* Where the first of the largest votes stands, among more than LANES. */

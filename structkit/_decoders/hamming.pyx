@@ -1,14 +1,14 @@
 """Decoders for losses that add up over labels or positions. Right for signed weights with any sum."""
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t, uint8_t
 
 
 cdef extern from "hamming.h" nogil:
     enum:
         MANY_VOTES
     void choose_majority(const double* votes, uint8_t* chosen, Py_ssize_t q, Py_ssize_t m)
+    void find_margins(const double* votes, Py_ssize_t m, double* margins, double* risk)
     void first_of_many(const double* votes, Py_ssize_t start, Py_ssize_t stop, int64_t* winner)
 
 
@@ -19,22 +19,12 @@ def majority(const double[:, ::1] G, uint8_t[:, ::1] chosen):
             choose_majority(&G[0, 0], &chosen[0, 0], chosen.shape[0], chosen.shape[1])
 
 
-def gather_chosen(const uint8_t[:, ::1] chosen, const int64_t[::1] columns, int64_t[::1] indptr, int64_t[::1] indices):
-    """The CSR structure of a 0/1 matrix whose columns are numbered ``columns``. ``indices`` has one spare entry."""
-    cdef Py_ssize_t row, label, start, count = 0, m = chosen.shape[1]
-    cdef uint64_t eight
+def margins(const double[:, ::1] G, double[:, ::1] margins, double[::1] risks):
+    """What flipping each label adds to the risk of the `majority`, and that risk, in wrong labels. Needs a label."""
+    cdef Py_ssize_t row
     with nogil:
-        indptr[0] = 0
-        for row in range(chosen.shape[0]):
-            for start in range(0, m, 8):
-                if start + 8 <= m:
-                    memcpy(&eight, &chosen[row, start], 8)
-                    if not eight:
-                        continue
-                for label in range(start, min(start + 8, m)):
-                    indices[count] = columns[label]
-                    count += chosen[row, label]
-            indptr[row + 1] = count
+        for row in range(G.shape[0]):
+            find_margins(&G[row, 0], margins.shape[1], &margins[row, 0], &risks[row])
 
 
 cdef inline Py_ssize_t _argmax(const double* votes, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:

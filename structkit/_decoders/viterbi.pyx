@@ -2,12 +2,17 @@
 
 A backward pass finds each state's least cost to the end. With that exact look-ahead, the k best sequences always
 pass through the k best prefixes, so a forward beam of width k loses none of them.
+
+A prefix is an item of a heap. Its cost is how much more than the best sequence its best completion costs, since small
+numbers keep their digits. Its number is parent * labels + label, and its payload its state.
 """
 
 import numpy as np
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t
+
+include "heap.pxi"
 
 
 cdef extern from "viterbi.h" nogil:
@@ -35,30 +40,6 @@ cdef struct Automaton:
     const int64_t* successors
     const double* costs
     const double* final
-
-
-cdef struct Prefix:
-    # How much more than the best sequence its best completion costs. Small numbers keep their digits.
-    double excess
-    int64_t state
-    # parent * labels + label
-    int64_t step
-
-
-cdef inline bint precedes(Prefix* first, Prefix* second) noexcept nogil:
-    return first.excess < second.excess or (first.excess == second.excess and first.step < second.step)
-
-
-cdef inline void sift_down(Prefix* heap, Py_ssize_t size, Py_ssize_t at, Prefix item) noexcept nogil:
-    """Place ``item`` at or below ``at`` in a heap whose root is its worst prefix."""
-    cdef Py_ssize_t child = 2 * at + 1
-    while child < size:
-        child += child + 1 < size and precedes(heap + child, heap + child + 1)
-        if not precedes(&item, heap + child):
-            break
-        heap[at] = heap[child]
-        at, child = child, 2 * child + 1
-    heap[at] = item
 
 
 cdef void look_ahead(
@@ -91,40 +72,26 @@ cdef void look_ahead(
 
 
 cdef Py_ssize_t extend(
-    Automaton* chain, const double* emission, const double* to_go, Prefix* beam, Py_ssize_t width, Prefix* heap,
+    Automaton* chain, const double* emission, const double* to_go, Item* beam, Py_ssize_t width, Item* heap,
     Py_ssize_t k,
 ) noexcept nogil:
     """Put the ``k`` best one-label extensions of ``beam`` in ``heap``, best first, and return their number."""
-    cdef Py_ssize_t labels = chain.labels, size = 0, parent, label, state, at
+    cdef Py_ssize_t labels = chain.labels, size = 0, parent, label, state
     cdef const int64_t* successors
     cdef const double* costs
     cdef const double* later = to_go + chain.states
-    cdef Prefix item
+    cdef double excess
     for parent in range(width):
-        if size == k and beam[parent].excess >= heap[0].excess:
+        if size == k and beam[parent].cost >= heap[0].cost:
             break
-        state = beam[parent].state
+        state = beam[parent].payload
         successors, costs = chain.successors + chain.group_of[state] * labels, chain.costs + state * labels
         for label in range(labels):
             # The same sum as in step_back, so the best label adds exactly zero.
-            item.excess = beam[parent].excess + (
-                (costs[label] + (emission[label] + later[successors[label]])) - to_go[state]
-            )
-            if not item.excess < (heap[0].excess if size == k else INFINITY):
-                continue
-            item.state, item.step = successors[label], parent * labels + label
-            if size == k:
-                sift_down(heap, k, 0, item)
-                continue
-            at = size
-            size += 1
-            while at and precedes(heap + (at - 1) // 2, &item):
-                heap[at] = heap[(at - 1) // 2]
-                at = (at - 1) // 2
-            heap[at] = item
-    for at in range(size - 1, 0, -1):
-        item, heap[at] = heap[at], heap[0]
-        sift_down(heap, at, 0, item)
+            excess = beam[parent].cost + ((costs[label] + (emission[label] + later[successors[label]])) - to_go[state])
+            if excess < (heap[0].cost if size == k else INFINITY):
+                size = offer(heap, size, k, Item(excess, parent * labels + label, successors[label]))
+    sort_heap(heap, size)
     return size
 
 
@@ -158,8 +125,8 @@ def best_paths(
     )
     # Whole cache lines load faster.
     cdef double* scratch = &memory[(-<size_t>&memory[0] % 64) // sizeof(double)]
-    cdef Prefix* beam = <Prefix*>&prefixes[0, 0]
-    cdef Prefix* heap = <Prefix*>&prefixes[1, 0]
+    cdef Item* beam = <Item*>&prefixes[0, 0]
+    cdef Item* heap = <Item*>&prefixes[1, 0]
     cdef const double* rows[LANES]
     cdef double* to_go[LANES]
     cdef Py_ssize_t sizes[LANES]
@@ -172,16 +139,16 @@ def best_paths(
                 used += sizes[lane] + 1
             look_ahead(&chain, count, rows, sizes, to_go, scratch)
             for lane in range(count):
-                beam[0], width = Prefix(0.0, 0, 0), to_go[lane][0] < INFINITY
+                beam[0], width = Item(0.0, 0, 0), to_go[lane][0] < INFINITY
                 for position in range(sizes[lane]):
                     width = extend(
                         &chain, rows[lane] + position * labels, to_go[lane] + position * states, beam, width, heap, k
                     )
                     beam, heap = heap, beam
                     for rank in range(width):
-                        steps[position, rank] = beam[rank].step
+                        steps[position, rank] = beam[rank].number
                 for rank in range(width):
-                    totals[first + lane, rank], at = to_go[lane][0] + beam[rank].excess, rank
+                    totals[first + lane, rank], at = to_go[lane][0] + beam[rank].cost, rank
                     for position in range(sizes[lane] - 1, -1, -1):
                         paths[rank, starts[first + lane] + position] = <int32_t>(steps[position, at] % labels)
                         at = steps[position, at] // labels

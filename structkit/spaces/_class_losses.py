@@ -6,31 +6,39 @@ import numpy as np
 from scipy.linalg import helmert
 
 from .._base import Array
+from .._decoders import grades
 from .._memory import require_memory
 from ._alphabet import Alphabet, differ
 from ._costs import check_costs, cost_alphabet
-from ._kbest import smallest
-from ._loss import BilinearLoss, FunctionLoss, indicator_targets
-
-# Past this many grades, running sums beat a product with the table of distances.
-_TABULATED_GRADES = 128
+from ._indicators import one_hot
+from ._kbest import least, rows_per_call
+from ._loss import BilinearLoss, FunctionLoss
+from ._times import times
 
 
 class ClassLoss(BilinearLoss):
     """A loss that can tell the risk of every class at once."""
 
     _alphabet: Alphabet | None = None
+    _is_light = True
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return rows_per_call(len(self.alphabet_))
 
     def within(self, space: Any) -> Self:
         self._alphabet = space._known_alphabet()
         return self
 
     def fit(self, Y: Array) -> Self:
-        self.alphabet_ = self._alphabet or Alphabet.found_in(Y)
+        self.alphabet_ = self._fit_alphabet(Y)
         return self
 
+    def _fit_alphabet(self, Y: Array) -> Alphabet:
+        return self._alphabet or Alphabet.found_in(Y)
+
     def encode(self, Y: Array) -> Array:
-        return indicator_targets([(np.arange(len(Y)), self.alphabet_.require(Y, "Y"))], (len(Y), len(self.alphabet_)))
+        return one_hot(self.alphabet_.require(Y, "Y"), len(self.alphabet_))
 
     def coefficients(self, Z: Array) -> np.ndarray:
         return self.pairwise(self.alphabet_.labels, Z)
@@ -43,9 +51,8 @@ class ClassLoss(BilinearLoss):
         return self.alphabet_.labels[self.class_risks(G).argmin(axis=1)]
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
-        risks = self.class_risks(G)
-        best = smallest(risks, k)
-        return self.alphabet_.labels[best.ravel()], np.take_along_axis(risks, best, 1)
+        best, risks = least(self.class_risks(G), k)
+        return self.alphabet_.labels[best.ravel()], risks
 
 
 class ZeroOne(ClassLoss):
@@ -100,14 +107,16 @@ class CostMatrix(ClassLoss):
 
     def fit(self, Y: Array) -> Self:
         self.table_ = check_costs(self.costs, (2,))
-        self.alphabet_ = cost_alphabet(self.costs, self._alphabet, Y)
-        return self
+        return super().fit(Y)
+
+    def _fit_alphabet(self, Y: Array) -> Alphabet:
+        return cost_alphabet(self.costs, self._alphabet, Y)
 
     def coefficients(self, Z: Array) -> np.ndarray:
         return self.table_[:, self.alphabet_.require(Z, "candidates")]
 
     def class_risks(self, G: np.ndarray) -> np.ndarray:
-        return G @ self.table_
+        return times(G, self.table_)
 
 
 class ClassFunction(ClassLoss):
@@ -126,7 +135,7 @@ class ClassFunction(ClassLoss):
         return self
 
     def class_risks(self, G: np.ndarray) -> np.ndarray:
-        return G @ self.table_
+        return times(G, self.table_)
 
 
 class GradeDistance(ClassLoss):
@@ -135,36 +144,34 @@ class GradeDistance(ClassLoss):
     def __init__(self, squared: bool = False) -> None:
         self.squared = squared
 
-    def _values(self, grades: np.ndarray, name: str) -> np.ndarray:
-        labels = grades if self._alphabet is None else self._alphabet.labels
-        if {labels.dtype.kind, grades.dtype.kind} <= set("biuf"):
-            return grades.astype(np.float64)
+    def _values(self, given: np.ndarray, name: str) -> np.ndarray:
+        labels = given if self._alphabet is None else self._alphabet.labels
+        if labels.dtype.kind in "biuf" and given.dtype.kind in "biuf":
+            return given.astype(np.float64)
         if self._alphabet is None:
-            row = next((row for row, grade in enumerate(grades) if not isinstance(grade, int | float | np.number)), 0)
+            row = next((row for row, grade in enumerate(given) if not isinstance(grade, int | float | np.number)), 0)
             raise ValueError(
-                f"{name} row {row} has {grades.item(row)!r}, which is not a number, so the order of the grades is "
+                f"{name} row {row} has {given.item(row)!r}, which is not a number, so the order of the grades is "
                 "unknown. List them from lowest to highest with labels=."
             )
-        return self._alphabet.require(grades, name).astype(np.float64)
+        return self._alphabet.require(given, name).astype(np.float64)
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        distance = np.abs(self._values(Y_true, "Y_true") - self._values(Y_pred, "Y_pred"))
-        return distance**2 if self.squared else distance
+        distance = self._values(Y_true, "Y_true")
+        distance -= self._values(Y_pred, "Y_pred")
+        return (np.square if self.squared else np.abs)(distance, out=distance)
 
     def fit(self, Y: Array) -> Self:
-        self._values(Y, "Y")
-        labels = super().fit(Y).alphabet_.labels
-        values = self._values(labels, "labels")
-        order = np.argsort(values)
-        # Grades such as years would lose digits when squared.
-        self.alphabet_, self.values_ = Alphabet(labels[order]), values[order] - values[order[len(order) // 2]]
+        self.values_ = self._values(super().fit(Y).alphabet_.labels, "labels")
         return self
 
+    def _fit_alphabet(self, Y: Array) -> Alphabet:
+        if self._alphabet is None:
+            self._values(Y, "Y")
+            return Alphabet.found_in(Y)
+        return Alphabet(self._alphabet.labels[self._values(self._alphabet.labels, "labels").argsort()])
+
     def class_risks(self, G: np.ndarray) -> np.ndarray:
-        values = self.values_
-        if len(values) <= _TABULATED_GRADES:
-            return G @ np.abs(values[:, None] - values) ** (1 + self.squared)
-        if self.squared:
-            return G @ values[:, None] ** [0, 1, 2] @ np.stack([values**2, -2 * values, np.ones_like(values)])
-        mass, moment = G.cumsum(axis=1), (G * values).cumsum(axis=1)
-        return values * (2 * mass - mass[:, -1:]) + (moment[:, -1:] - 2 * moment)
+        risks = np.zeros((len(G), len(self.values_)))
+        grades.add_risks(np.ascontiguousarray(G, np.float64), self.values_, self.squared, risks)
+        return risks

@@ -119,7 +119,7 @@ class Ordinal(_Classes):
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = super().check(Y, name)
         # Numbers may hide in an object array.
-        numbers = label_array(batch.tolist(), name) if batch.dtype == object else batch
+        numbers = label_array(batch.tolist(), name) if batch.dtype.kind == "O" else batch
         return numbers if numbers.dtype.kind in "biuf" else batch
 
     def with_labels_of(self, Y: Any) -> Self:
@@ -128,8 +128,10 @@ class Ordinal(_Classes):
         return super().with_labels_of(Y)
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        space = copy(self)
-        space._categories = ordered_categories(Y_true) or self._categories
+        space = self
+        if categories := ordered_categories(Y_true):
+            space = copy(self)
+            space._categories = categories
         return Space.evaluate(space, Y_true, Y_pred)
 
     def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
@@ -137,14 +139,16 @@ class Ordinal(_Classes):
         return super()._fit_encode(Y, sample_weight, explicit)
 
     def _known_alphabet(self) -> Alphabet | None:
+        if self.labels is None:
+            return known_alphabet(self) if self._categories is None else Alphabet.declared(self._categories)
         if isinstance(self.labels, set | frozenset) and any(isinstance(label, str) for label in self.labels):
             raise ValueError("labels is a set, which has no order. List the grades from lowest to highest.")
-        if self.labels is None and self._categories is not None:
-            return Alphabet.declared(self._categories)
         return super()._known_alphabet()
 
 
 def ordered_categories(Y: Any) -> list[Any] | None:
     """The categories of an ordered pandas categorical or a polars enum."""
+    if type(Y) is np.ndarray:
+        return None
     dtype: Any = getattr(Y, "dtype", None)
     return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None

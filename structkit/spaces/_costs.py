@@ -11,7 +11,7 @@ from ._form import frame_library
 
 def is_cost_table(loss: Any) -> bool:
     """Whether a ``loss`` argument is given as numbers."""
-    return isinstance(loss, list | tuple) or hasattr(loss, "shape")
+    return type(loss) is not str and (isinstance(loss, list | tuple) or hasattr(loss, "shape"))
 
 
 def check_costs(costs: Any, dimensions: tuple[int, ...]) -> np.ndarray:

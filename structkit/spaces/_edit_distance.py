@@ -1,16 +1,17 @@
 """The edit distance as a loss. A batch is a 1-D object array of tuples of symbols."""
 
-from itertools import chain, count, repeat
-from typing import Any, NamedTuple, Self
+from itertools import chain, count
+from typing import Any, Self
 
 import numpy as np
 
 from .._base import Array, check_count
 from .._batches import object_array
-from .._decoders import edit
+from .._decoders import edit, text
 from .._memory import require_memory
-from ..parallel import run, spans, thread_count
+from ..parallel import Rows, run, spans, thread_count
 from ._alphabet import Alphabet, label_array
+from ._indicators import ones_at, starts_of
 from ._loss import Decoded, Loss
 
 #: The longest training output. A step of the search takes time and memory in the square of the length.
@@ -19,51 +20,32 @@ LONGEST = 2000
 _LONGEST_IN_TABLE = 16_000
 # Cells of distance tables per call: of the search, which visits each some twenty times, and of one pass.
 _SEARCH_CELLS, _PASS_CELLS = 2**19, 2**25
+# Pairs of strings per call. While one thread reads its strings, which needs the GIL, another compares its own.
+_PAIRS = 2048
 
-
-class Packed(NamedTuple):
-    """String ``i`` is ``codes[starts[i]:starts[i + 1]]``. A spare code at the end gives an empty one an address."""
-
-    codes: np.ndarray
-    starts: np.ndarray
-
-
-def pack(strings: Any, numbering: dict[Any, int]) -> Packed:
-    """Strings as codes. Symbols that have none share one more."""
-    starts = _starts(strings)
-    codes = map(numbering.get, chain.from_iterable(strings), repeat(len(numbering)))
-    return Packed(np.fromiter(chain(codes, [0]), np.int32, starts[-1] + 1), starts)
-
-
-def _pack_text(strings: list[str]) -> Packed:
-    """Text as its code points."""
-    text = "".join([*strings, "\0"]).encode("utf-32-le", "surrogatepass")
-    return Packed(np.frombuffer(text, "<i4").astype(np.int32, copy=False), _starts(strings))
-
-
-def _starts(strings: Any) -> np.ndarray:
-    starts = np.zeros(len(strings) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=starts[1:])
-    return starts
+#: Codes and starts, as from `text.pack`.
+Packed = tuple[np.ndarray, np.ndarray]
 
 
 def _numbering(strings: Any) -> dict[Any, int]:
-    return dict(zip(set(chain.from_iterable(strings)), count()))
+    return dict(zip(set().union(*strings), count()))
+
+
+def _paired_distances(Y_true: Array, Y_pred: Array) -> np.ndarray:
+    strings = Y_true.tolist() + Y_pred.tolist()
+    return text.paired_distances(*(text.pack_text(strings) or text.pack(strings, _numbering(Y_true))))
 
 
 class Panel:
     """Strings sorted by length and laid side by side in blocks, as the compiled loops take them."""
 
     def __init__(self, strings: Array, numbering: dict[Any, int]) -> None:
-        codes, starts = pack(strings, numbering)
-        self.a, self.lengths = len(numbering), np.diff(starts)
-        self.order = np.argsort(self.lengths, kind="stable")
-        widths = np.maximum.reduceat(self.lengths[self.order], np.arange(0, len(strings), edit.BLOCK))
-        self.bounds = np.append(0, np.cumsum(widths))
-        block, lane = np.divmod(np.argsort(self.order), edit.BLOCK)
-        rows = np.arange(starts[-1]) + np.repeat(self.bounds[block] - starts[:-1], self.lengths)
+        codes, starts = text.pack(strings.tolist(), numbering)
+        self.a, self.lengths = len(numbering), starts[1:] - starts[:-1]
+        self.order = self.lengths.argsort(kind="stable")
+        self.bounds = starts_of(np.maximum.reduceat(self.lengths[self.order], np.arange(0, len(strings), edit.BLOCK)))
         self.symbols = np.full((self.bounds[-1] + 1, edit.BLOCK), -1, np.int32)
-        self.symbols[rows, np.repeat(lane, self.lengths)] = codes[:-1]
+        edit.lay_out(codes, starts, self.order, self.bounds, self.symbols)
 
     def workspace(self, capacity: int = 0) -> edit.Workspace:
         """What one thread computes with, for a search over strings of at most ``capacity`` symbols."""
@@ -71,7 +53,7 @@ class Panel:
 
     def distances(self, strings: Packed) -> np.ndarray:
         """The distance from each of ``strings`` to each of the panel's, shape (c, u)."""
-        (codes, starts), c = strings, len(strings.starts) - 1
+        (codes, starts), c = strings, len(strings[1]) - 1
         out = np.empty((c, len(self.order)))
         block = _PASS_CELLS // (self.symbols.size * (len(codes) // c + 1)) + 1
         run(lambda span: self.workspace().distances(codes, starts[span.start :], out[span]), spans(c, block))
@@ -97,25 +79,24 @@ class EditDistance(Loss):
         return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        n, strings = len(Y_true), [*Y_true.tolist(), *Y_pred.tolist()]
-        if set(map(type, strings)) == {str}:
-            codes, starts = _pack_text(strings)
-            size = int(codes.max()) + 1
-        else:
-            numbering = _numbering(Y_true)
-            (codes, starts), size = pack(strings, numbering), len(numbering)
-        out = np.empty(n)
-        edit.paired_distances(codes, starts[: n + 1], starts[n:], size, out)
-        return out
+        if len(Y_true) != len(Y_pred):
+            raise ValueError(f"Y_true has {len(Y_true)} rows, but Y_pred has {len(Y_pred)}. Give one per row.")
+        if len(Y_true) > 2 * _PAIRS:
+            return Rows(Y_true, Y_pred).map(_paired_distances, _PAIRS)
+        return _paired_distances(Y_true, Y_pred)
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         is_fitted = Y is getattr(self, "anchors_", None)
         if max(map(len, Z if is_fitted else chain(Y, Z))) > _LONGEST_IN_TABLE:
             return super().pairwise(Y, Z)
         numbering = self._numbering if is_fitted else _numbering(Y)
-        return (self._panel if is_fitted else Panel(Y, numbering)).distances(pack(Z, numbering)).T
+        return (self._panel if is_fitted else Panel(Y, numbering)).distances(text.pack(Z.tolist(), numbering)).T
 
     def fit(self, Y: Array) -> Self:
+        self.fit_encode(Y)
+        return self
+
+    def fit_encode(self, Y: Array) -> Array:
         lengths = np.fromiter(map(len, Y), np.int64, len(Y))
         longest = int(lengths.max())
         if longest > LONGEST:
@@ -131,9 +112,12 @@ class EditDistance(Loss):
                     f"max_length must be from {longest}, the length of Y row {lengths.argmax()}, to {2 * LONGEST}; "
                     f"got {self.max_length_}."
                 )
-        super().fit(Y)
+        # Tuples of symbols are their own keys.
+        columns: dict[Any, int] = {}
+        found = np.array([columns.setdefault(string, len(columns)) for string in Y.tolist()])
+        self.anchors_ = object_array(columns)
         if self._labels is None:
-            alphabet = Alphabet.found_in(object_array(_numbering(self.anchors_)))
+            alphabet = Alphabet.found_in(object_array(set().union(*columns)))
         else:
             alphabet = Alphabet.declared(self._labels)
         self.symbols_ = label_array(alphabet.labels, "labels").tolist()
@@ -141,9 +125,9 @@ class EditDistance(Loss):
         self._panel = Panel(self.anchors_, self._numbering)
         needed = thread_count() * (self.max_length_ + 8) * (64 * (longest + 1) + 16 * len(self.symbols_))
         require_memory(needed, "The search over strings", "Lower max_length or n_jobs.")
-        cells = self._panel.symbols.size * (lengths.mean() + 1)
-        self.decode_block = int(np.clip(_SEARCH_CELLS / cells, 4, 256))
-        return self
+        cells = self._panel.symbols.size * (int(lengths.sum()) / len(Y) + 1)
+        self.decode_block = int(min(max(_SEARCH_CELLS / cells, 4), 256))
+        return ones_at(found, np.arange(len(Y) + 1), len(columns), np.float64)
 
     @property
     def anchor_lengths(self) -> np.ndarray:
@@ -156,7 +140,7 @@ class EditDistance(Loss):
     def own_risks(self, G: np.ndarray, Z: np.ndarray) -> np.ndarray:
         """The risks of each query's own admitted strings ``Z``, shape (q, s)."""
         out = np.empty(Z.shape)
-        self._panel.workspace().risks(self._weights(G, len(Z)), *self._pack_admitted(Z.ravel()), out)
+        self._panel.workspace().risks(self._weights(G, len(Z)), *self._pack_admitted(Z.ravel().tolist()), out)
         return out
 
     def refine(self, G: np.ndarray, start: Array) -> Decoded:
@@ -166,35 +150,37 @@ class EditDistance(Loss):
         """Edit each query's ``starts`` (q, s) until no single edit helps. Return the best results and their risks."""
         q = len(starts)
         found, lengths, risks = np.empty((q, self.max_length_ + 1), np.int32), np.empty(q, np.int64), np.empty(q)
-        strings = self._pack_admitted(starts.ravel())
+        strings = self._pack_admitted(starts.ravel().tolist())
         self._panel.workspace(self.max_length_).descend(self._weights(G, q), *strings, found, lengths, risks)
         symbol = self.symbols_.__getitem__
         rows = zip(found[:, : lengths.max()].tolist(), lengths.tolist(), strict=True)
         return object_array(tuple(map(symbol, codes[:length])) for codes, length in rows), risks
 
-    def best_edits(self, weights: np.ndarray, z: tuple[Any, ...], k: int) -> dict[tuple[Any, ...], float]:
-        """The ``k`` best strings one edit from ``z``, or all if there are fewer, and their risks."""
-        a = len(self.symbols_)
-        risks = np.full((len(z) + 1, 2 * a + 1), np.inf)
-        workspace = self._panel.workspace(min(self.max_length_, len(z) + 1))
-        workspace.edit_risks(self._weights(weights[None], 1)[0], self._pack_admitted([z]).codes, risks)
-        found: dict[tuple[Any, ...], float] = {}
-        for cell in np.argsort(risks, axis=None, kind="stable")[: np.isfinite(risks).sum()]:
-            i, column = divmod(int(cell), 2 * a + 1)
-            added = () if column == 2 * a else (self.symbols_[column % a],)
-            if (edited := z[:i] + added + z[i + (column >= a) :]) != z:
-                found.setdefault(edited, risks[i, column])
-            if len(found) == k:
-                break
-        return found
+    def best_edits(self, G: np.ndarray, Z: list[Any], k: int) -> list[dict[Any, float]]:
+        """For each query, the ``k`` best strings one edit from its own, or all if there are fewer, and their risks."""
+        a, longest = len(self.symbols_), max(map(len, Z))
+        added = [*zip(self.symbols_), *zip(self.symbols_), ()]
+        edits = np.full((len(Z), min(k, (longest + 1) * len(added))), -1)
+        risks, strings = np.empty(edits.shape), self._pack_admitted(Z)
+        workspace = self._panel.workspace(min(self.max_length_, longest + 1))
+        workspace.best_edits(self._weights(G, len(Z)), *strings, edits, risks)
+        places, columns = np.divmod(edits, len(added))
+        return [
+            {
+                z[:i] + added[column] + z[i + (column >= a) :]: risk
+                for i, column, risk in zip(*row, strict=True)
+                if i >= 0
+            }
+            for z, *row in zip(Z, places.tolist(), columns.tolist(), risks.tolist(), strict=True)
+        ]
 
     def _weights(self, G: np.ndarray, q: int) -> np.ndarray:
         if G.shape != (q, len(self.anchors_)):
             raise ValueError(f"G must have shape {(q, len(self.anchors_))}; got {G.shape}.")
         return np.ascontiguousarray(G, np.float64)
 
-    def _pack_admitted(self, strings: Any) -> Packed:
-        packed = pack(strings, self._numbering)
-        if np.diff(packed.starts).max() > self.max_length_ or (packed.codes[:-1] >= len(self.symbols_)).any():
+    def _pack_admitted(self, strings: list[Any]) -> Packed:
+        codes, starts = text.pack(strings, self._numbering)
+        if max(map(len, strings)) > self.max_length_ or codes[:-1].max(initial=-1) >= len(self.symbols_):
             raise ValueError(f"A search must start from at most {self.max_length_} of the training symbols.")
-        return packed
+        return codes, starts

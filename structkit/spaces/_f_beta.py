@@ -1,20 +1,21 @@
 """The F-beta loss on label sets."""
 
 import heapq
+from functools import cache
 from itertools import islice
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from .._base import Array, check_number
 from .._batches import dense
 from .._decoders import f_lanes, f_measure
-from ._alphabet import Alphabet, row_finder
-from ._kbest import best_subsets, require_room
+from ._alphabet import Alphabet, row_finder, sorted_distinct
+from ._indicators import indicator_targets, listed_ones, with_last
+from ._kbest import best_subsets, require_room, rows_per_call
 from ._label_matrix import SPARE_LABELS, LabelColumns, set_sizes
-from ._loss import Decoded, indicator_targets
-from ._set_losses import SetLoss, rows_per_call
+from ._loss import Decoded
+from ._set_losses import SetLoss
 
 __all__ = ["FBeta"]
 
@@ -42,7 +43,7 @@ class FBeta(SetLoss):
     array([[1, 1, 0]])
     """
 
-    carries_total = True
+    carries_total = _is_light = True
 
     def __init__(self, beta: float = 1.0) -> None:
         self.beta = beta
@@ -57,34 +58,47 @@ class FBeta(SetLoss):
         return (sizes - (square * shared + shared)) / np.where(sizes > 0, sizes, 1.0)
 
     def fit(self, Y: Array) -> Self:
-        self.square_ = self._square
-        self.columns_ = LabelColumns(Y, self._alphabet)
-        self.pairs_ = np.unique(self._pairs(Y)[0])
-        sizes, self.pair_labels_ = np.divmod(self.pairs_, len(self.columns_))
-        distinct_sizes, starts = np.unique(sizes, return_index=True)
-        self.offsets_, self.starts_ = self.square_ * distinct_sizes, np.append(starts, len(sizes))
-        self.network_ = _sorting_network(len(self.columns_)) if len(self.columns_) <= _FEW_LABELS else None
-        self.cells_ = self.pair_labels_ * len(distinct_sizes) + np.searchsorted(distinct_sizes, sizes)
-        self.decode_block = rows_per_call(8 * (len(self.pairs_) + len(self.columns_)))
+        self._fit(Y)
         return self
 
-    def _pairs(self, Y: Array) -> tuple[np.ndarray, np.ndarray]:
-        """One integer for the (set size, label) of each label in ``Y``, and the size of each set."""
-        matrix = sparse.csr_array(self._encodable(Y))
-        sizes = set_sizes(matrix).astype(np.int64)
-        return np.repeat(sizes, sizes) * len(self.columns_) + matrix.indices, sizes
+    def fit_encode(self, Y: Array) -> Array:
+        return self._targets(*self._fit(Y))
 
     def encode(self, Y: Array) -> Array:
+        return self._targets(*self._pairs(Y))
+
+    def _fit(self, Y: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Fit, and return the `_pairs` of ``Y``."""
+        self.square_ = self._square
+        self.columns_ = LabelColumns(Y, self._alphabet)
+        found, m = self._pairs(Y), len(self.columns_)
+        self.pairs_ = sorted_distinct(found[0])
+        sizes, self.pair_labels_ = np.divmod(self.pairs_, m)
+        distinct_sizes = sorted_distinct(sizes)
+        self.offsets_ = self.square_ * distinct_sizes
+        self.starts_ = sizes.searchsorted(np.concatenate([distinct_sizes, [m + 1]]))
+        self.network_ = _sorting_network(m) if m <= _FEW_LABELS else None
+        self.cells_ = self.pair_labels_ * len(distinct_sizes) + distinct_sizes.searchsorted(sizes)
+        # Whole vectors of eight queries.
+        self.decode_block = 8 * rows_per_call(64 * (len(self.pairs_) + m))
+        return found
+
+    def _pairs(self, Y: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One integer for the (set size, label) of each label in ``Y``, where each set starts, and its size."""
+        labels, indptr = listed_ones(self._encodable(Y))
+        sizes = indptr[1:] - indptr[:-1]
+        return (sizes * len(self.columns_)).repeat(sizes) + labels, indptr, sizes
+
+    def _targets(self, pairs: np.ndarray, indptr: np.ndarray, sizes: np.ndarray) -> Array:
         """The pairs, then whether the set is empty, then a 1."""
-        pairs, sizes = self._pairs(Y)
-        columns, width, rows = Alphabet(self.pairs_).codes(pairs), len(self.pairs_), np.arange(len(sizes))
+        columns, width = Alphabet(self.pairs_).codes(pairs), len(self.pairs_)
         if columns.min(initial=0) < 0:
             raise ValueError(
                 f"Y row {row_finder(sizes)(int(columns.argmin()))} has a label that no training set of its size has. "
                 "Fit on outputs that include it."
             )
-        entries = [(np.repeat(rows, sizes), columns), (rows[sizes == 0], width), (rows, width + 1)]
-        return indicator_targets(entries, (len(rows), width + 2))
+        rows = with_last(columns, indptr, np.where(sizes, -1, width))
+        return indicator_targets(*with_last(*rows, width + 1), width + 2)
 
     def _shares(self, sizes: np.ndarray | int) -> np.ndarray:
         """What each pair adds to the score of a set of each size that has its label."""
@@ -135,6 +149,7 @@ class FBeta(SetLoss):
         return Decoded(self.columns_.batch(chosen.reshape(-1, m)), exact), G[:, -1:] + costs
 
 
+@cache
 def _sorting_network(size: int) -> np.ndarray:
     """Batcher's odd-even merge sort: the pairs of places to put in order, one after another, flattened."""
     places = []

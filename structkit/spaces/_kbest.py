@@ -6,10 +6,18 @@ from math import comb, prod
 
 import numpy as np
 
+from .._decoders import choices, select
 from .._memory import require_memory
 
-# Up to this many, passes of argmin beat a partition.
-_FEW = 8
+# Up to this many, insertion in one pass beats a partition.
+_FEW = 32
+# Entries of G that one call of a decoder reads.
+_BLOCK_ENTRIES = 2**19
+
+
+def rows_per_call(work: int) -> int:
+    """Queries per call of a decoder that reads this many entries for each."""
+    return max(1, _BLOCK_ENTRIES // work)
 
 
 def require_room(q: int, k: int, width: int) -> None:
@@ -22,27 +30,19 @@ def smallest(values: np.ndarray, k: int) -> np.ndarray:
     if k == 1:
         return values.argmin(axis=-1)[..., None]
     width = values.shape[-1]
-    if width == 2:
-        second = values[..., 1] < values[..., 0]
-        return np.stack([second, ~second], axis=-1).astype(np.intp)
-    if k <= _FEW and width >= 16 and (found := _by_repeated_argmin(values, k)) is not None:
-        return found
-    if width < max(64, 4 * k):
+    if 0 < k <= _FEW and values.size:
+        rows = np.ascontiguousarray(values, np.float64).reshape(-1, width)
+        return select.smallest(rows, k)[0].reshape(*values.shape[:-1], -1)
+    if width < 4 * k or not k:
         return np.argsort(values, axis=-1, kind="stable")[..., :k]
     kept = np.nonzero(smallest_mask(values, k))[-1].reshape(*values.shape[:-1], k)
     return np.take_along_axis(kept, np.argsort(np.take_along_axis(values, kept, -1), axis=-1, kind="stable"), -1)
 
 
-def _by_repeated_argmin(values: np.ndarray, k: int) -> np.ndarray | None:
-    """`smallest` in ``k`` vectorised passes, or None if it meets a value that is not finite."""
-    left = np.array(values, dtype=np.float64, order="C").reshape(-1, values.shape[-1])
-    rows, found = np.arange(len(left)), np.empty((len(left), k), np.intp)
-    for place in range(k):
-        found[:, place] = best = left.argmin(axis=1)
-        if not np.isfinite(left[rows, best]).all():
-            return None
-        left[rows, best] = np.inf
-    return found.reshape(*values.shape[:-1], k)
+def least(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """`smallest` for a matrix, and the values there."""
+    positions = smallest(values, k)
+    return positions, values[np.arange(len(values))[:, None], positions]
 
 
 def smallest_mask(values: np.ndarray, k: int) -> np.ndarray:
@@ -58,46 +58,27 @@ def smallest_mask(values: np.ndarray, k: int) -> np.ndarray:
 def best_sums(costs: Sequence[np.ndarray], k: int) -> tuple[np.ndarray, np.ndarray]:
     """The ``k`` cheapest ways to take one option at each position.
 
-    ``costs[p]`` has shape (q, options), each row ascending. Returns the options (q, k', positions) and their
-    total costs (q, k').
+    ``costs[p]`` has shape (q, options). Returns the options (q, k', positions) and their total costs (q, k').
     """
-    k = min(k, prod(cost.shape[1] for cost in costs))
-    require_room(len(costs[0]), k, len(costs))
-    totals = np.zeros((len(costs[0]), 1))
-    steps = []
-    for cost in costs:
-        # The i-th best beginning with the j-th best option is beaten by (i + 1)(j + 1) - 1 others.
-        counts = np.minimum(k // np.arange(1, totals.shape[1] + 1), cost.shape[1])
-        before = np.repeat(np.arange(len(counts)), counts)
-        option = np.arange(len(before)) - np.repeat(np.cumsum(counts) - counts, counts)
-        sums = totals[:, before] + cost[:, option]
-        order = smallest(sums, k)
-        totals = np.take_along_axis(sums, order, 1)
-        steps.append((before[order], option[order]))
-    options = np.empty((*totals.shape, len(costs)), dtype=np.intp)
-    path = np.broadcast_to(np.arange(totals.shape[1]), totals.shape)
-    for position, (before, option) in reversed(list(enumerate(steps))):
-        options[:, :, position] = np.take_along_axis(option, path, 1)
-        path = np.take_along_axis(before, path, 1)
-    return options, totals
+    counts = [cost.shape[1] for cost in costs]
+    return _cheapest(np.hstack(costs), np.cumsum([0, *counts]), min(k, prod(counts)))
 
 
 def best_labellings(costs: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Like `best_sums` for unsorted ``costs`` of shape (q, positions, labels), in time linear in the positions."""
-    ranked = smallest(costs, k)
-    ordered = np.take_along_axis(costs, ranked, 2)
-    least = ordered[:, :, 0].sum(axis=1, keepdims=True)
-    if ranked.shape[1] == 0 or ranked.shape[2] == 1:
-        return ranked[:, None, :, 0], least
-    # Only the k - 1 positions that are cheapest to change can differ from the best labelling.
-    extra = ordered - ordered[:, :, :1]
-    loose = smallest(extra[:, :, 1], k - 1)
-    queries = np.arange(len(costs))[:, None]
-    options, totals = best_sums(list(extra[queries, loose].swapaxes(0, 1)), k)
-    require_room(len(totals), totals.shape[1], ranked.shape[1] // 4)
-    labels = np.repeat(ranked[:, None, :, 0], totals.shape[1], axis=1)
-    np.put_along_axis(labels, loose[:, None], ranked[queries[:, None], loose[:, None], options], 2)
-    return labels, least + totals
+    """`best_sums` for ``costs`` of shape (q, positions, labels)."""
+    q, positions, labels = costs.shape
+    if not positions:
+        return np.empty((q, 1, 0), np.int64), np.zeros((q, 1))
+    starts = np.arange(0, positions * labels + 1, labels)
+    return _cheapest(costs.reshape(q, positions * labels), starts, min(k, labels ** min(positions, 64)))
+
+
+def _cheapest(costs: np.ndarray, starts: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    q, positions = len(costs), len(starts) - 1
+    require_room(q, k, positions // 2)
+    options, totals = np.empty((q, k, positions), np.int64), np.empty((q, k))
+    choices.cheapest(np.ascontiguousarray(costs, np.float64), starts, options, totals)
+    return options, totals
 
 
 def best_subsets(scores: np.ndarray, size: int, k: int) -> Iterator[tuple[float, np.ndarray]]:

@@ -3,7 +3,7 @@
 A batch of label sets is a 0/1 array, a 0/1 CSR array with sorted entries, or an object array of frozensets.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from scipy import sparse
 
 from .._base import Array
 from .._batches import dense, object_array
-from .._decoders import hamming
-from ._alphabet import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
+from .._decoders import zero_one
+from ._alphabet import Alphabet, as_array, join_rows, label_array, row_finder, sorted_distinct, split_rows
+from ._indicators import as_bytes, listed_ones, ones_at, starts_of
 
 # Labels that no training output has all behave alike. Past this many, only a few of them get a column.
 _MOST_UNSEEN = 4096
@@ -26,7 +27,9 @@ def holds_sets(batch: Array) -> bool:
 
 def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
     """A user's label sets as a batch. Matrices get dtype int8."""
-    if sparse.issparse(Y):
+    if type(Y) is np.ndarray and Y.ndim == 2:
+        batch = _read_dense(Y, name)
+    elif sparse.issparse(Y):
         batch = _read_sparse(Y, name)
     else:
         rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
@@ -83,17 +86,18 @@ def _read_sparse(Y: Any, name: str) -> Array:
     if Y.ndim != 2 or Y.shape[1] == 0:
         raise ValueError(f"{name} must be a 0/1 matrix of shape (n, labels); got shape {Y.shape}.")
     matrix = Y.tocsr()
-    if not (matrix.has_canonical_format and matrix.data.all()):
+    if not (matrix.has_canonical_format and np.count_nonzero(matrix.data) == len(matrix.data)):
         matrix = matrix.copy()
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-    _require_bits(matrix.data, name, row_finder(np.diff(matrix.indptr)))
+    _require_bits(matrix.data, name, lambda position: row_finder(np.diff(matrix.indptr))(position))
     return ones_at(matrix.indices, matrix.indptr, matrix.shape[1])
 
 
-def _require_bits(values: np.ndarray, name: str, row_of: Any) -> None:
+def _require_bits(values: np.ndarray, name: str, row_of: Callable[[int], int]) -> None:
     kind = values.dtype.kind
-    if kind == "b" or values.size == 0 or (kind in "iu" and values.min() >= 0 and values.max() <= 1):
+    # Any other integer has a higher bit set.
+    if kind == "b" or values.size == 0 or (kind in "iu" and 0 <= np.bitwise_or.reduce(values, None) <= 1):
         return
     if kind in "iuf":
         valid = (values == 0) | (values == 1)
@@ -108,11 +112,6 @@ def _require_bits(values: np.ndarray, name: str, row_of: Any) -> None:
         )
 
 
-def ones_at(indices: np.ndarray, indptr: np.ndarray, width: int, dtype: Any = np.int8) -> Array:
-    """The 0/1 CSR array with this structure."""
-    return sparse.csr_array((np.ones(len(indices), dtype), indices, indptr), shape=(len(indptr) - 1, width))
-
-
 def set_sizes(batch: Array) -> np.ndarray:
     """The number of labels in each row."""
     if holds_sets(batch):
@@ -120,13 +119,26 @@ def set_sizes(batch: Array) -> np.ndarray:
     return np.diff(batch.indptr) if sparse.issparse(batch) else batch.sum(axis=1, dtype=np.int32)
 
 
-def shared_counts(first: Array, second: Array) -> np.ndarray:
-    """The number of labels that two batches share in each row."""
+def overlaps(first: Array, second: Array) -> np.ndarray:
+    """For each row, the number of labels in both batches, in the first and in the second. Shape (3, n)."""
     if holds_sets(first):
-        return np.array([len(one & other) for one, other in zip(first, second, strict=True)])
-    if sparse.issparse(first) or sparse.issparse(second):
-        return set_sizes(sparse.csr_array(first).multiply(sparse.csr_array(second)))
-    return set_sizes(first * second)
+        shared = [len(one & other) for one, other in zip(first, second, strict=True)]
+        return np.array([shared, set_sizes(first), set_sizes(second)], np.float64)
+    if first.dtype != np.int8 or second.dtype != np.int8:  # from a space other than Multilabel
+        first, second = read_label_sets(first, "Y_true", None), read_label_sets(second, "Y_pred", None)
+    if first.shape != second.shape:
+        raise ValueError(f"Y_true has shape {first.shape}, but Y_pred has {second.shape}. Give a column per label.")
+    counts = np.empty((3, first.shape[0]))
+    if type(first) is type(second) is np.ndarray:
+        zero_one.count_overlaps(as_bytes(first), as_bytes(second), counts)
+        return counts
+    parts = [
+        part for M in (first, second) for part in (listed_ones(M) if type(M) is np.ndarray else (M.indices, M.indptr))
+    ]
+    index = np.result_type(*parts)
+    indices, indptr, other_indices, other_indptr = (np.ascontiguousarray(part, index) for part in parts)
+    zero_one.count_sparse_overlaps(indices, indptr, other_indices, other_indptr, counts)
+    return counts
 
 
 def labels_in(batch: np.ndarray) -> np.ndarray:
@@ -139,20 +151,20 @@ def sets_to_matrix(batch: np.ndarray, alphabet: Alphabet, name: str | None = Non
     items, lengths = join_rows(batch)
     labels = object_array(items)
     codes = alphabet.codes(labels) if name is None else alphabet.require(labels, name, row_finder(lengths))
-    matrix = _known_entries(codes, np.concatenate([[0], np.cumsum(lengths)]), len(alphabet))
+    matrix = _known_entries(codes, starts_of(lengths), len(alphabet))
     matrix.sort_indices()
     return matrix
 
 
 def matrix_to_sets(matrix: Array, alphabet: Alphabet) -> np.ndarray:
     """0/1 rows as frozensets."""
-    matrix = sparse.csr_array(matrix)
-    return split_rows(alphabet.labels[matrix.indices].tolist(), np.diff(matrix.indptr), frozenset)
+    indices, indptr = listed_ones(matrix)
+    return split_rows(alphabet.labels[indices].tolist(), np.diff(indptr), frozenset)
 
 
 def _known_entries(codes: np.ndarray, indptr: np.ndarray, width: int) -> Array:
     known = codes >= 0
-    return ones_at(codes[known], np.concatenate([[0], np.cumsum(known)])[indptr], width)
+    return ones_at(codes[known], starts_of(known)[indptr], width)
 
 
 class LabelColumns:
@@ -170,14 +182,15 @@ class LabelColumns:
         # Spaces other than Multilabel do not vouch for their batches as label sets.
         Y = read_label_sets(Y, "Y", None)
         self.alphabet = None
-        self.is_dense = not holds_sets(Y) and not sparse.issparse(Y)
+        self.is_dense = type(Y) is np.ndarray and not holds_sets(Y)
         if holds_sets(Y):
             self.alphabet = alphabet or Alphabet.found_in(labels_in(Y))
             if not len(self.alphabet):
                 raise ValueError("Every set in Y is empty, so there is no label to predict. Declare them with labels=.")
             Y = sets_to_matrix(Y, self.alphabet)
         self.total = Y.shape[1]
-        if self.is_dense or self.total <= len(seen := np.unique(Y.indices)) + max(_MOST_UNSEEN, spare):
+        beyond = self.total - max(_MOST_UNSEEN, spare)
+        if self.is_dense or beyond <= 0 or beyond <= len(seen := sorted_distinct(Y.indices)):
             self.kept = np.arange(self.total)
         else:
             self.kept = np.union1d(seen, np.setdiff1d(np.arange(len(seen) + spare), seen)[:spare])
@@ -203,9 +216,8 @@ class LabelColumns:
 
     def spread(self, chosen: np.ndarray) -> Array:
         """A boolean array over the columns as a CSR array over all labels."""
-        indptr, indices = np.empty(len(chosen) + 1, np.int64), np.empty(np.count_nonzero(chosen) + 1, np.int64)
-        hamming.gather_chosen(np.ascontiguousarray(chosen).view(np.uint8), self.kept, indptr, indices)
-        return ones_at(indices[:-1], indptr, self.total)
+        indices, indptr = listed_ones(chosen)
+        return ones_at(indices if self.complete else self.kept[indices], indptr, self.total)
 
     def from_labels(self, matrix: Array) -> Array:
         """The batch for a CSR array over all labels."""

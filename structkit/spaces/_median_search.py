@@ -1,6 +1,7 @@
 """The search for weighted median strings: where it starts, and when its answer is proven."""
 
 from itertools import chain, product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from .._batches import object_array
 from ..parallel import Rows
 from ._candidates import CandidateSearch, TrainingOutputs
 from ._edit_distance import EditDistance
-from ._kbest import smallest
+from ._kbest import least, smallest
 from ._loss import Decoded, flagged
 from ._topk import Ranked, among_candidates
 
@@ -52,9 +53,16 @@ class MedianSearch:
             return among_candidates(self.candidates, G, k)
         starts, risks = self._starts(G, max(k, self._n_starts()), None)
         own, own_risks = self._descend(G, starts[:, : self._n_starts()])
+        # The answer leads unless it is beaten by more than rounding.
+        tied = 1e-10 * (self.loss.max_length_ + 1) * np.abs(G).sum(axis=1)
+        edits = Rows(G, own.outputs).map(
+            lambda weights, Z: object_array(self.loss.best_edits(weights, Z.tolist(), k)), self._block(1)
+        )
         pools = [
-            self._pool(weights, answer, risk, dict(zip(*rivals, strict=True)), k)
-            for weights, answer, risk, *rivals in zip(G, own.outputs, own_risks, starts, risks, strict=True)
+            self._pool(weights, answer, risk, near | dict(zip(*rivals, strict=True)), k, margin)
+            for weights, answer, risk, margin, near, *rivals in zip(
+                G, own.outputs, own_risks.tolist(), tied.tolist(), edits, starts.tolist(), risks.tolist(), strict=True
+            )
         ]
         outputs, found = zip(*chain.from_iterable(pools), strict=True)
         counts, risks = np.array(list(map(len, pools))), np.array(found)
@@ -63,6 +71,10 @@ class MedianSearch:
 
     def _n_starts(self) -> int:
         return min(_MOST_STARTS, self.loss.decode_block // 16 + 1)
+
+    def _block(self, starts: int) -> int:
+        """Queries per call, when each is searched from this many strings."""
+        return max(1, self.loss.decode_block // (4 * starts))
 
     def _starts(self, G: np.ndarray, k: int, held_out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Up to ``k`` strings for each query, best first, and their risks. A query may have some twice."""
@@ -77,9 +89,8 @@ class MedianSearch:
             if banned is not None:
                 demerits[banned[:, None] == np.arange(len(strings))] = np.inf
             listed = strings[smallest(demerits, _SHORTLIST)]
-            risks = self.loss.own_risks(weights, listed)
-            order = smallest(risks, k)
-            return np.take_along_axis(listed, order, 1), np.take_along_axis(risks, order, 1)
+            order, risks = least(self.loss.own_risks(weights, listed), k)
+            return np.take_along_axis(listed, order, 1), risks
 
         return Rows(G, excluded).map(shortlist, self.loss.decode_block)
 
@@ -91,7 +102,7 @@ class MedianSearch:
             dominant &= outputs == self.loss.anchors_[weights.argmax(axis=1)]
             return flagged(Decoded(outputs, dominant | self._beats_unlisted(weights, risks))), risks
 
-        return Rows(G, starts).map(descend, self.loss.decode_block)
+        return Rows(G, starts).map(descend, self._block(starts.shape[1]))
 
     def _beats_unlisted(self, G: np.ndarray, risks: np.ndarray) -> np.ndarray:
         """Whether strings too long to be listed cannot have less than these risks."""
@@ -99,19 +110,17 @@ class MedianSearch:
             return np.zeros(len(G), dtype=bool)
         # Such a string z is between len(z) - len(y) and len(z) edits from an anchor y.
         totals = G.sum(axis=1)
-        least = np.minimum(totals * (self.reach + 1), totals * self.loss.max_length_)
-        return risks <= least - G.clip(min=0) @ self.loss.anchor_lengths
+        floor = np.minimum(totals * (self.reach + 1), totals * self.loss.max_length_)
+        return risks <= floor - G.clip(min=0) @ self.loss.anchor_lengths
 
-    def _pool(self, weights: np.ndarray, answer: Any, risk: float, pool: dict[Any, float], k: int) -> list[Any]:
+    def _pool(
+        self, weights: np.ndarray, answer: Any, risk: float, pool: dict[Any, float], k: int, tied: float
+    ) -> list[Any]:
         """One query's best (string, risk) pairs. More strings are edited while there are fewer than ``k``."""
-        pool[answer], edited, source = risk, set(), answer
-        while source is not None:
-            pool = self.loss.best_edits(weights, source, k) | pool
-            edited.add(source)
-            source = (
-                min((z for z in pool if z not in edited), key=pool.__getitem__, default=None) if len(pool) < k else None
-            )
-        # The answer leads unless it is beaten by more than rounding.
-        tied = 1e-10 * np.abs(weights).sum() * (self.loss.max_length_ + 1)
+        pool[answer], edited = risk, {answer}
+        while len(pool) < k and (left := [z for z in pool if z not in edited]):
+            edited.add(source := min(left, key=pool.__getitem__))
+            pool = self.loss.best_edits(weights[None], [source], k)[0] | pool
+        del pool[answer]
         pairs = [(z, risk if risk - tied <= value < risk else value) for z, value in pool.items()]
-        return sorted(pairs, key=lambda pair: (pair[1], pair[0] != answer))[:k]
+        return sorted([(answer, risk), *pairs], key=itemgetter(1))[:k]

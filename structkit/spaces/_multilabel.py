@@ -67,6 +67,7 @@ class Multilabel(Space):
         "exact": ExactMatch,
         "jaccard": Jaccard,
     }
+    _fits_loss_late = True
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss
@@ -101,7 +102,7 @@ class Multilabel(Space):
     def restore(self, Z: Array) -> Any:
         if holds_sets(Z):
             return object_array(map(_CONTAINERS[self._form], Z))
-        if sparse.issparse(Z):
+        if type(Z) is not np.ndarray:
             Z = copy(Z)  # astype would check the structure again, which costs more than a one-query prediction
             Z.data = Z.data.astype(self._dtype)
             return Z if self._form == "csr_array" else getattr(sparse, self._form)(Z)
@@ -118,15 +119,15 @@ class Multilabel(Space):
             self.loss_.within(self)
             kind = type(next(iter(Y))).__name__
             self._form = kind if kind in _CONTAINERS else "set"
-        elif sparse.issparse(Y):
+        elif type(batch) is not np.ndarray:
             self._form, self._dtype = f"{Y.format}_{'matrix' if sparse.isspmatrix(Y) else 'array'}", Y.dtype.name
         else:
             dtype = as_array(Y[:1] if isinstance(Y, list | tuple) else Y, "Y").dtype
-            self._dtype = "int64" if dtype.kind == "O" else dtype.name
+            self._dtype = "i8" if dtype.kind == "O" else dtype.str[1:]
             if frame_library(Y):
                 self._frame = FrameForm(in_column_order(Y, self._column_names(Y), "Y"))
                 self._given_columns = list(Y.columns)
-        return self.loss_.encode(batch)
+        return self.loss_.fit_encode(batch)
 
     def _count_labels(self, batch: Array) -> int:
         if not holds_sets(batch):
@@ -156,9 +157,11 @@ class Multilabel(Space):
             raise ValueError(
                 f"{name} has {batch.shape[1]} columns, against {model.shape[1]} in {model_name}. Give one per label."
             )
+        if type(batch) is type(model):
+            return self._widened(batch)
         return self._widened(sparse.csr_array(batch) if sparse.issparse(model) else dense(batch))
 
     def _widened(self, batch: Array) -> Array:
         # A user's loss may compute `true @ predicted`, which would overflow in int8.
-        is_ours = isinstance(self.loss, str | SetLoss)
+        is_ours = isinstance(self.loss, (str, SetLoss))
         return batch if is_ours or holds_sets(batch) else batch.astype(np.int64, copy=False)

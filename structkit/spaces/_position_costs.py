@@ -1,5 +1,6 @@
 """The loss on sequences that adds up over positions."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -7,15 +8,13 @@ from scipy import sparse
 
 from .._base import Array
 from .._batches import object_array
-from .._decoders import hamming
+from .._decoders import hamming, zero_one
 from ..parallel import Rows
-from ._alphabet import Alphabet, differ, join_rows, label_array, row_finder, split_rows
+from ._alphabet import Alphabet, differ, join_rows, label_array, row_finder, sorted_distinct, split_rows
 from ._costs import check_costs, cost_alphabet
-from ._kbest import best_labellings, smallest
-from ._loss import BilinearLoss, indicator_targets
-
-# Entries that one call of a decoder reads.
-_BLOCK_ENTRIES = 2**20
+from ._indicators import as_bytes, indicator_targets, starts_of, with_last
+from ._kbest import best_labellings, least, rows_per_call
+from ._loss import BilinearLoss
 
 
 def flatten(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +28,17 @@ def flatten(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _places(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The row and the position of each flattened label."""
     rows = np.repeat(np.arange(len(lengths)), lengths)
-    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
+    return rows, np.arange(len(rows)) - starts_of(lengths)[rows]
+
+
+def _with_spares(seen: np.ndarray, positions: int, size: int) -> np.ndarray:
+    """The slots seen, and at each position the first other one, which wins if every vote there is negative."""
+    if len(seen) == positions * size:
+        return seen
+    places, codes = np.divmod(seen, size)
+    leading = np.bincount(places[codes == np.arange(len(seen)) - places.searchsorted(places)], minlength=positions)
+    spares = (np.arange(0, positions * size, size) + leading)[leading < size]
+    return np.sort(np.concatenate([seen, spares]))
 
 
 class PositionCosts(BilinearLoss):
@@ -40,7 +49,7 @@ class PositionCosts(BilinearLoss):
     length if lengths vary, then a 1.
     """
 
-    carries_total = True
+    carries_total = _is_light = True
     _alphabet: Alphabet | None = None
 
     def __init__(self, costs: Any = None) -> None:
@@ -51,8 +60,10 @@ class PositionCosts(BilinearLoss):
         return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        if self.costs is None and Y_true.ndim == 2 and Y_true.shape == Y_pred.shape:
-            return differ(Y_true, Y_pred).mean(axis=1)
+        if self.costs is None and Y_true.ndim == 2 and Y_true.shape == Y_pred.shape and Y_true.size:
+            shares = np.empty(len(Y_true))
+            zero_one.count_ones(as_bytes(differ(Y_true, Y_pred)), Y_true.shape[1], shares)
+            return shares
         (true, true_lengths), (predicted, lengths) = flatten(Y_true), flatten(Y_pred)
         longer, shorter = np.maximum(true_lengths, lengths), np.minimum(true_lengths, lengths)
         worst, tables = self._expand(longer.max(initial=0))
@@ -61,8 +72,8 @@ class PositionCosts(BilinearLoss):
             true = alphabet.require(true, "Y_true", row_finder(true_lengths))
             predicted = alphabet.require(predicted, "Y_pred", row_finder(lengths))
         rows, positions = _places(shorter)
-        true = true[(np.cumsum(true_lengths) - true_lengths)[rows] + positions]
-        predicted = predicted[(np.cumsum(lengths) - lengths)[rows] + positions]
+        true = true[starts_of(true_lengths)[rows] + positions]
+        predicted = predicted[starts_of(lengths)[rows] + positions]
         costs = worst[positions] * differ(true, predicted) if tables is None else tables[positions, true, predicted]
         missed = np.concatenate([[0.0], np.cumsum(worst)])
         return (np.bincount(rows, costs, len(lengths)) + (missed[longer] - missed[shorter])) / np.maximum(longer, 1)
@@ -81,8 +92,22 @@ class PositionCosts(BilinearLoss):
         return (costs, None) if costs.ndim == 1 else (costs.max(axis=(1, 2)), costs)
 
     def fit(self, Y: Array) -> Self:
+        self._fit(Y)
+        return self
+
+    def fit_encode(self, Y: Array) -> Array:
+        return self._targets(*self._fit(Y))
+
+    def encode(self, Y: Array) -> Array:
         labels, lengths = flatten(Y)
-        self.is_table_, self.lengths_ = Y.ndim == 2, np.unique(lengths)
+        self._require_seen(Alphabet(self.lengths_).codes(lengths), int)
+        return self._targets(self._keys(labels, lengths), lengths)
+
+    def _fit(self, Y: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Fit, and return the `_keys` and the lengths of ``Y``."""
+        labels, lengths = flatten(Y)
+        self.is_table_ = Y.ndim == 2
+        self.lengths_ = lengths[:1].copy() if self.is_table_ else sorted_distinct(lengths)
         longest = int(self.lengths_[-1])
         if longest == 0:
             raise ValueError("Every sequence in Y is empty, so there is no label to predict.")
@@ -94,28 +119,33 @@ class PositionCosts(BilinearLoss):
             self.alphabet_ = self._alphabet or Alphabet.found_in(labels)
         else:
             self.alphabet_ = cost_alphabet(self.costs, self._alphabet, labels)
-        size = len(self.alphabet_)
-        keys = np.unique(self._keys(self.alphabet_.codes(labels), lengths))
-        seen = np.unique(keys % (longest * size))
-        # When every vote at a position is negative, the first label without a vote wins it.
-        positions = np.arange(longest) * size
-        unseen = np.setdiff1d(np.union1d(positions, seen + 1), seen)
-        spare = unseen[np.searchsorted(unseen, positions)]
-        self.slots_ = np.union1d(seen, spare[spare < positions + size])
-        self.keys_ = keys if self._is_ragged else self.slots_ + longest * longest * size
-        self.starts_ = np.searchsorted(self.slots_, np.arange(longest + 1) * size)
+        size, keys = len(self.alphabet_), self._keys(labels, lengths)
+        seen = sorted_distinct(keys)
+        self.slots_ = _with_spares(
+            sorted_distinct(seen % (longest * size)) if self._is_ragged else seen - longest * longest * size,
+            longest,
+            size,
+        )
+        self.keys_ = seen if self._is_ragged else self.slots_ + longest * longest * size
+        self.starts_ = self.slots_.searchsorted(np.arange(0, longest * size + 1, size))
         self.slot_labels_ = self.alphabet_.labels[self.slots_ % size]
-        self.decode_block = max(1, _BLOCK_ENTRIES // (longest * size if self.has_tables_ else len(self.keys_)))
-        return self
+        self.decode_block = rows_per_call(longest * size if self.has_tables_ else len(self.keys_))
+        return keys, lengths
 
     @property
     def _is_ragged(self) -> bool:
         return len(self.lengths_) > 1
 
-    def _keys(self, codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """One integer for each label's (length, position, code)."""
-        rows, positions = _places(lengths)
-        return (lengths[rows] * self.lengths_[-1] + positions) * len(self.alphabet_) + codes
+    def _keys(self, labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """One integer for each label's (length, position, code). Every length must be a training one."""
+        longest, size = int(self.lengths_[-1]), len(self.alphabet_)
+        keys = self.alphabet_.require(labels, "Y", row_finder(lengths))
+        if self._is_ragged:
+            rows, positions = _places(lengths)
+            return keys + (lengths[rows] * longest + positions) * size
+        table = keys.reshape(-1, longest)
+        table += np.arange(longest * longest * size, longest * (longest + 1) * size, size)
+        return keys
 
     def _columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The length, position and code of each column that counts a label."""
@@ -123,20 +153,21 @@ class PositionCosts(BilinearLoss):
         lengths, positions = np.divmod(places, self.lengths_[-1])
         return lengths, positions, codes
 
-    def encode(self, Y: Array) -> Array:
-        labels, lengths = flatten(Y)
-        n, row_of = len(lengths), row_finder(lengths)
-        groups = Alphabet(self.lengths_).codes(lengths)
-        columns = Alphabet(self.keys_).codes(self._keys(self.alphabet_.require(labels, "Y", row_of), lengths))
-        if groups.min(initial=0) < 0 or columns.min(initial=0) < 0:
-            row = groups.argmin() if groups.min() < 0 else row_of(int(columns.argmin()))
+    def _targets(self, keys: np.ndarray, lengths: np.ndarray) -> Array:
+        columns, width = Alphabet(self.keys_).codes(keys), len(self.keys_)
+        self._require_seen(columns, row_finder(lengths))
+        rows = columns, starts_of(lengths)
+        if self._is_ragged:
+            rows, width = with_last(*rows, width + self.lengths_.searchsorted(lengths)), width + len(self.lengths_)
+        return indicator_targets(*with_last(*rows, width), width + 1)
+
+    @staticmethod
+    def _require_seen(codes: np.ndarray, row_of: Callable[[int], int]) -> None:
+        if codes.size and codes[first := int(codes.argmin())] < 0:
             raise ValueError(
-                f"Y row {row} has a length, or a label at a position, that no training output has. "
+                f"Y row {row_of(first)} has a length, or a label at a position, that no training output has. "
                 "Fit on outputs that include it."
             )
-        width = len(self.keys_) + self._is_ragged * len(self.lengths_) + 1
-        entries = [(_places(lengths)[0], columns), (np.arange(n), width - 1)]
-        return indicator_targets(entries + [(np.arange(n), len(self.keys_) + groups)] * self._is_ragged, (n, width))
 
     def _miss_costs(self, lengths: np.ndarray) -> np.ndarray:
         """What the columns after the labels' add to the risk of predictions of these lengths."""
@@ -182,31 +213,41 @@ class PositionCosts(BilinearLoss):
         return self._batch(self.slot_labels_[winners], lengths)
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
-        block = max(1, _BLOCK_ENTRIES // (int(self.lengths_[-1]) * len(self.alphabet_)))
+        block = rows_per_call(int(self.lengths_[-1]) * len(self.alphabet_))
         return Rows(G).map(lambda rows: self._best(rows, k), block)
 
     def _best(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
         """The ``k`` best of each length, merged, from a full table of each label's gain at each position."""
-        true_lengths, positions, codes = self._columns()
-        longest, size, width = int(self.lengths_[-1]), len(self.alphabet_), len(self.keys_)
+        longest, width = int(self.lengths_[-1]), len(self.keys_)
         worst, tables = self._expand(longest)
         found = []
         for length in range(self.lengths_[0], longest + 1):
-            shares = (1.0 / np.maximum(true_lengths, length), (np.arange(width), positions * size + codes))
-            votes = G[:, :width] @ sparse.csr_array(shares, shape=(width, longest * size))
-            votes = votes.reshape(len(G), longest, size)[:, :length]
             if tables is None:
-                costs = -worst[:length, None] * votes
+                costs = self._votes(G, length, -worst)
             else:
+                votes = self._votes(G, length, np.ones(longest))
                 costs = (np.ascontiguousarray(votes.swapaxes(0, 1)) @ tables[:length]).swapaxes(0, 1)
                 costs -= worst[:length, None] * votes.sum(axis=2, keepdims=True)
             best, risks = best_labellings(costs, k)
-            risks = risks + G[:, width:] @ self._miss_costs(np.array([length]))
+            if not self._is_ragged:
+                risks += G[:, width:] * (worst[:longest].sum() / longest)
+                return self._batch(self.alphabet_.labels.take(best.reshape(-1, longest)), longest), risks
+            risks += G[:, width:] @ self._miss_costs(np.array([length]))
             found.append((np.pad(best, ((0, 0), (0, 0), (0, longest - length))), risks, np.full(risks.shape, length)))
         best, risks, lengths = (np.concatenate(field, axis=1) for field in zip(*found, strict=True))
-        chosen = np.arange(len(G))[:, None], smallest(risks, k)
-        labels = self.alphabet_.labels[best[chosen].reshape(-1, longest)]
-        return self._batch(labels, lengths[chosen].ravel()), risks[chosen]
+        places, risks = least(risks, k)
+        chosen = np.arange(len(G))[:, None], places
+        return self._batch(self.alphabet_.labels[best[chosen].reshape(-1, longest)], lengths[chosen].ravel()), risks
+
+    def _votes(self, G: np.ndarray, length: int, factors: np.ndarray) -> np.ndarray:
+        """Each label's share of the vote times its position's factor, for this length. Shape (q, length, labels)."""
+        longest, size, width = int(self.lengths_[-1]), len(self.alphabet_), len(self.keys_)
+        if not self._is_ragged and width == longest * size:
+            return (G[:, :width] * (factors[:longest] / length).repeat(size)).reshape(len(G), longest, size)
+        true_lengths, positions, codes = self._columns()
+        shares = factors[positions] / np.maximum(true_lengths, length), positions * size + codes, np.arange(width + 1)
+        votes = G[:, :width] @ sparse.csr_array(shares, shape=(width, longest * size))
+        return votes.reshape(len(G), longest, size)[:, :length]
 
     def _batch(self, labels: np.ndarray, lengths: Any) -> Array:
         if self.is_table_:

@@ -46,6 +46,7 @@ class Sequences(Space):
     """
 
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"hamming": PositionCosts}
+    _fits_loss_late = True
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss
@@ -64,26 +65,30 @@ class Sequences(Space):
         return object_array(Y) if isinstance(Y, list | tuple) and self.check(Y).ndim == 1 else Y
 
     def check(self, Y: Any, name: str = "Y") -> Array:
-        items: Any
-        rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
+        rows = Y if isinstance(Y, (list, tuple)) else as_array(Y, name)
         if isinstance(rows, np.ndarray) and rows.ndim != 1:
             if rows.ndim != 2 or rows.shape[1] == 0:
                 raise ValueError(f"{name} must have shape (n, length), or be a list of sequences; got {rows.shape}.")
-            items, lengths, is_table = rows.ravel(), np.full(len(rows), rows.shape[1]), True
-        else:
-            for position, row in enumerate(rows):
-                if not isinstance(row, list | tuple | str) and getattr(row, "ndim", 0) != 1:
-                    raise ValueError(
-                        f"{name} row {position} is {row!r}, not a sequence of labels. "
-                        "For one label per row, use Multiclass."
-                    )
-            items, lengths = join_rows(rows)
-            # An object array stays ragged, so that every subset of ragged rows is read like the whole.
-            is_table = rows is Y and not isinstance(Y, np.ndarray) and _is_table(rows, lengths)
-        labels = label_array(items, name, row_finder(lengths))
+            if self.labels is not None or rows.dtype.kind not in "biuUS":
+                self._read_labels(rows.ravel(), name, lambda position: position // rows.shape[1])
+            return rows
+        for position, row in enumerate(rows):
+            if not isinstance(row, (list, tuple, str)) and getattr(row, "ndim", 0) != 1:
+                raise ValueError(
+                    f"{name} row {position} is {row!r}, not a sequence of labels. For one per row, use Multiclass."
+                )
+        items, lengths = join_rows(rows)
+        labels = self._read_labels(items, name, row_finder(lengths))
+        # An object array stays ragged, so that every subset of ragged rows is read like the whole.
+        if rows is Y and not isinstance(Y, np.ndarray) and _is_table(rows, lengths):
+            return labels.reshape(len(lengths), -1)
+        return split_rows(labels.tolist(), lengths, tuple)
+
+    def _read_labels(self, items: Any, name: str, row_of: Callable[[int], int]) -> np.ndarray:
+        labels = label_array(items, name, row_of)
         if self.labels is not None:
-            Alphabet.declared(self.labels).require(labels, name, row_finder(lengths))
-        return labels.reshape(len(lengths), lengths.max(initial=0)) if is_table else _ragged(labels, lengths)
+            Alphabet.declared(self.labels).require(labels, name, row_of)
+        return labels
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         batch = self.check(in_column_order(Z, columns_of(self._frame), name), name)
@@ -99,8 +104,9 @@ class Sequences(Space):
         return label_array(items, name).reshape(len(batch), -1)
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        columns = list(Y_true.columns) if frame_library(Y_true) else None
-        return super().check_pair(Y_true, in_column_order(Y_pred, columns, "Y_pred"))
+        if frame_library(Y_true):
+            Y_pred = in_column_order(Y_pred, list(Y_true.columns), "Y_pred")
+        return self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
 
     def restore(self, Z: Array) -> Any:
         if Z.ndim == 1:
@@ -112,7 +118,7 @@ class Sequences(Space):
         if batch.ndim == 1:
             kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in Y}
             self._form = kinds.pop() if len(kinds) == 1 and kinds <= set(_CONTAINERS) else "list"
-        return self.loss_.encode(batch)
+        return self.loss_.fit_encode(batch)
 
     def _known_alphabet(self) -> Alphabet | None:
         return known_alphabet(self)
@@ -120,7 +126,3 @@ class Sequences(Space):
 
 def _is_table(rows: Any, lengths: np.ndarray) -> bool:
     return len(rows) > 0 and lengths.min() == lengths.max() > 0 and not isinstance(rows[0], str)
-
-
-def _ragged(labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    return split_rows(labels.tolist(), lengths, tuple)

@@ -11,28 +11,12 @@ from .._batches import dense
 from .._decoders import hamming
 from .._memory import require_memory
 from ._alphabet import Alphabet
-from ._kbest import best_labellings, best_subsets, require_room, smallest_mask
-from ._label_matrix import (
-    SPARE_LABELS,
-    LabelColumns,
-    holds_sets,
-    labels_in,
-    ones_at,
-    set_sizes,
-    sets_to_matrix,
-    shared_counts,
-)
+from ._indicators import listed_ones, ones_at, starts_of, with_last
+from ._kbest import best_labellings, best_subsets, least, require_room, rows_per_call, smallest_mask
+from ._label_matrix import SPARE_LABELS, LabelColumns, holds_sets, labels_in, overlaps, set_sizes, sets_to_matrix
 from ._loss import BilinearLoss, Decoded
 
 __all__ = ["PrecisionAtK"]
-
-# Entries of G that one call of a decoder reads.
-_BLOCK_ENTRIES = 2**21
-
-
-def rows_per_call(work: int) -> int:
-    """Queries per call of a decoder that reads this many entries for each."""
-    return max(1, _BLOCK_ENTRIES // work)
 
 
 class SetLoss(BilinearLoss):
@@ -49,7 +33,7 @@ class SetLoss(BilinearLoss):
         return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return self._from_counts(shared_counts(Y_true, Y_pred), set_sizes(Y_true), set_sizes(Y_pred))
+        return self._from_counts(*overlaps(Y_true, Y_pred))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         if holds_sets(Y):
@@ -76,7 +60,7 @@ class SetLoss(BilinearLoss):
 class _LabelwiseLoss(SetLoss):
     """A loss that encodes a set as its 0/1 row and a 1."""
 
-    carries_total = True
+    carries_total = _is_light = True
 
     def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet, spare)
@@ -84,10 +68,13 @@ class _LabelwiseLoss(SetLoss):
         return self
 
     def encode(self, Y: Array) -> Array:
-        matrix, ones = self._encodable(Y), np.ones((Y.shape[0], 1))
-        if sparse.issparse(matrix):
-            return sparse.hstack([matrix, sparse.csr_array(ones)], format="csr", dtype=np.float64)
-        return np.hstack([matrix, ones])
+        matrix = self._encodable(Y)
+        n, m = matrix.shape
+        if type(matrix) is not np.ndarray:
+            return ones_at(*with_last(*listed_ones(matrix), m), m + 1, np.float64)
+        T = np.empty((n, m + 1))
+        T[:, :m], T[:, m] = matrix, 1.0
+        return T
 
 
 class LabelHamming(_LabelwiseLoss):
@@ -110,10 +97,13 @@ class LabelHamming(_LabelwiseLoss):
     def coefficients(self, Z: Array) -> np.ndarray:
         return np.vstack([1.0 - 2.0 * dense(self.columns_.matrix(Z)).T, set_sizes(Z)]) / self.columns_.total
 
-    def decode(self, G: np.ndarray) -> Array:
-        columns = self.columns_
+    def _majority(self, G: np.ndarray) -> np.ndarray:
         chosen = np.empty((len(G), G.shape[1] - 1), np.uint8)
         hamming.majority(np.ascontiguousarray(G), chosen)
+        return chosen
+
+    def decode(self, G: np.ndarray) -> Array:
+        columns, chosen = self.columns_, self._majority(G)
         if columns.complete or G[:, -1].min() >= 0:
             return columns.batch(chosen)
         # Under a negative total, a label without any vote has more than half of it.
@@ -124,16 +114,25 @@ class LabelHamming(_LabelwiseLoss):
             "Use weights that sum to more than zero, for example with fit_intercept=True.",
         )
         unseen = np.setdiff1d(np.arange(columns.total), columns.kept, assume_unique=True)
-        indptr = np.concatenate([[0], np.cumsum(negative)]) * len(unseen)
+        indptr = starts_of(negative) * len(unseen)
         others = ones_at(np.tile(unseen, negative.sum()), indptr, columns.total)
         return columns.from_labels(columns.spread(chosen) + others)
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray] | None:
-        columns, votes, total = self.columns_, G[:, :-1], G[:, -1:]
-        if not columns.complete and (k > SPARE_LABELS or total.min() < 0):
+        columns, G = self.columns_, np.ascontiguousarray(G)
+        if not columns.complete and (k > SPARE_LABELS or G[:, -1].min() < 0):
             return None
-        chosen, risks = best_labellings(np.stack([votes, total - votes], axis=2), k)
-        return columns.batch(chosen.reshape(-1, len(columns)).astype(bool)), risks / columns.total
+        chosen, margins, risks = self._majority(G), np.empty((len(G), len(columns))), np.empty(len(G))
+        hamming.margins(G, margins, risks)
+        # Only the k - 1 labels of least margin can be flipped in any of the k best sets.
+        loose, margins = least(margins, k - 1)
+        costs = np.zeros((*loose.shape, 2))
+        costs[:, :, 1] = margins
+        flips, added = best_labellings(costs, k)
+        require_room(len(G), added.shape[1], len(columns) // 4)
+        chosen = chosen.repeat(added.shape[1], axis=0)
+        chosen[np.arange(len(chosen)).reshape(*added.shape, 1), loose[:, None]] ^= flips.astype(np.uint8)
+        return columns.batch(chosen), (risks[:, None] + added) / columns.total
 
 
 class PrecisionAtK(_LabelwiseLoss):

@@ -51,6 +51,7 @@ class Strings(Space):
     """
 
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"edit": EditDistance}
+    _fits_loss_late = True
 
     def __init__(self, loss: Any = "edit", *, labels: Any = None, max_length: int | None = None) -> None:
         self.loss = loss
@@ -72,7 +73,7 @@ class Strings(Space):
         return batch if isinstance(self.make_loss(), FunctionLoss) else object_array(map(tuple, batch))
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        if self.labels is None and type(self.make_loss()) is EditDistance:
+        if self.labels is None and type(self.loss) is str and self.loss == "edit":
             # The distance reads any sequence, and reads text much faster than tuples.
             return check_strings(Y_true, "Y_true"), check_strings(Y_pred, "Y_pred")
         return super().check_pair(Y_true, Y_pred)
@@ -89,7 +90,7 @@ class Strings(Space):
                 if not isinstance(label, str) or len(label) != 1:
                     raise ValueError(f"Y holds strings, so labels must be single characters; got {label!r}.")
         self.__dict__.pop("_median", None)
-        return self.loss_.encode(batch)
+        return self.loss_.fit_encode(batch)
 
     @cached_property
     def _median(self) -> MedianSearch:

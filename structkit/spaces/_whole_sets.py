@@ -10,10 +10,10 @@ from .._base import Array
 from .._batches import dense, stack
 from .._decoders import jaccard
 from ._candidates import CandidateSearch
-from ._kbest import require_room, smallest
+from ._kbest import least, require_room, rows_per_call
 from ._label_matrix import LabelColumns, set_sizes
 from ._loss import Decoded
-from ._set_losses import SetLoss, rows_per_call
+from ._set_losses import SetLoss
 
 # Jaccard tries every set while the table of their losses has at most this many entries.
 _ENUMERATED_ENTRIES = 2**22
@@ -64,8 +64,8 @@ class ExactMatch(_AnchoredSetLoss):
         require_room(len(G), min(k, 2 ** min(len(self.columns_), 62)), len(self.columns_) // 2)
         options = self._options(k)
         costs = np.pad(-G, ((0, 0), (0, options.shape[0] - G.shape[1])))
-        best = smallest(costs, k)
-        return options[best.ravel()], G.sum(axis=1, keepdims=True) + np.take_along_axis(costs, best, 1)
+        best, costs = least(costs, k)
+        return options[best.ravel()], G.sum(axis=1, keepdims=True) + costs
 
 
 class Jaccard(_AnchoredSetLoss):

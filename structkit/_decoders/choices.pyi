@@ -1,0 +1,3 @@
+import numpy as np
+
+def cheapest(costs: np.ndarray, starts: np.ndarray, ways: np.ndarray, totals: np.ndarray) -> None: ...

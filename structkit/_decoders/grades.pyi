@@ -1,0 +1,3 @@
+import numpy as np
+
+def add_risks(G: np.ndarray, values: np.ndarray, squared: bool, risks: np.ndarray) -> None: ...
