@@ -41,8 +41,8 @@ def stack(batches: Sequence[Any]) -> Any:
     if isinstance(first, tuple):
         fields = [stack(field) for field in zip(*batches, strict=True)]
         return getattr(type(first), "_make", tuple)(fields)
-    if sparse.issparse(first):
-        return sparse.vstack(batches, format="csr")
+    if any(type(batch) is not np.ndarray and sparse.issparse(batch) for batch in batches):
+        return sparse.vstack([b if sparse.issparse(b) else sparse.csr_array(b) for b in batches], format="csr")
     if isinstance(first, np.ndarray):
         return np.concatenate(batches)
     from array_api_compat import array_namespace

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import operator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -57,12 +59,16 @@ class FeatureMap:
         """Coefficients of the features as coefficients of `raw`."""
         return coefficients if self.whitener is None else multiply(self.whitener, coefficients)
 
-    def times(self, X: Array, coefficients: Array) -> Array:
-        """``raw(X) @ coefficients``, block by block."""
-        block = max(tiling(X).rows, 2**17 // self.width)
-        return Rows(X).fill(
-            lambda rows: _array.product(self.raw(rows), coefficients), block, coefficients.shape[1], "Predicting"
-        )
+    def times(self, X: Array, coefficients: Array, constant: Array = 0.0) -> Array:
+        """``raw(X) @ coefficients + constant``, block by block."""
+        return _by_blocks(self.raw, X, coefficients, constant, max(tiling(X).rows, 2**17 // self.width))
+
+
+def _by_blocks(features: Callable[[Array], Array], X: Array, coefficients: Array, constant: Array, block: int) -> Array:
+    def estimate(rows: Array) -> Array:
+        return operator.iadd(_array.product(features(rows), coefficients), constant)
+
+    return Rows(X).fill(estimate, block, coefficients.shape[1], "Predicting")
 
 
 class Shifted(FeatureMap):
@@ -82,20 +88,16 @@ class Shifted(FeatureMap):
             return shifted(X, self.offset)
         return X.astype(np.float64, copy=False) if sparse.issparse(X) else _array.copied(X)
 
-    def times(self, X: Array, coefficients: Array) -> Array:
-        return affine(X, self.offset, coefficients)
+    def times(self, X: Array, coefficients: Array, constant: Array = 0.0) -> Array:
+        return affine(X, self.offset, coefficients, constant)
 
 
-def affine(X: Array, offset: Array, coefficients: Array) -> Array:
-    """``(X - offset) @ coefficients``. Unlike a square, a product loses no more digits than ``X`` itself lacks."""
-    if sparse.issparse(X):
-        block = max(16_384, 2**22 * X.shape[0] // (X.nnz + 1))
-        out = Rows(X).fill(lambda rows: _array.product(rows, coefficients), block, coefficients.shape[1])
-    else:
-        out = multiply(X, coefficients)
-    if offset is not None:
-        out -= offset @ coefficients
-    return out
+def affine(X: Array, offset: Array, coefficients: Array, constant: Array) -> Array:
+    """``(X - offset) @ coefficients + constant``. Unlike a square, a product loses no more digits than ``X`` lacks."""
+    constant = constant if offset is None else constant - offset @ coefficients
+    if not sparse.issparse(X):
+        return multiply(X, coefficients, constant)
+    return _by_blocks(lambda rows: rows, X, coefficients, constant, max(16_384, 2**22 * X.shape[0] // (X.nnz + 1)))
 
 
 class Fourier(FeatureMap):
@@ -187,10 +189,10 @@ class Nystrom(FeatureMap):
             return self.kernel.matrix(X, self.centres)
         return Rows(X).map(lambda rows: _array.product(self.kernel.matrix(rows, self.centres), self.sketch), 240)
 
-    def times(self, X: Array, coefficients: Array) -> Array:
+    def times(self, X: Array, coefficients: Array, constant: Array = 0.0) -> Array:
         if self.sketch is not None:
-            return super().times(X, coefficients)
-        return self.kernel.times(self.kernel.transform(X), self.centres, coefficients)
+            return super().times(X, coefficients, constant)
+        return self.kernel.times(self.kernel.transform(X), self.centres, coefficients, constant)
 
 
 def _samples_and_references(kernel: Kernel, X: Array, rows: np.ndarray) -> tuple[Array, Array]:

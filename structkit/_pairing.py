@@ -1,6 +1,7 @@
 """Joining a space to a regressor: the one place where the two meet."""
 
 from collections.abc import Sized
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,14 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from . import _array
-from ._base import Array, IncompatibleError
+from ._base import Array, IncompatibleError, describe_settings
 from ._batches import dense
 from ._inputs import Weights, check_weights
 from ._memory import require_memory
 from ._sharded_outputs import witnesses
 from ._validation import all_finite, count_rows
 from .parallel import Shards, agreed, as_shards
-from .regressors import EXACT_ROWS, Forest, NystromRidge, Regressor, Smoother, default_regressor, place
+from .regressors import EXACT_ROWS, MAY_CHANGE, Forest, NystromRidge, Regressor, Smoother, default_regressor, place
 from .spaces import Space
 
 # The losses against this many outputs tell a forest which outputs are alike.
@@ -105,6 +106,25 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     elif regressor is None:
         regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded), X)
     return Training(X, Y, weights, encoding, clone(regressor))
+
+
+def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) -> Any:
+    """The fitted regressor, ready for another chunk. Refuses any change of parameters that it could not follow."""
+    is_ours = isinstance(fitted, Regressor)
+    is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
+    # Labels that are not declared may have come from ``classes``.
+    comparisons = [(space, fitted_space, ("labels",) * (getattr(space, "labels", None) is None))]
+    if regressor is not None:
+        comparisons.append((regressor, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
+    for given, used, free in comparisons:
+        if describe_settings(given, *free) != describe_settings(used, *free):
+            raise IncompatibleError(
+                f"The model was fitted with {used!r}, so a further chunk cannot use {given!r}. Call fit, or start a "
+                "new model."
+            )
+    if regressor is None or not is_ours:
+        return fitted
+    return copy(fitted).set_params(**{name: getattr(regressor, name) for name in MAY_CHANGE if hasattr(fitted, name)})
 
 
 def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from . import _array
 from ._base import Component, IncompatibleError
 from ._inputs import check_weights
-from ._pairing import aligned_outputs, encoded, estimates, fit_targets, placed_inputs, prepare
+from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, placed_inputs, prepare
 from ._scaling import row_weights
 from .parallel import MPIRows, Rows, Shards, as_shards, job, threads
 from .regressors import KernelRidge, Regressor, Smoother
@@ -238,7 +238,8 @@ class StructuredPredictor(Decoder):
         """Add a chunk of rows, with a regressor that has ``partial_fit``. The default is `NystromRidge`.
 
         The first chunk settles the encoding, so declare any label that it lacks with the space's ``labels=``. For a
-        space of classes, ``classes`` does the same, as in scikit-learn.
+        space of classes, ``classes`` does the same, as in scikit-learn. Only the regressor's ``reg`` may change
+        between chunks.
         """
         space = self.space
         if classes is not None:
@@ -250,10 +251,11 @@ class StructuredPredictor(Decoder):
             space = space if known is not None else clone(space).set_params(labels=np.unique(classes))
         if "regressor_" not in vars(self):
             return self._fit(space, X, y, sample_weight, chunked=True)
-        X = placed_inputs(X, self.regressor_)
+        regressor = continued(self.space, self.regressor, self.space_, self.regressor_)
+        X = placed_inputs(X, regressor)
         with job(X, self.n_jobs):
             T = encoded(self.space_, aligned_outputs(self.space_, X, y), self._adds_total)
-            self.regressor_ = fit_targets(self.regressor_, X, T, sample_weight, chunked=True)
+            self.regressor_ = fit_targets(regressor, X, T, sample_weight, chunked=True)
         return self
 
     def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:

@@ -11,7 +11,7 @@ from sklearn import kernel_ridge
 from sklearn.model_selection import cross_val_score
 
 from structkit import IncompatibleError, TooLargeError, _array, _jit, _memory
-from structkit._linalg import NotPositiveDefiniteError, _refine
+from structkit._linalg import NotPositiveDefiniteError, _refine, multiply
 from structkit.kernels import Gaussian, Laplacian, Linear, Matern, Precomputed
 from structkit.regressors import KernelRidge
 
@@ -227,3 +227,11 @@ def test_sparse_products_equal_dense_ones(rng, monkeypatch, index, width):
     for side, expected in ((A, table), (A.T, table.T)):
         B = rng.normal(size=(width, side.shape[1])).T
         assert_allclose(_array.product(side, B), expected @ B, atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "d", "r"), [(1, 83, 1), (7, 100, 5), (1001, 333, 8), (333, 77, 130), (5, 0, 2)])
+def test_multiply_equals_a_float64_product(rng, dtype, n, d, r):
+    A, B, constant = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(d, r)), rng.normal(size=r)
+    assert_allclose(multiply(A, B), A @ B, atol=1e-12)
+    assert_allclose(multiply(A, B, constant), A @ B + constant, atol=1e-12)

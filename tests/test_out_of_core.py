@@ -18,7 +18,7 @@ from structkit import IncompatibleError, StructuredPredictor, StructuredPredicto
 from structkit.kernels import Gaussian
 from structkit.operators import ConditionalCovariance
 from structkit.parallel import _mapped
-from structkit.regressors import KernelRidge, LinearRidge, NystromRidge, OperatorKernelRidge
+from structkit.regressors import KernelRidge, LinearRidge, NystromRidge, OperatorKernelRidge, _primal
 from structkit.spaces import Multiclass, Multilabel, Objects, Product
 
 
@@ -159,3 +159,51 @@ def test_a_killed_fit_resumes(tmp_path, ending):
     subprocess.run([*command, state, tmp_path / "resumed"], check=True)
     X = np.random.default_rng(0).normal(size=(1200, 6))
     assert_array_equal(np.load(tmp_path / "resumed.npy"), OperatorKernelRidge(reg=1e-5).fit(X, np.sin(X)).dual_coef_)
+
+
+@pytest.mark.parametrize("start", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    "change", [{"regressor__kernel__gamma": 3.0}, {"regressor__fit_intercept": False}, {"space__loss": "f1"}]
+)
+def test_a_change_that_a_further_chunk_cannot_follow_is_refused(rng, start, change):
+    X, Y = rng.normal(size=(60, 3)), rng.random((60, 4)) < 0.5
+    model = StructuredPredictor(Multilabel(), NystromRidge(Gaussian(0.5), n_centers=9, random_state=0))
+    before = getattr(model, start)(X, Y).predict_embedding(X)
+    with pytest.raises(IncompatibleError, match="further chunk"):
+        model.set_params(**change).partial_fit(X, Y)
+    assert_array_equal(model.predict_embedding(X), before)
+
+
+def test_a_regressor_refuses_new_centres_after_fit(rng):
+    X = rng.normal(size=(700, 3))
+    model = NystromRidge(centers=X[:500].copy()).fit(X, X)
+    model.centers[250] += 1
+    with pytest.raises(IncompatibleError, match="Only reg"):
+        model.partial_fit(X, X)
+
+
+def test_a_predictor_follows_a_new_penalty_between_chunks(rng):
+    X, Y = rng.normal(size=(60, 3)), rng.random((60, 4)) < 0.5
+    model = StructuredPredictor(Multilabel(), LinearRidge(reg=1e-3)).partial_fit(X[:30], Y[:30])
+    model.set_params(regressor__reg=2.0).partial_fit(X[30:], Y[30:])
+    assert_allclose(model.predict_embedding(X), clone(model).fit(X, Y).predict_embedding(X), atol=1e-10)
+
+
+def test_chunks_keep_wide_targets_sparse(rng, monkeypatch):
+    monkeypatch.setattr(_primal, "MOST_COEFFICIENTS", 10)
+    X, T = rng.normal(size=(4000, 3)), sparse.random_array((4000, 20_000), density=1e-4, format="csr", rng=rng)
+    model = LinearRidge(reg=0.1).partial_fit(X[:9], T[:9])
+    tracemalloc.start()
+    model.partial_fit(X[9:], T[9:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * np.prod(T.shape) / 20
+    assert_allclose(model.predict(X[:5]), LinearRidge(reg=0.1).fit(X, T).predict(X[:5]), atol=1e-12)
+
+
+def test_early_chunks_may_mix_dense_and_sparse(rng):
+    X, T = rng.normal(size=(90, 3)), rng.random((90, 4)).round()
+    mixed, plain = (NystromRidge(n_centers=9, random_state=0) for _ in range(2))
+    for rows, store in zip(np.split(np.arange(90), 3), [np.asarray, sparse.csr_array, np.asarray], strict=True):
+        mixed.partial_fit(store(X[rows]), store(T[rows])), plain.partial_fit(X[rows], T[rows])
+    assert_allclose(mixed.predict(X), plain.predict(X), atol=1e-8)

@@ -1,22 +1,23 @@
 """A symmetric matrix that is computed on demand, and products on the pool."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from .. import _array
+from .. import _array, _jit
 from .._base import Array
 from .._tiling import tiling
-from ..parallel import run, spans
+from ..parallel import even_block, run, spans
 
 # A symmetric product is split into this many partial sums, however many threads there are.
 _PARTIAL_SUMS = 16
-# The multiply-adds and the rows from which a product is worth sharing.
-_STRIP_WORK, _FEWEST_HALVED = 2**21, 96
-# Entries that are widened to float64 at once, which then stay in the cache.
-_WIDENED_ENTRIES = 2**16
+# The multiply-adds and the rows from which a product is worth sharing between threads.
+_SHARED_WORK, _SHARED_ROWS = 2**22, 96
+# With at most this many columns, widening a float32 table would cost more than multiplying it.
+_NARROW = 8
 
 
 class Symmetric:
@@ -76,26 +77,28 @@ class Symmetric:
         return total
 
 
-def multiply(A: Array, B: Array) -> Array:
-    """``A @ B`` as a dense array, by strips on the pool. NumPy's ``A @ A.T`` can crash on wide results."""
-    if sparse.issparse(A) or sparse.issparse(B):
-        return _array.product(A, B)
-    if _array.on_device(A):
-        return _array.as_float64(A) @ B
+def multiply(A: Array, B: Array, constant: Array = None) -> Array:
+    """``A @ B``, plus any constant row, by strips on the pool. NumPy's ``A @ A.T`` can crash on wide results."""
+    if not (type(A) is type(B) is np.ndarray) and (sparse.issparse(A) or sparse.issparse(B) or _array.on_device(A)):
+        out = _array.as_float64(A) @ B if _array.on_device(A) else _array.product(A, B)
+        return out if constant is None else operator.iadd(out, constant)
     out = np.empty((A.shape[0], B.shape[1]))
+    is_narrow = A.dtype == np.float32 and A.flags.c_contiguous and B.shape[1] <= _NARROW < A.shape[1] // 8
+    columns = _array.as_float64(B.T) if is_narrow else None
 
     def strip(rows: slice) -> None:
-        depth = max(1, A.shape[1] if A.dtype == np.float64 else max(256, _WIDENED_ENTRIES // (rows.stop - rows.start)))
-        for first in range(0, max(1, A.shape[1]), depth):
-            part = A[rows, first : first + depth].astype(np.float64, copy=False)
-            _array.add_product_inplace(out[rows], part, B[first : first + depth], add=first > 0)
+        if constant is not None or is_narrow:
+            out[rows] = 0.0 if constant is None else constant
+        if is_narrow:
+            _jit.narrow.add_products_inplace(A[rows], columns, out[rows])
+        else:
+            _array.add_product_inplace(out[rows], A[rows].astype(np.float64, copy=False), B, add=constant is not None)
 
-    # Strips are even in size and in number, and each is worth a thread.
     work = A.shape[1] * (B.shape[1] + 16) + 16 * B.shape[1]
-    count = -(-len(A) // max(tiling(A).rows, 2 * _STRIP_WORK // (work + 1)))
-    if count > 1 or (len(A) >= _FEWEST_HALVED and len(A) * work >= 2 * _STRIP_WORK):
-        count += count % 2
-    run(strip, spans(len(A), 8 * max(1, -(-len(A) // (8 * max(count, 1))))))
+    if len(A) * work < _SHARED_WORK or len(A) < _SHARED_ROWS:
+        strip(slice(None))
+    else:
+        run(strip, spans(len(A), even_block(len(A), max(tiling(A).rows, _SHARED_WORK // work))))
     return out
 
 

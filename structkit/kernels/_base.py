@@ -12,7 +12,7 @@ from .._batches import row_cutter
 from .._inputs import check_features, check_objects
 from .._memory import require_memory
 from .._tiling import tiling
-from ..parallel import Rows, run, spans
+from ..parallel import Rows, even_block, run, spans
 
 # Multiply-adds from which a second thread is worth starting.
 _THREADS_PAY = 2**23
@@ -107,24 +107,23 @@ class Kernel(Component):
         run(fill, spans(n, sizes.rows))
         return out
 
-    def times(self, X: Array, Z: Array, coefficients: Array) -> Array:
-        """``matrix(X, Z) @ coefficients``, holding one tile per thread."""
-        q, n, sizes, references = X.shape[0], Z.shape[0], tiling(X), row_cutter(Z)
+    def times(self, X: Array, Z: Array, coefficients: Array, constant: Array = 0.0) -> Array:
+        """``matrix(X, Z) @ coefficients + constant``, holding one tile per thread."""
+        q, n, sizes = X.shape[0], Z.shape[0], tiling(X)
+        is_small = q * n * (min(self.cost(Z), 1e4) + coefficients.shape[1]) <= _THREADS_PAY and q <= 4 * sizes.rows
+        if is_small and n <= sizes.columns * max(1, sizes.rows // q):
+            return operator.iadd(_array.product(self.tile(X, Z), coefficients), constant)
+        out, references = _array.empty((q, coefficients.shape[1]), coefficients), row_cutter(Z)
 
-        def product(block: Array) -> Array:
-            step = sizes.columns * max(1, sizes.rows // block.shape[0])
-            if n <= step:
-                return _array.product(self.tile(block, Z), coefficients)
-            out = _array.zeros((block.shape[0], coefficients.shape[1]), coefficients)
-            for columns in spans(n, step):
-                _array.add_product_inplace(out, self.tile(block, references(columns)), coefficients[columns])
-            return out
+        def fill(block: Array, target: Array) -> None:
+            target[...] = constant
+            for columns in spans(n, sizes.columns * max(1, sizes.rows // block.shape[0])):
+                _array.add_product_inplace(target, self.tile(block, references(columns)), coefficients[columns])
 
-        if q * n * (min(self.cost(Z), 1e4) + coefficients.shape[1]) <= _THREADS_PAY and q <= 4 * sizes.rows:
-            return product(X)
-        # Few references make tall tiles; few queries still make two blocks.
-        block = min(sizes.rows * max(1, sizes.columns // n), -(-q // 2))
-        return Rows(X).fill(product, block, coefficients.shape[1], "Predicting")
+        # Few references make tall tiles.
+        most = sizes.rows * max(1, sizes.columns // n)
+        Rows(X, out).map(fill, q if is_small else even_block(q, most), "Predicting")
+        return out
 
     def __add__(self, other: Any) -> "Kernel":
         return Sum(self, _operand(other))

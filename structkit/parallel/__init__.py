@@ -3,7 +3,7 @@
 from ._mpi import MPIRows
 from ._placement import agreed, as_shards, is_sparse, job
 from ._progress import progress, ticker
-from ._rows import Rows, sample_rows, spans
+from ._rows import Rows, even_block, sample_rows, spans
 from ._shards import Shards, joined, located
 from ._tasks import run
 from ._threads import thread_count, threaded_blas, threads
@@ -14,6 +14,7 @@ __all__ = [
     "Shards",
     "agreed",
     "as_shards",
+    "even_block",
     "is_sparse",
     "job",
     "joined",

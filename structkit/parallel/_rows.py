@@ -18,6 +18,12 @@ def spans(stop: int, block: int, start: int = 0) -> list[slice]:
     return [slice(first, min(first + block, stop)) for first in range(start, stop, block)]
 
 
+def even_block(n: int, most: int) -> int:
+    """The size that cuts ``n`` rows into an even number of like blocks, so that two threads finish together."""
+    size = -(-n // (2 * -(-n // (2 * most))))
+    return size if size < 32 else min(size + -size % 8, most)  # whole register blocks
+
+
 class Rows:
     """Arrays that share their rows. Solvers see data only through `map`, `sum` and `take`.
 

@@ -9,9 +9,11 @@ from ._linear_ridge import LinearRidge
 from ._local import NadarayaWatson, Neighbors
 from ._operator_kernel import OperatorKernelRidge
 from ._smoother import Smoother
+from ._streamed import MAY_CHANGE
 
 __all__ = [
     "EXACT_ROWS",
+    "MAY_CHANGE",
     "Forest",
     "FourierRidge",
     "KernelRidge",

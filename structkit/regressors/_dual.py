@@ -96,9 +96,7 @@ class DualSolution:
         if self.coefficients is None:
             block, r = tiling(X).block, self.T.shape[1]
             return Rows(X).fill(lambda rows: _array.product(self.T.T, self._alpha(rows)).T, block, r, "Predicting")
-        G = self.kernel.times(X, self.kernel.references(self.X), self.coefficients)
-        G += self.intercept
-        return G
+        return self.kernel.times(X, self.kernel.references(self.X), self.coefficients, self.intercept)
 
     def weights(self, X: Array) -> Array:
         X = self._queries(X)

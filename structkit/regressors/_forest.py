@@ -14,7 +14,7 @@ from .._scaling import offsets, shifted
 from .._validation import check_matrix
 from ..parallel import Rows, thread_count
 from ._local import LocalAverage
-from ._trees import READABLE, Trees
+from ._trees import READABLE, Trees, grown_trees
 
 # Trees are grown on at most this many random combinations of the targets' columns.
 GUIDE_WIDTH = 64
@@ -71,7 +71,8 @@ class Forest(LocalAverage):
         if not hasattr(forest, "apply"):
             raise IncompatibleError(f"{forest!r} has no leaves. Use a forest, or pass it as the regressor itself.")
         defaults = {"random_state": random.randint(2**31), "n_jobs": thread_count()}
-        forest.set_params(**{key: value for key, value in defaults.items() if forest.get_params().get(key, 0) is None})
+        if unset := {key: value for key, value in defaults.items() if getattr(forest, key, 0) is None}:
+            forest.set_params(**unset)
         guide = self.__dict__.pop("_guide", None)
         guide = T if guide is None else check_matrix(guide, "guide")
         if guide.shape[1] > GUIDE_WIDTH:
@@ -79,19 +80,19 @@ class Forest(LocalAverage):
         guide = _splittable(dense(guide))
         # Trees compare in float32, where an offset would merge distinct values.
         self.offset_ = offsets(X, weights)
-        forest.fit(self._points(X), guide[:, 0] if guide.shape[1] == 1 else guide, weights)
-        self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, self._points(X))
+        points = self._points(X)
+        forest.fit(points, guide[:, 0] if guide.shape[1] == 1 else guide, weights)
+        self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, points)
         if type(forest) in READABLE:
             # The forest's own property would start a pool of workers.
-            gains = np.sum(
-                [tree.feature_importances_ for tree in np.ravel(getattr(forest, "estimators_", [forest]))], axis=0
-            )
+            gains = np.sum([tree.compute_feature_importances() for tree in grown_trees(forest)], axis=0)
             self.feature_importances_ = gains / (gains.sum() or 1.0)
         elif hasattr(type(forest), "feature_importances_"):
             self.feature_importances_ = forest.feature_importances_
-        leaves = self._leaves(X)
+        leaves = self.trees_.apply(points)
         members = self._membership(leaves).T.tocsr()
-        members.data = np.ones(members.nnz) if weights is None else weights[members.indices]
+        if weights is not None:
+            members.data = weights[members.indices]
         totals = np.repeat(members.sum(axis=1), np.diff(members.indptr))
         members.data /= np.where(totals > 0, totals, 1.0) * leaves.shape[1]
         self.members_ = members

@@ -39,7 +39,7 @@ class _LinearDual(DualSolution):
         self.slopes = None if self.coefficients is None else multiply(self.X.T, self.coefficients)
 
     def predict(self, X: Array) -> Array:
-        return super().predict(X) if self.slopes is None else affine(X, self.offset, self.slopes) + self.intercept
+        return super().predict(X) if self.slopes is None else affine(X, self.offset, self.slopes, self.intercept)
 
 
 class LinearRidge(IterativeRidge):

@@ -37,8 +37,9 @@ class Moments(NamedTuple):
         f, t = other.feature_mean - self.feature_mean, other.target_mean - self.target_mean
 
         def pooled(mine: Array, theirs: Array, left: Array, right: Array) -> Array:
-            between = (share * (1 - share) * left)[:, None] * right
-            return None if mine is None else (1 - share) * mine + share * theirs + between
+            if mine is None:
+                return None
+            return (1 - share) * mine + share * theirs + (share * (1 - share) * left)[:, None] * right
 
         return Moments(
             self.feature_mean + share * f,

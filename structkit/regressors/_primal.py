@@ -108,9 +108,7 @@ class FeatureSolution:
         if self.is_wide:
             blocks = spans(X.shape[0], MOST_COEFFICIENTS // self.X.shape[0] + 1)
             return np.vstack([multiply(self.T.T, self.weights(X[rows]).T).T for rows in blocks])
-        G = self.features.times(X, self.coefficients)
-        G += self.intercept
-        return G
+        return self.features.times(X, self.coefficients, self.intercept)
 
     def weights(self, X: Array) -> Array:
         if self.X is None:
@@ -130,8 +128,7 @@ class FeatureSolution:
         folded, unspent = self.features.folded(V), intercept * (1 - self.moments.feature_mean @ V)
 
         def weigh(rows: Array, row_shares: Array) -> Array:
-            part = self.features.times(rows, folded)
-            part += unspent
+            part = self.features.times(rows, folded, unspent)
             part *= row_shares[:, None]
             return part
 
@@ -171,9 +168,7 @@ class FeatureSolution:
 
     def _fitted(self, system: Moments, X: Array, V: Array) -> Array:
         """The centred features of ``X``, times ``V``."""
-        values = self.features.times(X, self.features.folded(V))
-        values -= system.feature_mean @ V
-        return values
+        return self.features.times(X, self.features.folded(V), -system.feature_mean @ V)
 
     def _wide_mean(self) -> Array:
         return row_weights(self.X, self.sample_weight) @ self.T * (self.penalty.intercept / self.X.shape[0])

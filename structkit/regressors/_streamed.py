@@ -1,12 +1,8 @@
 """What the regressors on finite features add to ridge: shards, chunks and conjugate gradients."""
 
-import re
 from typing import Any, Self
 
-from scipy import sparse
-
-from .. import _array
-from .._base import Array, IncompatibleError
+from .._base import Array, IncompatibleError, describe_settings
 from .._batches import stack
 from .._linalg import Iteration, check_iteration
 from .._scaling import row_weights
@@ -16,6 +12,8 @@ from ._primal import FeatureSolution
 from ._ridge import Ridge
 
 _SETTLING_ROWS = 1000
+#: The parameters that may change between chunks.
+MAY_CHANGE = ("reg", "n_jobs")
 
 
 class StreamedRidge(Ridge):
@@ -24,7 +22,7 @@ class StreamedRidge(Ridge):
     takes_shards = True
     kernel_: Any
     _early_rows: Any
-    _settings: str | None
+    _settings: str
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a chunk of rows. The model then equals a direct `fit` to all rows so far, with the same features.
@@ -42,23 +40,21 @@ class StreamedRidge(Ridge):
                 self._check_chunk(X)
             X, T, weights = twin._check_training(X, y, sample_weight)
             chunk_weight = twin.total_weight_
-            if sparse.issparse(T):  # wide ones would otherwise be held, not summed
-                T = T.toarray()
             if is_first:
-                twin._fit(X, T, weights)
+                twin._fit_sums(X, T, weights)
             else:
                 twin._extend(self, X, T, weights)
             twin._remember(X, T, weights, chunk_weight)
         twin.solution_.X = None
         twin.solution_.finish()
         twin.set_params(**self.get_params(deep=False))
-        twin._settings = self._describe_settings()
+        twin._settings = describe_settings(self, *MAY_CHANGE)
         return self._adopt(twin)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
         super().fit(X, y, sample_weight)
-        self._early_rows, self._settings = None, None
+        self._early_rows, self._settings = None, describe_settings(self, *MAY_CHANGE)
         return self
 
     def _check_chunk(self, X: Any) -> None:
@@ -66,12 +62,14 @@ class StreamedRidge(Ridge):
         solution = self.solution_
         if not isinstance(solution, FeatureSolution) or solution.iteration is not None or solution.is_wide:
             raise IncompatibleError("This fit kept no sums that more rows could add to. Start with partial_fit.")
-        if self._settings not in (None, self._describe_settings()):
-            raise IncompatibleError("Only reg may change between calls of partial_fit. Call fit, or start a new model.")
+        if self._settings != describe_settings(self, *MAY_CHANGE):
+            raise IncompatibleError("Only reg may change before a further chunk. Call fit, or start a new model.")
 
-    def _describe_settings(self) -> str:
-        params = {name: value for name, value in self.get_params().items() if name not in ("reg", "n_jobs")}
-        return re.sub(" at 0x[0-9a-fA-F]+", "", repr(params))  # an address does not survive pickling
+    def _fit_sums(self, X: Array, T: Array, weights: Array) -> None:
+        """`_fit`, with sums that more rows can add to. Wide sparse targets would otherwise be held, not summed."""
+        solution: Any = self._problem(X, T, weights, self._penalty(T.shape[1]))
+        solution.is_wide = False
+        self._settle(solution, solution.penalty.reg)
 
     def _extend(self, fitted: Self, X: Array, T: Array, weights: Array) -> None:
         if T.shape[1] != (r := fitted.solution_.intercept.shape[0]):
@@ -87,12 +85,12 @@ class StreamedRidge(Ridge):
         if self._early_rows is None or isinstance(X, Shards) or (n >= enough and not self._early_rows):
             self._early_rows = None
             return
-        chunk = (kept(X), _array.copied(T), row_weights(X, weights) * (chunk_weight / X.shape[0]))
+        chunk = (kept(X), kept(T), row_weights(X, weights) * (chunk_weight / X.shape[0]))
         self._early_rows = [*self._early_rows, chunk]
         if len(self._early_rows) > 1 and n >= min(enough, 2 * self._early_rows[0][0].shape[0]):
             X, T, weights = merged = stack(self._early_rows)
             del self.kernel_  # the earlier model still uses it
-            self._fit(self._check_inputs(X), T, weights / weights.mean())
+            self._fit_sums(self._check_inputs(X), T, weights / weights.mean())
             self._early_rows = None if n >= enough else [merged]
 
     def _settling_rows(self) -> int:

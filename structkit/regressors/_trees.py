@@ -22,6 +22,12 @@ READABLE = (
 )
 
 
+def grown_trees(forest: Any) -> list[Any]:
+    """The tree structures of a fitted `READABLE` estimator."""
+    estimators = getattr(forest, "estimators_", [forest])
+    return [estimator.tree_ for estimator in (estimators if isinstance(estimators, list) else estimators.flat)]
+
+
 class Trees:
     """The splits of all trees in one table, with the leaves numbered across trees.
 
@@ -30,20 +36,23 @@ class Trees:
     """
 
     def __init__(self, forest: Any) -> None:
-        roots, splits, thresholds = [], [], []
-        n_splits = self.n_leaves = 0
-        for estimator in np.ravel(getattr(forest, "estimators_", [forest])):
-            tree = estimator.tree_
-            inner = tree.children_left >= 0
-            names = np.where(inner, n_splits + np.cumsum(inner) - 1, ~(self.n_leaves + np.cumsum(~inner) - 1))
-            roots.append(names[0])
-            splits.append(np.column_stack([tree.feature, names[tree.children_left], names[tree.children_right]])[inner])
-            thresholds.append(tree.threshold[inner])
-            n_splits, self.n_leaves = n_splits + int(inner.sum()), self.n_leaves + int((~inner).sum())
-        self.roots, self.splits = np.array(roots, np.int32), np.concatenate(splits).astype(np.int32)
-        self.features, self.splits[:, 0] = np.unique(self.splits[:, 0], return_inverse=True)
+        trees = grown_trees(forest)
+        feature, left, right, threshold = (
+            np.concatenate([getattr(tree, name) for tree in trees])
+            for name in ("feature", "children_left", "children_right", "threshold")
+        )
+        sizes = [tree.node_count for tree in trees]
+        starts, inner = np.cumsum(sizes) - sizes, left >= 0
+        # Each node's row among the splits, or its number among the leaves.
+        names = np.cumsum(inner, dtype=np.int32) - 1
+        leaves, inner = np.flatnonzero(~inner), np.flatnonzero(inner)
+        names[leaves], self.n_leaves = ~np.arange(len(leaves)), len(leaves)
+        first, feature = np.repeat(starts, sizes)[inner], feature[inner]
+        self.features = np.unique(feature)
+        columns = np.searchsorted(self.features, feature), names[first + left[inner]], names[first + right[inner]]
+        self.roots, self.splits = names[starts], np.stack(columns, axis=1, dtype=np.int32)
         # Trees compare float32 inputs with float64 thresholds. Rounding those down keeps every decision.
-        exact = np.concatenate(thresholds)
+        exact = threshold[inner]
         rounded = exact.astype(np.float32)
         self.thresholds = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
 
