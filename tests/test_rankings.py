@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.stats import kendalltau
 
 from structkit._base import TooLargeError
-from structkit.spaces import Rankings, _order_loss, orderings_to_ranks, ranks_to_orderings
+from structkit.spaces import Rankings, _order_loss, _pair_orders, orderings_to_ranks, ranks_to_orderings
 from structkit.testing import check_loss
 
 LOSSES = ["kendall", "footrule", "spearman", "hamming"]
@@ -84,14 +84,16 @@ def test_loss_laws(loss, kind):
 
 @pytest.mark.parametrize("m", [7, 17])
 @pytest.mark.parametrize("whole_numbers", [False, True])
-def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, monkeypatch):
+@pytest.mark.parametrize("short_list", [0, 256])
+def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, short_list, monkeypatch):
+    monkeypatch.setattr(_pair_orders, "SHORT_LIST", short_list)
     rng = np.random.default_rng(m)
     space = Rankings().fit(np.arange(m)[None])
     G = space.encode(np.arange(m)[None] // 4) * m**2 + rng.normal(size=(10, space.n_columns_))
     G = G.round() if whole_numbers else G
-    monkeypatch.setattr(_order_loss, "_FEW_ITEMS", 0)
+    monkeypatch.setattr(_pair_orders, "_SUBSETS_PER_RANKING", 0)
     listed, risks, info = space.topk(G, 40, return_info=True)
-    monkeypatch.setattr(_order_loss, "_FEW_ITEMS", 20)
+    monkeypatch.setattr(_pair_orders, "_SUBSETS_PER_RANKING", 2**20)
     np.testing.assert_allclose(risks, space.topk(G, 40)[1], atol=1e-10)
     assert info.exact.all()
     assert all(len(np.unique(rankings, axis=0)) == 40 for rankings in listed)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from structkit import spaces
 from structkit._decoders import select
-from structkit.spaces._weighted_sums import weighted_sums
+from structkit.spaces._weighted_sums import OwnColumns, weighted_sums
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
@@ -34,7 +34,7 @@ def test_a_bad_weight_is_refused_by_row_even_against_zero_targets(kind, stored, 
     T *= rng.random(T.shape) < (0.05 if kind == "sparse" else 1)
     W[71, 289], T[289] = bad, 0
     with pytest.raises(ValueError, match="weights has NaN or infinity in row 71"):
-        weighted_sums(W, stored(np.eye(290) if kind == "identity" else T))[0](slice(40, 75))
+        weighted_sums(W, OwnColumns((290, 290)) if kind == "identity" else stored(T))[0](slice(40, 75))
 
 
 @pytest.mark.parametrize("width", [1, 5, 31, 32, 47, 300])

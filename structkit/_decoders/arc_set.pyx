@@ -5,11 +5,14 @@ margins can be ordered one by one. Small ones get an exact recursion over subset
 """
 
 from libc.math cimport INFINITY, fabs
+from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memmove
 
 import numpy as np
+
+from .._finite import is_finite
 
 cdef enum:
     MAX_EXACT = 20
@@ -101,7 +104,7 @@ def best_ranks(const double[:, ::1] margins, Py_ssize_t m):
     cdef Py_ssize_t q = margins.shape[0], j
     if m < 1 or margins.shape[1] < m * (m - 1) // 2:
         raise ValueError(f"{m} items need {m * (m - 1) // 2} margins; got {margins.shape[1]}.")
-    if not np.isfinite(margins).all():
+    if not is_finite(np.asarray(margins)):
         raise ValueError("The weighted preferences overflow. Scale the weights down.")
     result = np.ones((q, m), np.int64), np.ones(q, bool), np.ones(q, bool)
     if m == 1:

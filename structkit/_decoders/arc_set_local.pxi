@@ -1,5 +1,8 @@
 # Part of arc_set.pyx: a good order of one large component.
 
+cdef extern from "arc_set.h" nogil:
+    void screen_moves(const double* N, ptrdiff_t m, const int32_t* order, double* held, double* most)
+
 cdef enum:
     MAX_SWEEPS = 200
     MAX_RESTARTS = 64
@@ -16,47 +19,47 @@ cdef inline void move(int32_t* order, Py_ssize_t source, Py_ssize_t target) noex
     order[target] = item
 
 
-cdef bint improve(const double* N, Py_ssize_t m, double slack, int32_t* order, int32_t* turn) noexcept nogil:
+cdef bint move_to_best_place(const double* row, Py_ssize_t m, double slack, int32_t item, int32_t* order) noexcept nogil:
+    """Returns whether the item moved."""
+    cdef Py_ssize_t source = 0, target = 0, p
+    # `gain` is what the item wins by standing after place p, and not at the front.
+    cdef double gain = 0, best = -INFINITY
+    while order[source] != item:
+        target = source if gain > best else target
+        best = max(best, gain)
+        gain -= row[order[source]]
+        source += 1
+    if best <= gain + slack:
+        best, target = gain + slack, source
+    for p in range(source + 1, m):
+        gain -= row[order[p]]
+        target = p if gain > best else target
+        best = max(best, gain)
+    move(order, source, target)
+    return target != source
+
+
+cdef bint improve(const double* N, Py_ssize_t m, double slack, int32_t* order, Workspace* work,
+                  double* agreement) noexcept nogil:
     """Move single items to their best places. Returns whether no move is left."""
-    cdef Py_ssize_t _sweep, j, source, target, p
-    cdef const double* row
-    cdef double gain, best
+    cdef Py_ssize_t sweep, j
+    cdef int32_t* turn = work.integers + m
+    cdef double* held = work.sums
+    cdef double* most = work.sums + m
     cdef bint moved
-    for _sweep in range(MAX_SWEEPS):
-        moved = False
+    for sweep in range(MAX_SWEEPS + 1):
+        screen_moves(N, m, order, held, most)
         memcpy(turn, order, m * sizeof(int32_t))
-        for j in range(m):
-            row = N + turn[j] * m
-            gain = 0
-            best = -INFINITY
-            source = target = 0
-            # `gain` is what the item wins by standing after place p, and not at the front.
-            while order[source] != turn[j]:
-                if gain > best:
-                    best, target = gain, source
-                gain -= row[order[source]]
-                source += 1
-            if best <= gain + slack:
-                best, target = gain + slack, source
-            for p in range(source + 1, m):
-                gain -= row[order[p]]
-                if gain > best:
-                    best, target = gain, p
-            if target != source:
-                move(order, source, target)
-                moved = True
+        moved = False
+        for j in range(m if sweep < MAX_SWEEPS else 0):
+            if most[turn[j]] > held[turn[j]] + slack:
+                moved |= move_to_best_place(N + turn[j] * m, m, slack, turn[j], order)
         if not moved:
-            return True
-    return False
-
-
-cdef double agreement(const double* N, Py_ssize_t m, const int32_t* order) noexcept nogil:
-    cdef Py_ssize_t a, b
-    cdef double total = 0
-    for a in range(m):
-        for b in range(a + 1, m):
-            total += N[order[a] * m + order[b]]
-    return total
+            break
+    agreement[0] = 0
+    for j in range(m):
+        agreement[0] += held[j]
+    return sweep < MAX_SWEEPS
 
 
 cdef void order_greedily(const double* N, Py_ssize_t m, bint peel, int32_t* order, double* sums) noexcept nogil:
@@ -107,8 +110,7 @@ cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* or
             for _shake in range(m // 2):
                 state = state * 6364136223846793005ULL + 1442695040888963407ULL
                 move(trial, (state >> 48) % m, (state >> 32 & 0xFFFF) % m)
-        settled = improve(N, m, slack, trial, work.integers + m)
-        score = agreement(N, m, trial)
+        settled = improve(N, m, slack, trial, work, &score)
         if score > best + slack:
             best, converged = score, settled
             memcpy(order, trial, m * sizeof(int32_t))

@@ -11,11 +11,11 @@ from .._base import Array
 from ..parallel import Rows
 from ._candidates import TrainingOutputs
 from ._decoding import Decoding
-from ._loss import Decoded, FunctionLoss, Loss
-from ._weighted_sums import small_sums, weighted_sums
+from ._loss import Decoded, FunctionLoss, Loss, even_block
+from ._weighted_sums import OwnColumns, small_sums, weighted_sums
 
-# Entries of outputs that are scored at once.
-_SCORED_ENTRIES = 2**17
+# Entries of outputs that are worth scoring in blocks.
+_SCORED_ENTRIES = 2**16
 
 
 class Space(Decoding):
@@ -102,10 +102,7 @@ class Space(Decoding):
     def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         loss = self.make_loss().explicit() if explicit else self.make_loss()
         batch = self.check(Y)
-        if batch.shape[0] == 0:
-            raise ValueError("Y has no rows. Give at least one training output.")
-        if sample_weight is not None and len(sample_weight) != batch.shape[0]:
-            raise ValueError(f"Y has {batch.shape[0]} rows, but X has {len(sample_weight)}. Give one per row.")
+        require_rows(batch.shape[0], sample_weight)
         loss.prepare(self, Y)
         self.loss_ = loss if self._fits_loss_late else loss.fit(batch)
         T = self._fit_targets(Y, batch, sample_weight)
@@ -115,7 +112,13 @@ class Space(Decoding):
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
         """The targets of the training batch. Override it to learn more, such as the form of the raw ``Y``."""
-        return self.loss_.fit_encode(batch) if self._fits_loss_late else self.loss_.encode(batch)
+        if self._fits_loss_late:
+            if self._outlives_call or not self.loss_.anchored:
+                return self.loss_.fit_encode(batch)
+            self.loss_ = self.loss_.fit(batch)
+        if not self._outlives_call and self.loss_.anchored and _are_same(getattr(self.loss_, "anchors_", None), batch):
+            return OwnColumns((len(batch), len(batch)))
+        return self.loss_.encode(batch)
 
     def encode(self, Y: Any) -> Array:
         """The regression targets of ``Y``, shape (n, r); CSR when the loss is anchored or sparse."""
@@ -127,8 +130,7 @@ class Space(Decoding):
         if self._checks_rows_alone and _are_large(Y_true, Y_pred) and isinstance(getattr(self, "loss", ""), str):
             # In blocks, the checks and the loss work in the cache. A refusal is repeated below, with its true row.
             with suppress(ValueError):
-                pairs_of_blocks = -(-Y_true.size // (2 * _SCORED_ENTRIES))
-                return Rows(Y_true, Y_pred).map(self._losses, -(-len(Y_true) // (2 * pairs_of_blocks)))
+                return Rows(Y_true, Y_pred).map(self._losses, even_block(len(Y_true), Y_true[0].size, _SCORED_ENTRIES))
         return self._losses(Y_true, Y_pred)
 
     def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
@@ -145,19 +147,39 @@ class Space(Decoding):
         space = self._literal_twin()
         T = space._fit_encode(Y, None, False)
         if not options and space._decodes_lightly() and (G := small_sums(weights, T)) is not None:
-            found = space.loss_.decode(G)
-            return space.restore(found.outputs if isinstance(found, Decoded) else found)
+            return space._light_answers(G)
         return space.decode_blocks(*weighted_sums(weights, T), **options)
 
     def _decodes_lightly(self) -> bool:
         """Whether the fitted loss is light, and its ``decode`` is all that this space does without candidates."""
         return self.loss_._is_light
 
+    def _light_answers(self, G: np.ndarray) -> Any:
+        """`decode` for a few clean estimates, if `_decodes_lightly`."""
+        found = self.loss_.decode(G)
+        return self.restore(found.outputs if isinstance(found, Decoded) else found)
+
     def _literal_twin(self) -> Self:
         """An unfitted copy for one call. It encodes outputs as they are, without any stage that smooths them."""
         twin = self._unfitted_twin()
         twin._outlives_call = False
         return twin
+
+
+def require_rows(n: int, sample_weight: np.ndarray | None) -> None:
+    """Refuse an empty training set, and weights for another number of rows."""
+    if n == 0:
+        raise ValueError("Y has no rows. Give at least one training output.")
+    if sample_weight is not None and len(sample_weight) != n:
+        raise ValueError(f"Y has {n} rows, but X has {len(sample_weight)}. Give one per row.")
+
+
+def _are_same(anchors: Any, batch: Array) -> bool:
+    """Whether both are the same array of numbers."""
+    are_alike = (
+        type(anchors) is type(batch) is np.ndarray and anchors.shape == batch.shape and batch.dtype.kind in "fiub"
+    )
+    return are_alike and bool((anchors == batch).all())
 
 
 def _are_large(Y_true: Any, Y_pred: Any) -> bool:

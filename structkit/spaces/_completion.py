@@ -9,7 +9,7 @@ from scipy import sparse
 from .._base import Array, Component, check_count, check_number
 from .._memory import require_memory
 from ..parallel import Rows, threads
-from ._item_tables import append_columns, entry_rows, kept_entries, per_entry, row_totals, with_data
+from ._item_tables import append_columns, entry_rows, kept_entries, per_entry, row_totals, with_data, without_gaps
 from ._order_loss import reciprocal, require_items
 from ._rating_decoders import SortedUtilities, informative
 
@@ -162,14 +162,16 @@ class Completion(Component):
 class CompletedUtilities(SortedUtilities):
     """Sorting by estimates of completed utilities. The risk is that against the completed ratings."""
 
+    _is_light = False
+
     def __init__(self, loss: Any, completion: Completion) -> None:
         self.loss = loss
         self.completion = completion
 
-    def encode(self, Y: sparse.csr_array) -> Array:
+    def encode(self, Y: Array) -> Array:
         """The completed utilities, in the compact form of `Completion.encode`."""
         require_items(Y, self.n_items_, "Y")
-        return self.completion.encode(self.loss.utilities(Y))
+        return self.completion.encode(self.loss.utilities(without_gaps(Y)))
 
     def _utilities(self, G: np.ndarray) -> np.ndarray:
         return self.completion.expand(G)

@@ -135,7 +135,7 @@ class Decoding(Component):
         """What decodes one block of ``G`` when no candidates are given."""
         loss = self.loss_
         if loss.decodes:
-            return lambda G, span: Rows(G).map(lambda rows: flagged(loss.decode(rows)), loss.decode_block, "Decoding")
+            return lambda G, span: Rows(G).map(lambda rows: flagged(loss.decode(rows)), loss._task_rows(G), "Decoding")
 
         def search_training_outputs(G: np.ndarray, span: slice) -> Decoded:
             excluded = None if held_out is None else self._training.own_candidate(held_out[span])

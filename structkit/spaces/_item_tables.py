@@ -1,6 +1,7 @@
-"""Tables with one column per item and gaps: NaN in a dense table, or no entry in a CSR array."""
+"""Tables with one column per item. A gap is NaN in a dense table, or no entry in a CSR array."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -8,41 +9,43 @@ from scipy import sparse
 
 from .._base import Array
 from .._decoders import ranks as compiled
-from .._validation import _convert
+from .._validation import _convert, all_finite
+
+# Targets up to this size are cheaper dense.
+_DENSE_ENTRIES = 2**22
 
 
-def read_table(Y: Any, name: str, hint: str) -> Array:
-    """Numbers or NaN, one column per item, as an array or a CSR array. May share memory."""
+def read_table(Y: Any, name: str, hint: str) -> tuple[Array, bool]:
+    """Numbers or NaN, one column per item, as an array or a CSR array, and whether any is NaN. May share memory."""
     table: Array
-    if type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.ndim == 2 and Y.size:
-        table = Y.astype(np.float64, copy=False)
+    is_array = type(Y) is np.ndarray or (type(Y) is sparse.csr_array and Y.has_canonical_format)
+    if is_array and Y.dtype.kind in "fiu" and Y.ndim == 2 and 0 not in Y.shape:
+        table = Y if Y.dtype == np.float64 else Y.astype(np.float64)
     else:
         try:
             table = _convert(Y, name, (np.float64,), 2)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{error}\n{hint}") from None
-    if sparse.issparse(Y) and Y.format in ("bsr", "dia"):  # their zeros are padding
-        table = table.copy()
-        table.eliminate_zeros()
+        if sparse.issparse(Y) and Y.format in ("bsr", "dia"):  # their zeros are padding
+            table = table.copy()
+            table.eliminate_zeros()
+    if all_finite(table if type(table) is np.ndarray else table.data):
+        return table, False
     refuse_rows(flag_entries(table, np.isinf), name, "has infinity. Use a finite number, or NaN for a missing one.")
-    return table
+    return table, True
 
 
 def read_ranks(Y: Any, name: str) -> np.ndarray:
     """Ranks as a dense table, with NaN for those that are missing."""
     hint = "Give the rank of each item. To convert lists of items, best first, use orderings_to_ranks."
-    return with_gaps(read_table(Y, name, hint))
+    return with_gaps(read_table(Y, name, hint)[0])
 
 
 def are_permutations(ranks: Any) -> bool:
     """Whether this is a plain table of numbers, with each of 1..m once in each row."""
     if type(ranks) is not np.ndarray or ranks.ndim != 2 or ranks.size == 0 or ranks.dtype.kind not in "iuf":
         return False
-    if ranks.dtype.kind == "f" and not (
-        0 < float(ranks.min()) <= float(ranks.max()) < 2**31 and (ranks == ranks.round()).all()
-    ):
-        return False
-    return compiled.are_permutations(np.ascontiguousarray(ranks, np.int64))
+    return compiled.are_permutations(np.ascontiguousarray(ranks, np.float64 if ranks.dtype.kind == "f" else np.int64))
 
 
 def with_gaps(table: Array) -> np.ndarray:
@@ -59,26 +62,40 @@ def entry_rows(table: sparse.csr_array) -> np.ndarray:
     return per_entry(table, np.arange(table.shape[0]))
 
 
-def with_data(table: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
-    """The same stored entries with other values."""
-    return sparse.csr_array((data, table.indices, table.indptr), shape=table.shape)
+def entries(table: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The stored entries of a CSR array, or all of a dense table, and the offset at which each row begins."""
+    if type(table) is np.ndarray:
+        return np.ascontiguousarray(table, np.float64).ravel(), np.arange(
+            0, table.size + 1, table.shape[1], dtype=np.int64
+        )
+    return np.ascontiguousarray(table.data, np.float64), table.indptr.astype(np.int64, copy=False)
+
+
+def with_data(table: Array, data: np.ndarray) -> Array:
+    """The same `entries` with other values."""
+    if type(table) is np.ndarray:
+        return data.reshape(table.shape)
+    # The constructor would check the structure again, which takes longer than a small job.
+    twin = copy(table)
+    twin.data = data
+    return twin
 
 
 def flag_entries(table: Array, test: Callable[[np.ndarray], np.ndarray]) -> Array:
     """``test`` on the stored entries of a dense or CSR table."""
-    return with_data(table, test(table.data)) if sparse.issparse(table) else test(table)
+    return test(table) if type(table) is np.ndarray else with_data(table, test(table.data))
 
 
 def refuse_rows(faults: Array, name: str, problem: str) -> None:
     """Raise a ValueError for the first row of a dense or CSR table of flags that has one set."""
-    if (faults.data if sparse.issparse(faults) else faults).any():
+    if (faults if type(faults) is np.ndarray else faults.data).any():
         raise ValueError(f"{name} row {faults.nonzero()[0][0]} {problem}")
 
 
 def without_gaps(table: Array) -> sparse.csr_array:
-    """A CSR array of the entries that are not NaN, zeros included."""
+    """A CSR array of the entries that are not NaN, zeros included. May share memory."""
     if sparse.issparse(table):
-        return kept_entries(table, table.data == table.data)
+        return table if all_finite(table.data) else kept_entries(table, table.data == table.data)
     known = table == table
     if known.all():
         (n, m), index = table.shape, np.int32 if table.size < 2**31 else np.int64
@@ -95,17 +112,14 @@ def kept_entries(table: sparse.csr_array, keep: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((table.data[keep], table.indices[keep], indptr), shape=table.shape)
 
 
-def row_totals(table: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """The sum in each row of ``values``, which has one number for each stored entry."""
-    totals, filled = np.zeros(table.shape[0]), np.diff(table.indptr) > 0
-    totals[filled] = np.add.reduceat(values, table.indptr[:-1][filled], dtype=np.float64)
+def row_totals(table: Array, values: np.ndarray) -> np.ndarray:
+    """The sum in each row of ``values``, which has one number for each of the `entries`."""
+    if type(table) is np.ndarray:
+        return values.reshape(table.shape).sum(axis=1)
+    starts = table.indptr[:-1]
+    totals, filled = np.zeros(len(starts)), starts < table.indptr[1:]
+    totals[filled] = np.add.reduceat(values, starts[filled], dtype=np.float64)
     return totals
-
-
-def pair_sums(table: sparse.csr_array, keys: np.ndarray) -> np.ndarray:
-    """The sum over each row's pairs of the entry of larger key less the other. Equal keys add nothing."""
-    values, keys = (np.ascontiguousarray(part, np.float64) for part in (table.data, keys))
-    return compiled.pair_sums(values, keys, table.indptr.astype(np.int64))
 
 
 def per_entry(table: sparse.csr_array, values: np.ndarray) -> np.ndarray:
@@ -115,8 +129,7 @@ def per_entry(table: sparse.csr_array, values: np.ndarray) -> np.ndarray:
 
 def append_columns(table: sparse.csr_array, *columns: np.ndarray) -> Array:
     """The table with dense columns added. The result is dense too while that is small or no larger."""
-    extra = np.column_stack(columns)
-    if table.shape[0] * table.shape[1] <= max(2**22, 2 * table.nnz):
-        is_full = table.nnz == table.shape[0] * table.shape[1] and table.has_sorted_indices
-        return np.hstack([table.data.reshape(table.shape) if is_full else table.toarray(), extra])
+    (n, m), extra = table.shape, np.column_stack(columns)
+    if n * m <= max(_DENSE_ENTRIES, 2 * table.nnz):
+        return np.hstack([table.toarray(), extra])
     return sparse.hstack([table, sparse.csr_array(extra)], format="csr")

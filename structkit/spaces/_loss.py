@@ -37,6 +37,12 @@ def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
     return found
 
 
+def even_block(n: int, width: int, entries: int) -> int:
+    """Rows per block, for a few blocks of one size: a single one for up to ``entries``, else an even number."""
+    count = 1 if n * width <= entries else 2 * -(-n * width // (8 * entries))
+    return -(-n // count)
+
+
 def indicator_targets(entries: list[tuple[np.ndarray, Any]], shape: tuple[int, int]) -> Array:
     """Targets with a 1 at each of the (rows, columns) listed: a CSR array, unless dense is as cheap."""
     rows, columns = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
@@ -149,6 +155,10 @@ class Loss(Component):
     def decode(self, G: np.ndarray) -> Array | Decoded:
         """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
         raise NotImplementedError
+
+    def _task_rows(self, G: np.ndarray) -> int:
+        """Queries per call of `decode`, for these estimates."""
+        return self.decode_block
 
     def admits(self, Z: Array) -> np.ndarray:
         """Optional: which of these outputs `decode` chooses among, if it leaves some valid ones out."""

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-from scipy.spatial.distance import squareform
 
 from .._base import Array
 from .._batches import stack
-from .._decoders import arc_set, subsets
+from .._decoders import arc_set, kendall
 from .._memory import require_memory
 from ..parallel import spans
-from ._kbest import best_sums
-from ._loss import BilinearLoss, Decoded, flagged
-from ._permutations import kbest_by_swaps, lead_with
+from ._loss import BilinearLoss, Decoded, even_block, flagged
+from ._pair_orders import kbest_by_margins
 from ._times import times
 
 # Coordinates are stored for each sample up to this width, or up to the number of samples.
 _WIDEST = 2**12
-# Up to this many items, one recursion over all subsets lists the k best sooner than one per component.
-_FEW_ITEMS = 14
+# With more items, even a few queries may be worth threads.
+_LIGHT_ITEMS = 12
 # Float64 entries of scratch space for one call.
 _SCRATCH_ENTRIES = 2**24
+# Estimates that are worth a task of their own.
+_TASK_ENTRIES = 2**14
 
 
 class OrderLoss(BilinearLoss):
@@ -49,11 +49,22 @@ class OrderLoss(BilinearLoss):
         return vars(self).get("anchored_", False)
 
     @property
+    def _is_light(self) -> bool:  # type: ignore[override]
+        return not self.anchored and self.n_items_ <= _LIGHT_ITEMS
+
+    @property
     def decode_block(self) -> int:  # type: ignore[override]
         """Queries that take about 0.05 s, and whose coordinates fit in the scratch space."""
         fewest = self._shared_queries if self.anchored else 1
         block = max(fewest, min(4096, int(0.05 / self._seconds_per_query())))
         return max(1, min(block, _SCRATCH_ENTRIES // self.width_))
+
+    def _task_rows(self, G: np.ndarray) -> int:
+        return (
+            self.decode_block
+            if self.anchored
+            else min(self.decode_block, even_block(len(G), G.shape[1], _TASK_ENTRIES))
+        )
 
     def explicit(self) -> Self:
         """Store the coordinates of each sample, however many they are."""
@@ -78,7 +89,7 @@ class OrderLoss(BilinearLoss):
     def encode(self, Y: Array) -> Array:
         """The coordinates of each output or, when anchored, its one-hot row."""
         require_items(Y, self.n_items_, "Y")
-        return super().encode(Y) if self.anchored else np.hstack(list(self._coordinates(Y)))
+        return super().encode(Y) if self.anchored else _joined(list(self._coordinates(Y)))
 
     def coefficients(self, Z: np.ndarray) -> np.ndarray:
         """What each column of the encoding adds to the risk of each ranking, shape (r, c)."""
@@ -92,18 +103,27 @@ class OrderLoss(BilinearLoss):
         found = []
         for span in spans(len(G), max(1, min(self.decode_block, _SCRATCH_ENTRIES // (4 * k * G.shape[1])))):
             listed, *flags = flagged(self._kbest(G[span], k))
-            table = self.coefficients(listed.reshape(-1, m)).T.reshape(len(listed), k, -1)
-            risks = np.einsum("qkr,qr->qk", table, G[span])
-            # Rounding must not reorder ties, so only a clear gain moves a ranking up the list.
-            rounding = 1e-12 * np.einsum("qr,qr->q", np.abs(table[:, 0]), np.abs(G[span]))
-            order = np.argsort(risks + rounding[:, None] * np.arange(k), axis=1, kind="stable")
-            risks = np.maximum.accumulate(np.take_along_axis(risks, order, 1), axis=1)
-            found.append((Decoded(np.take_along_axis(listed, order[:, :, None], 1).reshape(-1, m), *flags), risks))
+            listed, risks = self._in_order(G[span], listed, self._risks(G[span], listed))
+            found.append((Decoded(listed.reshape(-1, m), *flags), risks))
         return stack(found)
+
+    def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        """The risks (q, k) of each query's own rankings (q, k, m)."""
+        table = self.coefficients(listed.reshape(-1, self.n_items_)).T
+        return np.einsum("qkr,qr->qk", table.reshape(*listed.shape[:2], -1), G)
+
+    def _in_order(self, G: np.ndarray, listed: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sort the lists in place. Rounding must not reorder ties, so only a clear gain moves a ranking up."""
+        if len(rows := np.flatnonzero((risks[:, 1:] < risks[:, :-1]).any(axis=1))):
+            rounding = 1e-12 * np.einsum("rq,qr->q", np.abs(self.coefficients(listed[rows, 0])), np.abs(G[rows]))
+            order = np.argsort(risks[rows] + rounding[:, None] * np.arange(risks.shape[1]), axis=1, kind="stable")
+            listed[rows] = listed[rows[:, None], order]
+            risks[rows] = np.maximum.accumulate(risks[rows[:, None], order], axis=1)
+        return listed, risks
 
     def _expected(self, G: np.ndarray) -> np.ndarray:
         """The weighted sum of the coordinates for each query, shape (q, width)."""
-        return np.hstack([times(G, block) for block in self._coordinates(self.anchors_)]) if self.anchored else G
+        return _joined([times(G, block) for block in self._coordinates(self.anchors_)]) if self.anchored else G
 
     def _width(self, Y: Array) -> int:
         """The number of coordinates. It may also record what else the encoding depends on."""
@@ -145,49 +165,20 @@ class PairLoss(OrderLoss):
         return np.column_stack([np.sign(Z[:, first] - Z[:, second]), np.ones(len(Z))]) / 2
 
     def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
-        m, margins = self.n_items_, np.ascontiguousarray(self._expected(G))
-        best, exact, converged = arc_set.best_ranks(margins, m)
-        squares = map(square_margins, margins)
-        if m <= _FEW_ITEMS:
-            return lead_with(best, subsets.best_orders(np.array(list(squares)), np.ones(m), k))
-        listed = [_kbest_by_components(N, ranks, k) for N, ranks in zip(squares, best, strict=True)]
-        return Decoded(lead_with(best, np.array(listed)), exact, converged)
+        return kbest_by_margins(np.ascontiguousarray(self._expected(G)), self.n_items_, k)
+
+    def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        if self.anchored:
+            return super()._risks(G, listed)
+        return (G[:, -1:] + kendall.signed_margins(np.ascontiguousarray(G), listed)) / 2
 
     def _seconds_per_query(self) -> float:
         m = self.n_items_
         return 2e-8 * m**2 + (2e-9 * 2**m if m <= arc_set.EXACT_ITEMS else 1e-3)
 
 
-def square_margins(coordinates: np.ndarray) -> np.ndarray:
-    """One query's pair coordinates as a matrix ``N = -N.T``, positive where the row's item should lead."""
-    upper = np.triu(squareform(coordinates[:-1]))
-    return upper - upper.T
-
-
-def _kbest_by_components(margins: np.ndarray, best: np.ndarray, k: int) -> np.ndarray:
-    """The ``k`` best rankings, given the ``best``. Exact unless a strong component is too large to enumerate.
-
-    Swaps that never cost anything take any ranking to one that keeps the components apart and in order. So the
-    search over swaps starts from the k best of those.
-    """
-    order, places = best.argsort(), np.arange(len(best))
-    reversed_pairs = (margins < 0)[order][:, order]
-    reach = np.maximum.accumulate(np.maximum(places, (reversed_pairs * places).max(axis=1)))
-    components = [
-        part for part in np.split(order, np.flatnonzero(reach == places) + 1) if 1 < len(part) <= arc_set.EXACT_ITEMS
-    ]
-    options, costs = [], [np.zeros((1, 1))]
-    for items in components:
-        size, block = len(items), margins[np.ix_(items, items)]
-        ranks = subsets.best_orders(block[None], np.ones(size), min(k, math.factorial(size)))[0]
-        paid = np.einsum("kab,ab->k", ranks[:, :, None] > ranks[:, None], np.maximum(block, 0))
-        options.append(ranks + best[items[0]] - 1)
-        costs.append(np.maximum.accumulate(paid)[None])
-    (choices,), (risks,) = best_sums(costs, k)
-    starts = np.tile(best, (len(risks), 1))
-    for items, ranks, chosen in zip(components, options, choices.T[1:], strict=True):
-        starts[:, items] = ranks[chosen]
-    return kbest_by_swaps(starts, lambda order: margins[order[:-1], order[1:]], k, risks)
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
 
 def require_items(Y: Array, m: int, name: str, source: str = "the training outputs") -> None:

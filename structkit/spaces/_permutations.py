@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from itertools import count
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
+from .._decoders import assignment, swaps
 from .._decoders import ranks as compiled
-from .._decoders import swaps
+from .._validation import all_finite
 
 # The compiled search is quadratic in the length of the list.
-_SHORT_LIST = 256
+SHORT_LIST = 256
 
 
 def tied_spans(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray:
@@ -24,8 +24,8 @@ def tied_spans(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarr
 
 def _runs(values: np.ndarray, indptr: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     if indptr is None:
-        indptr = np.arange(len(values) + 1) * values.shape[1]
-    return np.ascontiguousarray(values, np.float64).ravel(), indptr.astype(np.int64)
+        indptr = np.arange(len(values) + 1, dtype=np.int64) * values.shape[1]
+    return np.ascontiguousarray(values, np.float64).ravel(), indptr.astype(np.int64, copy=False)
 
 
 def midranks(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray:
@@ -33,37 +33,29 @@ def midranks(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray
     return compiled.midranks(*_runs(values, indptr)).reshape(values.shape)
 
 
-def sorted_places(values: np.ndarray, indptr: np.ndarray) -> np.ndarray:
-    """Like `tied_spans` on a flat array, with ties going to the first."""
-    slots = tied_spans(values, indptr)[0].astype(np.int64) + np.repeat(indptr[:-1], np.diff(indptr))
-    return sorted_ranks(slots[None])[0] - np.repeat(indptr[:-1], np.diff(indptr))
+def sorted_ranks(keys: np.ndarray, largest_first: bool = False) -> np.ndarray:
+    """The rank of each key in its row, by default smallest first. NaN comes last, and ties go to the first column."""
+    return compiled.sorted_ranks(_by_rows(keys), -1.0 if largest_first else 1.0)
 
 
-def sorted_ranks(keys: np.ndarray) -> np.ndarray:
-    """The rank of each key in its row, smallest first and NaN last. Ties go to the first column."""
-    keys = np.ascontiguousarray(np.fmin(keys, np.inf, dtype=np.float64))
-    # NumPy's unstable sort is vectorised, and several times faster than its stable one.
-    return compiled.stable_ranks(keys, keys.argsort(axis=1).astype(np.int64, copy=False))
-
-
-def _require_finite(costs: np.ndarray) -> None:
-    if not np.isfinite(costs).all():
-        raise ValueError("The weighted costs overflow. Scale the weights down.")
+def _by_rows(table: np.ndarray) -> np.ndarray:
+    """A float64 table whose rows are contiguous, such as some columns of the estimates."""
+    return table if table.dtype == np.float64 and table.strides[1] == 8 else np.array(table, np.float64, order="C")
 
 
 def assigned_ranks(costs: np.ndarray) -> np.ndarray:
     """The ranks of least total cost, for ``costs[query, item, place]``."""
-    _require_finite(costs)
-    return np.array([linear_sum_assignment(table)[1] for table in costs], dtype=np.int64) + 1
+    if not all_finite(costs):
+        raise ValueError("The weighted costs overflow. Scale the weights down.")
+    return assignment.best_places(np.ascontiguousarray(costs, np.float64))
 
 
 def kbest_assignments(costs: np.ndarray, k: int) -> np.ndarray:
     """The ``k`` cheapest ranks for ``costs[item, place]``, by Murty's partition. Needs ``k <= m!``."""
-    _require_finite(costs)
-    m = len(costs)
+    m, best = len(costs), assigned_ranks(costs[None])[0] - 1
     items, tick = np.arange(m), count()
     # Each entry is the best assignment that keeps its first `fixed` items, the next of which avoids `banned`.
-    queue: list[tuple[float, int, np.ndarray, int, list[int]]] = [(0.0, -1, linear_sum_assignment(costs)[1], 0, [])]
+    queue: list[tuple[float, int, np.ndarray, int, list[int]]] = [(0.0, -1, best, 0, [])]
     found = []
     while True:
         _, _, places, fixed, banned = heapq.heappop(queue)
@@ -75,9 +67,9 @@ def kbest_assignments(costs: np.ndarray, k: int) -> np.ndarray:
             if len(avoided) == m - item:
                 continue
             free = places[item:]
-            table = costs[item:, free]
+            table = costs[item:].take(free, axis=1)
             table[0, [place in avoided for place in free.tolist()]] = np.inf
-            other = np.concatenate([places[:item], free[linear_sum_assignment(table)[1]]])
+            other = np.concatenate([places[:item], free[assignment.best_places(table[None])[0] - 1]])
             heapq.heappush(queue, (costs[items, other].sum(), next(tick), other, item, avoided))
 
 
@@ -108,14 +100,15 @@ def kbest_by_swaps(
 
 def kbest_sorted(scores: np.ndarray, worth: np.ndarray, k: int) -> np.ndarray:
     """The ``k`` ranks that maximise ``sum(scores * worth[ranks - 1])``, (q, k, m), if ``worth`` never rises."""
-    drops = -np.diff(worth).astype(np.float64)
-    if k <= _SHORT_LIST:
-        return swaps.best_sorted(np.ascontiguousarray(scores), drops, sorted_ranks(-scores), k)
+    drops = np.subtract(worth[:-1], worth[1:], dtype=np.float64)
+    best = sorted_ranks(scores, largest_first=True)
+    if k <= SHORT_LIST:
+        return swaps.best_by_swaps(_by_rows(scores), drops, best[:, None], np.zeros((len(best), 1)), k)
 
     def search(row: np.ndarray, best: np.ndarray) -> np.ndarray:
         return kbest_by_swaps(best, lambda order: -np.diff(row[order]) * drops, k)
 
-    return np.array(list(map(search, scores, sorted_ranks(-scores))))
+    return np.array(list(map(search, scores, best)))
 
 
 def lead_with(best: np.ndarray, listed: np.ndarray) -> np.ndarray:

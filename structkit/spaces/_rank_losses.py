@@ -1,44 +1,51 @@
-"""Losses between rankings. True rankings hold midranks, or the user's own ranks in rows with NaN."""
+"""Losses between rankings. True rankings hold midranks, or the user's own ranks in rows with NaN.
 
+Only permutations of 1..m come as integers.
+"""
+
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from .._decoders import ranks as compiled
+from .._decoders import assignment, kendall
+from .._validation import all_finite
+from ..parallel import spans
+from ._item_tables import are_permutations
 from ._order_loss import OrderLoss, PairLoss, reciprocal
 from ._permutations import assigned_ranks, kbest_assignments, kbest_sorted, sorted_ranks, tied_spans
+
+# Coordinates of the anchors that are held at once.
+_BLOCK_ENTRIES = 2**19
 
 
 class Kendall(PairLoss):
     """The share of the pairs ordered in the true ranking that the prediction reverses."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        return compiled.reversed_share(*(np.ascontiguousarray(Y, np.float64) for Y in (Y_true, Y_pred)))
+        if _are_whole(Y_true, Y_pred) and Y_true.shape[1] <= kendall.MASK_ITEMS:
+            return kendall.inverted_share(np.ascontiguousarray(Y_true), np.ascontiguousarray(Y_pred))
+        return kendall.reversed_share(*(np.ascontiguousarray(Y, np.float64) for Y in (Y_true, Y_pred)))
 
     def _coordinates(self, Y: np.ndarray) -> Iterator[np.ndarray]:
-        better = np.where(np.isnan(Y), 0, tied_spans(Y)[0] - 1)
-        pairs = better.sum(axis=1, keepdims=True)
-        share = reciprocal(pairs)
-        for item in range(self.n_items_ - 1):
-            own, others = Y[:, item, None], Y[:, item + 1 :]
-            yield ((own < others).view(np.int8) - (own > others).view(np.int8)) * share
-        yield np.sign(pairs)
+        Y, m = np.ascontiguousarray(Y, np.float64), self.n_items_
+        pairs = kendall.ordered_pairs(Y)
+        for items in _item_spans(self, Y):
+            width = math.comb(m - items.start, 2) - math.comb(m - items.stop, 2) + (items.stop == m)
+            margins = np.empty((len(Y), width))
+            kendall.pair_margins_inplace(Y, pairs, items.start, items.stop, margins)
+            yield margins
 
 
 class PlacementLoss(OrderLoss):
     """The mean, over the ranked items, of a cost for the place that each is given. Decoded by assignment."""
 
-    def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        first, last, share = _true_places(Y_true)
-        return (self._misplacement(first, last, Y_pred) * share).sum(axis=1, where=share > 0)
+    # Whether a wrong place costs 1, and not its distance.
+    _is_binary = False
 
     def decode(self, G: np.ndarray) -> np.ndarray:
         """The best assignment of items to places. Exact."""
         return assigned_ranks(self._placement_costs(G))
-
-    def _misplacement(self, first: np.ndarray, last: np.ndarray, place: np.ndarray) -> np.ndarray:
-        """The cost of ``place`` for an item that truly shares the places from ``first`` to ``last``."""
-        raise NotImplementedError
 
     def _placement_costs(self, G: np.ndarray) -> np.ndarray:
         return self._expected(G).reshape(len(G), self.n_items_, self.n_items_)
@@ -47,9 +54,9 @@ class PlacementLoss(OrderLoss):
         return self.n_items_**2
 
     def _coordinates(self, Y: np.ndarray) -> Iterator[np.ndarray]:
-        places = np.arange(1, self.n_items_ + 1)
-        for first, last, share in zip(*(table.T[:, :, None] for table in _true_places(Y)), strict=True):
-            yield self._misplacement(first, last, places) * share
+        places = _true_places(Y)
+        for items in _item_spans(self, Y):
+            yield assignment.place_costs(np.ascontiguousarray(places[:, :, items]), self.n_items_, self._is_binary)
 
     def _costs(self, Z: np.ndarray) -> np.ndarray:
         return (Z[:, :, None] == np.arange(1, self.n_items_ + 1)).reshape(len(Z), -1).astype(np.float64)
@@ -64,33 +71,34 @@ class PlacementLoss(OrderLoss):
 class Footrule(PlacementLoss):
     """The mean absolute difference of the ranks."""
 
-    def _misplacement(self, first: np.ndarray, last: np.ndarray, place: np.ndarray) -> np.ndarray:
-        return np.abs((first + last) / 2 - place)
-
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        gaps = Y_true - Y_pred
+        if _are_whole(Y_true, Y_pred):
+            return assignment.footrule(np.ascontiguousarray(Y_true), np.ascontiguousarray(Y_pred))
+        gaps = np.subtract(Y_true, Y_pred, dtype=np.float64)
         return _mean_of_ranked(np.abs(gaps, out=gaps))
 
 
 class PermutationHamming(PlacementLoss):
     """The share of items in a wrong place. Tied items may take each other's places."""
 
-    def _misplacement(self, first: np.ndarray, last: np.ndarray, place: np.ndarray) -> np.ndarray:
-        return (place < first) | (place > last)
+    _is_binary = True
+
+    def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        if _are_whole(Y_true, Y_pred):
+            return _mean_of_ranked((Y_true != Y_pred).astype(np.float64))
+        first, last, share = _true_places(Y_true)
+        return (((Y_pred < first) | (Y_pred > last)) * share).sum(axis=1)
 
 
 class Spearman(PlacementLoss):
     """The mean squared difference of the ranks. Without missing ranks, sorting the mean ranks minimises it."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        return _mean_of_ranked((Y_true - Y_pred) ** 2)
+        return _mean_of_ranked(np.subtract(Y_true, Y_pred, dtype=np.float64) ** 2)
 
     def decode(self, G: np.ndarray) -> np.ndarray:
         """Sort or, if the training ranks have gaps, assign. Exact."""
         return sorted_ranks(G[:, : self.n_items_]) if self.complete_ else super().decode(G)
-
-    def _misplacement(self, first: np.ndarray, last: np.ndarray, place: np.ndarray) -> np.ndarray:
-        return ((first + last) / 2 - place) ** 2
 
     def _placement_costs(self, G: np.ndarray) -> np.ndarray:
         m = self.n_items_
@@ -128,6 +136,15 @@ class Spearman(PlacementLoss):
         return OrderLoss._seconds_per_query(self) if self.complete_ else super()._seconds_per_query()
 
 
+def _are_whole(Y_true: np.ndarray, Y_pred: np.ndarray) -> bool:
+    return Y_true.dtype == Y_pred.dtype == np.int64
+
+
+def _item_spans(loss: OrderLoss, Y: np.ndarray) -> list[slice]:
+    """The items whose coordinates are formed at once: all of them, unless the loss is too wide to store them."""
+    return spans(loss.n_items_, max(1, _BLOCK_ENTRIES // Y.size) if loss.anchored else loss.n_items_)
+
+
 def _mean_of_ranked(costs: np.ndarray) -> np.ndarray:
     """Each row's mean over the items that are not NaN, or 0."""
     means = np.einsum("ij->i", costs) / costs.shape[1]
@@ -136,10 +153,13 @@ def _mean_of_ranked(costs: np.ndarray) -> np.ndarray:
     return means
 
 
-def _true_places(Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _true_places(Y: np.ndarray) -> np.ndarray:
     """The first and last place that each item may take, and its weight in its row: 0 if it is not ranked."""
-    first, last = tied_spans(Y)
-    ranked = ~np.isnan(Y)
-    partial = ~ranked.all(axis=1)
-    first[partial] = last[partial] = np.where(ranked[partial], Y[partial], 1)
-    return first, last, ranked * reciprocal(ranked.sum(axis=1, keepdims=True))
+    places = np.empty((3, *Y.shape))
+    places[:2], places[2] = Y if are_permutations(Y) else tied_spans(Y), 1 / Y.shape[1]
+    if not all_finite(Y):
+        ranked = ~np.isnan(Y)
+        partial = ~ranked.all(axis=1)
+        places[:2, partial] = np.where(ranked[partial], Y[partial], 1)
+        places[2] = ranked * reciprocal(ranked.sum(axis=1, keepdims=True))
+    return places

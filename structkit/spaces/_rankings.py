@@ -17,6 +17,8 @@ from ._rank_losses import Footrule, Kendall, PermutationHamming, PlacementLoss, 
 
 __all__ = ["Rankings"]
 
+_MISSING = ("ignore", "last")
+
 
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
@@ -116,7 +118,7 @@ class Rankings(RankedSpace):
 
     def check(self, Y: Any, name: str = "Y") -> np.ndarray:
         """Ranks as floats, shape (n, m). Full rows become midranks; rows with NaN stay as they are."""
-        check_choice(self.missing, "missing", ("ignore", "last"))
+        check_choice(self.missing, "missing", _MISSING)
         if are_permutations(Y):
             return Y.astype(np.float64, order="C")
         given = read_ranks(Y, name)
@@ -134,7 +136,14 @@ class Rankings(RankedSpace):
         return ranks
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Both as `check` returns them. A prediction must rank every item that the truth does."""
+        """Both as `check` returns them or, if all are permutations and the loss is built in, as integers.
+
+        A prediction must rank every item that the truth does.
+        """
+        if type(self.loss) is str and are_permutations(Y_true) and are_permutations(Y_pred):
+            check_choice(self.missing, "missing", _MISSING)
+            require_items(Y_pred, Y_true.shape[1], "Y_pred", "Y_true")
+            return np.ascontiguousarray(Y_true, np.int64), np.ascontiguousarray(Y_pred, np.int64)
         true, predicted = super().check_pair(Y_true, Y_pred)
         if len(true) == len(predicted) and np.isnan(predicted.min()):
             refuse_rows(

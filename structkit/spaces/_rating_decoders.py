@@ -11,14 +11,19 @@ from scipy.spatial.distance import squareform
 
 from .._base import Array, IncompatibleError
 from .._batches import dense
-from .._decoders import arc_set, precision, subsets
+from .._decoders import arc_set, precision, subsets, swaps
 from .._memory import require_memory
+from ..parallel import run, spans
 from . import _rated_lists
-from ._item_tables import append_columns, per_entry, refuse_rows, row_totals, with_data, with_gaps
+from ._item_tables import append_columns, per_entry, refuse_rows, row_totals, with_data, with_gaps, without_gaps
 from ._loss import Decoded
-from ._order_loss import OrderLoss, PairLoss, reciprocal, require_items, square_margins
+from ._order_loss import OrderLoss, PairLoss, reciprocal, require_items
+from ._pair_orders import margin_tables
 from ._permutations import kbest_by_swaps, kbest_sorted, lead_with, sorted_ranks
 from ._rating_losses import AveragePrecision, Pairwise, RatingLoss
+
+# Full ratings that are encoded at once, so that they stay in the cache.
+_ENCODED_ENTRIES = 2**16
 
 
 class RatingDecoder(OrderLoss):
@@ -29,8 +34,12 @@ class RatingDecoder(OrderLoss):
     def __init__(self, loss: Any) -> None:
         self.loss = loss
 
-    def __call__(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
         return self.loss(Y_true, Y_pred)
+
+    def encode(self, Y: Array) -> Array:
+        """The coordinates of each row of ratings or, when anchored, its one-hot row."""
+        return super().encode(without_gaps(Y))
 
     def decode(self, G: np.ndarray) -> Array | Decoded:
         """The ranking of all items for each query."""
@@ -53,16 +62,33 @@ class RatingDecoder(OrderLoss):
 class SortedUtilities(RatingDecoder):
     """A risk that is linear in one utility per item, so that sorting is exact."""
 
-    def encode(self, Y: sparse.csr_array) -> Array:
+    _is_light = True
+
+    def encode(self, Y: Array) -> Array:
         """The utility of each item, and last whether the row has any."""
         require_items(Y, self.n_items_, "Y")
+        if type(Y) is np.ndarray:
+            return self._encode_full(Y)
         require_complete(self.loss, Y)
         utilities = self.loss.utilities(Y)
         return append_columns(utilities, informative(utilities))
 
+    def _encode_full(self, Y: np.ndarray) -> np.ndarray:
+        T = np.empty((len(Y), self.width_))
+
+        def fill(rows: slice) -> None:
+            T[rows, :-1] = utilities = self.loss.utilities(Y[rows])
+            T[rows, -1] = utilities.any(axis=1)
+
+        if Y.size <= _ENCODED_ENTRIES:
+            fill(slice(None))
+        else:
+            run(fill, spans(len(Y), max(1, _ENCODED_ENTRIES // self.width_)))
+        return T
+
     def decode(self, G: np.ndarray) -> np.ndarray:
         """Sort the estimated utilities."""
-        return sorted_ranks(-self._utilities(G))
+        return sorted_ranks(self._utilities(G), largest_first=True)
 
     def decode_items(self, G: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return sorted_ranks(np.where(chosen, -self._utilities(G), np.nan))
@@ -70,7 +96,7 @@ class SortedUtilities(RatingDecoder):
     def _utilities(self, G: np.ndarray) -> np.ndarray:
         return G[:, :-1]
 
-    def _width(self, Y: sparse.csr_array) -> int:
+    def _width(self, Y: Array) -> int:
         return self.n_items_ + 1
 
     def _costs(self, Z: np.ndarray) -> np.ndarray:
@@ -78,6 +104,9 @@ class SortedUtilities(RatingDecoder):
 
     def _kbest(self, G: np.ndarray, k: int) -> np.ndarray:
         return kbest_sorted(self._utilities(G), self.loss.worth(self.n_items_), k)
+
+    def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        return self.loss.offset * G[:, -1:] - swaps.earned(self._utilities(G), self.loss.worth(self.n_items_), listed)
 
 
 class RatedPairs(RatingDecoder, PairLoss):
@@ -114,7 +143,7 @@ class RatedPairs(RatingDecoder, PairLoss):
 
     def _margins(self, estimate: np.ndarray, items: np.ndarray) -> np.ndarray:
         if not self.anchored:
-            return square_margins(estimate)[np.ix_(items, items)]
+            return margin_tables(estimate[None], self.n_items_, np.arange(1), items[None])[0]
         shares = self.shares_[:, items]
         totals = _weighted_products(shares, estimate)
         return totals - totals.T
@@ -226,19 +255,20 @@ class RatedLists(RatingDecoder):
         return 0.03 + 1e-7 * self.n_items_ * self.anchors_.nnz
 
 
-def literal_decoder(loss: RatingLoss, Y: sparse.csr_array) -> RatingDecoder:
-    """The unfitted encoding whose risk is exactly the weighted loss against the ratings ``Y``."""
+def literal_decoder(loss: RatingLoss, Y: Array) -> RatingDecoder:
+    """The fitted encoding whose risk is exactly the weighted loss against the ratings ``Y``."""
     kind: type[RatingDecoder]
     if loss.unrated == "ignored" and has_gaps(Y):
         kind = RatedPairs if isinstance(loss, Pairwise) else RatedLists
     else:
         kind = RelevantPairs if isinstance(loss, AveragePrecision) else SortedUtilities
-    return kind(loss).explicit() if loss.needs_coordinates else kind(loss)
+    decoder = kind(loss).explicit() if loss.needs_coordinates else kind(loss)
+    return decoder.fit(Y if kind is SortedUtilities else without_gaps(Y))
 
 
-def has_gaps(Y: sparse.csr_array) -> bool:
+def has_gaps(Y: Array) -> bool:
     """Whether any item is unrated."""
-    return Y.nnz < Y.shape[0] * Y.shape[1]
+    return type(Y) is not np.ndarray and Y.nnz < Y.shape[0] * Y.shape[1]
 
 
 def require_complete(loss: RatingLoss, Y: sparse.csr_array) -> None:

@@ -1,4 +1,4 @@
-"""Losses of a ranking against ratings. Ratings are a CSR array, in which an absent entry is unrated."""
+"""Losses of a ranking against ratings. Ratings are a full table, or a CSR array of those that are given."""
 
 import math
 from typing import Any, Self
@@ -7,11 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from .._base import Array, IncompatibleError, check_choice, check_count, check_number
+from .._decoders import ratings as compiled
+from .._validation import all_finite
 from ._item_tables import (
+    entries,
     entry_rows,
     flag_entries,
     kept_entries,
-    pair_sums,
     per_entry,
     refuse_rows,
     row_totals,
@@ -20,7 +22,7 @@ from ._item_tables import (
 )
 from ._loss import Loss
 from ._order_loss import reciprocal
-from ._permutations import midranks, sorted_places
+from ._permutations import midranks
 
 __all__ = ["NDCG", "AveragePrecision"]
 
@@ -36,10 +38,10 @@ class RatingLoss(Loss):
     needs_coordinates = False
 
     def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
-        if not sparse.issparse(Y_true):  # inside another loss, such as Tabulated
-            Y_true = without_gaps(Y_true)
+        if type(Y_true) is np.ndarray:  # inside another loss, such as Tabulated, it is unchecked and may have gaps
+            Y_true = Y_true if all_finite(Y_true) else without_gaps(Y_true)
             self.check(Y_true, "Y")
-        return self._losses(Y_true, Y_pred)
+        return self.losses(Y_true, Y_pred)
 
     @property
     def anchored(self) -> bool:
@@ -59,15 +61,15 @@ class RatingLoss(Loss):
         self.needs_coordinates = True
         return self
 
-    def fit(self, Y: sparse.csr_array) -> Self:
+    def fit(self, Y: Array) -> Self:
         """Nothing to learn."""
         return self
 
-    def check(self, Y: sparse.csr_array, name: str) -> None:
+    def check(self, Y: Array, name: str) -> None:
         """Refuse bad parameters, and ratings that this loss cannot take."""
         check_choice(self.unrated, "unrated", ("irrelevant", "ignored"))
 
-    def utilities(self, Y: sparse.csr_array) -> sparse.csr_array:
+    def utilities(self, Y: Array) -> Array:
         """What each rated item is worth, on a scale that all rows share. All 0 in a row that costs nothing."""
         raise NotImplementedError
 
@@ -75,12 +77,15 @@ class RatingLoss(Loss):
         """The weight of each of the places 1..m. It never rises."""
         raise NotImplementedError
 
-    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        """The loss of each prediction, for ratings that `check` has passed."""
         raise NotImplementedError
 
-    def _places(self, Y: sparse.csr_array, Z: np.ndarray) -> np.ndarray:
-        """The predicted place of each rated item, among the items that count."""
-        ranks = _at_rated(Y, Z)
+    def _places(self, Y: Array, Z: np.ndarray) -> np.ndarray:
+        """The predicted place of each rated item, among the items that count. Only permutations come as integers."""
+        if type(Y) is np.ndarray:
+            return Z.ravel() if Z.dtype == np.int64 else midranks(Z).ravel()
+        ranks = Z.ravel() if Y.nnz == Z.size and Y.has_sorted_indices else Z[entry_rows(Y), Y.indices]
         return midranks(ranks, Y.indptr) if self.unrated == "ignored" else ranks
 
 
@@ -89,19 +94,15 @@ class Pairwise(RatingLoss):
 
     offset = 0.5
 
-    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
-        differences = pair_sums(Y_true, Y_true.data)
-        reversed_less_kept = pair_sums(Y_true, _at_rated(Y_true, Y_pred))
-        return np.clip((differences + reversed_less_kept) / 2 * reciprocal(differences), 0, 1)
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        return compiled.pairwise_losses(*entries(Y_true), self._places(Y_true, Y_pred))
 
-    def utilities(self, Y: sparse.csr_array) -> sparse.csr_array:
+    def check(self, Y: Array, name: str) -> None:
+        """Any ratings will do."""
+
+    def utilities(self, Y: Array) -> Array:
         """Ratings less their row's mean, in units of its mean difference."""
-        counts, differences = np.diff(Y.indptr), pair_sums(Y, Y.data)
-        # Ratings count from the first of their row, so that no offset cancels.
-        ratings = Y.data - np.repeat(Y.data[Y.indptr[:-1][counts > 0]], counts[counts > 0])
-        ratings -= per_entry(Y, row_totals(Y, ratings) * reciprocal(counts))
-        ratings *= per_entry(Y, counts * (counts - 1.0) / 2 * reciprocal(differences))
-        return with_data(Y, ratings)
+        return with_data(Y, compiled.pairwise_utilities(*entries(Y)))
 
     def worth(self, m: int) -> np.ndarray:
         return ((m - 1) / 2 - np.arange(m)) / max(math.comb(m, 2), 1)
@@ -134,13 +135,13 @@ class NDCG(RatingLoss):
         self.gain = gain
         self.unrated = unrated
 
-    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
         shares = self.shares(Y_true)
-        places = self._places(Y_true, Y_pred).astype(np.intp)
+        places = self._places(Y_true, Y_pred).astype(np.intp, copy=False)
         score = row_totals(Y_true, shares * self.discounts(Y_true.shape[1])[places - 1])
         return _shortfall(score, row_totals(Y_true, shares))
 
-    def check(self, Y: sparse.csr_array, name: str) -> None:
+    def check(self, Y: Array, name: str) -> None:
         super().check(Y, name)
         check_choice(self.gain, "gain", ("linear", "exponential"))
         if self.k is not None:
@@ -155,18 +156,24 @@ class NDCG(RatingLoss):
 
     def discounts(self, m: int) -> np.ndarray:
         """What multiplies the gain at each of the places 1..m."""
-        return (np.arange(m) < (self.k or m)) / np.log2(np.arange(2, m + 2))
+        discounts = 1 / np.log2(np.arange(2.0, m + 2))
+        discounts[self.k or m :] = 0
+        return discounts
 
-    def shares(self, Y: sparse.csr_array) -> np.ndarray:
+    def shares(self, Y: Array) -> np.ndarray:
         """The gain of each rated item, over the discounted gain of its row's best order."""
-        gains = Y.data if self.gain == "linear" else np.expm1(Y.data * np.log(2))
-        ideal = row_totals(Y, gains * self.discounts(Y.shape[1])[sorted_places(-gains, Y.indptr) - 1])
-        return gains * per_entry(Y, reciprocal(ideal))
+        return self._shares(Y, self.discounts(Y.shape[1]).cumsum())
 
-    def utilities(self, Y: sparse.csr_array) -> sparse.csr_array:
+    def _shares(self, Y: Array, reach: np.ndarray) -> np.ndarray:
+        ratings, indptr = entries(Y)
+        return compiled.gain_shares(ratings if self.gain == "linear" else np.expm1(ratings * np.log(2)), indptr, reach)
+
+    def utilities(self, Y: Array) -> Array:
         """Gains, scaled so that their discounted mean in the best order is 1."""
-        listed = per_entry(Y, np.diff(Y.indptr)) if self.unrated == "ignored" else Y.shape[1]
-        return with_data(Y, self.shares(Y) * self.discounts(Y.shape[1]).cumsum()[listed - 1])
+        reach = self.discounts(Y.shape[1]).cumsum()
+        shares, has_own_lists = self._shares(Y, reach), self.unrated == "ignored" and sparse.issparse(Y)
+        shares *= per_entry(Y, reach[np.diff(Y.indptr) - 1]) if has_own_lists else reach[-1]
+        return with_data(Y, shares)
 
     def worth(self, m: int) -> np.ndarray:
         return self.discounts(m) / self.discounts(m).sum()
@@ -196,13 +203,14 @@ class AveragePrecision(RatingLoss):
         self.threshold = threshold
         self.unrated = unrated
 
-    def _losses(self, Y_true: sparse.csr_array, Y_pred: np.ndarray) -> np.ndarray:
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        Y_true = without_gaps(Y_true)
         is_relevant = Y_true.data > self.threshold
         relevant, places = kept_entries(Y_true, is_relevant), self._places(Y_true, Y_pred)[is_relevant]
         counts = np.diff(relevant.indptr)
         return _shortfall(row_totals(relevant, midranks(places, relevant.indptr) / places) * reciprocal(counts), counts)
 
-    def check(self, Y: sparse.csr_array, name: str) -> None:
+    def check(self, Y: Array, name: str) -> None:
         super().check(Y, name)
         check_number(self.threshold, "threshold", low=-np.inf)
 
@@ -222,11 +230,6 @@ class AveragePrecision(RatingLoss):
     def worth(self, m: int) -> np.ndarray:
         """The weights of the mean precision over all cuts, which unlike average precision is linear."""
         return self.discounts(m)[::-1].cumsum()[::-1] / m
-
-
-def _at_rated(Y: sparse.csr_array, Z: np.ndarray) -> np.ndarray:
-    """The entry of ``Z`` for each stored entry of ``Y``."""
-    return Z.ravel() if Y.nnz == Z.size and Y.has_sorted_indices else Z[entry_rows(Y), Y.indices]
 
 
 def _shortfall(score: np.ndarray, attainable: np.ndarray) -> np.ndarray:

@@ -80,14 +80,24 @@ class Relevance(RankedSpace):
         return super().set_params(**params)
 
     def check(self, Y: Any, name: str = "Y") -> Array:
-        """Ratings as a CSR array or, for a loss of the user's own, as a dense table with NaN."""
-        table = read_table(Y, name, "Give one rating per item, and NaN for an unrated one.")
-        loss = self.make_loss()
+        """Ratings as a CSR array or, if none is missing or the loss is the user's own, as a dense table."""
+        return self._ratings(Y, name, self.make_loss())
+
+    def _ratings(self, Y: Any, name: str, loss: Loss) -> Array:
+        table, has_nan = read_table(Y, name, "Give one rating per item, and NaN for an unrated one.")
         if not isinstance(loss, RatingLoss):
             return np.array(with_gaps(table))
-        ratings = without_gaps(table)
+        ratings = without_gaps(table) if has_nan else table
         loss.check(ratings, name)
         return ratings
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        loss = self.make_loss()
+        if isinstance(loss, RatingLoss) and type(Y_true) in (np.ndarray, sparse.csr_array):
+            true, predicted = self._ratings(Y_true, "Y_true", loss), self._check_predictions(Y_pred, "Y_pred")
+            if true.shape == predicted.shape:
+                return loss.losses(true, predicted)
+        return super()._losses(Y_true, Y_pred)
 
     def decode(self, G: Any, **options: Any) -> Any:
         """The ranking of least estimated risk for each row of ``G``. See `decode_blocks` for ``items``."""
@@ -130,7 +140,7 @@ class Relevance(RankedSpace):
         return (found.outputs, Info(found.exact, found.converged)) if return_info else found.outputs
 
     def _literal_twin(self) -> Self:
-        twin = self._unfitted_twin()
+        twin = super()._literal_twin()
         twin.completion = None
         return twin
 
@@ -143,7 +153,7 @@ class Relevance(RankedSpace):
                 if (informative(utilities) * (1 if sample_weight is None else sample_weight)).any():
                     self.completion_ = stage.fit(utilities, sample_weight)
             if self.completion_ is None:
-                self.loss_ = literal_decoder(loss, batch).fit(batch)
+                self.loss_ = literal_decoder(loss, batch)
             else:
                 self.loss_ = CompletedUtilities(loss, self.completion_).fit(batch)
         return super()._fit_targets(Y, batch, sample_weight)
@@ -163,9 +173,8 @@ class Relevance(RankedSpace):
         return clone(self.completion)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
-        is_clean = type(Z) is np.ndarray and Z.dtype == np.int64 and Z.ndim == 2 and Z.size > 0
-        ranks = Z if is_clean else read_ranks(Z, name)
-        if are_permutations(ranks):
+        ranks = Z if (is_whole := are_permutations(Z)) else read_ranks(Z, name)
+        if is_whole or are_permutations(ranks):
             return ranks.astype(np.int64, copy=False)
         first, last = tied_spans(ranks)
         remedy = "For scores, larger first, use scipy.stats.rankdata(-scores, 'ordinal', axis=1)."
@@ -175,13 +184,13 @@ class Relevance(RankedSpace):
         return ranks
 
     def _as_predictions(self, batch: np.ndarray) -> np.ndarray:
-        return sorted_ranks(-batch)
+        return sorted_ranks(batch, largest_first=True)
 
 
 def _check_items(items: Any, q: int, m: int) -> sparse.csr_array:
     """Each query's items as a boolean CSR array."""
     if sparse.issparse(items):
-        stored = without_gaps(read_table(items, "items", ""))
+        stored = without_gaps(read_table(items, "items", "")[0])
         chosen = kept_entries(stored, (stored.data != 0) | (items.dtype != bool))
         chosen.data = np.ones(chosen.nnz, dtype=bool)
     else:

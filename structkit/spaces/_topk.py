@@ -53,7 +53,7 @@ def by_decoder(loss: Loss, G: np.ndarray, k: int) -> Ranked | None:
         found = loss.kbest(G[span], max(k, 2))
         return None if found is None else _ties_like_decode(loss, G[span], *found, k)
 
-    blocks = run(decode, spans(len(G), max(1, loss.decode_block // k)))
+    blocks = run(decode, spans(len(G), max(1, min(loss._task_rows(G), loss.decode_block // k))))
     return stack(blocks) if all(blocks) else None
 
 

@@ -1,7 +1,7 @@
 """The estimates of `aggregate`: a user's weights times the targets, checked in the same pass where possible."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,12 +22,23 @@ _TRANSPOSING_COST, _WORK_PER_TASK = 4, 2**21
 _QUERIES_TO_CONVERT = 64
 
 
+class OwnColumns(NamedTuple):
+    """The targets of an anchored loss when no output repeats: an identity matrix, which need not be built."""
+
+    shape: tuple[int, int]
+
+
 def small_sums(weights: Any, T: Array) -> np.ndarray | None:
-    """``weights @ T`` if both are valid plain arrays and too small for threads, else None."""
-    is_small = type(weights) is type(T) is np.ndarray and weights.size * T.shape[1] < LARGE_PRODUCT
-    if is_small and weights.ndim == 2 and weights.shape[1] == len(T):
-        return check_matrix(weights, "weights") @ T
-    return None
+    """``weights @ T`` if neither is sparse and it is too small for threads, else None."""
+    if (
+        type(weights) is not np.ndarray
+        or weights.shape[1:] != T.shape[:1]
+        or weights.size * T.shape[1] >= LARGE_PRODUCT
+    ):
+        return None
+    if type(T) is OwnColumns:
+        return np.ascontiguousarray(check_matrix(weights, "weights"))
+    return check_matrix(weights, "weights") @ T if type(T) is np.ndarray else None
 
 
 def weighted_sums(weights: Any, T: Array) -> tuple[Callable[[slice], np.ndarray], int]:
@@ -56,7 +67,7 @@ def weighted_sums(weights: Any, T: Array) -> tuple[Callable[[slice], np.ndarray]
 def _product(weights: Array, T: Array) -> Callable[[Array], tuple[np.ndarray, bool]]:
     """A function from rows of weights to their product with ``T``, and whether it shows them to be finite."""
     n, r = T.shape
-    if sparse.issparse(T) and n == r == T.nnz and (T.diagonal() == 1).all():  # anchored, and no output repeats
+    if type(T) is OwnColumns:
         return lambda rows: _with_flag(dense(rows))
     if sparse.issparse(weights):
         return lambda rows: _with_flag(Rows(rows).map(lambda block: dense(block @ T), 256))

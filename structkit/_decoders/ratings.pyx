@@ -1,0 +1,142 @@
+"""Sums over the rows of finite ratings that depend on their order. Rows are runs of a flat array, between offsets."""
+
+cimport cython
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free, malloc
+
+include "places.pxi"
+
+cdef extern from "ratings.h" nogil:
+    enum:
+        LANES
+        MOST_LEVELS
+
+    void find_levels(
+        const double* values, ptrdiff_t size, int64_t* keys, double* levels, ptrdiff_t* ends, ptrdiff_t* count
+    )
+    void product_with_whole(const double* ratings, const int64_t* factors, ptrdiff_t size, double centre, double* sum)
+    void product_with_real(const double* ratings, const double* factors, ptrdiff_t size, double centre, double* sum)
+    void centre_ratings(const double* ratings, ptrdiff_t size, double scale, double* out)
+
+
+@cython.final
+cdef class _Levels:
+    """The distinct values of one row in ascending order, and how many of its values are at most each."""
+
+    cdef double* values
+    cdef ptrdiff_t* ends
+    cdef int64_t* keys
+    cdef ptrdiff_t count, longest
+    cdef _Places places
+
+    def __cinit__(self, Py_ssize_t longest):
+        self.longest, self.values = longest, <double*> malloc(3 * (longest + LANES) * sizeof(double))
+        if self.values == NULL:
+            raise MemoryError
+        self.keys = <int64_t*> self.values + longest + LANES
+        self.ends = <ptrdiff_t*> (self.keys + longest + LANES)
+
+    def __dealloc__(self):
+        free(self.values)
+
+    cdef int find(self, const double* row, Py_ssize_t size) except -1 nogil:
+        cdef Py_ssize_t at, end
+        find_levels(row, size, self.keys, self.values, self.ends, &self.count)
+        if self.count:
+            return 0
+        if self.places is None:
+            with gil:
+                self.places = _Places(self.longest)
+        self.places.find(row, size)
+        for at in range(size):
+            self.values[self.places.first[at] - 1] = row[at]
+            self.ends[self.places.first[at] - 1] = self.places.last[at]
+        end = 0
+        while end < size:
+            self.values[self.count], self.ends[self.count] = self.values[end], self.ends[end]
+            end = self.ends[self.count]
+            self.count += 1
+        return 0
+
+    cdef double differences(self, const double* row, Py_ssize_t size) except -1 nogil:
+        """The sum of the absolute differences of all pairs. A step between levels counts for each pair across it."""
+        cdef Py_ssize_t at
+        cdef double total = 0
+        if size > 1:
+            self.find(row, size)
+            for at in range(self.count - 1):
+                total += (self.values[at + 1] - self.values[at]) * (self.ends[at] * (size - self.ends[at]))
+        return total
+
+
+def pairwise_losses(const double[::1] ratings, const int64_t[::1] indptr, places):
+    """The differences of each row's reversed pairs over those of all its pairs, or 0. A tie counts half.
+
+    ``places`` has the predicted midrank of each rating within its row, as int64 or float64.
+    """
+    cdef const int64_t[::1] whole
+    cdef const double[::1] real
+    cdef bint is_real = places.dtype.kind == "f"
+    cdef Py_ssize_t row, start, size
+    cdef double total, lean = 0
+    if len(places) != ratings.shape[0]:
+        raise ValueError("Each rating needs one place.")
+    if is_real:
+        real = places
+    else:
+        whole = places
+    cdef _Levels levels = _Levels(_longest(indptr))
+    result = np.zeros(indptr.shape[0] - 1)
+    cdef double[::1] losses = result
+    with nogil:
+        for row in range(losses.shape[0]):
+            start, size = indptr[row], indptr[row + 1] - indptr[row]
+            total = levels.differences(&ratings[start], size) if size else 0
+            if total:
+                if is_real:
+                    product_with_real(&ratings[start], &real[start], size, 0.5 * (size + 1), &lean)
+                else:
+                    product_with_whole(&ratings[start], &whole[start], size, 0.5 * (size + 1), &lean)
+                total = 0.5 + lean / total
+                losses[row] = 0 if total < 0 else 1 if total > 1 else total
+    return result
+
+
+def pairwise_utilities(const double[::1] ratings, const int64_t[::1] indptr):
+    """Ratings less their row's mean, in units of its mean difference; all 0 if that is."""
+    cdef Py_ssize_t row, start, size
+    cdef double total
+    cdef _Levels levels = _Levels(_longest(indptr))
+    result = np.empty(ratings.shape[0])
+    cdef double[::1] out = result
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            start, size = indptr[row], indptr[row + 1] - indptr[row]
+            if size:
+                total = levels.differences(&ratings[start], size)
+                centre_ratings(&ratings[start], size, 0.5 * size * (size - 1) / total if total else 0, &out[start])
+    return result
+
+
+def gain_shares(const double[::1] gains, const int64_t[::1] indptr, const double[::1] reach):
+    """Each gain over the discounted gain of its row's best order, or 0. ``reach[p]`` sums the discounts up to p."""
+    cdef Py_ssize_t row, start, size, at
+    cdef double best
+    cdef _Levels levels = _Levels(_longest(indptr))
+    if levels.longest > reach.shape[0]:
+        raise ValueError("A row has more gains than there are places.")
+    result = np.empty(gains.shape[0])
+    cdef double[::1] out = result
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            start, size = indptr[row], indptr[row + 1] - indptr[row]
+            if size:
+                levels.find(&gains[start], size)
+                best = levels.values[0] * reach[size - 1]
+                for at in range(levels.count - 1):
+                    best += (levels.values[at + 1] - levels.values[at]) * reach[size - levels.ends[at] - 1]
+                best = 1 / best if best else 0
+                for at in range(start, start + size):
+                    out[at] = gains[at] * best
+    return result
