@@ -56,7 +56,7 @@ def test_compiled_swaps_list_what_the_heap_lists(m, k, monkeypatch):
     scores = np.vstack([rng.normal(size=(5, m)), rng.integers(3, size=(5, m))])
     worths = -np.arange(m), (np.arange(m) < 3) / np.log2(np.arange(2, m + 2))
     compiled = [_permutations.kbest_sorted(scores, worth, k) for worth in worths]
-    monkeypatch.setattr(_permutations, "_SHORT_LIST", 0)
+    monkeypatch.setattr(_permutations, "SHORT_LIST", 0)
     assert_array_equal(compiled, [_permutations.kbest_sorted(scores, worth, k) for worth in worths])
 
 
