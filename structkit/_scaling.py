@@ -23,6 +23,14 @@ def row_weights(X: Array, weights: Array) -> Array:
     return _array.zeros((X.shape[0],), X) + 1.0 if weights is None else _array.placed(weights, X)
 
 
+def weighted_sum(weights: Array, table: Array) -> Array:
+    """``weights @ table`` in float64. SciPy's own transposes a sparse table first, which a small fit would notice."""
+    if not sparse.issparse(table):
+        return weights @ _array.as_float64(table)
+    entries = table.data * np.repeat(weights, np.diff(table.indptr))
+    return np.bincount(table.indices, entries, table.shape[1]).astype(np.float64, copy=False)
+
+
 def weighted_means(terms: Callable[[Array, Array], tuple[Array, ...]], X: Array, weights: Array) -> list[Array]:
     """The weighted sums that ``terms(block, its weights)`` returns, added up and divided by the total weight."""
 

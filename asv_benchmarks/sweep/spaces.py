@@ -79,9 +79,9 @@ def cells(name, size):
     def fitted_loss(model):
         return task.loss(model.predict(Q))
 
-    # The flops count the narrower of the two encodings, and no product with a sparse factor.
-    T = other.code(Y).targets
-    r = min(0 if part is None or sparse.issparse(part) else part.shape[1] for part in (T, clone(space).fit_encode(Y)))
+    # The flops count the narrower of the two encodings, and no product with a sparse factor. Coefficients are dense.
+    T, own = other.code(Y).targets, clone(space).fit_encode(Y)
+    r = 0 if T is None else min(T.shape[1], own.shape[1])
     features = d * (storage != SPARSE)
     if "fit" in wanted:
         sides = partial(ours.fit, X, Y), ridge, partial(peer.fit, X, Y)
@@ -103,7 +103,7 @@ def cells(name, size):
         sides = partial(space.aggregate, Y, weights), other.decoder_name, partial(peer.aggregate, Y, weights)
         shape = f"n = {n:,}, {outputs}, {q:,} queries"
         # Both sides score the training outputs of `Objects` by one product with their Gram matrix.
-        flops = 2 * q * n * (n if name == "Objects" else r)
+        flops = 2 * q * n * (n if name == "Objects" else r * (not (sparse.issparse(T) or sparse.issparse(own))))
         yield cell("aggregate", shape, *sides, partial(task.weighted_risk, weights), flops)
     if "evaluate" in wanted:
         pair = task.pair()

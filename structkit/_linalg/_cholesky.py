@@ -156,6 +156,8 @@ class Cholesky:
 
 def _panels(shapes: list[tuple[int, int]], matrix: Symmetric, dtype: str) -> list[Array]:
     """Arrays cut from one allocation, which the allocator reuses whole where it would return many to the system."""
+    if len(shapes) == 1:
+        return [_array.empty(shapes[0], matrix.like, dtype)]
     storage, ends = _array.empty((sum(map(prod, shapes)),), matrix.like, dtype), accumulate(map(prod, shapes))
     return [storage[end - prod(shape) : end].reshape(shape) for end, shape in zip(ends, shapes, strict=True)]
 
@@ -163,6 +165,8 @@ def _panels(shapes: list[tuple[int, int]], matrix: Symmetric, dtype: str) -> lis
 def _subtract_product(out: Array, A: Array, B: Array) -> None:
     """``out -= A @ B``. A few right-hand sides are one task, so their large products are halved for the pool."""
     n = A.shape[0]
+    if 0 in A.shape:
+        return
     is_shared = n * A.shape[1] >= _SHARED_ENTRIES and not _array.on_device(out)
     halves = spans(n, -(-n // 2)) if is_shared else [slice(None)]
     run(lambda rows: _array.add_product_inplace(out[rows], A[rows], B, -1.0), halves)

@@ -1,7 +1,7 @@
 """The type of ``X`` chooses where the work runs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,13 @@ def as_shards(X: Any, mapped: bool = True) -> Shards | None:
     return None
 
 
-@contextmanager
-def job(X: Any, n_jobs: int | None) -> Iterator[None]:
+def job(X: Any, n_jobs: int | None) -> AbstractContextManager[Any]:
     """The scope of one fit on ``X``, which is a batch or shards."""
-    if not isinstance(X, Shards):
-        with threads(n_jobs):
-            yield
-        return
+    return _sharded_job(X, n_jobs) if isinstance(X, Shards) else threads(n_jobs)
+
+
+@contextmanager
+def _sharded_job(X: Shards, n_jobs: int | None) -> Iterator[None]:
     with X.guard() as count, threads(count if n_jobs is None else n_jobs):
         yield
 

@@ -28,8 +28,9 @@ def run(
     """
     results: list[Result] = []
     take = consume or results.append
-    if len(items) == 1 and in_scope():
-        take(function(items[0]))
+    if len(items) <= 1 and in_scope():
+        for item in items:
+            take(function(item))
         return results
     with threads() as scope:
         count = min(scope.count, len(items))

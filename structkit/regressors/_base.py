@@ -1,6 +1,7 @@
 """What all regressors share: scikit-learn's interface, input checks and what a search asks of them."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -20,6 +21,7 @@ from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
 from ..parallel import Rows, Shards, as_shards, job, threads
 
 _COPIED_BYTES = 2**27
+_NAMELESS = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Component):
@@ -63,8 +65,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     def check_queries(self, X: Any) -> Array:
         """New inputs as a batch that matches the training inputs."""
         self._require_fitted("_sample_shape")
-        if type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
-            self._check_names(X, reset=False)
+        self._check_names(X, reset=False)
         X = self._check_inputs(X)
         if X.shape[1:] != self._sample_shape and self._sample_shape:
             raise ValueError(
@@ -122,7 +123,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         return check_features(X)
 
     def _check_names(self, X: Any, reset: bool) -> None:
-        validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
+        if type(X) not in _NAMELESS or "feature_names_in_" in self.__dict__:
+            validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         if isinstance(X, Shards):
@@ -206,6 +208,10 @@ def place(X: Any, regressor: Any) -> Any:
 
 def kept(batch: Array) -> Array:
     """A copy for the fitted model to hold, which the caller cannot change."""
+    if type(batch) is sparse.csr_array:  # whose own copy checks it all again
+        twin = copy(batch)
+        twin.data, twin.indices, twin.indptr = batch.data.copy(), batch.indices.copy(), batch.indptr.copy()
+        return twin
     return _array.namespace(batch).asarray(batch, copy=True) if _array.on_device(batch) else batch.copy()
 
 

@@ -16,7 +16,7 @@ from .._base import Array
 from .._batches import dense, row_cutter
 from .._linalg import BandForm, Symmetric, decompose, factor_float64, multiply, solve_ridge
 from .._memory import require_memory
-from .._scaling import means, offsets, scaled_rows, shifted
+from .._scaling import means, offsets, scaled_rows, shifted, weighted_sum
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
 from ..parallel import Rows, threaded_blas
@@ -67,7 +67,7 @@ class DualSolution:
         self.base = self.root**2 / self.n * penalty.intercept
         if lazy or penalty.filter is not None:
             self.inverse, self.method = self._inverse(), "float64" if penalty.is_plain else "eigenbasis"
-        self.intercept = self.base @ (T if sparse.issparse(T) else _array.as_float64(T))
+        self.intercept = weighted_sum(self.base, T)
         # Centred targets keep the intercept small beside the coefficients. The last column finds the base.
         B = _array.empty((self.n, 1 if lazy else T.shape[1] + 1), self.root)
         B[:, -1] = 1.0
@@ -77,7 +77,7 @@ class DualSolution:
         solved = self._solve(B if penalty.intercept or lazy else B[:, :-1])
         if penalty.intercept and penalty.is_plain:
             self.base = solved[:, -1] / solved[:, -1].sum()
-            rest = self.base @ T - self.intercept if lazy else self.base @ B[:, :-1]
+            rest = weighted_sum(self.base, T) - self.intercept if lazy else self.base @ B[:, :-1]
             self.intercept = self.intercept + rest
             if not lazy:
                 _array.add_product_inplace(solved[:, :-1], _array.copied(solved[:, -1:]), rest[None], -1.0)
