@@ -157,7 +157,7 @@ def test_hellinger_means_match_numpy_at_any_scale(rng, scale):
     assert_allclose(space.decode(scale * G), unit(scores) ** 2)
 
 
-@pytest.mark.parametrize(("n", "d"), [(1, 1), (3, 2), (70, 5), (9, 17), (2, 17)])
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (3, 2), (70, 5), (13, 17), (2, 17)])
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
 def test_spectra_match_lapack(rng, n, d, scale):
     Y, Z = spd_matrices(rng, n, d, 1e3), spd_matrices(rng, n, d)

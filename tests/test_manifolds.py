@@ -86,7 +86,7 @@ def test_sphere_is_exact_only_with_a_proof():
 @pytest.mark.parametrize(("n", "d"), [(3, 1), (70, 2), (130, 5), (4, 17)])
 @pytest.mark.parametrize("compiled", [True, False])
 def test_whitened_logs_match_singular_values(rng, monkeypatch, n, d, compiled):
-    monkeypatch.setattr(_spectra, "_LARGEST_FOR_LANES", 40 * compiled)
+    monkeypatch.setattr(_spectra, "_LARGEST_IN_DESCENT", 40 * compiled)
     factors, W, weights = rng.normal(size=(n, d, d)), rng.normal(size=(2, d, d)), rng.normal(size=(2, n))
     factors[0], W[0], weights[1, 1] = np.eye(d), np.eye(d), 0
     out, sums = _spectra.whitened_logs(W, factors, weights, np.arange(2))

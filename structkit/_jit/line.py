@@ -53,7 +53,7 @@ def sweep(
                     break
                 height += (slope + 0.5 * rise) * gaps[at]
                 slope, curvature, at = beyond, bent, at + np.uintp(1)
-            k = np.intp(at)
+            k = int(np.intp(at))
             there, gain = knots[k, 0], (slope + 0.5 * rise) * gaps[k]
             if k > first and slope < -slack <= before:
                 here = knots[k - 1, 0]

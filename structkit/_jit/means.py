@@ -8,6 +8,7 @@ from .profile import _exp
 
 # A sum of weights below this share of their magnitudes may be a rounded zero.
 _CANCELLED = 1e-14
+_WIDE = 32
 
 
 @row_sums(3)
@@ -62,16 +63,29 @@ def gaussian_distances(Y: np.ndarray, Z: np.ndarray, gamma: float, out: np.ndarr
     return finite
 
 
+@helper
+def _widen(low: np.ndarray, high: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(values)):
+        value = values[i]
+        low[i], high[i] = value if value < low[i] else low[i], value if value > high[i] else high[i]
+
+
 @kernel("const T[:, ::1], T[::1]")
 def frame(rows: np.ndarray, centre: np.ndarray) -> float:
     """Find the point of the rows' range that is nearest to 0, and return their largest gap from it."""
-    low, high = rows[0].copy(), rows[0].copy()
-    for row in range(len(rows)):
-        for i in range(len(centre)):
-            value = rows[row, i]
-            low[i], high[i] = value if value < low[i] else low[i], value if value > high[i] else high[i]
+    d, entries = len(centre), rows.reshape(-1)
+    # Several narrow rows are read as one, to fill the vectors.
+    width = d * -(-_WIDE // d)
+    low, high = np.empty(width), np.empty(width)
+    for i in range(width):
+        low[i] = high[i] = entries[i % d]
+    for start in range(0, len(entries), width):
+        _widen(low, high, entries[start : start + width])
+    for start in range(d, width, d):
+        _widen(low, high, low[start : start + d])
+        _widen(low, high, high[start : start + d])
     spread = 0.0
-    for i in range(len(centre)):
+    for i in range(d):
         centre[i] = min(max(0.0, low[i]), high[i])
         spread = max(spread, high[i] - centre[i], centre[i] - low[i])
     return spread

@@ -43,13 +43,15 @@ def _pool(ends: np.ndarray, areas: np.ndarray, count: int, level: float, area: f
 
 
 @helper
-def _cell(middles: np.ndarray, quantile: float) -> tuple[float, float]:
-    """The two middles around a value."""
-    left, right = 0, len(middles)
+def _nearest_bin(middles: np.ndarray, quantile: float, old: int) -> tuple[int, float, float]:
+    """The bin of a value, which is usually beside the ``old`` one, and the two middles around it."""
+    left, right = max(old - 1, 0), min(old + 1, len(middles))
+    left = 0 if left and middles[left - 1] >= quantile else left
+    right = len(middles) if right < len(middles) and middles[right] < quantile else right
     while left < right:
         half = (left + right) // 2
         left, right = (half + 1, right) if middles[half] < quantile else (left, half)
-    return middles[left - 1] if left else -np.inf, middles[left] if left < len(middles) else np.inf
+    return left, middles[left - 1] if left else -np.inf, middles[left] if left < len(middles) else np.inf
 
 
 @kernel("const T[:, ::1], const T[::1], const intp[::1], const T[::1], const T[::1], T[:, ::1]")
@@ -65,14 +67,14 @@ def barycentres(
     for row in range(len(weights)):
         w, count, ends[0] = weights[row], 0, 0.0
         quantile = area = here = 0.0
-        below, above = _cell(middles, quantile)
+        nearest, below, above = _nearest_bin(middles, quantile, 0)
         for k in range(len(levels)):
             area += quantile * (levels[k] - here)
             here, quantile = levels[k], quantile + w[np.uintp(owners[k])] * jumps[k]
             if not below < quantile <= above:
                 if here > ends[count]:
                     count, area = _pool(ends, areas, count, here, area), 0.0
-                below, above = _cell(middles, quantile)
+                nearest, below, above = _nearest_bin(middles, quantile, nearest)
         if ends[count] < 1:
             count = _pool(ends, areas, count, 1.0, area + quantile * (1 - here))
         position = 0

@@ -7,7 +7,8 @@ import numpy as np
 from ._compile import helper, kernel, reduction
 from ._row_sums import Vector, row_sums
 
-_LANES = 64
+# Matrices side by side, and those that one step of a vector loop takes.
+_LANES, _STEP = 64, 16
 _SWEEPS = 30
 # A sweep leaves cosines of about its largest cosine times its largest rotation. It is the last if the squares of
 # both are below the first number. Below the second, a squared cosine is rounding.
@@ -31,6 +32,12 @@ def _orthogonalise(A: np.ndarray, lengths: np.ndarray, lanes: int) -> None:
     Working on a factor keeps small eigenvalues accurate, where forming ``A A'`` would square the condition number.
     """
     d = len(A)
+    # Copies of the first matrix fill the last vector, which would otherwise be worked entry by entry.
+    count, lanes = lanes, -(-lanes // _STEP) * _STEP
+    for lane in range(count, lanes):
+        for c in range(d):
+            for r in range(d):
+                A[c, r, lane] = A[c, r, 0]
     inner, cosine, sine = np.empty(_LANES), np.empty(_LANES), np.empty(_LANES)
     _squared_lengths(A, lengths, lanes)
     for _ in range(_SWEEPS):

@@ -1,7 +1,7 @@
 """Symmetric positive definite matrices."""
 
 import math
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -63,21 +63,16 @@ class AffineInvariant(Loss):
         return _spectra.by_blocks(_spectra.squared_distances, Y_true, Y_pred)
 
     def fit(self, Y: Array) -> Self:
-        for name in ("factors_", "logs_"):
-            self.__dict__.pop(name, None)
+        # Only a descent needs these, so the first one makes them.
+        self.factors_: Array = None
+        self.logs_: Array = None
         return super().fit(Y)
 
-    @cached_property
-    def factors_(self) -> np.ndarray:
-        """The anchors' Cholesky factors, which stay accurate when the variables' scales differ widely."""
-        return np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
-
-    @cached_property
-    def logs_(self) -> np.ndarray:
-        """The anchors' logarithms. Like the factors, they serve only a descent, and are not saved."""
-        return _spectra.by_blocks(_spectra.logarithms, self.anchors_)
-
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
+        if self.logs_ is None:
+            # Cholesky's factors stay accurate when the variables' scales differ widely.
+            self.factors_ = np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
+            self.logs_ = _spectra.by_blocks(_spectra.logarithms, self.anchors_)
         G, _, signed = normalised(G)
         logs, vectors = _spectra.decomposed((G @ self.logs_.reshape(G.shape[1], -1)).reshape(-1, *self.logs_.shape[1:]))
         start = (vectors * np.exp(-0.5 * _bounded(logs))[:, None]).mT

@@ -7,14 +7,18 @@ import numpy as np
 from .. import _jit
 from ..parallel import Rows
 
-# LAPACK is faster on larger matrices, and on a few that are not tiny.
-_LARGEST_FOR_LANES, _FEW, _TINY = 40, 8, 6
+# LAPACK is faster on larger matrices. In a descent it gets them one at a time, and so wins later.
+_LARGEST_FOR_LANES, _LARGEST_IN_DESCENT = 28, 40
 _BLOCK_ENTRIES, _LANES = 2**13, 64
 
 
 def block_size(d: int) -> int:
     """How many matrices of side ``d`` are worth a task."""
-    return _LANES * max(1, _BLOCK_ENTRIES // (_LANES * d * d)) if d <= _LARGEST_FOR_LANES else 4
+    return (
+        _LANES * max(1, _BLOCK_ENTRIES // (_LANES * d * d))
+        if d <= _LARGEST_FOR_LANES
+        else max(2, 4 * _BLOCK_ENTRIES // d**2)
+    )
 
 
 def by_blocks(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndarray:
@@ -24,7 +28,9 @@ def by_blocks(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.
 
 
 def _suit_lanes(matrices: np.ndarray) -> bool:
-    return matrices.shape[1] <= (_LARGEST_FOR_LANES if len(matrices) >= _FEW else _TINY)
+    """The larger the matrices, the fuller the lanes must be."""
+    n, d, _ = matrices.shape
+    return d <= _LARGEST_FOR_LANES and 25 * n >= d * d
 
 
 def decomposed(matrices: np.ndarray, are_definite: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +89,7 @@ def whitened_logs(
     Also the sums of ``w`` and of ``|w|`` times the logarithms' squared norms, shape (2, q).
     """
     out, sums = np.zeros(whiteners.shape), np.zeros((2, len(whiteners)))
-    if factors.shape[1] <= _LARGEST_FOR_LANES:
+    if factors.shape[1] <= _LARGEST_IN_DESCENT:
         _jit.spectra.whitened_logs(np.ascontiguousarray(whiteners), factors, weights, rows, sums, out)
         return out, sums
     for j, (whitener, row) in enumerate(zip(whiteners, weights[rows], strict=True)):

@@ -1,7 +1,7 @@
 """Directions: unit vectors under the great-circle distance."""
 
 from copy import copy
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -87,12 +87,11 @@ class SquaredAngle(Loss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        self.__dict__.pop("landmarks_", None)
         self.vectors_ = self.embed(self.anchors_)
+        self.landmarks_: CandidateSearch | None = None
         return self
 
-    @cached_property
-    def landmarks_(self) -> CandidateSearch:
+    def _new_landmarks(self) -> CandidateSearch:
         """Where other basins are sought. Drafts and proven minima never ask."""
         chosen = self.vectors_[evenly(len(self.vectors_), _LANDMARKS)]
         mixing, noise = _random_parts(*chosen.shape)
@@ -113,11 +112,12 @@ class SquaredAngle(Loss):
         return Decoded(self.outputs(found.points), exact, found.converged)
 
     def _restart(self, scaled: Scaled, rows: np.ndarray, found: Minima) -> None:
-        landmarks, G = self.embed(self.landmarks_.candidates), scaled.weights
+        search = self.landmarks_ = self.landmarks_ or self._new_landmarks()
+        landmarks, G = self.embed(search.candidates), scaled.weights
         restart(
             found,
             rows,
-            self.landmarks_.risk(G if len(rows) == len(G) else G[rows]),
+            search.risk(G if len(rows) == len(G) else G[rows]),
             np.maximum(scaled.totals[rows], 0.1),
             landmarks,
             partial(_angle_table, Z=landmarks),

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn.base import clone
 
 from .._base import Array
-from .._batches import distinct, row_keys
+from .._batches import distinct
 from .._memory import require_memory
 from ._kbest import smallest
-from ._loss import Loss
+from ._loss import Loss, _positions
 
 __all__ = ["Tabulated"]
 
@@ -101,5 +101,4 @@ def _find(listed: Array, batch: Array) -> np.ndarray:
     if not sparse.issparse(batch) and {batch.dtype.kind, listed.dtype.kind} <= set("biuf"):
         common = np.result_type(listed, batch)
         listed, batch = listed.astype(common, copy=False), batch.astype(common, copy=False)
-    known = {key: position for position, key in enumerate(row_keys(listed))}
-    return np.array([known.get(key, -1) for key in row_keys(batch)])
+    return _positions(listed, batch)
