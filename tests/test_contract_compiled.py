@@ -183,6 +183,7 @@ def named(kind, draw):
 
 SPACES = [
     *named(s.Multiclass, classes),
+    (s.Multiclass(), texts),
     *named(s.Ordinal, classes),
     *[(s.Multilabel(loss), bits) for loss in ("hamming", "f1", "exact", s.FBeta(3), s.PrecisionAtK(2))],
     (s.Multilabel("jaccard"), few_bits),
@@ -199,6 +200,8 @@ SPACES = [
     *named(s.SPD, matrices),
     *named(s.Simplex, histograms),
     (s.Objects(), points),
+    (s.Objects(s.OutputKernel(kernels.Gaussian(0.5))), points),
+    (s.Simplex(s.Wasserstein(1 - np.eye(3))), lambda f, n: f.rng.dirichlet(np.full(3, 0.3), n)),
     (s.Objects(preimage=True), points),
     (s.Objects(s.OutputKernel(kernels.Substrings())), texts),
 ]

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import xlogy
 from sklearn.exceptions import ConvergenceWarning
 
+from .. import _jit
 from ._descent import descend
 
 # Within this many epsilons of range, the kernel's products neither underflow nor go subnormal.
@@ -83,7 +84,7 @@ class Transport:
         return [*((stage, _WARM_UP_TOLERANCE, 4.0) for stage in warm_ups), (self, _TOLERANCE, 4.0)]
 
     def _soft(self, exponents: np.ndarray, transposed: bool) -> np.ndarray:
-        """``log(exp(exponents) @ kernel)``, or the same with the kernel's transpose."""
+        """``log(exp(exponents) @ kernel)``, or the same with its transpose. It may overwrite ``exponents``."""
         if self.kernel is not None:
             scalings, top = _scalings(exponents)
             return np.log(scalings @ (self.kernel.T if transposed else self.kernel)) + top
@@ -175,9 +176,10 @@ class Transport:
 
 
 def _scalings(exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``exp(exponents - top)`` and ``top``, the greatest of each row."""
-    top = exponents.max(axis=1, keepdims=True)
-    return np.exp(np.maximum(exponents - top, -_PLAIN_RANGE - 50)), top
+    """``exp(exponents - top)`` and ``top``, the greatest of each row. It may overwrite ``exponents``."""
+    exponents, top = np.ascontiguousarray(exponents), np.empty((len(exponents), 1))
+    _jit.anderson.shift_inplace(exponents, -_PLAIN_RANGE - 50, top)
+    return np.exp(exponents, out=exponents), top
 
 
 def _log(shares: np.ndarray) -> np.ndarray:
@@ -192,30 +194,14 @@ def _log_normalised(logs: np.ndarray) -> np.ndarray:
 
 def _fixed_points(update: _Update, start: np.ndarray, tolerance: float, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """Iterate each row until its residual is small, mixing its last few iterates by Anderson's method."""
-    out, converged, rows = start.copy(), np.zeros(len(start), dtype=bool), np.arange(len(start))
-    images, residuals = update(rows, start)
-    errors = np.einsum("ij,ij->i", residuals, residuals)
-    image_steps, residual_steps = np.zeros((2, len(start), _MEMORY, start.shape[1]))
-    gram = np.zeros((len(start), _MEMORY, _MEMORY))
-    for iteration in range(limit):
-        if (done := errors <= tolerance**2).any():
-            out[rows[done]], converged[rows[done]] = images[done], True
-            state = rows, images, residuals, errors, image_steps, residual_steps, gram
-            rows, images, residuals, errors, image_steps, residual_steps, gram = (part[~done] for part in state)
-            if not len(rows):
-                break
-        # The ridge grows with the residual, which bounds the extrapolation where the map is a mere shift.
-        ridge = 1e-8 * (errors + np.einsum("ijj->i", gram))[:, None, None] * np.eye(_MEMORY)
-        mixture = np.linalg.solve(gram + ridge, residual_steps @ residuals[:, :, None])
-        new_images, new_residuals = update(rows, images - (mixture.mT @ image_steps)[:, 0])
-        new_errors = np.einsum("ij,ij->i", new_residuals, new_residuals)
-        if (worse := ~(new_errors <= 2 * errors) & mixture.any(axis=(1, 2))).any():
-            new_images[worse], new_residuals[worse] = update(rows[worse], images[worse])
-            new_errors[worse] = np.einsum("ij,ij->i", new_residuals[worse], new_residuals[worse])
-            image_steps[worse] = residual_steps[worse] = gram[worse] = 0
-        slot = iteration % _MEMORY
-        image_steps[:, slot], residual_steps[:, slot] = new_images - images, new_residuals - residuals
-        gram[:, slot] = gram[:, :, slot] = (residual_steps @ residual_steps[:, slot, :, None])[:, :, 0]
-        images, residuals, errors = new_images, new_residuals, new_errors
-    out[rows] = images
-    return out, converged
+    (q, width), rows = start.shape, np.arange(len(start))
+    latest = np.ascontiguousarray(np.stack(update(rows, start), axis=1))
+    errors = np.vecdot(latest[:, 1], latest[:, 1])
+    state = latest, np.empty((q, _MEMORY, 2, width)), np.empty((q, _MEMORY, _MEMORY)), np.zeros(q, np.intp), errors
+    for _ in range(limit):
+        if not len(rows := np.flatnonzero(~(errors <= tolerance**2))):
+            break
+        states = np.empty((len(rows), width))
+        _jit.anderson.extrapolate(*state, rows, states)
+        _jit.anderson.record_inplace(*state, rows, *map(np.ascontiguousarray, update(rows, states)))
+    return latest[:, 0].copy(), errors <= tolerance**2
