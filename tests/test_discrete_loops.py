@@ -131,7 +131,9 @@ def test_hamming_lists_the_sets_of_least_risk(rng, m):
 def test_grade_risks_keep_their_digits(rng, loss, power, values):
     values = np.array(values)
     G = np.vstack([np.eye(len(values)), rng.random((3, len(values)))])
-    risks = Ordinal(loss).fit(values).loss_.class_risks(G)
+    space = Ordinal(loss).fit(values)
+    risks = space.loss_.class_risks(G)
+    assert_array_equal(space.decode(G), values[risks.argmin(axis=1)])
     assert_allclose(risks, G @ np.abs(values[:, None] - values) ** power, rtol=1e-12)
 
 

@@ -104,6 +104,16 @@ def hamming() -> Iterator[Row]:
         yield _race(f"Sequences, {length} x {size} labels, {q:,} queries", ours, peer, np.array_equal(ours(), peer()))
 
 
+def grades() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    for size, q in [(5, 50_000), (30, 10_000), (300, 1000)]:
+        space, values = Ordinal(), np.arange(size, dtype=float)
+        G = _signed_weights(rng, q, size) @ space.fit_encode(values)
+        table = np.abs(values[:, None] - values)
+        ours, peer = partial(space.loss_.decode, G), partial(lambda G, table: (G @ table).argmin(axis=1), G, table)
+        yield _race(f"Ordinal, {size} grades, {q:,} queries", ours, peer, np.array_equal(ours(), peer()))
+
+
 def ragged() -> Iterator[Row]:
     rng, lengths, q = np.random.default_rng(0), np.arange(3, 15), 2000
     Y = [rng.zipf(1.5, length).clip(max=26).tolist() for length in rng.choice(lengths, 300)]
@@ -209,4 +219,4 @@ def wine(data: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main([hamming, ragged, f1, jaccard], [scene, yeast, bibtex, delicious, wine])
+    main([hamming, grades, ragged, f1, jaccard], [scene, yeast, bibtex, delicious, wine])

@@ -145,13 +145,13 @@ cdef class Workspace:
 
         An edit is ``i * (2 * a + 1)`` plus the symbol put before ``i``, ``a`` and the one put at it, or ``2 * a``.
         """
-        cdef Py_ssize_t k = edits.shape[1], a = self.a, query, length, i, column, size
+        cdef Py_ssize_t k = edits.shape[1], a = self.a, query, length, i, symbol, size
         cdef double[::1] memory = np.empty(3 * k)
         cdef Item* heap = <Item*>&memory[0]
         cdef const int32_t* z
         cdef int32_t before
         cdef int kind
-        cdef double risk
+        cdef double foreign, risk
         with nogil:
             for query in range(G.shape[0]):
                 z, length, size = &codes[starts[query]], starts[query + 1] - starts[query], 0
@@ -160,13 +160,12 @@ cdef class Workspace:
                 for i in range(length + 1):
                     # Within a run of one symbol, only the first place gives new insertions of it and deletions.
                     before = z[i - 1] if i else -1
-                    for kind in range(INSERT if length < self.capacity else SUBSTITUTE, DELETE if i < length else SUBSTITUTE):
-                        risk = self.foreign(i, kind)
-                        for column in range(a):
-                            if column != (before if kind == INSERT else z[i]):
-                                size = offer(heap, size, k, Item(
-                                    risk - self.saved(i, kind)[column * 2 * GROUP], i * (2 * a + 1) + kind * a + column, 0
-                                ))
+                    for kind in range(self.first_kind(length), DELETE if i < length else SUBSTITUTE):
+                        foreign = self.foreign(i, kind)
+                        for symbol in range(a):
+                            if symbol != (before if kind == INSERT else z[i]):
+                                risk = foreign - self.saved(i, kind)[symbol * 2 * GROUP]
+                                size = offer(heap, size, k, Item(risk, i * (2 * a + 1) + kind * a + symbol, 0))
                     if i < length and z[i] != before:
                         size = offer(heap, size, k, Item(total(self.sums + 32 * i + 16), i * (2 * a + 1) + 2 * a, 0))
                 sort_heap(heap, size)
@@ -204,6 +203,9 @@ cdef class Workspace:
     cdef inline const Symbols* block(self, Py_ssize_t block) noexcept nogil:
         return <const Symbols*>&self.symbols[self.bounds[block], 0]
 
+    cdef inline int first_kind(self, Py_ssize_t length) noexcept nogil:
+        return INSERT if length < self.capacity else SUBSTITUTE
+
     cdef inline double foreign(self, Py_ssize_t i, int kind) noexcept nogil:
         return total(self.sums + 32 * i + 16 * kind + 8)
 
@@ -240,7 +242,7 @@ cdef class Workspace:
         cdef double foreign
         cdef int kind
         cdef Py_ssize_t symbol
-        for kind in range(INSERT if length < self.capacity else SUBSTITUTE, DELETE if i < length else SUBSTITUTE):
+        for kind in range(self.first_kind(length), DELETE if i < length else SUBSTITUTE):
             foreign, saved = self.foreign(i, kind), self.saved(i, kind)
             for symbol in range(self.a):
                 if foreign - saved[symbol * 2 * GROUP] < best.risk - tolerance:
@@ -258,7 +260,7 @@ cdef class Workspace:
         cdef Py_ssize_t length = size[0], i, best, last, trial_length, single_length, room
         cdef int32_t* single = spare + self.capacity + 1
         cdef double risk = self.survey(z, length)
-        cdef bint several
+        cdef bint several, is_apart
         while True:
             best = 0
             for i in range(length + 1):
@@ -272,10 +274,11 @@ cdef class Workspace:
             last, several, room = -APART, False, self.capacity - length - 1
             for i in range(length + 1):
                 single_length = append(single, single_length, z, i, length, edits + i if i == best else NULL)
-                if room > 0 and i >= last + APART and max(i - best, best - i) >= APART and edits[i].risk < risk - 2 * tolerance:
+                is_apart = i >= last + APART and max(i - best, best - i) >= APART
+                if room > 0 and is_apart and edits[i].risk < risk - 2 * tolerance:
                     last, several, room = i, True, room - 1
                 trial_length = append(spare, trial_length, z, i, length, edits + i if i == best or i == last else NULL)
-            if not several and trial_length == known_length and not memcmp(spare, known, known_length * sizeof(int32_t)):
+            if not several and trial_length == known_length and not memcmp(spare, known, 4 * known_length):
                 return INFINITY
             risk, length = self.survey(spare, trial_length), trial_length
             if several and risk > edits[best].risk:

@@ -1,3 +1,5 @@
 import numpy as np
 
-def add_risks(G: np.ndarray, values: np.ndarray, squared: bool, risks: np.ndarray) -> None: ...
+def best_grades(
+    G: np.ndarray, values: np.ndarray, squared: bool, best: np.ndarray, risks: np.ndarray | None = None
+) -> None: ...

@@ -1,25 +1,43 @@
 """The risk of every grade under the absolute or squared difference, in time linear in their number."""
 
-
-cdef inline void _add_side(
-    const double* weights, const double* values, double* risks, Py_ssize_t count, Py_ssize_t step, bint squared
-) noexcept nogil:
-    """Add what the grades before each one contribute. Only gaps enter, so grades such as years lose no digits."""
-    cdef double mass = 0.0, distance = 0.0, square = 0.0, gap
-    cdef Py_ssize_t grade, at = 0
-    for grade in range(count - 1):
-        mass += weights[at]
-        gap = step * (values[at + step] - values[at])
-        square += gap * (2 * distance + gap * mass)
-        distance += gap * mass
-        at += step
-        risks[at] += square if squared else distance
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free, malloc
 
 
-def add_risks(const double[:, ::1] G, const double[::1] values, bint squared, double[:, ::1] risks):
-    """``G`` has the weight of each grade, and ``values`` ascend. Needs a grade."""
-    cdef Py_ssize_t row, a = values.shape[0]
+cdef extern from "grades.h" nogil:
+    enum:
+        LANES
+    ctypedef struct Lanes:
+        pass
+    void grade_lanes(Py_ssize_t a, const double* values, bint squared, Lanes* weights, Lanes* risks, double* best)
+
+
+def best_grades(
+    const double[:, ::1] G, const double[::1] values, bint squared, int64_t[::1] best, double[:, ::1] risks=None
+):
+    """Each query's first grade of least risk, and all ``risks`` if asked. ``values`` ascend, and there is one."""
+    cdef Py_ssize_t a = values.shape[0], first = 0, count, lane, grade
+    cdef bint has_risks = risks is not None
+    cdef const double* rows[LANES]
+    cdef double winners[LANES]
+    cdef char* memory = <char*>malloc((2 * a + 1) * LANES * sizeof(double))
+    if not memory:
+        raise MemoryError
+    # Whole cache lines load faster.
+    cdef double* weights = <double*>(memory + -<size_t>memory % 64)
+    cdef double* found = weights + a * LANES
     with nogil:
-        for row in range(G.shape[0]):
-            _add_side(&G[row, 0], &values[0], &risks[row, 0], a, 1, squared)
-            _add_side(&G[row, a - 1], &values[a - 1], &risks[row, a - 1], a, -1, squared)
+        while first < G.shape[0]:
+            count = min(<Py_ssize_t>LANES, G.shape[0] - first)
+            for lane in range(LANES):
+                rows[lane] = &G[first + min(lane, count - 1), 0]
+            for grade in range(a):
+                for lane in range(LANES):
+                    weights[grade * LANES + lane] = rows[lane][grade]
+            grade_lanes(a, &values[0], squared, <Lanes*>weights, <Lanes*>found, winners)
+            for lane in range(count):
+                best[first + lane] = <int64_t>winners[lane]
+                for grade in range(a if has_risks else 0):
+                    risks[first + lane, grade] = found[grade * LANES + lane]
+            first += count
+        free(memory)

@@ -172,6 +172,14 @@ class GradeDistance(ClassLoss):
         return Alphabet(self._alphabet.labels[self._values(self._alphabet.labels, "labels").argsort()])
 
     def class_risks(self, G: np.ndarray) -> np.ndarray:
-        risks = np.zeros((len(G), len(self.values_)))
-        grades.add_risks(np.ascontiguousarray(G, np.float64), self.values_, self.squared, risks)
+        risks = np.empty((len(G), len(self.values_)))
+        self._best(G, risks)
         return risks
+
+    def decode(self, G: np.ndarray) -> Array:
+        return self.alphabet_.labels[self._best(G)]
+
+    def _best(self, G: np.ndarray, risks: np.ndarray | None = None) -> np.ndarray:
+        best = np.empty(len(G), np.int64)
+        grades.best_grades(np.ascontiguousarray(G, np.float64), self.values_, self.squared, best, risks)
+        return best

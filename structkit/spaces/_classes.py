@@ -19,7 +19,7 @@ __all__ = ["Multiclass", "Ordinal"]
 
 
 class _Classes(Space):
-    is_classification = True
+    is_classification = _checks_rows_alone = True
     labels: Any
 
     def check(self, Y: Any, name: str = "Y") -> Array:

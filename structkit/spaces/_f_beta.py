@@ -58,17 +58,10 @@ class FBeta(SetLoss):
         return (sizes - (square * shared + shared)) / np.where(sizes > 0, sizes, 1.0)
 
     def fit(self, Y: Array) -> Self:
-        self._fit(Y)
+        self.fit_encode(Y)
         return self
 
     def fit_encode(self, Y: Array) -> Array:
-        return self._targets(*self._fit(Y))
-
-    def encode(self, Y: Array) -> Array:
-        return self._targets(*self._pairs(Y))
-
-    def _fit(self, Y: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Fit, and return the `_pairs` of ``Y``."""
         self.square_ = self._square
         self.columns_ = LabelColumns(Y, self._alphabet)
         found, m = self._pairs(Y), len(self.columns_)
@@ -81,7 +74,10 @@ class FBeta(SetLoss):
         self.cells_ = self.pair_labels_ * len(distinct_sizes) + distinct_sizes.searchsorted(sizes)
         # Whole vectors of eight queries.
         self.decode_block = 8 * rows_per_call(64 * (len(self.pairs_) + m))
-        return found
+        return self._targets(*found)
+
+    def encode(self, Y: Array) -> Array:
+        return self._targets(*self._pairs(Y))
 
     def _pairs(self, Y: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One integer for the (set size, label) of each label in ``Y``, where each set starts, and its size."""

@@ -67,7 +67,7 @@ class Multilabel(Space):
         "exact": ExactMatch,
         "jaccard": Jaccard,
     }
-    _fits_loss_late = True
+    _fits_loss_late = _checks_rows_alone = True
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss

@@ -92,19 +92,10 @@ class PositionCosts(BilinearLoss):
         return (costs, None) if costs.ndim == 1 else (costs.max(axis=(1, 2)), costs)
 
     def fit(self, Y: Array) -> Self:
-        self._fit(Y)
+        self.fit_encode(Y)
         return self
 
     def fit_encode(self, Y: Array) -> Array:
-        return self._targets(*self._fit(Y))
-
-    def encode(self, Y: Array) -> Array:
-        labels, lengths = flatten(Y)
-        self._require_seen(Alphabet(self.lengths_).codes(lengths), int)
-        return self._targets(self._keys(labels, lengths), lengths)
-
-    def _fit(self, Y: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Fit, and return the `_keys` and the lengths of ``Y``."""
         labels, lengths = flatten(Y)
         self.is_table_ = Y.ndim == 2
         self.lengths_ = lengths[:1].copy() if self.is_table_ else sorted_distinct(lengths)
@@ -120,17 +111,19 @@ class PositionCosts(BilinearLoss):
         else:
             self.alphabet_ = cost_alphabet(self.costs, self._alphabet, labels)
         size, keys = len(self.alphabet_), self._keys(labels, lengths)
-        seen = sorted_distinct(keys)
-        self.slots_ = _with_spares(
-            sorted_distinct(seen % (longest * size)) if self._is_ragged else seen - longest * longest * size,
-            longest,
-            size,
-        )
-        self.keys_ = seen if self._is_ragged else self.slots_ + longest * longest * size
+        seen, offset = sorted_distinct(keys), longest * longest * size
+        slots = sorted_distinct(seen % (longest * size)) if self._is_ragged else seen - offset
+        self.slots_ = _with_spares(slots, longest, size)
+        self.keys_ = seen if self._is_ragged else self.slots_ + offset
         self.starts_ = self.slots_.searchsorted(np.arange(0, longest * size + 1, size))
         self.slot_labels_ = self.alphabet_.labels[self.slots_ % size]
         self.decode_block = rows_per_call(longest * size if self.has_tables_ else len(self.keys_))
-        return keys, lengths
+        return self._targets(keys, lengths)
+
+    def encode(self, Y: Array) -> Array:
+        labels, lengths = flatten(Y)
+        self._require_seen(Alphabet(self.lengths_).codes(lengths), int)
+        return self._targets(self._keys(labels, lengths), lengths)
 
     @property
     def _is_ragged(self) -> bool:
@@ -229,10 +222,9 @@ class PositionCosts(BilinearLoss):
                 costs = (np.ascontiguousarray(votes.swapaxes(0, 1)) @ tables[:length]).swapaxes(0, 1)
                 costs -= worst[:length, None] * votes.sum(axis=2, keepdims=True)
             best, risks = best_labellings(costs, k)
-            if not self._is_ragged:
-                risks += G[:, width:] * (worst[:longest].sum() / longest)
-                return self._batch(self.alphabet_.labels.take(best.reshape(-1, longest)), longest), risks
             risks += G[:, width:] @ self._miss_costs(np.array([length]))
+            if not self._is_ragged:
+                return self._batch(self.alphabet_.labels.take(best.reshape(-1, longest)), longest), risks
             found.append((np.pad(best, ((0, 0), (0, 0), (0, longest - length))), risks, np.full(risks.shape, length)))
         best, risks, lengths = (np.concatenate(field, axis=1) for field in zip(*found, strict=True))
         places, risks = least(risks, k)
