@@ -19,7 +19,8 @@ class Circle(ContinuousSpace):
     """Values that wrap around. The loss is the squared length of the shorter arc, in the units of the period.
 
     Outputs have shape (n,) and may be any real numbers. Predictions lie in ``[0, period)``. Decoding is exact for
-    weights of any sign, and costs ``O(u)`` a query for ``u`` distinct training outputs.
+    weights of any sign, and costs ``O(u)`` a query for ``u`` distinct training outputs. The risks of ``c``
+    candidates cost ``O(u + c)``.
 
     Parameters
     ----------
@@ -70,6 +71,9 @@ class SquaredArc(Loss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return paired(_jit.line.squared_arcs, Y_true, Y_pred, float(self.period))[0]
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        return self(Y.repeat(len(Z)), np.tile(Z, len(Y))).reshape(len(Y), len(Z))
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
