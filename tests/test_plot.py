@@ -13,8 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 from structkit import StructuredPredictor, StructuredPredictorCV, load, plot, save
 from structkit.datasets import make_multilabel
+from structkit.ensemble import WMWP
 from structkit.kernels import Gaussian, Laplacian
-from structkit.regressors import KernelRidge, Neighbors
+from structkit.regressors import KernelRidge, LinearRidge, Neighbors
 from structkit.spaces import Multilabel, Rankings
 
 X, Y = make_multilabel(80, n_labels=3, random_state=0)
@@ -126,6 +127,42 @@ def test_rankings_with_ties_gaps_and_shuffled_names():
         assert [(round(box.get_y(), 1), round(box.get_height(), 1)) for box in ax.patches] == [(1.6, 1.8)]
         assert len(ax.lines) == 3
     assert texts(plot.plot_rankings([np.arange(100_000)[::-1]], top=2, ax=axes()).texts) == ["99999", "99998"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        dict,
+        pd.Series,
+        lambda ranks: pd.DataFrame([ranks]),
+        lambda ranks: pl.DataFrame({str(item): [rank] for item, rank in ranks.items()}),
+    ],
+)
+def test_a_ranking_is_read_by_the_names_of_its_items(form):
+    rankings = {"a": form({10: 2, 20: 3, 30: 1}), "b": form({30: 3, 20: 2, 10: 1}), "c": np.array([[3, 1, 2]])}
+    assert " ".join(texts(plot.plot_rankings(rankings, ax=axes()).texts)) == "30 10 20 10 20 30 20 30 10"
+    with pytest.raises(ValueError, match="one ranking"):
+        plot.plot_rankings({"a": [[1, 2], [2, 1]]}, ax=axes())
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, sparse.csr_array])
+def test_a_table_of_outputs_names_the_examples_by_its_rows(form):
+    ax = plot.plot_example_weights(Neighbors(1).fit(X, Y), X[[7]], names=form(Y), ax=axes())
+    assert texts(ax.get_yticklabels()) == [str(Y[7])]
+
+
+def test_experts_and_positions_take_the_names_of_the_training_frames():
+    ax = plot.plot_expert_weights(WMWP().fit(pd.DataFrame(Y, columns=list("abc")), Y[:, 0]), ax=axes())
+    assert texts(ax.get_yticklabels()) == list("abc")
+    ax = plot.plot_expert_weights(WMWP().fit(Y[:, None], pd.DataFrame(Y, columns=list("uvw"))), ax=axes())
+    assert texts(ax.get_xticklabels()) == list("uvw")
+
+
+def test_a_penalty_of_zero_does_not_squeeze_the_others():
+    search = StructuredPredictorCV(Multilabel(), LinearRidge(), {"regressor__reg": [0, *REGS]}).fit(X, Y)
+    ax = plot.plot_tuning(search, ax=axes())
+    gaps = np.diff(ax.xaxis.get_transform().transform(ax.lines[0].get_xdata()))
+    assert gaps.min() > gaps.max() / 3
 
 
 def test_strokes_follow_the_angles_and_the_spacing(rng):

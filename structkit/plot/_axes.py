@@ -3,7 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from scipy import sparse
 from sklearn.pipeline import Pipeline
+
+from .._batches import dense
+from ..spaces._form import frame_library
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,6 +42,8 @@ def check_names(names: Any, size: int, argument: str) -> list[str]:
     """``size`` names as text, taken by position. By default they are numbers from 0."""
     if isinstance(names, str):
         raise ValueError(f"{argument} must be a list of {size} names; got the string {names!r}.")
+    if frame_library(names) or sparse.issparse(names):  # which would give its columns, or matrices of one row
+        names = np.asarray(dense(names))
     texts = list(map(str, range(size) if names is None else names))
     if len(texts) != size:
         raise ValueError(f"{argument} has {len(texts)} names, but the figure needs {size}.")

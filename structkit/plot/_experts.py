@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..ensemble import Experts
 from ..ensemble._base import Ensemble
+from ..spaces._form import columns_of
 from ._axes import axes_or_new, check_names, name_ticks, slant
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def plot_expert_weights(
     model : ensemble or Pipeline
         A fitted ensemble, or a pipeline that ends in one.
     expert_names, position_names : sequence, optional
-        By default numbers, or the names in the pipeline's `Experts`.
+        By default the names in the pipeline's `Experts`, the columns of the training frames, or numbers.
     ax : matplotlib Axes, optional
 
     Examples
@@ -44,8 +45,10 @@ def plot_expert_weights(
     check_is_fitted(model)
     width, p = len(model.winners_), model.n_experts_
     weights = np.broadcast_to(model.weights_, (width, p))
-    experts = check_names(expert_names, p, "expert_names")
-    positions = check_names(position_names, width, "position_names")
+    experts = check_names(model._columns if expert_names is None else expert_names, p, "expert_names")
+    positions = check_names(
+        columns_of(model._frame) if position_names is None else position_names, width, "position_names"
+    )
 
     style = slant(positions)
     ax = axes_or_new(ax, (min(3.5 + 0.4 * width, 12), min(1.2 + bool(style) + 0.35 * max(p, 4), 10)))

@@ -29,9 +29,10 @@ def plot_rankings(rankings: Any, *, item_names: Any = None, top: int = 15, ax: "
     ----------
     rankings : dict of (m,) ranks, or table of shape (k, m)
         Up to 12 rankings, each as the rank of every item: smaller is better. A dict's keys or a pandas frame's
-        index name them. Pandas series are matched by their index.
+        index name them. In a dict, a ranking may be a batch of one, as ``predict`` gives for one query. Series,
+        frames and dicts ``{item: rank}`` are matched by the names of their items.
     item_names : sequence of length m, optional
-        By default a frame's columns, a series' index, or numbers.
+        By default those names, a frame's columns, or numbers.
     top : int, default=15
         The number of places to show.
     ax : matplotlib Axes, optional
@@ -81,13 +82,26 @@ def _read(rankings: Any) -> tuple[np.ndarray, Any, Any]:
         return read_ranks(rankings, "rankings"), titles, getattr(rankings, "columns", None)
     rows, items = [], None
     for title, row in rankings.items():
-        if hasattr(row, "reindex"):
-            items = row.index if items is None else items
-            if set(row.index) != set(items):
-                raise ValueError(f"rankings[{title!r}] has other items than those before it. Give all the same index.")
-            row = row.reindex(items).to_numpy(dtype=np.float64, na_value=np.nan)
-        rows.append(list(row))
+        names, ranks = _read_one(row, f"rankings[{title!r}]")
+        items = names if items is None else items
+        if names is not None and items is not None and names != items:
+            by_name = dict(zip(names, ranks, strict=True))
+            if len(names) != len(by_name) or by_name.keys() != set(items):
+                raise ValueError(f"rankings[{title!r}] has other items than those before it. Name the same in all.")
+            ranks = [by_name[item] for item in items]
+        rows.append(ranks)
     return read_ranks(rows, "rankings"), list(rankings), items
+
+
+def _read_one(row: Any, name: str) -> tuple[list[Any] | None, list[Any]]:
+    """The items' names, if it has any, and the ranks of one ranking or of a batch of one."""
+    if isinstance(row, Mapping):
+        return list(row), list(row.values())
+    names = getattr(row, "columns", row.index if hasattr(row, "reindex") else None)
+    ranks = np.asanyarray(row.to_numpy(np.float64, na_value=np.nan) if hasattr(row, "reindex") else row)
+    if ranks.ndim == 0 or ranks.size != ranks.shape[-1]:
+        raise ValueError(f"{name} has shape {ranks.shape}, but must be one ranking. Give the rank of each item.")
+    return None if names is None else list(names), ranks.ravel().tolist()
 
 
 def _box_ties(ax: "Axes", column: int, ranks: np.ndarray) -> None:

@@ -131,10 +131,12 @@ def _full_key(name: str, keys: list[str], argument: str) -> str:
 def _places(ax: "Axes", values: dict[int, Any]) -> dict[int, float]:
     """Scale the horizontal axis to each row's value, and return where the row lies on it."""
     if all(isinstance(value, Real) and not isinstance(value, bool) for value in values.values()):
-        least, most = min(values.values()), max(values.values())
-        if np.isfinite(most):
-            if most > _LOG_RATIO * least > 0:
+        least = min((value for value in values.values() if value), default=0)
+        if np.isfinite(most := max(values.values())):
+            if most > _LOG_RATIO * least > 0 and all(values.values()):
                 ax.set_xscale("log")
+            elif most > _LOG_RATIO * least > 0:  # zero gets a place beside the logarithmic part
+                ax.set_xscale("symlog", linthresh=least)
             return values
     texts = {_identity(value): _text(value) for value in values.values()}
     names, positions = list(texts.values()), {identity: place for place, identity in enumerate(texts)}
