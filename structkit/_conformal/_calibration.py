@@ -15,7 +15,7 @@ from .. import _array
 from .._base import Component, check_choice, check_number
 from .._predictor import Decoder
 from .._validation import count_rows
-from ..ensemble._experts import _is_fitted
+from ..ensemble._experts import is_fitted
 from ..parallel import threads
 from . import _outputs
 from ._queries import ask, by_rows, final_model, require_local, take
@@ -47,7 +47,7 @@ class Calibrated(Component):
             if groups is not None:
                 raise ValueError("groups only shapes the split, and prefit=True makes none. Leave it out.")
             return self._adopt(self._unfitted_twin().calibrate(X, y))
-        if self.prefit is None and _is_fitted(self.estimator):
+        if self.prefit is None and is_fitted(self.estimator):
             raise ValueError(
                 "estimator is already fitted. If it was trained on other rows, use it as it is with prefit=True. "
                 "To train a copy of it on part of these rows, give prefit=False."
@@ -77,7 +77,7 @@ class Calibrated(Component):
         self._check_parameters()
         twin = copy(self)
         if "estimator_" not in vars(twin):
-            if not _is_fitted(self.estimator):
+            if not is_fitted(self.estimator):
                 raise ValueError("estimator is not fitted. Fit it on other rows first, or call fit with prefit=False.")
             twin.estimator_, twin._columns = _snapshot(self.estimator), None
         twin._calibrate(X, y)
@@ -139,7 +139,7 @@ class Calibrated(Component):
 
     def __sklearn_clone__(self) -> Self:
         # A fitted estimator stays fitted: to be used, or to be refused rather than silently trained again.
-        keeps = self.prefit or (self.prefit is None and _is_fitted(self.estimator))
+        keeps = self.prefit or (self.prefit is None and is_fitted(self.estimator))
         params = self.get_params(deep=False).items()
         return type(self)(**{k: v if keeps and k == "estimator" else clone(v, safe=False) for k, v in params})
 

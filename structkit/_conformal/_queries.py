@@ -13,7 +13,8 @@ from .._base import IncompatibleError
 from .._predictor import Decoder
 from .._tagger import SequenceTagger
 from .._tagger._constraints import read_labels
-from ..ensemble._base import Ensemble, extended, mean_losses
+from .._tagger._positions import ranges
+from ..ensemble._base import Ensemble, mean_losses
 from ..ensemble._labels import encode
 from ..ensemble._table import Table, is_sequence
 from ..parallel import as_shards, spans
@@ -138,11 +139,10 @@ class _TaggerQueries(Queries):
     """The cost of a label sequence is the one that Viterbi's algorithm minimises."""
 
     def __init__(self, model: SequenceTagger, X: Any) -> None:
-        self.model, self.X = model, X
-        self.G, self.lengths = model._estimates(X)
+        self.model, (self.G, self.lengths) = model, model._estimates(X)
         self.q, self.starts = len(self.lengths), np.cumsum(self.lengths) - self.lengths
         self.emissions = model.blend_.emissions(self.G)
-        self.outputs = model.predict(X)
+        self.outputs = model._decode(self.G, self.lengths)
 
     def _codes(self, Y: Any) -> tuple[np.ndarray, np.ndarray]:
         labels, lengths = read_labels(Y, "Y")
@@ -176,7 +176,7 @@ class _TaggerQueries(Queries):
         return np.array([row in entries for row in split_rows(codes.tolist(), lengths, tuple)])
 
     def best(self, rows: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
-        return self.model.predict_topk(take(self.X, rows), k)
+        return self.model._topk(self.G[ranges(self.starts[rows], self.lengths[rows])], self.lengths[rows], k)
 
 
 class _EnsembleQueries(Queries):
@@ -184,23 +184,18 @@ class _EnsembleQueries(Queries):
 
     def __init__(self, model: Ensemble, P: Any) -> None:
         self.model, self.P, self.predictions = model, P, model._read_queries(P)
-        self.q, self.loss = len(self.predictions), model._read_loss(self.predictions)
+        self.q = len(self.predictions)
 
-    def _voted(self) -> Table:
-        table = self.predictions
-        return Table(self.model._vote(table, self.model._vote_weights), table.lengths, 1, table.form)
-
-    def _on(self, rows: np.ndarray) -> "_EnsembleQueries":
-        return self if np.array_equal(rows, np.arange(self.q)) else _EnsembleQueries(self.model, take(self.P, rows))
+    def _paired(self, rows: np.ndarray, Y: Any) -> tuple[Table, Table]:
+        is_whole = np.array_equal(rows, np.arange(self.q))
+        table = self.predictions if is_whole else self.model._read_queries(take(self.P, rows))
+        return table, self.model._read_truth(Y, table)
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
-        some = self._on(rows)
-        voted, truth = some._voted(), self.model._read_truth(Y, some.predictions)
-        return mean_losses(some.predictions, some.loss, lambda block: some.loss.by_cell(voted, truth, block)[:, 0])
+        return self.model._vote_losses(*self._paired(rows, Y))
 
     def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
-        some = self._on(rows)
-        return some._disagreement(self.model._read_truth(Y, some.predictions))
+        return self.model._weighted_losses(*self._paired(rows, Y))
 
     def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
         runs = np.asarray(candidates) if frame_library(candidates) else candidates
@@ -213,25 +208,14 @@ class _EnsembleQueries(Queries):
 
     @cached_property
     def own_costs(self) -> np.ndarray:
-        voted = self._voted()
+        voted = self.model._voted(self.predictions)
         silent = encode(voted.labels, self.model.abstain).abstained()
         if silent.all():
-            return mean_losses(voted, self.loss, lambda block: np.full(len(voted.flat(block)), np.nan))
+            loss = self.model._read_loss(voted)
+            return mean_losses(voted, loss, lambda block: np.full(len(voted.flat(block)), np.nan))
         # Where every expert abstains, any label costs the most.
         voted.labels[silent] = voted.labels[[silent.argmin()]]
-        return self._disagreement(voted)
-
-    def _disagreement(self, outputs: Table) -> np.ndarray:
-        table = self.predictions
-        weights = extended(self.model._vote_weights, table.width)
-
-        def cell_losses(block: slice) -> np.ndarray:
-            losses = self.loss.by_cell(table, outputs, block)
-            awake = weights[table.places(block)[1]] * ~np.isnan(losses)
-            total = awake.sum(axis=1)
-            return np.nansum(awake * losses, axis=1) / np.where(total > 0, total, np.nan)
-
-        return mean_losses(table, self.loss, cell_losses)
+        return self.model._weighted_losses(self.predictions, voted)
 
 
 def require_local(X: Any) -> None:

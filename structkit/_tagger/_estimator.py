@@ -117,19 +117,15 @@ class SequenceTagger(Component):
 
     def predict(self, X: Any) -> np.ndarray:
         """The cheapest allowed labels of each sequence, as a 1-D object array of lists."""
-        paths, _, lengths = self._best_paths(X, 1)
-        return split_rows(self.labels_[paths[0]].tolist(), lengths, list)
+        return self._decode(*self._estimates(X))
 
     def predict_topk(self, X: Any, k: int) -> tuple[list[list[list[Any]]], np.ndarray]:
         """The ``k`` cheapest distinct label lists of each sequence, best first, and their costs, shape (q, k). Exact.
 
         A sequence has fewer lists if no more exist, and its missing costs are infinite.
         """
-        paths, costs, lengths = self._best_paths(X, check_count(k, "k"))
-        counts, stops = np.isfinite(costs).sum(axis=1), np.cumsum(lengths)
-        spans = zip(counts, stops - lengths, stops, strict=True)
-        lists = [self.labels_[paths[:count, start:stop]].tolist() for count, start, stop in spans]
-        return lists, costs[:, : counts.max()]
+        k = check_count(k, "k")
+        return self._topk(*self._estimates(X), k)
 
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimates before decoding: an object array with one (length, a) array per sequence."""
@@ -198,8 +194,17 @@ class SequenceTagger(Component):
         with threads(self.n_jobs):
             return self.predictor_.predict_embedding(self.windows_(Positions(rows, lengths))), lengths
 
-    def _best_paths(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        G, lengths = self._estimates(X)
+    def _decode(self, G: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return split_rows(self.labels_[self._best_paths(G, lengths, 1)[0][0]].tolist(), lengths, list)
+
+    def _topk(self, G: np.ndarray, lengths: np.ndarray, k: int) -> tuple[list[list[list[Any]]], np.ndarray]:
+        paths, costs = self._best_paths(G, lengths, k)
+        counts, stops = np.isfinite(costs).sum(axis=1), np.cumsum(lengths)
+        spans = zip(counts, stops - lengths, stops, strict=True)
+        lists = [self.labels_[paths[:count, start:stop]].tolist() for count, start, stop in spans]
+        return lists, costs[:, : counts.max()]
+
+    def _best_paths(self, G: np.ndarray, lengths: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         emissions = self.blend_.emissions(G)
         with threads(self.n_jobs):
             if self.lexicon_ is None:
@@ -211,7 +216,7 @@ class SequenceTagger(Component):
             raise ValueError(
                 f"X[{row}] has {lengths[row]} positions, but {cause} leaves no output that long. Change it."
             )
-        return paths, costs, lengths
+        return paths, costs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -67,9 +67,28 @@ class Ensemble(Component):
     def score(self, P: Any, Y: Any) -> float:
         """Minus the mean loss of `predict`: over the positions of each row, then over the rows."""
         table = self._read_queries(P)
-        truth, loss = self._read_truth(Y, table), self._read_loss(table)
-        voted = Table(self._vote(table, self._vote_weights), table.lengths, 1, table.form)
-        return -float(mean_losses(table, loss, lambda rows: loss.by_cell(voted, truth, rows)[:, 0]).mean())
+        return -float(self._vote_losses(table, self._read_truth(Y, table)).mean())
+
+    def _voted(self, table: Table) -> Table:
+        """The vote, as a table of one expert."""
+        return Table(self._vote(table, self._vote_weights), table.lengths, 1, table.form)
+
+    def _vote_losses(self, table: Table, truth: Table) -> np.ndarray:
+        """The loss of the vote on each row."""
+        loss, voted = self._read_loss(table), self._voted(table)
+        return mean_losses(table, loss, lambda rows: loss.by_cell(voted, truth, rows)[:, 0])
+
+    def _weighted_losses(self, table: Table, truth: Table) -> np.ndarray:
+        """The loss of the experts that answer on each row, averaged with the weights of the vote."""
+        loss, weights = self._read_loss(table), extended(self._vote_weights, table.width)
+
+        def cell_losses(rows: slice) -> np.ndarray:
+            losses = loss.by_cell(table, truth, rows)
+            awake = weights[table.places(rows)[1]] * ~np.isnan(losses)
+            total = awake.sum(axis=1)
+            return np.nansum(awake * losses, axis=1) / np.where(total > 0, total, np.nan)
+
+        return mean_losses(table, loss, cell_losses)
 
     def _read_first(self, P: Any, Y: Any) -> tuple[Table, Table, PositionLoss]:
         """Read the first training data, and note the form that later data must have."""

@@ -112,7 +112,7 @@ class Experts(Component):
     def __sklearn_clone__(self) -> Self:
         # Fitted experts stay fitted: to be used, or to be refused by name rather than silently trained again.
         def copied(name: str, estimator: Any) -> Any:
-            is_kept = self._is_prefit(name, estimator) or (self.prefit is None and _is_fitted(estimator))
+            is_kept = self._is_prefit(name, estimator) or (self.prefit is None and is_fitted(estimator))
             return estimator if is_kept else clone(estimator, safe=False)
 
         params = {name: clone(getattr(self, name), safe=False) for name in ("cv", "prefit", "random_state")}
@@ -157,7 +157,7 @@ class Experts(Component):
         if not (is_listed or self.prefit is None or isinstance(self.prefit, bool | np.bool_)):
             raise ValueError(f"prefit must be True, False or a list of names from {list(named)}; got {self.prefit!r}.")
         for name, estimator in named.items():
-            if self.prefit is None and not self._is_prefit(name, estimator) and _is_fitted(estimator):
+            if self.prefit is None and not self._is_prefit(name, estimator) and is_fitted(estimator):
                 raise ValueError(
                     f"The expert {name!r} is already fitted. If it was trained on other rows, use it as it is with "
                     f"prefit=True or prefit=[{name!r}]. To train copies of it on these rows, give prefit=False."
@@ -272,9 +272,9 @@ def _is_pairwise(estimator: Any) -> bool:
     return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
 
 
-def _is_fitted(estimator: Any) -> bool:
+def is_fitted(estimator: Any) -> bool:
     if isinstance(estimator, Pipeline):
-        return _is_fitted(estimator[-1])
+        return is_fitted(estimator[-1])
     if not hasattr(estimator, "__sklearn_is_fitted__"):
         # sklearn-crfsuite sets such an attribute to None before it is fitted.
         state = getattr(estimator, "__dict__", {})

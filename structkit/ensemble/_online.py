@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from .._base import IncompatibleError, check_choice, check_number
 from .._decoders import hedge
 from ..parallel import run, threads
-from ._base import NEGLIGIBLE, Ensemble, extended, mean_losses
+from ._base import NEGLIGIBLE, Ensemble, extended
 from ._labels import encode
 from ._losses import PositionLoss
 from ._stream import Rounds, Stream, best_suffix
@@ -219,16 +219,7 @@ class OnlineEnsemble(Ensemble):
     def expected_loss(self, P: Any, Y: Any) -> np.ndarray:
         """The loss of `sample` on each row, averaged exactly over its draws, shape (n,)."""
         table = self._read_queries(P)
-        truth, loss = self._read_truth(Y, table), self._read_loss(table)
-        weights = extended(self._vote_weights, table.width)
-
-        def cell_losses(rows: slice) -> np.ndarray:
-            losses = loss.by_cell(table, truth, rows)
-            awake = weights[table.places(rows)[1]] * ~np.isnan(losses)
-            total = awake.sum(axis=1)
-            return np.nansum(awake * losses, axis=1) / np.where(total > 0, total, np.nan)
-
-        return mean_losses(table, loss, cell_losses)
+        return self._weighted_losses(table, self._read_truth(Y, table))
 
 
 def draw(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
