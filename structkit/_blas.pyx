@@ -66,3 +66,22 @@ def householder_inplace(floating[::1, :] A, floating[::1, :] T, floating[::1] wo
             cython_lapack.dgeqrt(&m, &n, &k, &A[0, 0], &m, &T[0, 0], &k, &work[0], &info)
         else:
             cython_lapack.sgeqrt(&m, &n, &k, &A[0, 0], &m, &T[0, 0], &k, &work[0], &info)
+
+
+def secular_roots_inplace(
+    double[:, ::1] gaps, double[::1] roots, const double[::1] poles, const double[::1] z, double rho, int first
+):
+    """Eigenvalues of ``diag(poles) + rho z z'`` from number ``first`` on, and ``poles - root`` for each.
+
+    There must be three or more poles, strictly ascending. Return whether all roots converged.
+    """
+    cdef int n = poles.shape[0], number, row, info = 0
+    with nogil:
+        for row in range(roots.shape[0]):
+            number = first + row + 1
+            cython_lapack.dlaed4(
+                &n, &number, <double *>&poles[0], <double *>&z[0], &gaps[row, 0], &rho, &roots[row], &info
+            )
+            if info:
+                break
+    return info == 0

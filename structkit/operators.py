@@ -11,6 +11,7 @@ import numpy as np
 
 from . import _array
 from ._base import Array, Component, IncompatibleError, check_number
+from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric
 from ._validation import check_matrix
 
 __all__ = ["ConditionalCovariance", "Covariance", "Fixed", "Operator"]
@@ -86,11 +87,14 @@ class Fixed(Operator):
         if abs(A - A.T).max() > slack:
             row = abs(A - A.T).max(axis=1).argmax()
             raise ValueError(f"Fixed's matrix is not symmetric in row {row}. Use (matrix + matrix.T) / 2.")
-        if (least := np.linalg.eigvalsh(A)[0]) < -slack * r:
+        try:
+            Cholesky(Symmetric.stored(A), slack * r or 1.0)
+        except NotPositiveDefiniteError:
+            least = np.linalg.eigvalsh(A)[0]
             raise ValueError(
                 f"Fixed's matrix must be positive semidefinite, but has the eigenvalue {least:.3g}. "
                 f"Add {-least:.3g} to its diagonal."
-            )
+            ) from None
 
     def build(self, second: Array, unexplained: Callable[[float], Array]) -> Array:
         return _array.placed(self._checked(), second)

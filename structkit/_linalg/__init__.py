@@ -5,6 +5,7 @@ from ._cg import Iteration, check_iteration, conjugate_gradients
 from ._cholesky import Cholesky, NotPositiveDefiniteError
 from ._pivoted import pivoted_cholesky
 from ._refine import factor_float64, solve_ridge
+from ._reflections import thin_qr
 from ._spectrum import PseudoInverse, Spectrum, decompose, decomposition_bytes
 from ._symmetric import Symmetric, cross_products, mirrored, multiply
 
@@ -26,4 +27,5 @@ __all__ = [
     "multiply",
     "pivoted_cholesky",
     "solve_ridge",
+    "thin_qr",
 ]

@@ -14,14 +14,14 @@ from scipy import sparse
 from .. import _array
 from .._base import Array
 from .._batches import dense, row_cutter
-from .._linalg import BandForm, Symmetric, decompose, factor_float64, multiply, solve_ridge
+from .._linalg import BandForm, Spectrum, Symmetric, decompose, factor_float64, multiply, solve_ridge, thin_qr
 from .._memory import require_memory
 from .._scaling import means, offsets, scaled_rows, shifted, weighted_sum
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
-from ..parallel import Rows, threaded_blas
+from ..parallel import Rows
 from ._base import kept, retained
-from ._ridge import Directions, Filtered, Penalty, default_reg, wants_eigenbasis
+from ._ridge import Directions, Filtered, Penalty, default_reg, solve_filtered, wants_eigenbasis
 
 # Hashed features can number billions, too many to hold an offset for each.
 _MAX_OFFSETS = 2**24
@@ -66,7 +66,8 @@ class DualSolution:
         lazy = sparse.issparse(T) and T.shape[1] > max(64, 3 * self.n // 4)
         self.base = self.root**2 / self.n * penalty.intercept
         if lazy or penalty.filter is not None:
-            self.inverse, self.method = self._inverse(), "float64" if penalty.is_plain else "eigenbasis"
+            self.method = "float64" if penalty.is_plain else "eigenbasis"
+        self.inverse = self._inverse() if lazy else None
         self.intercept = weighted_sum(self.base, T)
         # Centred targets keep the intercept small beside the coefficients. The last column finds the base.
         B = _array.empty((self.n, 1 if lazy else T.shape[1] + 1), self.root)
@@ -82,7 +83,7 @@ class DualSolution:
             if not lazy:
                 _array.add_product_inplace(solved[:, :-1], _array.copied(solved[:, -1:]), rest[None], -1.0)
         if not lazy:
-            self.coefficients, self.inverse = _array.as_float64(solved[:, : T.shape[1]]), None
+            self.coefficients = _array.as_float64(solved[:, : T.shape[1]])
 
     def finish(self) -> None:
         if self.borrowed:
@@ -159,19 +160,25 @@ class DualSolution:
     def _inverse(self) -> Any:
         if self.penalty.filter is None:
             return factor_float64(self._matrix(), self.n * self.reg, tiling(self.root).block)
-        spectrum: Any = self.reusable or decompose(self._matrix(), 0, diagonal=True)
+        return Filtered(self._spectrum(None), self.penalty.filter, self.n * self.reg)
+
+    def _spectrum(self, width: int | None) -> Spectrum:
+        spectrum: Any = self.reusable or decompose(self._matrix(), width, diagonal=True)
         if self.T is not None:
             self.reusable = spectrum
-        return Filtered(spectrum, self.penalty.filter, self.n * self.reg)
+        return spectrum
 
     def _solve(self, B: Array) -> Array:
         """``S (S K S + n reg I)^-1 S B``, or a filter's version of it."""
         root = self.root if self.weighted else None
         B = scaled_rows(B, root)
-        if self.inverse is not None or self.penalty.filter is not None:
-            return scaled_rows((self.inverse or self._inverse()).solve(B), root)
-        solved, method = solve_ridge(self._matrix(), self.n * self.reg, B)
-        self.__dict__.setdefault("method", method)
+        if self.inverse is not None:
+            solved = self.inverse.solve(B)
+        elif self.penalty.filter is not None:
+            solved = solve_filtered(self._spectrum(B.shape[1]), self.penalty.filter, self.n * self.reg, B)
+        else:
+            solved, method = solve_ridge(self._matrix(), self.n * self.reg, B)
+            self.__dict__.setdefault("method", method)
         return scaled_rows(solved, root)
 
     def _alpha(self, X: Array) -> Array:
@@ -200,8 +207,7 @@ class DualSolution:
         self.intercept = self.base @ T
         T, basis = root * (T - self.intercept), None
         if side < r:  # the targets span at most n directions, and a covariance is zero outside them
-            with threaded_blas():
-                basis, triangle = _array.namespace(T).linalg.qr(T.T)
+            basis, triangle = thin_qr(T.T)
             T = triangle.T
         form = decompose(self._matrix(), side, diagonal=wants_eigenbasis(n, side))
         C = form.rotate(T)

@@ -28,7 +28,7 @@ from .._tiling import tiling
 from ..parallel import Rows, Shards, agreed, sample_rows, spans, thread_count
 from ._base import kept, retained
 from ._moments import Moments, find_moments, gram_times
-from ._ridge import Directions, Filtered, Penalty, default_reg, linear_scale, wants_eigenbasis
+from ._ridge import Directions, Penalty, default_reg, linear_scale, solve_filtered, wants_eigenbasis
 
 # Rows per feature in the sample that preconditions conjugate gradients.
 SAMPLE_ROWS_PER_FEATURE = 4
@@ -219,7 +219,7 @@ class FeatureSolution:
             self.n_iter, self.converged = max(result.n_iter, 1), self.converged and result.converged
             return result.solution
         if self.penalty.filter is not None:
-            return Filtered(Spectrum(Symmetric.stored(system.gram)), self.penalty.filter, reg).solve(B)
+            return solve_filtered(Spectrum(Symmetric.stored(system.gram), B.shape[1]), self.penalty.filter, reg, B)
         try:
             return Cholesky(Symmetric.stored(system.gram), reg, floor=1e-13 if reg else 1e-9).solve(B)
         except NotPositiveDefiniteError:

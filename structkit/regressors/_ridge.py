@@ -171,16 +171,24 @@ class Directions:
         return multiply(along, self.vectors.T), multiply(along * self.scales, self.vectors.T)
 
 
+def solve_filtered(spectrum: Spectrum, chosen: Filter, shift: float, B: Array) -> Array:
+    """A filter's stand-in for the inverse of a matrix, times ``B``."""
+    return spectrum.unrotate(_gains(spectrum, chosen, shift)[:, None] * spectrum.rotate(B))
+
+
 class Filtered:
-    """A filter's stand-in for the inverse of a matrix."""
+    """`solve_filtered` for a model to keep, with the eigenvectors multiplied out since every query needs them."""
 
     def __init__(self, spectrum: Spectrum, chosen: Filter, shift: float) -> None:
-        self.vectors = spectrum.vectors
-        self.gains = _array.placed(chosen(_array.to_host(spectrum.values), shift), spectrum.values)
+        self.vectors, self.gains = spectrum.vectors, _gains(spectrum, chosen, shift)
 
     def solve(self, B: Array) -> Array:
         """``U diag(gains) U' B``."""
         return multiply(self.vectors, self.gains[:, None] * multiply(self.vectors.T, B))
+
+
+def _gains(spectrum: Spectrum, chosen: Filter, shift: float) -> Array:
+    return _array.placed(chosen(_array.to_host(spectrum.values), shift), spectrum.values)
 
 
 def wants_eigenbasis(n: int, r: int) -> bool:
