@@ -19,7 +19,7 @@ from .._search._automatic import descend
 from .._search._scoring import Score
 from ..regressors import LinearRidge, Smoother
 from ..spaces._classes import Multiclass
-from ..spaces._loss import indicator_targets
+from ..spaces._indicators import one_hot
 from ._chain import LabelModel
 from ._positions import Positions, Windows, ranges
 
@@ -225,8 +225,7 @@ def _choose_linear_penalty(
     """
     paths = []
     for train, inputs, queries in held_out.inputs(windows):
-        n = len(train.codes)
-        T = indicator_targets([(np.arange(n), train.codes)], (n, held_out.a))
+        n, T = len(train.codes), one_hot(train.codes, held_out.a)
         paths.append((regressor.validation_path(inputs, T, queries, train.position_weights()), n))
     # The axis counts in decades of n * reg, from the mean squared length of a row.
     unit = float(deviations(X, weights, 2).sum()) or 1.0

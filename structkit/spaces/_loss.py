@@ -16,8 +16,6 @@ from ._times import times
 _PAIRS_PER_CALL = 16_384
 # Queries whose square of risks the default `paired_risk` forms at once.
 _PAIRED_BLOCK = 64
-# Targets this narrow and this small are cheaper dense.
-_DENSE_COLUMNS, _DENSE_ENTRIES = 256, 2**22
 
 
 class Decoded(NamedTuple):
@@ -41,17 +39,6 @@ def even_block(n: int, width: int, entries: int) -> int:
     """Rows per block, for a few blocks of one size: a single one for up to ``entries``, else an even number."""
     count = 1 if n * width <= entries else 2 * -(-n * width // (8 * entries))
     return -(-n // count)
-
-
-def indicator_targets(entries: list[tuple[np.ndarray, Any]], shape: tuple[int, int]) -> Array:
-    """Targets with a 1 at each of the (rows, columns) listed: a CSR array, unless dense is as cheap."""
-    rows, columns = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
-    size = shape[0] * shape[1]
-    if size > 4 * len(rows) and (shape[1] > _DENSE_COLUMNS or size > _DENSE_ENTRIES):
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
-    T = np.zeros(shape)
-    T[rows, columns] = 1.0
-    return T
 
 
 class Loss(Component):
