@@ -151,8 +151,8 @@ def _sparse_product(A: Array, B: np.ndarray) -> np.ndarray:
     by_columns = A.format == "csc"
     out = (np.zeros if by_columns else np.empty)((A.shape[0], B.shape[1]))
     kind = np.result_type(A.indptr, A.indices)
-    parts = map(np.ascontiguousarray, (A.indptr, A.indices, A.data), (kind, kind, np.float64))
-    _jit.sparse_dense.times_inplace(*parts, B, out, by_columns)
+    starts, indices = (np.ascontiguousarray(part, kind) for part in (A.indptr, A.indices))
+    _jit.sparse_dense.times_inplace(starts, indices, as_float64(A.data), B, out, by_columns)
     return out
 
 

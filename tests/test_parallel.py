@@ -204,3 +204,18 @@ def test_kernels_compile_with_nowhere_to_cache(tmp_path):
     environment = {"HOME": str(tmp_path / "home"), "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_an_interrupt_ends_a_helpers_long_task_at_its_next_step():
+    both_started, steps = threading.Barrier(2, timeout=30), []
+
+    def task(_):
+        both_started.wait()
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        for _ in range(3000):
+            steps.extend(run(time.sleep, [0.01]))
+
+    with pytest.raises(KeyboardInterrupt), threads(2):
+        run(task, range(2))
+    assert len(steps) < 3000

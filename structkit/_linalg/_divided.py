@@ -42,6 +42,9 @@ class Divided:
     It offers what `Eigenvectors` does, except ``vectors``.
     """
 
+    values: np.ndarray
+    ends: np.ndarray
+
     def __init__(self, diagonal: np.ndarray, beside: np.ndarray) -> None:
         self.half = half = len(diagonal) // 2
         link, diagonal = beside[half - 1], diagonal.copy()

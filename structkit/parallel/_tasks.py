@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -11,6 +12,14 @@ from ._workers import workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class _Helper(threading.local):
+    #: What this thread is helping with.
+    tasks: "_Tasks | None" = None
+
+
+_helper = _Helper()
 
 
 def run(
@@ -26,6 +35,8 @@ def run(
     ``after(item)`` names earlier items that must finish first. ``consume`` takes each result, in order and on
     the calling thread, in place of the returned list. ``label`` titles a progress bar.
     """
+    if _helper.tasks is not None and _helper.tasks.abandoned:
+        raise CancelledError  # so that Ctrl-C need not wait for the end of a long task
     results: list[Result] = []
     take = consume or results.append
     if len(items) <= 1 and in_scope():
@@ -52,7 +63,7 @@ class _Tasks:
         self.function, self.items, self.after, self.lead = function, items, after, lead
         self.changed = threading.Condition(threading.Lock())
         self.claimed = self.taken = self.helping = 0
-        self.stopped = False
+        self.stopped = self.abandoned = False
         self.finished: set[Any] = set()
         self.untaken: dict[int, Any] = {}
         self.errors: dict[int, BaseException] = {}
@@ -62,6 +73,9 @@ class _Tasks:
         try:
             workers.engage(helpers, self._help)
             yield from self._work_and_take()
+        except BaseException:
+            self.abandoned = True
+            raise
         finally:
             workers.dismiss(helpers)
             with self.changed:
@@ -97,9 +111,11 @@ class _Tasks:
             self.helping += 1
         try:
             become_worker()
+            _helper.tasks = self
             while (position := self._next_for_helper()) is not None:
                 self._call(position, BaseException)
         finally:
+            _helper.tasks = None
             with self.changed:
                 self.helping -= 1
                 self.changed.notify_all()

@@ -42,10 +42,10 @@ class Trees:
             for name in ("feature", "children_left", "children_right", "threshold")
         )
         sizes = [tree.node_count for tree in trees]
-        starts, inner = np.cumsum(sizes) - sizes, left >= 0
+        starts, is_split = np.cumsum(sizes) - sizes, left >= 0
         # Each node's row among the splits, or its number among the leaves.
-        names = np.cumsum(inner, dtype=np.int32) - 1
-        leaves, inner = np.flatnonzero(~inner), np.flatnonzero(inner)
+        names = np.cumsum(is_split, dtype=np.int32) - 1
+        leaves, inner = np.flatnonzero(~is_split), np.flatnonzero(is_split)
         names[leaves], self.n_leaves = ~np.arange(len(leaves)), len(leaves)
         first, feature = np.repeat(starts, sizes)[inner], feature[inner]
         self.features = np.unique(feature)
