@@ -61,7 +61,7 @@ def _scale_to_unit(vector: np.ndarray) -> float:
     """Returns the old length."""
     length = math.sqrt(dot((vector, vector), ())[0])
     for i in range(len(vector)):
-        vector[i] /= length
+        vector[i] *= 1 / length
     return length
 
 

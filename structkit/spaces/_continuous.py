@@ -13,11 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from .._base import Array
 from .._batches import dense
 from .._validation import check_matrix
-from ..parallel import Rows, run, spans
+from ..parallel import Rows, even_block, run, spans
 from ._base import Space
 from ._descent import Box
 from ._form import frame_library, in_column_order
-from ._loss import Decoded, even_block, flagged
+from ._loss import Decoded, flagged
 
 # Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
 _DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
@@ -99,12 +99,13 @@ class ContinuousSpace(ReportingSpace):
         decode, block = solver.decode, self.loss_.decode_block
         if held_out is not None and len(self._training.rows) > _DRAFT_ROWS and getattr(solver, "can_draft", False):
             decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
-        return lambda G, span: Rows(G).map(lambda rows: flagged(decode(rows)), _balanced(len(G), block), "Decoding")
 
+        def by_blocks(G: np.ndarray, span: slice) -> Decoded:
+            if len(G) <= block:
+                return flagged(decode(G))
+            return Rows(G).map(lambda rows: flagged(decode(rows)), even_block(len(G), block), "Decoding")
 
-def _balanced(n: int, most: int) -> int:
-    """The size that cuts ``n`` rows into as few blocks as ``most`` does, with no short one."""
-    return -(-n // -(-n // most))
+        return by_blocks
 
 
 def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings: float) -> tuple[np.ndarray, bool]:
@@ -119,7 +120,7 @@ def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings:
     def score(rows: slice) -> bool:
         return kernel(np.ascontiguousarray(Y[rows], dtype), np.ascontiguousarray(Z[rows], dtype), *settings, out[rows])
 
-    return out, all(run(score, spans(len(Y), even_block(len(Y), Y[0].size, _PAIRED_ENTRIES))))
+    return out, all(run(score, spans(len(Y), even_block(len(Y), max(1, 4 * _PAIRED_ENTRIES // Y[0].size)))))
 
 
 def if_valid(losses: np.ndarray, valid: bool) -> np.ndarray | None:

@@ -76,8 +76,8 @@ class Objects(ReportingSpace):
                 return check_arrays(Y, name)
             batch = check_objects(Y, name)
             if batch.dtype == object and batch.ndim > 1:  # a frame of mixed dtypes
-                return loss.new_kernel().check(Y, name)
-            samples(loss.new_kernel(), batch, name)
+                return loss.given_kernel().check(Y, name)
+            samples(loss.given_kernel(), batch, name)
             return batch
         # A function must get the user's own lists, not arrays made from them.
         if isinstance(Y, Sequence) and not isinstance(Y, str) and any(isinstance(output, list) for output in Y):

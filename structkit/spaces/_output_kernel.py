@@ -74,7 +74,12 @@ class OutputKernel(Loss):
 
     def new_kernel(self) -> Kernel:
         """An unfitted copy of the kernel."""
-        kernel = as_kernel(Gaussian() if self.kernel is None else self.kernel)
+        return clone(self.given_kernel())
+
+    def given_kernel(self) -> Kernel:
+        """The kernel, which may be the user's own object, and so must not be fitted."""
+        given = Gaussian() if self.kernel is None else self.kernel
+        kernel = given if isinstance(given, Kernel) else as_kernel(given)
         if kernel.pairwise:
             raise IncompatibleError(
                 "An output kernel cannot be Precomputed. Use indices as outputs, with lambda i, j: L[i, j]."
