@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from structkit import StructuredPredictorCV, load, save
+from structkit import IncompatibleError, StructuredPredictorCV, load, save
 from structkit.spaces import Reals
 
 from . import _regressors, _spaces
@@ -20,7 +20,7 @@ from ._data import data
 SIZES = os.environ.get("STRUCTKIT_ASV_SIZES", "usual").split()
 SHAPES = {
     f"{name}: {' '.join(map(str, shape))}": (build, shape)
-    for name, (build, shapes) in (_regressors.SUBJECTS | _regressors.WITHOUT_PEERS).items()
+    for name, (build, shapes) in _regressors.SUBJECTS.items()
     for size in SIZES
     for shape in shapes[size]
 }
@@ -136,5 +136,9 @@ class Regressors(_Operation):
         if operation == "weights":
             if not hasattr(model, "weights"):
                 raise NotImplementedError("Its targets do not share weights.")
+            try:
+                model.weights(Q[:1])
+            except IncompatibleError as refusal:  # it has too many rows to keep them
+                raise NotImplementedError(refusal) from None
             return partial(model.weights, Q[:100]), lambda weights: error(weights @ T)
         return self.with_file(operation, model, fitted_error)
