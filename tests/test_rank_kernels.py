@@ -13,7 +13,7 @@ from structkit.spaces._item_tables import are_permutations
 from structkit.spaces._permutations import sorted_ranks
 
 
-@pytest.mark.parametrize("m", [1, 2, 8, 9, 300, 1025])
+@pytest.mark.parametrize("m", [1, 2, 9, 24, 25, 300, 1025])
 @pytest.mark.parametrize("largest_first", [False, True])
 def test_sorted_ranks_are_those_of_a_stable_sort(m, largest_first):
     rng = np.random.default_rng(m)
@@ -88,3 +88,12 @@ def test_a_table_of_parts_is_aggregated_like_its_tuples(dtype, last, q):
     found = space.aggregate(Y, weights)
     assert found.dtype == expected.dtype
     assert_allclose(found, expected)
+
+
+def test_a_long_table_of_parts_is_scored_in_blocks_unless_a_part_needs_all_rows():
+    Y, Z = np.random.default_rng(0).integers(2, size=(2, 40_000, 2))
+    Y[:20_000, 0] = Z[:20_000, 0] = 1
+    gaps = np.abs(Y - Z)
+    assert_allclose(spaces.Product([spaces.Multiclass(), spaces.Reals()], [2, 1]).evaluate(Y, Z), gaps @ [2, 1])
+    costs = spaces.Multiclass([[0, 3], [3, 0]])
+    assert_allclose(spaces.Product([costs, spaces.Reals()]).evaluate(Y, Z), gaps @ [3, 1])

@@ -84,19 +84,19 @@ def test_loss_laws(loss, kind):
 
 @pytest.mark.parametrize("m", [7, 17])
 @pytest.mark.parametrize("whole_numbers", [False, True])
-@pytest.mark.parametrize("short_list", [0, 256])
-def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, short_list, monkeypatch):
+@pytest.mark.parametrize(("k", "short_list"), [(40, 0), (40, 256), (2, 256), (7, 256)])
+def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, k, short_list, monkeypatch):
     monkeypatch.setattr(_pair_orders, "SHORT_LIST", short_list)
     rng = np.random.default_rng(m)
     space = Rankings().fit(np.arange(m)[None])
     G = space.encode(np.arange(m)[None] // 4) * m**2 + rng.normal(size=(10, space.n_columns_))
     G = G.round() if whole_numbers else G
     monkeypatch.setattr(_pair_orders, "_SUBSETS_PER_RANKING", 0)
-    listed, risks, info = space.topk(G, 40, return_info=True)
+    listed, risks, info = space.topk(G, k, return_info=True)
     monkeypatch.setattr(_pair_orders, "_SUBSETS_PER_RANKING", 2**20)
-    np.testing.assert_allclose(risks, space.topk(G, 40)[1], atol=1e-10)
+    np.testing.assert_allclose(risks, space.topk(G, k)[1], atol=1e-10)
     assert info.exact.all()
-    assert all(len(np.unique(rankings, axis=0)) == 40 for rankings in listed)
+    assert all(len(np.unique(rankings, axis=0)) == k for rankings in listed)
 
 
 def test_forty_items_are_flagged_unless_they_agree():

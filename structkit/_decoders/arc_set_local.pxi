@@ -1,11 +1,14 @@
 # Part of arc_set.pyx: a good order of one large component.
 
 cdef extern from "arc_set.h" nogil:
-    void screen_moves(const double* N, ptrdiff_t m, const int32_t* order, double* held, double* most)
+    void screen_moves(const double* N, ptrdiff_t m, const int32_t* order, double* held, double* most, double* sums)
+    enum: LANES
 
 cdef enum:
     MAX_SWEEPS = 200
     MAX_RESTARTS = 64
+    # The search ends once this many restarts in a row have gained nothing.
+    PATIENCE = 16
     # Restarts times pairs: small components can afford many, large ones none.
     RESTART_PAIRS = 1 << 19
 
@@ -19,24 +22,24 @@ cdef inline void move(int32_t* order, Py_ssize_t source, Py_ssize_t target) noex
     order[target] = item
 
 
-cdef bint move_to_best_place(const double* row, Py_ssize_t m, double slack, int32_t item, int32_t* order) noexcept nogil:
+cdef bint move_to_best_place(const double* row, Py_ssize_t m, double slack, int32_t item, int32_t* order,
+                             double* gains) noexcept nogil:
     """Returns whether the item moved."""
     cdef Py_ssize_t source = 0, target = 0, p
-    # `gain` is what the item wins by standing after place p, and not at the front.
-    cdef double gain = 0, best = -INFINITY
-    while order[source] != item:
-        target = source if gain > best else target
-        best = max(best, gain)
-        gain -= row[order[source]]
-        source += 1
-    if best <= gain + slack:
-        best, target = gain + slack, source
-    for p in range(source + 1, m):
+    cdef double gain = 0, best = 0
+    # gains[p] is what the item wins by standing at p, and not at the front. No step of this loop branches.
+    for p in range(m):
+        source = p if order[p] == item else source
+        gains[p] = gain
         gain -= row[order[p]]
-        target = p if gain > best else target
-        best = max(best, gain)
-    move(order, source, target)
-    return target != source
+        best = gain if gain > best else best
+    gains[m] = gain
+    if best <= gains[source] + slack:
+        return False
+    while gains[target] != best:
+        target += 1
+    move(order, source, target - (target > source))
+    return True
 
 
 cdef bint improve(const double* N, Py_ssize_t m, double slack, int32_t* order, Workspace* work,
@@ -45,15 +48,15 @@ cdef bint improve(const double* N, Py_ssize_t m, double slack, int32_t* order, W
     cdef Py_ssize_t sweep, j
     cdef int32_t* turn = work.integers + m
     cdef double* held = work.sums
-    cdef double* most = work.sums + m
+    cdef double* most = work.sums + work.width
     cdef bint moved
     for sweep in range(MAX_SWEEPS + 1):
-        screen_moves(N, m, order, held, most)
+        screen_moves(N, m, order, held, most, most + work.width)
         memcpy(turn, order, m * sizeof(int32_t))
         moved = False
         for j in range(m if sweep < MAX_SWEEPS else 0):
             if most[turn[j]] > held[turn[j]] + slack:
-                moved |= move_to_best_place(N + turn[j] * m, m, slack, turn[j], order)
+                moved |= move_to_best_place(N + turn[j] * m, m, slack, turn[j], order, most + work.width)
         if not moved:
             break
     agreement[0] = 0
@@ -98,7 +101,7 @@ cdef void order_greedily(const double* N, Py_ssize_t m, bint peel, int32_t* orde
 cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* order, Workspace* work) noexcept nogil:
     """Local search from two greedy orders, then from shaken copies of the best. Returns whether it converged."""
     cdef int32_t* trial = work.integers
-    cdef Py_ssize_t attempt, _shake
+    cdef Py_ssize_t attempt, _shake, idle = 0
     cdef uint64_t state = 1
     cdef double score, best = -INFINITY
     cdef bint settled, converged = False
@@ -107,11 +110,14 @@ cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* or
             order_greedily(N, m, attempt, trial, work.sums)
         else:
             memcpy(trial, order, m * sizeof(int32_t))
-            for _shake in range(m // 2):
+            for _shake in range(m // 4):
                 state = state * 6364136223846793005ULL + 1442695040888963407ULL
-                move(trial, (state >> 48) % m, (state >> 32 & 0xFFFF) % m)
+                move(trial, (state >> 48) * m >> 16, (state >> 32 & 0xFFFF) * m >> 16)
         settled = improve(N, m, slack, trial, work, &score)
+        idle += 1
         if score > best + slack:
-            best, converged = score, settled
+            best, converged, idle = score, settled, 0
             memcpy(order, trial, m * sizeof(int32_t))
+        if idle >= PATIENCE:
+            break
     return converged

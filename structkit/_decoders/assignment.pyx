@@ -25,8 +25,8 @@ def best_places(const double[:, :, ::1] costs):
         raise ValueError("The costs must be square.")
     result = np.zeros((q, m), np.int64)
     cdef int64_t[:, ::1] ranks = result
-    cdef double[::1] reals = np.empty((m + 6) * width + LANES)
-    cdef int64_t[::1] integers = np.empty(2 * width, np.int64)
+    cdef double[::1] reals = np.empty((m + 4) * width + LANES)
+    cdef int64_t[::1] integers = np.empty(4 * width + LANES, np.int64)
     with nogil:
         for query in range(q):
             if solved:

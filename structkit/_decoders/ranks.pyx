@@ -8,7 +8,9 @@ from libc.string cimport memchr, memcpy, memset
 include "places.pxi"
 
 cdef extern from "ranks.h" nogil:
+    enum: FEW_KEYS
     int64_t ordered_bits(double key)
+    void count_ranks(const double* keys, ptrdiff_t m, double sign, int64_t* ranks)
     void pack_keys(const double* keys, ptrdiff_t m, double sign, int64_t mask, int64_t* packed)
 
 cdef enum:
@@ -112,6 +114,11 @@ def sorted_ranks(const double[:, :] keys, double sign):
         bits += 1
     cdef int64_t mask = (<int64_t> 1 << bits) - 1
     cdef int64_t[:, ::1] ranks = result
+    if m <= FEW_KEYS:
+        with nogil:
+            for query in range(q):
+                count_ranks(&keys[query, 0], m, sign, &ranks[query, 0])
+        return result
     with nogil:
         for query in range(q):
             pack_keys(&keys[query, 0], m, sign, mask, &ranks[query, 0])

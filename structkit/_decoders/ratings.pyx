@@ -1,9 +1,11 @@
 """Sums over the rows of finite ratings that depend on their order. Rows are runs of a flat array, between offsets."""
 
 cimport cython
+from libc.math cimport fabs
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
 
 include "places.pxi"
 
@@ -18,6 +20,10 @@ cdef extern from "ratings.h" nogil:
     void product_with_whole(const double* ratings, const int64_t* factors, ptrdiff_t size, double centre, double* sum)
     void product_with_real(const double* ratings, const double* factors, ptrdiff_t size, double centre, double* sum)
     void centre_ratings(const double* ratings, ptrdiff_t size, double scale, double* out)
+
+cdef enum:
+    # Up to here, visiting every pair is faster than finding the levels.
+    FEW_ITEMS = 12
 
 
 @cython.final
@@ -61,9 +67,15 @@ cdef class _Levels:
 
     cdef double differences(self, const double* row, Py_ssize_t size) except -1 nogil:
         """The sum of the absolute differences of all pairs. A step between levels counts for each pair across it."""
-        cdef Py_ssize_t at
-        cdef double total = 0
-        if size > 1:
+        cdef Py_ssize_t at, other
+        cdef double total = 0, part
+        if size <= FEW_ITEMS:
+            for at in range(1, size):
+                part = 0
+                for other in range(at):
+                    part += fabs(row[at] - row[other])
+                total += part
+        else:
             self.find(row, size)
             for at in range(self.count - 1):
                 total += (self.values[at + 1] - self.values[at]) * (self.ends[at] * (size - self.ends[at]))
@@ -140,3 +152,23 @@ def gain_shares(const double[::1] gains, const int64_t[::1] indptr, const double
                 for at in range(start, start + size):
                     out[at] = gains[at] * best
     return result
+
+
+def fill_targets_inplace(
+    const double[::1] utilities, const int64_t[::1] indptr, const int64_t[::1] items, double[:, ::1] T
+):
+    """Write each row's utilities at their ``items``, or for None side by side, and last whether any is not 0."""
+    cdef Py_ssize_t m = T.shape[1] - 1, row, at
+    cdef bint is_full = items is None
+    with nogil:
+        for row in range(T.shape[0]):
+            if is_full:
+                memcpy(&T[row, 0], &utilities[indptr[row]], m * sizeof(double))
+            else:
+                memset(&T[row, 0], 0, m * sizeof(double))
+                for at in range(indptr[row], indptr[row + 1]):
+                    T[row, items[at]] = utilities[at]
+            at = indptr[row]
+            while at < indptr[row + 1] and utilities[at] == 0:
+                at += 1
+            T[row, m] = at < indptr[row + 1]

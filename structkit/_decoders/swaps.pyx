@@ -12,8 +12,8 @@ def best_by_swaps(const double[:, :] table, const double[::1] drops, const int64
     """Ranks (q, k, m), reached from each query's ``starts``, which have ascending risks; an infinite one is absent.
 
     With ``drops``, ``table`` holds scores, and a swap at place p costs their difference times ``drops[p]``. With None,
-    it holds the margins of the pairs a < b. Its rows must be contiguous. Needs ``k <= m!``. Each new ranking is compared
-    with those before it, so this suits a small ``k``.
+    it holds the margins of the pairs a < b. Its rows must be contiguous. Needs ``k <= m!``. Each new ranking is
+    compared with those before it, so this suits a small ``k``.
     """
     cdef Py_ssize_t q = starts.shape[0], m = starts.shape[2], width = min(k, m - 1)
     cdef Py_ssize_t query, found, listed, started, parent, other, place

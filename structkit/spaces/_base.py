@@ -8,14 +8,16 @@ import numpy as np
 from sklearn.base import clone
 
 from .._base import Array
-from ..parallel import Rows
+from ..parallel import Rows, even_block
 from ._candidates import TrainingOutputs
 from ._decoding import Decoding
-from ._loss import Decoded, FunctionLoss, Loss, even_block
-from ._weighted_sums import OwnColumns, small_sums, weighted_sums
+from ._loss import Decoded, FunctionLoss, Loss
+from ._weighted_sums import OwnColumns, weighted_sums
 
 # Entries of outputs that are worth scoring in blocks.
 _SCORED_ENTRIES = 2**16
+# Entries of estimates for which a light decoder needs no threads.
+_LIGHT_ENTRIES = 2**14
 
 
 class Space(Decoding):
@@ -127,11 +129,16 @@ class Space(Decoding):
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         """The loss of each prediction, shape (n,). Needs no fit."""
-        if self._checks_rows_alone and _are_large(Y_true, Y_pred) and isinstance(getattr(self, "loss", ""), str):
+        if self._checks_rows_alone and _are_large(Y_true, Y_pred) and self._has_named_loss():
             # In blocks, the checks and the loss work in the cache. A refusal is repeated below, with its true row.
             with suppress(ValueError):
-                return Rows(Y_true, Y_pred).map(self._losses, even_block(len(Y_true), Y_true[0].size, _SCORED_ENTRIES))
+                return Rows(Y_true, Y_pred).map(
+                    self._losses, even_block(len(Y_true), 1 + 4 * _SCORED_ENTRIES // Y_true[0].size)
+                )
         return self._losses(Y_true, Y_pred)
+
+    def _has_named_loss(self) -> bool:
+        return isinstance(getattr(self, "loss", ""), str)
 
     def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         true, predicted = self.check_pair(Y_true, Y_pred)
@@ -145,10 +152,10 @@ class Space(Decoding):
         ``weights`` has shape (q, n), and may be signed or sparse. The options are those of `decode`.
         """
         space = self._literal_twin()
-        T = space._fit_encode(Y, None, False)
-        if not options and space._decodes_lightly() and (G := small_sums(weights, T)) is not None:
-            return space._light_answers(G)
-        return space.decode_blocks(*weighted_sums(weights, T), **options)
+        estimate, q = weighted_sums(weights, space._fit_encode(Y, None, False))
+        if not options and q * space.n_columns_ <= _LIGHT_ENTRIES and space._decodes_lightly():
+            return space._light_answers(estimate(slice(0, q)))
+        return space.decode_blocks(estimate, q, **options)
 
     def _decodes_lightly(self) -> bool:
         """Whether the fitted loss is light, and its ``decode`` is all that this space does without candidates."""

@@ -40,6 +40,11 @@ def in_column_order(values: Any, columns: list[Any] | None, name: str) -> Any:
     return values[columns]
 
 
+def column_names(values: Any) -> list[Any] | None:
+    """The columns of a data frame, or None for anything else."""
+    return list(values.columns) if frame_library(values) else None
+
+
 def columns_of(form: FrameForm | None) -> list[Any] | None:
     """The column names, if there is a frame."""
     return None if form is None else form.columns

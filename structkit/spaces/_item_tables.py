@@ -31,7 +31,7 @@ def read_table(Y: Any, name: str, hint: str) -> tuple[Array, bool]:
             table.eliminate_zeros()
     if all_finite(table if type(table) is np.ndarray else table.data):
         return table, False
-    refuse_rows(flag_entries(table, np.isinf), name, "has infinity. Use a finite number, or NaN for a missing one.")
+    refuse_entries(table, np.isinf, name, "has infinity. Use a finite number, or NaN for a missing one.")
     return table, True
 
 
@@ -43,9 +43,9 @@ def read_ranks(Y: Any, name: str) -> np.ndarray:
 
 def are_permutations(ranks: Any) -> bool:
     """Whether this is a plain table of numbers, with each of 1..m once in each row."""
-    if type(ranks) is not np.ndarray or ranks.ndim != 2 or ranks.size == 0 or ranks.dtype.kind not in "iuf":
+    if type(ranks) is not np.ndarray or ranks.ndim != 2 or not ranks.size or (kind := ranks.dtype.kind) not in "iuf":
         return False
-    return compiled.are_permutations(np.ascontiguousarray(ranks, np.float64 if ranks.dtype.kind == "f" else np.int64))
+    return compiled.are_permutations(np.ascontiguousarray(ranks, np.float64 if kind == "f" else np.int64))
 
 
 def with_gaps(table: Array) -> np.ndarray:
@@ -81,9 +81,10 @@ def with_data(table: Array, data: np.ndarray) -> Array:
     return twin
 
 
-def flag_entries(table: Array, test: Callable[[np.ndarray], np.ndarray]) -> Array:
-    """``test`` on the stored entries of a dense or CSR table."""
-    return test(table) if type(table) is np.ndarray else with_data(table, test(table.data))
+def refuse_entries(table: Array, test: Callable[[np.ndarray], np.ndarray], name: str, problem: str) -> None:
+    """`refuse_rows` for the stored entries of a dense or CSR table that ``test`` flags."""
+    if np.count_nonzero(faults := test(table if type(table) is np.ndarray else table.data)):
+        refuse_rows(with_data(table, faults), name, problem)
 
 
 def refuse_rows(faults: Array, name: str, problem: str) -> None:
@@ -127,9 +128,14 @@ def per_entry(table: sparse.csr_array, values: np.ndarray) -> np.ndarray:
     return np.repeat(values, np.diff(table.indptr), axis=0)
 
 
+def suits_dense(table: Array) -> bool:
+    """Whether a table is dense, or its dense form is small or no larger."""
+    return type(table) is np.ndarray or table.shape[0] * table.shape[1] <= max(_DENSE_ENTRIES, 2 * len(table.data))
+
+
 def append_columns(table: sparse.csr_array, *columns: np.ndarray) -> Array:
-    """The table with dense columns added. The result is dense too while that is small or no larger."""
-    (n, m), extra = table.shape, np.column_stack(columns)
-    if n * m <= max(_DENSE_ENTRIES, 2 * table.nnz):
+    """The table with dense columns added. The result is dense too if the table `suits_dense`."""
+    extra = np.column_stack(columns)
+    if suits_dense(table):
         return np.hstack([table.toarray(), extra])
     return sparse.hstack([table, sparse.csr_array(extra)], format="csr")

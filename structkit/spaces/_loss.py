@@ -35,12 +35,6 @@ def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
     return found
 
 
-def even_block(n: int, width: int, entries: int) -> int:
-    """Rows per block, for a few blocks of one size: a single one for up to ``entries``, else an even number."""
-    count = 1 if n * width <= entries else 2 * -(-n * width // (8 * entries))
-    return -(-n // count)
-
-
 class Loss(Component):
     """Base class of losses. A subclass needs only ``__call__``; the other methods add speed or reach.
 

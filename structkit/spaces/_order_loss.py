@@ -10,8 +10,8 @@ from .._base import Array
 from .._batches import stack
 from .._decoders import arc_set, kendall
 from .._memory import require_memory
-from ..parallel import spans
-from ._loss import BilinearLoss, Decoded, even_block, flagged
+from ..parallel import even_block, spans
+from ._loss import BilinearLoss, Decoded, flagged
 from ._pair_orders import kbest_by_margins
 from ._times import times
 
@@ -60,11 +60,9 @@ class OrderLoss(BilinearLoss):
         return max(1, min(block, _SCRATCH_ENTRIES // self.width_))
 
     def _task_rows(self, G: np.ndarray) -> int:
-        return (
-            self.decode_block
-            if self.anchored
-            else min(self.decode_block, even_block(len(G), G.shape[1], _TASK_ENTRIES))
-        )
+        if self.anchored or G.size <= _TASK_ENTRIES:
+            return self.decode_block
+        return even_block(len(G), min(self.decode_block, 1 + 4 * _TASK_ENTRIES // G.shape[1]))
 
     def explicit(self) -> Self:
         """Store the coordinates of each sample, however many they are."""

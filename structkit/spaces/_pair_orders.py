@@ -1,6 +1,7 @@
 """The k rankings that agree most with signed margins, which are given for the pairs a < b in row order."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ._permutations import SHORT_LIST, kbest_by_swaps, lead_with
 
 # The recursion over all subsets handles this many of them in the time that the other way lists one ranking.
 _SUBSETS_PER_RANKING = 32
+# Beyond this many rankings, pruning the recursion no longer pays.
+_FEW_RANKINGS = 8
 # Entries of the components' rankings that are held at once.
 _HELD_ENTRIES = 2**22
 
@@ -33,16 +36,23 @@ def kbest_by_margins(margins: np.ndarray, m: int, k: int) -> Decoded:
             listed.append(swaps.best_by_swaps(margins[span], None, starts, risks, k))
             continue
         for query, own, costs in zip(queries[span], starts, risks, strict=True):
-            (N,), kept = margin_tables(margins, m, query[None], items), costs < np.inf
-            listed.append(kbest_by_swaps(own[kept], lambda order, N=N: N[order[:-1], order[1:]], k, costs[kept])[None])  # type: ignore[misc]
+            swap_costs, kept = partial(_swap_costs, margin_tables(margins, m, query[None], items)[0]), costs < np.inf
+            listed.append(kbest_by_swaps(own[kept], swap_costs, k, costs[kept])[None])
     return Decoded(lead_with(best, np.concatenate(listed)), exact, converged)
 
 
 def margin_tables(margins: np.ndarray, m: int, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
     """For each query and its row of ``items``, the matrix ``N = -N.T`` that is positive where the row's should lead."""
-    first, second = items[:, :, None], items[:, None]
+    return _margins_of(margins, m, queries[:, None, None], items[:, :, None], items[:, None])
+
+
+def _margins_of(margins: np.ndarray, m: int, queries: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     low, high = np.minimum(first, second), np.maximum(first, second)
-    return margins[queries[:, None, None], low * (2 * m - low - 3) // 2 - 1 + high] * np.sign(second - first)
+    return margins[queries, low * (2 * m - low - 3) // 2 - 1 + high] * np.sign(second - first)
+
+
+def _swap_costs(table: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return table[order[:-1], order[1:]]
 
 
 def _starts(margins: np.ndarray, best: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -53,21 +63,23 @@ def _starts(margins: np.ndarray, best: np.ndarray, k: int) -> tuple[np.ndarray, 
     if not is_open.any():
         return best[:, None], np.zeros((q, 1))
     # Queries with fewer components than the most are padded with ones that have a single order.
-    slots = is_open.cumsum(axis=1) - 1
-    costs, groups = np.full((slots.max() + 1, q, k), np.inf), []
+    slots = (is_open.cumsum(axis=1) - 1).clip(0)
+    options, costs = np.repeat(best[:, None], k, axis=1), np.full((slots.max() + 1, q, k), np.inf)
     costs[:, :, 0] = 0
-    for size in np.unique(sizes[is_open]).tolist():
-        queries, first = np.nonzero(sizes == size)
-        items = orders[queries[:, None], first[:, None] + np.arange(size)]
-        tables = margin_tables(margins, m, queries, items)
-        ranks = subsets.best_orders(tables, np.ones(size), min(k, math.factorial(size)))
-        paid = np.einsum("ckab,cab->ck", ranks[..., None] > ranks[:, :, None], np.maximum(tables, 0))
-        costs[slots[queries, first], queries, : paid.shape[1]] = np.maximum.accumulate(paid - paid[:, :1], axis=1)
-        groups.append((queries, first, items, ranks))
+    queries = np.arange(q)[:, None]
+    if k <= min(_FEW_RANKINGS, m):
+        # The k - 1 cheapest swaps of neighbours bound what the k-th best ranking costs.
+        swap_costs = np.abs(_margins_of(margins, m, queries, orders[:, :-1], orders[:, 1:]))
+        arc_set.near_best_inplace(margins, orders, sizes, np.sort(swap_costs)[:, max(k - 2, 0)].copy(), options, costs)
+    else:
+        for size in np.unique(sizes[is_open]).tolist():
+            rows, first = np.nonzero(sizes == size)
+            items = orders[rows[:, None], first[:, None] + np.arange(size)]
+            tables, count = margin_tables(margins, m, rows, items), min(k, math.factorial(size))
+            ranks = subsets.best_orders(tables, np.ones(size), count)
+            paid = np.einsum("ckab,cab->ck", ranks[..., None] > ranks[:, :, None], np.maximum(tables, 0))
+            costs[slots[rows, first], rows, :count] = np.maximum.accumulate(paid - paid[:, :1], axis=1)
+            options[rows[:, None, None], np.arange(count)[:, None], items[:, None]] = ranks + first[:, None, None]
     choices, risks = best_sums(list(costs), k)
-    starts = np.repeat(best[:, None], risks.shape[1], axis=1)
-    for queries, first, items, ranks in groups:
-        chosen = np.minimum(choices[queries, :, slots[queries, first]], ranks.shape[1] - 1)
-        places = ranks[np.arange(len(ranks))[:, None], chosen] + first[:, None, None]
-        starts[queries[:, None, None], np.arange(risks.shape[1])[:, None], items[:, None]] = places
-    return starts, np.ascontiguousarray(risks)
+    chosen = np.take_along_axis(choices, slots[queries, best - 1][:, None], 2)
+    return np.ascontiguousarray(np.take_along_axis(options, chosen, 1)), np.ascontiguousarray(risks)

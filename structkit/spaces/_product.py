@@ -48,6 +48,7 @@ class Product(Space):
     """
 
     loss_: ProductLoss
+    _checks_rows_alone = True
 
     def __init__(self, spaces: Sequence[Space], weights: Any = None) -> None:
         self.spaces = spaces
@@ -93,12 +94,15 @@ class Product(Space):
         Y_pred = self._aligned(Y_pred, *self._frames(Y_true), "Y_pred")
         return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred")
 
-    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+    def _has_named_loss(self) -> bool:
+        return all(space._has_named_loss() and space._checks_rows_alone for space in self.make_loss().spaces)
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         loss = self.make_loss()
         if self._is_table(Y_true) and self._is_table(Y_pred) and len(Y_true) == len(Y_pred):
             return loss.by_parts(Y_true.T.copy(), Y_pred.T.copy())
         space = self if "loss_" in vars(self) else type(self)(self._ordered_spaces(Y_true), self.weights)
-        return Space.evaluate(space, Y_true, Y_pred)
+        return Space._losses(space, Y_true, Y_pred)
 
     def restore(self, Z: Array) -> Any:
         if Z.ndim == 2:  # from `_joined`

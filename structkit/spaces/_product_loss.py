@@ -1,6 +1,7 @@
 """The loss of a `Product`, on batches that hold one tuple of parts per row."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from .._base import Array
 from .._batches import object_array
 from ._base import Space
+from ._decoding import Info
 from ._form import frame_library
 from ._kbest import best_sums
 from ._loss import Decoded, Loss
@@ -88,7 +90,7 @@ class ProductLoss(Loss):
             for space, part in zip(self.spaces, self.split(G), strict=True)
         ]
         parts, infos = zip(*found, strict=True)
-        return Decoded(parts, *np.all(infos, axis=0))
+        return Decoded(parts, *_all(infos))
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         pairs = zip(self.spaces, self.split(G), strict=True)
@@ -98,7 +100,7 @@ class ProductLoss(Loss):
         for choices, *listed in zip(options.tolist(), *lists, strict=True):
             parts = list(map(rows_of, listed))
             outputs.extend(tuple(part[at] for part, at in zip(parts, choice, strict=True)) for choice in choices)
-        return Decoded(object_array(outputs), *np.all(infos, axis=0)), totals
+        return Decoded(object_array(outputs), *_all(infos)), totals
 
 
 def each_part(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
@@ -135,6 +137,10 @@ def _parts(batch: np.ndarray) -> list[Any]:
         sparse.vstack([row.reshape(1, -1) for row in part], format="csr") if sparse.issparse(part[0]) else list(part)
         for part in columns
     ]
+
+
+def _all(infos: Sequence[Info]) -> list[np.ndarray]:
+    return [reduce(np.logical_and, flags) for flags in zip(*infos, strict=True)]
 
 
 def _side_by_side(targets: list[Array]) -> Array:

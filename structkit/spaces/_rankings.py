@@ -8,7 +8,7 @@ import numpy as np
 from .._base import Array, check_choice
 from ._base import Space
 from ._candidates import TrainingOutputs
-from ._form import frame_library, in_column_order
+from ._form import column_names, frame_library, in_column_order
 from ._item_tables import are_permutations, read_ranks, refuse_rows
 from ._loss import Loss
 from ._order_loss import require_items
@@ -57,11 +57,11 @@ class RankedSpace(Space):
     def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         T = super()._fit_encode(Y, sample_weight, explicit)
         if not self.loss_.decodes:
-            self._training = TrainingOutputs(self.loss_, self._as_predictions(self.check(Y)), sample_weight)
+            self._training = TrainingOutputs(self.loss_, self._as_predictions(self.check(Y)), sample_weight, copy=False)
         return T
 
     def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        self.n_items_, self._item_names = batch.shape[1], list(Y.columns) if frame_library(Y) else None
+        self.n_items_, self._item_names = batch.shape[1], column_names(Y)
         return super()._fit_targets(Y, batch, sample_weight)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
@@ -136,20 +136,20 @@ class Rankings(RankedSpace):
         return ranks
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Both as `check` returns them or, if all are permutations and the loss is built in, as integers.
-
-        A prediction must rank every item that the truth does.
-        """
-        if type(self.loss) is str and are_permutations(Y_true) and are_permutations(Y_pred):
-            check_choice(self.missing, "missing", _MISSING)
-            require_items(Y_pred, Y_true.shape[1], "Y_pred", "Y_true")
-            return np.ascontiguousarray(Y_true, np.int64), np.ascontiguousarray(Y_pred, np.int64)
+        """Both as `check` returns them. A prediction must rank every item that the truth does."""
         true, predicted = super().check_pair(Y_true, Y_pred)
         if len(true) == len(predicted) and np.isnan(predicted.min()):
             refuse_rows(
                 np.isnan(predicted) > np.isnan(true), "Y_pred", "has NaN for an item that Y_true ranks. Rank it."
             )
         return true, predicted
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        # The built-in losses take permutations as they come, as integers.
+        is_plain = type(self.loss) is type(self.missing) is str and self.missing in _MISSING
+        if is_plain and are_permutations(Y_true) and are_permutations(Y_pred) and Y_true.shape == Y_pred.shape:
+            return self.make_loss()(np.asarray(Y_true, np.int64), np.asarray(Y_pred, np.int64))
+        return super()._losses(Y_true, Y_pred)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
         return self.check(Z, name)

@@ -11,19 +11,29 @@ from scipy.spatial.distance import squareform
 
 from .._base import Array, IncompatibleError
 from .._batches import dense
-from .._decoders import arc_set, precision, subsets, swaps
+from .._decoders import arc_set, precision, ratings, subsets, swaps
 from .._memory import require_memory
-from ..parallel import run, spans
+from ..parallel import Rows, even_block
 from . import _rated_lists
-from ._item_tables import append_columns, per_entry, refuse_rows, row_totals, with_data, with_gaps, without_gaps
+from ._item_tables import (
+    append_columns,
+    entries,
+    per_entry,
+    refuse_rows,
+    row_totals,
+    suits_dense,
+    with_data,
+    with_gaps,
+    without_gaps,
+)
 from ._loss import Decoded
 from ._order_loss import OrderLoss, PairLoss, reciprocal, require_items
 from ._pair_orders import margin_tables
 from ._permutations import kbest_by_swaps, kbest_sorted, lead_with, sorted_ranks
 from ._rating_losses import AveragePrecision, Pairwise, RatingLoss
 
-# Full ratings that are encoded at once, so that they stay in the cache.
-_ENCODED_ENTRIES = 2**16
+# Full ratings that are worth encoding in blocks.
+_ENCODED_ENTRIES = 2**14
 
 
 class RatingDecoder(OrderLoss):
@@ -67,23 +77,22 @@ class SortedUtilities(RatingDecoder):
     def encode(self, Y: Array) -> Array:
         """The utility of each item, and last whether the row has any."""
         require_items(Y, self.n_items_, "Y")
-        if type(Y) is np.ndarray:
-            return self._encode_full(Y)
         require_complete(self.loss, Y)
-        utilities = self.loss.utilities(Y)
-        return append_columns(utilities, informative(utilities))
+        if not suits_dense(Y):
+            utilities = self.loss.utilities(Y)
+            return append_columns(utilities, informative(utilities))
+        T, items = np.empty((Y.shape[0], self.width_)), None if type(Y) is np.ndarray else Y.indices.astype(np.int64)
 
-    def _encode_full(self, Y: np.ndarray) -> np.ndarray:
-        T = np.empty((len(Y), self.width_))
+        def fill(part: Array, targets: np.ndarray) -> None:
+            values, indptr = entries(part)
+            ratings.fill_targets_inplace(
+                self.loss.entry_utilities(values, indptr, self.n_items_), indptr, items, targets
+            )
 
-        def fill(rows: slice) -> None:
-            T[rows, :-1] = utilities = self.loss.utilities(Y[rows])
-            T[rows, -1] = utilities.any(axis=1)
-
-        if Y.size <= _ENCODED_ENTRIES:
-            fill(slice(None))
+        if items is None and Y.size > _ENCODED_ENTRIES:
+            Rows(Y, T).map(fill, even_block(len(Y), 1 + 4 * _ENCODED_ENTRIES // self.width_))
         else:
-            run(fill, spans(len(Y), max(1, _ENCODED_ENTRIES // self.width_)))
+            fill(Y, T)
         return T
 
     def decode(self, G: np.ndarray) -> np.ndarray:
@@ -271,9 +280,9 @@ def has_gaps(Y: Array) -> bool:
     return type(Y) is not np.ndarray and Y.nnz < Y.shape[0] * Y.shape[1]
 
 
-def require_complete(loss: RatingLoss, Y: sparse.csr_array) -> None:
+def require_complete(loss: RatingLoss, Y: Array) -> None:
     """Refuse gaps that would change the places, for an encoding that was chosen because there were none."""
-    if loss.unrated == "ignored":
+    if loss.unrated == "ignored" and has_gaps(Y):
         gaps = np.diff(Y.indptr)[:, None] < Y.shape[1]
         refuse_rows(gaps, "Y", "has unrated items, but the training outputs had none. Fit on outputs that include it.")
 

@@ -12,10 +12,9 @@ from .._validation import all_finite
 from ._item_tables import (
     entries,
     entry_rows,
-    flag_entries,
     kept_entries,
     per_entry,
-    refuse_rows,
+    refuse_entries,
     row_totals,
     with_data,
     without_gaps,
@@ -71,6 +70,10 @@ class RatingLoss(Loss):
 
     def utilities(self, Y: Array) -> Array:
         """What each rated item is worth, on a scale that all rows share. All 0 in a row that costs nothing."""
+        return with_data(Y, self.entry_utilities(*entries(Y), Y.shape[1]))
+
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+        """`utilities` for the `entries` of a table of m items."""
         raise NotImplementedError
 
     def worth(self, m: int) -> np.ndarray:
@@ -100,9 +103,9 @@ class Pairwise(RatingLoss):
     def check(self, Y: Array, name: str) -> None:
         """Any ratings will do."""
 
-    def utilities(self, Y: Array) -> Array:
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
         """Ratings less their row's mean, in units of its mean difference."""
-        return with_data(Y, compiled.pairwise_utilities(*entries(Y)))
+        return compiled.pairwise_utilities(ratings, indptr)
 
     def worth(self, m: int) -> np.ndarray:
         return ((m - 1) / 2 - np.arange(m)) / max(math.comb(m, 2), 1)
@@ -146,13 +149,9 @@ class NDCG(RatingLoss):
         check_choice(self.gain, "gain", ("linear", "exponential"))
         if self.k is not None:
             check_count(self.k, "k")
-        refuse_rows(
-            flag_entries(Y, lambda r: r < 0), name, "has a negative rating, which NDCG cannot take. Shift them."
-        )
+        refuse_entries(Y, lambda r: r < 0, name, "has a negative rating, which NDCG cannot take. Shift them.")
         if self.gain == "exponential":
-            refuse_rows(
-                flag_entries(Y, lambda r: r > 900), name, "has a rating whose gain overflows. Use gain='linear'."
-            )
+            refuse_entries(Y, lambda r: r > 900, name, "has a rating whose gain overflows. Use gain='linear'.")
 
     def discounts(self, m: int) -> np.ndarray:
         """What multiplies the gain at each of the places 1..m."""
@@ -162,18 +161,17 @@ class NDCG(RatingLoss):
 
     def shares(self, Y: Array) -> np.ndarray:
         """The gain of each rated item, over the discounted gain of its row's best order."""
-        return self._shares(Y, self.discounts(Y.shape[1]).cumsum())
+        return self._shares(*entries(Y), self.discounts(Y.shape[1]).cumsum())
 
-    def _shares(self, Y: Array, reach: np.ndarray) -> np.ndarray:
-        ratings, indptr = entries(Y)
+    def _shares(self, ratings: np.ndarray, indptr: np.ndarray, reach: np.ndarray) -> np.ndarray:
         return compiled.gain_shares(ratings if self.gain == "linear" else np.expm1(ratings * np.log(2)), indptr, reach)
 
-    def utilities(self, Y: Array) -> Array:
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
         """Gains, scaled so that their discounted mean in the best order is 1."""
-        reach = self.discounts(Y.shape[1]).cumsum()
-        shares, has_own_lists = self._shares(Y, reach), self.unrated == "ignored" and sparse.issparse(Y)
-        shares *= per_entry(Y, reach[np.diff(Y.indptr) - 1]) if has_own_lists else reach[-1]
-        return with_data(Y, shares)
+        reach = self.discounts(m).cumsum()
+        shares = self._shares(ratings, indptr, reach)
+        shares *= np.repeat(reach[np.diff(indptr) - 1], np.diff(indptr)) if self.unrated == "ignored" else reach[-1]
+        return shares
 
     def worth(self, m: int) -> np.ndarray:
         return self.discounts(m) / self.discounts(m).sum()
@@ -223,9 +221,9 @@ class AveragePrecision(RatingLoss):
         relevant = self.utilities(Y).data
         return relevant * per_entry(Y, reciprocal(row_totals(Y, relevant)))
 
-    def utilities(self, Y: sparse.csr_array) -> sparse.csr_array:
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
         """1 for a relevant item, else 0."""
-        return with_data(Y, (Y.data > self.threshold).astype(np.float64))
+        return (ratings > self.threshold).astype(np.float64)
 
     def worth(self, m: int) -> np.ndarray:
         """The weights of the mean precision over all cuts, which unlike average precision is linear."""

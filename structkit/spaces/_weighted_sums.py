@@ -28,23 +28,11 @@ class OwnColumns(NamedTuple):
     shape: tuple[int, int]
 
 
-def small_sums(weights: Any, T: Array) -> np.ndarray | None:
-    """``weights @ T`` if neither is sparse and it is too small for threads, else None."""
-    if (
-        type(weights) is not np.ndarray
-        or weights.shape[1:] != T.shape[:1]
-        or weights.size * T.shape[1] >= LARGE_PRODUCT
-    ):
-        return None
-    if type(T) is OwnColumns:
-        return np.ascontiguousarray(check_matrix(weights, "weights"))
-    return check_matrix(weights, "weights") @ T if type(T) is np.ndarray else None
-
-
 def weighted_sums(weights: Any, T: Array) -> tuple[Callable[[slice], np.ndarray], int]:
     """A function from a span of the rows of ``weights`` to their product with the targets, and the number of rows."""
-    if (G := small_sums(weights, T)) is not None:
-        return G.__getitem__, len(G)
+    is_dense = type(weights) is type(T) is np.ndarray and weights.shape[1:] == T.shape[:1]
+    if is_dense and weights.size * T.shape[1] < LARGE_PRODUCT:
+        return (check_matrix(weights, "weights") @ T).__getitem__, len(weights)
     is_plain = type(weights) is np.ndarray and weights.dtype == np.float64 and weights.ndim == 2
     if not (is_plain and weights.size):
         weights = check_matrix(weights, "weights")
