@@ -19,6 +19,16 @@ def dense(batch: Array) -> Array:
     return batch.toarray() if type(batch) is not np.ndarray and sparse.issparse(batch) else batch
 
 
+def rows_of(batch: Array, rows: Any) -> Array:
+    """``batch[rows]``. SciPy cuts a span from a CSR array entry by entry, which takes longer than multiplying it."""
+    if type(batch) is not sparse.csr_array or type(rows) is not slice or rows.step is not None:
+        return batch[rows]
+    start, stop, _ = rows.indices(batch.shape[0])
+    starts = batch.indptr[start : max(start, stop) + 1]
+    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, batch.shape[1])
+    return sparse.csr_array((batch.data[entries], batch.indices[entries], starts - starts[0]), shape)
+
+
 def row_cutter(batch: Array) -> Callable[[slice], Array]:
     """A function from a span to those rows. Cutting a sparse table is slow, so each of its cuts is kept."""
     if type(batch) is np.ndarray or not sparse.issparse(batch):
@@ -27,7 +37,7 @@ def row_cutter(batch: Array) -> Callable[[slice], Array]:
 
     def cut(span: slice) -> Array:
         if (span.start, span.stop) not in cuts:
-            cuts[span.start, span.stop] = batch[span]
+            cuts[span.start, span.stop] = rows_of(batch, span)
         return cuts[span.start, span.stop]
 
     return cut

@@ -4,6 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from . import _array
 from ._base import Array, check_number
+from ._batches import rows_of
 from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, multiply, pivoted_cholesky
 from ._scaling import means, offsets, shifted, variances
 from ._tiling import tiling
@@ -21,6 +23,8 @@ from .parallel import Rows, is_sparse, spans
 _INDEPENDENT = 1e-7
 # A feature whose mean is this many deviations from zero is centred.
 _FAR_OFFSET = 10.0
+# Up to this many columns of coefficients, it is cheaper to apply a sketch to them than to the kernel values.
+_FOLDED_COLUMNS = 32
 
 
 class FeatureMap:
@@ -141,8 +145,7 @@ class Nystrom(FeatureMap):
         if sketch is None:
             gram = kernel.matrix(samples, centres)
         else:
-            sketched = Rows(samples).map(lambda rows: _array.product(kernel.matrix(rows, centres), sketch), 240)
-            gram = _array.product(sketch.T, sketched)
+            gram = _array.product(sketch.T, _sketched(kernel, samples, centres, sketch))
         try:
             factor = Cholesky(Symmetric.stored(gram), 0.0, floor=_INDEPENDENT)
             return cls(kernel, centres, factor.inverse_factor().T, sketch)
@@ -187,12 +190,27 @@ class Nystrom(FeatureMap):
         X = self.kernel.transform(X)
         if self.sketch is None:
             return self.kernel.matrix(X, self.centres)
-        return Rows(X).map(lambda rows: _array.product(self.kernel.matrix(rows, self.centres), self.sketch), 240)
+        return _sketched(self.kernel, X, self.centres, self.sketch)
 
     def times(self, X: Array, coefficients: Array, constant: Array = 0.0) -> Array:
         if self.sketch is not None:
-            return super().times(X, coefficients, constant)
+            if coefficients.shape[1] > _FOLDED_COLUMNS:
+                return super().times(X, coefficients, constant)
+            coefficients = _array.product(self.sketch, coefficients)
         return self.kernel.times(self.kernel.transform(X), self.centres, coefficients, constant)
+
+
+def _sketched(kernel: Kernel, X: Array, centres: Array, sketch: Array) -> Array:
+    """``kernel.matrix(X, centres) @ sketch``, block by block."""
+    if kernel.pairwise or not sparse.issparse(sketch):
+        return Rows(X).fill(lambda rows: _array.product(kernel.matrix(rows, centres), sketch), 240, sketch.shape[1])
+    # The compiled product wants the sparse table on the left. A tile of centres meets it while in the cache.
+    parts = [(rows_of(centres, span), rows_of(sketch, span).T) for span in spans(centres.shape[0], 1024)]
+
+    def features(rows: Array) -> Array:
+        return reduce(operator.iadd, (_array.product(part, kernel.tile(near, rows)) for near, part in parts)).T
+
+    return Rows(X).fill(features, 72, sketch.shape[1])
 
 
 def _samples_and_references(kernel: Kernel, X: Array, rows: np.ndarray) -> tuple[Array, Array]:

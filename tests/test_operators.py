@@ -8,7 +8,15 @@ from structkit import IncompatibleError, StructuredPredictor
 from structkit._linalg import pivoted_cholesky
 from structkit.kernels import CurlFree, DivergenceFree, Gaussian, Linear, Polynomial
 from structkit.operators import ConditionalCovariance, Covariance, Fixed
-from structkit.regressors import KernelRidge, LinearRidge, NystromRidge, OperatorKernelRidge, _dual, _primal
+from structkit.regressors import (
+    KernelRidge,
+    LinearRidge,
+    NystromRidge,
+    OperatorKernelRidge,
+    _dual,
+    _operator_kernel,
+    _primal,
+)
 from structkit.spaces import Multilabel, Objects, OutputKernel
 
 SINGULAR = np.array([[2.0, -1, 1], [-1, 1, 0], [1, 0, 1]])
@@ -183,4 +191,15 @@ def test_fitted_fields_have_no_curl_or_no_divergence(problem):
 
 def test_the_block_solver_says_when_it_stops_early(problem):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        assert not OperatorKernelRidge(max_iter=2).fit(*problem[:2]).converged_
+        assert not OperatorKernelRidge((None, Covariance()), max_iter=2).fit(*problem[:2]).converged_
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_stored_matrices_save_passes_and_change_nothing(problem, rng, monkeypatch, weighted):
+    X, T, Q = problem
+    weights = rng.integers(0, 3, len(X)) if weighted else None
+    model = OperatorKernelRidge([(Gaussian(0.2), Covariance()), Gaussian(1.0)], reg=1e-4)
+    stored, passes = model.fit(X, T, weights).predict(Q), model.n_iter_
+    monkeypatch.setattr(_operator_kernel, "_STORED_BYTES", 0)
+    assert_allclose(model.fit(X, T, weights).predict(Q), stored, atol=1e-6)
+    assert 3 * passes < model.n_iter_

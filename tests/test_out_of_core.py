@@ -16,7 +16,7 @@ from sklearn.linear_model import SGDRegressor
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian
-from structkit.operators import ConditionalCovariance
+from structkit.operators import ConditionalCovariance, Covariance
 from structkit.parallel import _mapped
 from structkit.regressors import KernelRidge, LinearRidge, NystromRidge, OperatorKernelRidge, _primal
 from structkit.spaces import Multiclass, Multilabel, Objects, Product
@@ -120,7 +120,11 @@ def test_a_predictor_takes_chunks():
 
 @pytest.mark.parametrize(
     "regressor",
-    [NystromRidge(n_centers=20, solver="cg", random_state=0), LinearRidge(solver="cg"), OperatorKernelRidge()],
+    [
+        NystromRidge(n_centers=20, solver="cg", random_state=0),
+        LinearRidge(solver="cg"),
+        OperatorKernelRidge([(None, Covariance()), Gaussian(2.0)]),
+    ],
 )
 def test_a_resumed_fit_equals_an_uninterrupted_one(tmp_path, regressor):
     (X, T, _, _), path = data(), tmp_path / "state"
@@ -142,7 +146,7 @@ LONG_FIT = """
 import sys, numpy as np
 from structkit.regressors import OperatorKernelRidge
 X = np.random.default_rng(0).normal(size=(1200, 6))
-model = OperatorKernelRidge(reg=1e-5, checkpoint=sys.argv[1] or None).fit(X, np.sin(X))
+model = OperatorKernelRidge((None, np.diag(np.arange(6.0))), reg=1e-5, checkpoint=sys.argv[1] or None).fit(X, np.sin(X))
 np.save(sys.argv[2], model.dual_coef_)
 """
 
@@ -158,7 +162,8 @@ def test_a_killed_fit_resumes(tmp_path, ending):
     assert state.exists()
     subprocess.run([*command, state, tmp_path / "resumed"], check=True)
     X = np.random.default_rng(0).normal(size=(1200, 6))
-    assert_array_equal(np.load(tmp_path / "resumed.npy"), OperatorKernelRidge(reg=1e-5).fit(X, np.sin(X)).dual_coef_)
+    whole = OperatorKernelRidge((None, np.diag(np.arange(6.0))), reg=1e-5).fit(X, np.sin(X))
+    assert_array_equal(np.load(tmp_path / "resumed.npy"), whole.dual_coef_)
 
 
 @pytest.mark.parametrize("start", ["fit", "partial_fit"])

@@ -92,15 +92,12 @@ SUBJECTS = {
         },
     ),
     "Forest": (_forest, {"small": [(130, 2, 1, F64)], "usual": [(1100, 20, 9, F32)], "large": [(11_000, 20, 9, F64)]}),
-}
-# No other library has these, so the sweep leaves them out.
-WITHOUT_PEERS = {
     "KernelRidge, low rank": (
         lambda n, d: regressors.KernelRidge(Gaussian(0.5), reg=REG, operator=ConditionalCovariance(), rank_tol=0.1),
         {"small": [(90, 5, 4, F64)], "usual": [(900, 10, 8, F64)], "large": [(9000, 10, 8, F64)]},
     ),
     "OperatorKernelRidge": (
-        lambda n, d: regressors.OperatorKernelRidge(reg=1e-3),
+        lambda n, d: regressors.OperatorKernelRidge([(Gaussian(0.5), Covariance()), Gaussian(2.0)], reg=1e-3),
         {"small": [(40, 3, 3, F64)], "usual": [(200, 10, 8, F64)], "large": [(2000, 10, 8, F64)]},
     ),
     "NystromRidge, iterative": (

@@ -1,61 +1,22 @@
-"""Each regressor's fit, predict, weights and search, on shapes that nothing was tuned to."""
+"""Each regressor's fit, predict, weights and search, at small, usual and large shapes."""
 
 from functools import partial
 
 import numpy as np
-from scipy import linalg
-from scipy.special import softmax
 from sklearn import kernel_ridge
-from sklearn.base import BaseEstimator
 from sklearn.kernel_approximation import Nystroem, RBFSampler
 from sklearn.linear_model import Ridge, RidgeCV
-from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from structkit import StructuredPredictorCV, regressors
-from structkit.kernels import Gaussian
+from structkit import StructuredPredictorCV
 from structkit.spaces import Reals
 
 from ..benchmarks._data import F64, SIZES, SPARSE, data
 from ..benchmarks._regressors import REG, SUBJECTS
+from . import _regressor_peers as plain
 from ._cells import Cell
-
-
-class ByEigenbasis(BaseEstimator):
-    """Plain SciPy for the covariance operator, or for the cut-off filter."""
-
-    def __init__(self, covariance):
-        self.covariance = covariance
-
-    def fit(self, X, T):
-        s, U = linalg.eigh(rbf_kernel(X, gamma=0.5), driver="evd", overwrite_a=True, check_finite=False)
-        self.X_, self.mean_, shift = X, T.mean(axis=0), len(T) * REG
-        T = T - self.mean_
-        if self.covariance:
-            t, E = linalg.eigh(T.T @ T / len(T), driver="evd")
-            self.C_ = U @ ((U.T @ (T @ E)) * t / (np.outer(s, t) + shift)) @ E.T
-        else:
-            self.C_ = U[:, s >= shift] @ (U[:, s >= shift].T @ T / s[s >= shift, None])
-        return self
-
-    def predict(self, Q):
-        return rbf_kernel(Q, self.X_, gamma=0.5) @ self.C_ + self.mean_
-
-
-class KernelAverage(BaseEstimator):
-    """Nadaraya-Watson in plain NumPy."""
-
-    def fit(self, X, T):
-        self.X_, self.T_ = X.copy(), T.copy()
-        return self
-
-    def weights(self, Q):
-        return softmax(-10 * euclidean_distances(Q, self.X_, squared=True), axis=1)
-
-    def predict(self, Q):
-        return np.vstack([self.weights(Q[first : first + 1000]) @ self.T_ for first in range(0, Q.shape[0], 1000)])
 
 
 def _exact(ours, n, d, r, q, kernel="rbf"):
@@ -64,13 +25,25 @@ def _exact(ours, n, d, r, q, kernel="rbf"):
 
 
 def _eigenbasis(ours, n, d, r, q):
-    return "SciPy `eigh`", ByEigenbasis(ours.operator is not None), 4 * n**3 / 3, 2 * q * n * (d + r)
+    return "SciPy `eigh`", plain.ByEigenbasis(ours.operator is not None), 4 * n**3 / 3, 2 * q * n * (d + r)
 
 
-def _features(ours, n, d, r, q, fourier=False):
-    m = ours.n_components if fourier else ours.n_centers
-    features = (RBFSampler if fourier else Nystroem)(gamma=0.5, n_components=m, random_state=0)
-    return "scikit-learn", make_pipeline(features, Ridge(n * REG)), n * m * (m + 2 * d + 2 * r), 2 * q * m * (d + r)
+def _feature_map(ours):
+    """The peer of a regressor's features, and their number."""
+    m = getattr(ours, "n_centers", None) or ours.n_components
+    kind = {"NystromRidge": Nystroem, "FourierRidge": RBFSampler}.get(type(ours).__name__)
+    return plain.Sketch(m) if kind is None else kind(gamma=0.5, n_components=m, random_state=0), m
+
+
+def _features(ours, n, d, r, q):
+    features, m = _feature_map(ours)
+    name = "SciPy and scikit-learn" if isinstance(features, plain.Sketch) else "scikit-learn"
+    return name, make_pipeline(features, Ridge(n * REG)), n * m * (m + 2 * d + 2 * r), 2 * q * m * (d + r)
+
+
+def _two_terms(ours, n, d, r, q):
+    (first, _), second = ours.kernel
+    return "SciPy", plain.TwoTerms((first.gamma, second.gamma), ours.reg), 0, 2 * q * n * (d + 2 * r)
 
 
 def _linear(ours, n, d, r, q):
@@ -88,10 +61,14 @@ PEERS = {
     "KernelRidge, operator": _eigenbasis,
     "KernelRidge, filter": _eigenbasis,
     "NystromRidge": _features,
-    "FourierRidge": partial(_features, fourier=True),
+    "FourierRidge": _features,
+    "NystromRidge, iterative": _features,
+    "SketchedRidge": _features,
+    "KernelRidge, low rank": lambda ours, n, d, r, q: ("SciPy", plain.LowRank(ours.rank_tol, ours.operator.eps), 0, 0),
+    "OperatorKernelRidge": _two_terms,
     "LinearRidge": _linear,
     "Neighbors": _neighbours,
-    "NadarayaWatson": lambda ours, n, d, r, q: ("NumPy", KernelAverage(), 0, 2 * q * n * (d + r)),
+    "NadarayaWatson": lambda ours, n, d, r, q: ("NumPy", plain.KernelAverage(), 0, 2 * q * n * (d + r)),
     "Forest": lambda ours, n, d, r, q: ("scikit-learn", ours.estimator, 0, 0),
 }
 
@@ -133,56 +110,60 @@ def fits(subject, size):
         )
 
 
-def _exact_weights(X, Q):
-    K = rbf_kernel(X, gamma=0.5)
-    K.flat[:: len(K) + 1] += len(K) * REG
-    return linalg.cho_solve(linalg.cho_factor(K.T, overwrite_a=True, check_finite=False), rbf_kernel(X, Q, gamma=0.5)).T
-
-
-def _linear_weights(X, Q):
-    return Q @ linalg.inv(X.T @ X + len(X) * REG * np.eye(X.shape[1])) @ X.T
+def _sum_of_squares(weights):
+    return (weights**2).sum(axis=1).mean()
 
 
 def weights(size):
-    n = {"small": 90, "usual": 530, "large": 5300}[size]
-    X, T, Q, _ = data(n, 23, 3, n // 5, F64)
-    shape = f"n = {n:,}, d = 23, {len(Q):,} queries"
-    exact = regressors.KernelRidge(Gaussian(0.5), reg=REG, fit_intercept=False)
+    n, d = {"small": 90, "usual": 530, "large": 5300}[size], 23
+    X, T, Q, _ = data(n, d, 3, n // 5, F64)
+    shape, q = f"n = {n:,}, d = {d}, {len(Q):,} queries", len(Q)
+
+    def cell(subject, peer_name, peer, flops=0, **params):
+        ours = partial(SUBJECTS[subject][0](n, d).set_params(**params).fit(X, T).weights, Q)
+        return Cell(subject, "weights", size, shape, ours, peer_name, peer, flops, _sum_of_squares)
+
+    ridge = partial(cell, fit_intercept=False)
+    yield ridge("KernelRidge", "SciPy", partial(plain.exact_weights, X, Q), n**3 / 3 + 2 * n * n * q)
+    yield ridge("LinearRidge", "SciPy", partial(plain.linear_weights, X, Q), 2 * d * n * q)
+    for subject in ("NystromRidge", "FourierRidge", "SketchedRidge"):
+        features, m = _feature_map(SUBJECTS[subject][0](n, d))
+        yield ridge(subject, "SciPy", partial(plain.feature_weights, features.fit(X), X, Q), 2 * n * m * (q + d))
     graph = KNeighborsRegressor(7).fit(X, T).kneighbors_graph
-    for model, peer_name, peer, flops in [
-        (exact, "SciPy", partial(_exact_weights, X, Q), n**3 / 3 + 2 * n * n * len(Q)),
-        (
-            regressors.LinearRidge(reg=REG, fit_intercept=False),
-            "SciPy",
-            partial(_linear_weights, X, Q),
-            46 * n * len(Q),
-        ),
-        (regressors.Neighbors(7), "scikit-learn", lambda: (graph(Q) / 7).toarray(), 0),
-        (regressors.NadarayaWatson(Gaussian(10.0)), "NumPy", partial(KernelAverage().fit(X, T).weights, Q), 0),
-    ]:
-        ours = partial(model.fit(X, T).weights, Q)
-        yield Cell(
-            type(model).__name__, "weights", size, shape, ours, peer_name, peer, flops, lambda W: (W**2).sum(1).mean()
-        )
+    yield cell("Neighbors", "scikit-learn", lambda: (graph(Q) / 7).toarray())
+    yield cell("NadarayaWatson", "NumPy", partial(plain.KernelAverage().fit(X, T).weights, Q))
+    yield cell("Forest", "SciPy", partial(plain.leaf_weights(SUBJECTS["Forest"][0](n, d).estimator.fit(X, T), X), Q))
 
 
 def searches(size):
-    n, regs = {"small": 80, "usual": 230, "large": 2300}[size], np.logspace(-6, 0, 7)
-    X, T, Q, truth = data(n, 13, 5, 500, F64)
-    exact = GridSearchCV(kernel_ridge.KernelRidge(kernel="rbf", gamma=0.5), {"alpha": n * regs})
-    near = GridSearchCV(KNeighborsRegressor(), {"n_neighbors": [1, 3, 9, 27]})
-    tall = data(20 * n, 130, 5, 500, F64)
-    for regressor, grid, peer, (X, T, Q, truth) in [  # noqa: B020
-        (regressors.KernelRidge(Gaussian(0.5)), {"regressor__reg": regs}, exact, (X, T, Q, truth)),
-        (regressors.Neighbors(), {"regressor__n_neighbors": [1, 3, 9, 27]}, near, (X, T, Q, truth)),
-        (regressors.LinearRidge(), {"regressor__reg": regs}, RidgeCV(20 * n * regs), tall),
-    ]:
-        sides = [partial(model.fit, X, T) for model in (StructuredPredictorCV(Reals(), regressor, grid), peer)]
-        error = partial(lambda Q, truth, model: np.mean((model.predict(Q) - truth) ** 2), Q, truth)
-        shape = _describe(*X.shape, 5, F64)
-        yield Cell(
-            type(regressor).__name__, "search", size, shape, sides[0], f"`{type(peer).__name__}`", sides[1], 0, error
-        )
+    base, regs = {"small": 80, "usual": 230, "large": 2300}[size], np.logspace(-6, 0, 7)
+
+    def cell(subject, key, values, peer_key=None, scale=1, n=base, d=13):
+        """``scale`` turns our values into the peer's. Without a ``peer_key``, the peer has a search of its own."""
+        X, T, Q, truth = data(n, d, 5, 500, F64)
+        regressor, theirs = SUBJECTS[subject][0](n, d), [scale * value for value in values]
+        if peer_key:
+            peer = GridSearchCV(PEERS[subject](regressor, n, d, 5, 0)[1], {peer_key: theirs})
+        elif subject == "LinearRidge":
+            peer = RidgeCV(theirs)
+        else:
+            peer = make_pipeline(_feature_map(regressor)[0], RidgeCV(theirs))
+        ours = StructuredPredictorCV(Reals(), regressor, {f"regressor__{key}": values})
+        sides = partial(ours.fit, X, T), "`GridSearchCV`" if peer_key else "`RidgeCV`", partial(peer.fit, X, T)
+
+        def error(model):
+            return np.mean((model.predict(Q) - truth) ** 2)
+
+        return Cell(subject, "search", size, _describe(n, d, 5, F64), *sides, 0, error, wraps=subject == "Forest")
+
+    yield cell("KernelRidge", "reg", regs, "alpha", base)
+    yield cell("LinearRidge", "reg", regs, scale=20 * base, n=20 * base, d=130)
+    for subject in ("NystromRidge", "FourierRidge", "SketchedRidge"):
+        yield cell(subject, "reg", regs, scale=4 * base, n=4 * base)
+    yield cell("OperatorKernelRidge", "reg", regs[3:], "reg", n=base // 2)
+    yield cell("Neighbors", "n_neighbors", [1, 3, 9, 27], "n_neighbors")
+    yield cell("NadarayaWatson", "kernel__gamma", [1.0, 3.0, 9.0, 27.0], "gamma")
+    yield cell("Forest", "estimator__min_samples_leaf", [2, 8], "min_samples_leaf")
 
 
 GROUPS = {f"{subject} {size}": partial(fits, subject, size) for subject in SUBJECTS for size in SUBJECTS[subject][1]}

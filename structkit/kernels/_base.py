@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _array
 from .._base import Array, Component, IncompatibleError, check_number
-from .._batches import row_cutter
+from .._batches import row_cutter, rows_of
 from .._inputs import check_features, check_objects
 from .._memory import require_memory
 from .._tiling import tiling
@@ -100,7 +100,7 @@ class Kernel(Component):
         out, references = _array.empty((n, m), X), row_cutter(Z)
 
         def fill(rows: slice) -> None:
-            block = X[rows]
+            block = rows_of(X, rows)
             for columns in spans(m, sizes.columns):
                 out[rows, columns] = self.tile(block, references(columns))
 

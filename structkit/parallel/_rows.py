@@ -8,7 +8,7 @@ import numpy as np
 
 from .._array import empty, to_host
 from .._base import Array
-from .._batches import stack
+from .._batches import rows_of, stack
 from ._shards import Shards, add_fields
 from ._tasks import run
 
@@ -74,7 +74,7 @@ class Rows:
 
     def take(self, rows: np.ndarray | slice) -> tuple[Array, ...]:
         """The given rows of each array."""
-        return tuple(None if array is None else array[rows] for array in self.arrays)
+        return tuple(None if array is None else rows_of(array, rows) for array in self.arrays)
 
     def _run(self, function: Callable[..., Any], block: int, **options: Any) -> list[Any]:
         if len(self) <= block:

@@ -18,6 +18,8 @@ from ._trees import READABLE, Trees, grown_trees
 
 # Trees are grown on at most this many random combinations of the targets' columns.
 GUIDE_WIDTH = 64
+# The most entries of a table of the leaves' mean targets.
+_LEAF_MEANS = 2**22
 
 
 def _default_forest() -> ExtraTreesRegressor:
@@ -99,8 +101,10 @@ class Forest(LocalAverage):
         self._keep_targets(T)
 
     def estimate(self, queries: Array) -> Array:
-        leaves = self._membership(self._leaves(queries))
-        return Rows(leaves).map(lambda rows: _array.product(rows @ self.members_, self.targets_), 512, "Predicting")
+        leaves, T = self._membership(self._leaves(queries)), self.targets_
+        if 4 * leaves.shape[0] >= T.shape[0] and leaves.shape[1] * T.shape[1] <= _LEAF_MEANS:
+            return _array.product(leaves, _array.product(self.members_, T))  # many queries share each leaf's mean
+        return Rows(leaves).fill(lambda rows: _array.product(rows @ self.members_, T), 512, T.shape[1], "Predicting")
 
     def _alpha(self, queries: Array) -> Array:
         return self._membership(self._leaves(queries)) @ self.members_

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from .. import _array, _jit
 from .._base import Array
-from .._batches import dense
-from ..parallel import Rows, spans, thread_count, threads
+from .._batches import dense, rows_of
+from ..parallel import Rows, even_block, spans, thread_count, threads
 from ._base import kept
 
 _TERMS = {
@@ -52,7 +52,10 @@ class NearestRows:
             with threads(1 if queries.shape[0] * self.n * (queries.shape[1] + 32) < _POOL_WORK else None):
                 return Rows(queries).map(lambda rows: self._by_tiles(rows, k), _TILE_ROWS, "Searching")
         tree, power = self._built(), 2 if self._term == _array.SQUARED else 1
-        found = Rows(queries).map(lambda rows: tree.query(dense(rows), k, p=power)[1].reshape(-1, k), 1024, "Searching")
+        block = max(256, even_block(queries.shape[0], 1024))
+        found = Rows(queries).map(
+            lambda rows: tree.query(dense(rows), k, p=power)[1].reshape(-1, k), block, "Searching"
+        )
         return found.clip(max=self.n - 1)  # the tree marks a distance that overflows with n
 
     @property
@@ -87,6 +90,6 @@ class NearestRows:
         # Slicing a sparse table is slow, and a few queries leave room for wider tiles.
         width = _TILE_COLUMNS * (8 if sparse.issparse(points) else 1) * (_TILE_ROWS // len(distances))
         for span in spans(self.n, width):
-            tile = _array.pair_sums(queries, points if width >= self.n else points[span], self._term or 0)
+            tile = _array.pair_sums(queries, points if width >= self.n else rows_of(points, span), self._term or 0)
             _jit.search.keep_nearest_inplace(distances, nearest, tile, span.start, span.stop == self.n)
         return nearest

@@ -1,5 +1,7 @@
 """Ridge regression with operator-valued kernels that are not separable."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,13 +9,17 @@ from sklearn.base import clone
 
 from .. import _array
 from .._base import Array, IncompatibleError, check_choice, check_number
-from .._linalg import check_iteration, conjugate_gradients, multiply
+from .._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, check_iteration, conjugate_gradients, multiply
 from .._memory import fits_in_memory
 from ..kernels import Gaussian, Kernel, MatrixFunction, MatrixKernel, as_kernel
 from ..operators import Fixed, Operator
 from ._base import Regressor, kept
 from ._dual import DualSolution
 from ._ridge import Penalty, default_reg
+
+# Up to this much memory goes to holding kernel matrices, which saves most of a pass and most of the passes.
+_STORED_BYTES = 2**30
+_WEAKEST_SHARE = 0.05
 
 
 class _Separable(MatrixKernel):
@@ -43,23 +49,27 @@ class _Separable(MatrixKernel):
         return self
 
     def times(self, X: Array, Z: Array, C: np.ndarray) -> np.ndarray:
-        return self.kernel.times(self.kernel.transform(X), self.kernel.transform(Z), self._mixed(C))
+        return self.kernel.times(self.kernel.transform(X), self.kernel.transform(Z), self.mixed(C))
 
-    def bound(self, X: Array) -> Any:
-        if np.isfinite(self.kernel.cost(X)) or not fits_in_memory(16 * X.shape[0] ** 2):
-            return super().bound(X)
-        # A user's function is too slow to call again in every iteration.
-        gram = self.kernel.matrix(self.kernel.transform(X), self.kernel.transform(X))
-        return lambda C: multiply(gram, self._mixed(C))
+    def gram(self, X: Array) -> np.ndarray:
+        """The scalar kernel's matrix."""
+        return self.kernel.matrix(self.kernel.transform(X), self.kernel.transform(X))
 
-    def _mixed(self, C: np.ndarray) -> np.ndarray:
+    @property
+    def mean_gain(self) -> float:
+        """The operator's mean eigenvalue."""
+        return 1.0 if self.matrix_ is None else float(self.matrix_.diagonal().mean())
+
+    def mixed(self, C: np.ndarray) -> np.ndarray:
+        """Coefficients after the operator acts on them."""
         return C if self.matrix_ is None else multiply(C, self.matrix_)
 
 
 class OperatorKernelRidge(Regressor):
     """Ridge with any matrix-valued kernel: solve ``sum_j K(x_i, x_j) c_j + n * reg * c_i = t_i``.
 
-    Conjugate gradients solve the (n r, n r) block system without forming it; a pass takes ``O(n**2 (d + r))``. For
+    Conjugate gradients solve the (n r, n r) block system without forming it; a pass takes ``O(n**2 (d + r))``.
+    While the (n, n) matrices of separable terms fit in 1 GB, they are kept and also give a preconditioner. For
     one scalar kernel times one operator, ``KernelRidge(operator=)`` is much faster.
 
     Parameters
@@ -140,14 +150,18 @@ class OperatorKernelRidge(Regressor):
         for term in self.terms_:
             term.fit_targets(X, T, weights) if isinstance(term, _Separable) else term.fit(X, r, weights)
         self.reg_ = default_reg(self._scale(X, r, weights)) if reg is None else reg
-        products = [term.bound(X) for term in self.terms_]
         root = np.ones((n, 1)) if weights is None else weights[:, None] ** 0.5
+        grams = {term: term.gram(X) for term in self.terms_ if _is_worth_storing(term, X, len(self.terms_))}
+        products = [
+            partial(_stored_product, term, grams[term]) if term in grams else term.bound(X) for term in self.terms_
+        ]
+        precondition = _scalar_inverse(grams, root, n * self.reg_) if len(grams) == len(self.terms_) else None
 
         def times(flat: np.ndarray) -> np.ndarray:
             C = root * flat.reshape(n, r)
             return (root * sum(product(C) for product in products)).reshape(-1, 1) + n * self.reg_ * flat
 
-        result = conjugate_gradients(times, (root * T).reshape(-1, 1), iteration)
+        result = conjugate_gradients(times, (root * T).reshape(-1, 1), iteration, precondition)
         self.dual_coef_ = root * result.solution.reshape(n, r)
         self.n_iter_, self.converged_ = max(result.n_iter, 1), result.converged
 
@@ -157,10 +171,38 @@ class OperatorKernelRidge(Regressor):
         for term in self.terms_:
             if isinstance(term, _Separable):
                 diagonal = np.average(term.kernel.diagonal(term.kernel.transform(X)), weights=weights)
-                scale += diagonal * (1.0 if term.matrix_ is None else term.matrix_.trace() / r)
+                scale += diagonal * term.mean_gain
             else:
                 scale += sum(term.apply(X[:1], X[:1], unit[None])[0] @ unit for unit in np.eye(r)) / r
         return float(scale)
+
+
+def _is_worth_storing(term: MatrixKernel, X: Array, n_terms: int) -> bool:
+    if not isinstance(term, _Separable):
+        return False
+    size = 8 * (n_terms + 1) * X.shape[0] ** 2
+    # A user's function is too slow to call again in every iteration.
+    return (size <= _STORED_BYTES or not np.isfinite(term.kernel.cost(X))) and fits_in_memory(size)
+
+
+def _stored_product(term: _Separable, gram: np.ndarray, C: np.ndarray) -> np.ndarray:
+    return multiply(gram, term.mixed(C))
+
+
+def _scalar_inverse(grams: dict[Any, np.ndarray], root: np.ndarray, shift: float) -> Callable[[Array], Array] | None:
+    """A preconditioner: the system's inverse if each operator were its mean eigenvalue."""
+
+    def block(rows: slice, columns: slice) -> np.ndarray:
+        return sum(term.mean_gain * gram[rows, columns] for term, gram in grams.items()) * root[rows] * root[columns].T
+
+    gain, operators = sum(term.mean_gain for term in grams), [t.matrix_ for t in grams if t.matrix_ is not None]
+    try:
+        if operators:  # Along a direction far weaker than the mean, the preconditioner would only add passes.
+            Cholesky(Symmetric.stored(sum(operators)), len(grams) - len(operators) - _WEAKEST_SHARE * gain)
+        factor = Cholesky(Symmetric(len(root), block, root), shift, floor=1e-12)
+    except NotPositiveDefiniteError:
+        return None
+    return lambda flat: factor.solve(flat.reshape(len(root), -1)).reshape(-1, 1)
 
 
 def _term(given: Any) -> MatrixKernel:

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 from .. import _jit
 from .._base import Array
 from .._batches import dense
-from ..parallel import Rows
+from ..parallel import Rows, even_block
 
 #: The estimators whose ``apply`` is known to be a plain walk down their trees.
 READABLE = (
@@ -79,7 +79,7 @@ class Trees:
             _jit.search.find_leaves_inplace(leaves, table, self.roots, self.splits, self.thresholds)
             return leaves
 
-        block = int(np.clip(2**22 // max(len(self.features), 1), 8, 1024))
+        block = min(max(2**22 // max(len(self.features), 1), 8), max(256, even_block(X.shape[0], 1024)))
         if sparse.issparse(X):  # picking columns costs their number, so it is done once
             return Rows(X[:, self.features]).map(walk, block)
         return Rows(X).map(lambda rows: walk(rows[:, self.features]), block)

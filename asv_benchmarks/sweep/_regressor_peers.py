@@ -1,0 +1,149 @@
+"""Plain NumPy and SciPy for the regressors, and the weights, that no other library has."""
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
+
+from ..benchmarks._regressors import REG
+
+
+class ByEigenbasis(BaseEstimator):
+    """Plain SciPy for the covariance operator, or for the cut-off filter."""
+
+    def __init__(self, covariance):
+        self.covariance = covariance
+
+    def fit(self, X, T):
+        s, U = linalg.eigh(rbf_kernel(X, gamma=0.5), driver="evd", overwrite_a=True, check_finite=False)
+        self.X_, self.mean_, shift = X, T.mean(axis=0), len(T) * REG
+        T = T - self.mean_
+        if self.covariance:
+            t, E = linalg.eigh(T.T @ T / len(T), driver="evd")
+            self.C_ = U @ ((U.T @ (T @ E)) * t / (np.outer(s, t) + shift)) @ E.T
+        else:
+            self.C_ = U[:, s >= shift] @ (U[:, s >= shift].T @ T / s[s >= shift, None])
+        return self
+
+    def predict(self, Q):
+        return rbf_kernel(Q, self.X_, gamma=0.5) @ self.C_ + self.mean_
+
+
+class KernelAverage(RegressorMixin, BaseEstimator):
+    """Nadaraya-Watson in plain NumPy."""
+
+    def __init__(self, gamma=10.0):
+        self.gamma = gamma
+
+    def fit(self, X, T):
+        self.X_, self.T_ = X.copy(), T.copy()
+        return self
+
+    def weights(self, Q):
+        return softmax(-self.gamma * euclidean_distances(Q, self.X_, squared=True), axis=1)
+
+    def predict(self, Q):
+        return np.vstack([self.weights(Q[first : first + 1000]) @ self.T_ for first in range(0, Q.shape[0], 1000)])
+
+
+class LowRank(BaseEstimator):
+    """Ridge under the conditional covariance, on a pivoted Cholesky factor."""
+
+    def __init__(self, tolerance, eps):
+        self.tolerance, self.eps = tolerance, eps
+
+    def fit(self, X, T):
+        n, norms, pivots = len(X), (X * X).sum(axis=1), []
+        residual, F = np.ones(n), np.empty((n, n))
+        while residual.sum() > self.tolerance * n:
+            pivot, rank = residual.argmax(), len(pivots)
+            column = np.exp(X @ X[pivot] - (norms + norms[pivot]) / 2) - F[:rank, pivot] @ F[:rank]
+            F[rank] = column / np.sqrt(residual[pivot])
+            residual -= F[rank] ** 2
+            pivots.append(pivot)
+        F, self.centres_, self.mean_ = F[: len(pivots)], X[pivots], T.mean(axis=0)
+        T = T - self.mean_
+        s, U = linalg.eigh(F @ F.T / n, driver="evd")
+        C = U.T @ (F @ T) / n
+        t, E = linalg.eigh(T.T @ T / n - C.T @ (C / (s[:, None] + self.eps)))
+        self.C_ = linalg.solve_triangular(F[:, pivots], U @ (C @ E * t / (np.outer(s, t) + REG)) @ E.T)
+        return self
+
+    def predict(self, Q):
+        return rbf_kernel(Q, self.centres_, gamma=0.5) @ self.C_ + self.mean_
+
+
+class TwoTerms(RegressorMixin, BaseEstimator):
+    """Conjugate gradients on stored Gram matrices, for a kernel under the outputs' covariance plus a plain one."""
+
+    def __init__(self, gammas, reg):
+        self.gammas, self.reg = gammas, reg
+
+    def fit(self, X, T):
+        self.X_, self.mean_, self.A_ = X, T.mean(axis=0), np.cov(T.T, bias=True)
+        times, shift = self._product(X), len(T) * self.reg
+        system = LinearOperator((T.size,) * 2, lambda c: times(c.reshape(T.shape)).ravel() + shift * c, dtype=float)
+        self.C_ = cg(system, (T - self.mean_).ravel(), rtol=1e-9)[0].reshape(T.shape)
+        return self
+
+    def predict(self, Q):
+        return self._product(Q)(self.C_) + self.mean_
+
+    def _product(self, Q):
+        distances = euclidean_distances(Q, self.X_, squared=True)
+        first, second = (np.exp(-gamma * distances) for gamma in self.gammas)
+        return lambda C: first @ (C @ self.A_) + second @ C
+
+
+class Sketch(TransformerMixin, BaseEstimator):
+    """The whitened features of ``m`` random combinations of about twenty rows each."""
+
+    def __init__(self, m):
+        self.m = m
+
+    def fit(self, X, T=None):
+        rng, n = np.random.default_rng(0), len(X)
+        S = sparse.random_array(
+            (self.m, n), density=min(20 / n, 1), format="csc", rng=rng, data_sampler=rng.standard_normal
+        )
+        used = np.flatnonzero(np.diff(S.indptr))
+        self.rows_, self.S_ = X[used], S[:, used].tocsr()
+        s, U = linalg.eigh(self.S_ @ self._raw(self.rows_).T, driver="evd")
+        self.whitener_ = U[:, s > 1e-12 * s[-1]] / np.sqrt(s[s > 1e-12 * s[-1]])
+        return self
+
+    def transform(self, X):
+        return self._raw(X).T @ self.whitener_
+
+    def _raw(self, X):
+        return self.S_ @ rbf_kernel(self.rows_, X, gamma=0.5)
+
+
+def exact_weights(X, Q):
+    K = rbf_kernel(X, gamma=0.5)
+    K.flat[:: len(K) + 1] += len(K) * REG
+    return linalg.cho_solve(linalg.cho_factor(K.T, overwrite_a=True, check_finite=False), rbf_kernel(X, Q, gamma=0.5)).T
+
+
+def linear_weights(X, Q):
+    return Q @ linalg.inv(X.T @ X + len(X) * REG * np.eye(X.shape[1])) @ X.T
+
+
+def feature_weights(features, X, Q):
+    return linear_weights(features.transform(X), features.transform(Q))
+
+
+def leaf_weights(forest, X):
+    """A function from queries to their weights under a fitted forest."""
+    sizes = [tree.tree_.node_count for tree in forest.estimators_]
+
+    def membership(rows):
+        nodes = forest.apply(rows) + np.cumsum(sizes) - sizes
+        parts = np.ones(nodes.size), nodes.ravel(), np.arange(len(rows) + 1) * len(sizes)
+        return sparse.csr_array(parts, (len(rows), sum(sizes)))
+
+    members = membership(X)
+    shares = sparse.csr_array((members / (len(sizes) * members.sum(axis=0).clip(1))).T)
+    return lambda Q: (membership(Q) @ shares).toarray()
