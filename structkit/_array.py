@@ -173,7 +173,7 @@ def triangular_solve_inplace(B: Array, L: Array, *, from_right: bool = False, tr
     if not on_device(B):
         if _jit.product.HAS_AVX512 and len(L) >= _SMALL_TRIANGLE:
             target, order = B.T if from_right else B, -1 if transpose != from_right else 1
-            _jit.triangular.solve_lower_inplace(target[::order], L if order == 1 else L.T[::-1, ::-1], 1.0)
+            _jit.triangular.solve_lower_inplace(target[::order], L if order == 1 else L.T[::-1, ::-1], len(L))
         else:
             _blas.triangular_solve_inplace(B, L, from_right, transpose)
     elif hasattr(B, "addmm_"):

@@ -36,48 +36,8 @@ def _factor(factor: np.ndarray, band: np.ndarray, scale: float, shift: float) ->
 
 @kernel("T[:, ::1], const T[:, ::1], T")
 def factor_inplace(factor: np.ndarray, band: np.ndarray, shift: float) -> bool:
-    """Factor ``band + shift * I`` for `solve_inplace`. Return whether it is positive definite."""
+    """Factor ``band + shift * I``, with the diagonal inverted. Return whether it is positive definite."""
     return _factor(factor, band, 1.0, shift)
-
-
-@helper
-def _eliminate(rows: np.ndarray, i: int, first: int, count: int, weights: np.ndarray, scale: float) -> None:
-    """``rows[i] = scale * (rows[i] - weights[:count] @ rows[first : first + count])``."""
-    target = np.uintp(i)
-    # Four rows a sweep keep the target in a register for four products.
-    for k in range(0, count - 3, 4):
-        a, b, c, d = np.uintp(first + k), np.uintp(first + k + 1), np.uintp(first + k + 2), np.uintp(first + k + 3)
-        wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-        for column in range(rows.shape[1]):
-            value = rows[target, column] - wa * rows[a, column] - wb * rows[b, column]
-            rows[target, column] = value - wc * rows[c, column] - wd * rows[d, column]
-    for k in range(count - count % 4, count):
-        a, wa = np.uintp(first + k), weights[k]
-        for column in range(rows.shape[1]):
-            rows[target, column] -= wa * rows[a, column]
-    for column in range(rows.shape[1]):
-        rows[target, column] *= scale
-
-
-@kernel("T[:, ::1], const T[:, ::1], const T[:, :], intp, intp")
-def solve_inplace(out: np.ndarray, factor: np.ndarray, C: np.ndarray, start: int, stop: int) -> None:
-    """Solve for columns ``start:stop`` of ``C`` with one factor."""
-    n, width = factor.shape[0], factor.shape[1] - 1
-    rows, weights = np.empty((n, stop - start)), np.empty(width)
-    for i in range(n):
-        for column in range(stop - start):
-            rows[i, column] = C[i, np.uintp(start + column)]
-        reach = min(i, width)
-        for k in range(reach):
-            weights[k] = factor[i, width - reach + k]
-        _eliminate(rows, i, i - reach, reach, weights, factor[i, width])
-    for i in range(n - 1, -1, -1):
-        reach = min(n - 1 - i, width)
-        for k in range(reach):
-            weights[k] = factor[i + 1 + k, width - 1 - k]
-        _eliminate(rows, i, i + 1, reach, weights, factor[i, width])
-        for column in range(stop - start):
-            out[i, np.uintp(start + column)] = rows[i, column]
 
 
 @kernel("T[:, ::1], const T[:, ::1], const T[:], T")

@@ -4,6 +4,7 @@ It takes 4/3 n^3 flops, all in matrix products. An eigendecomposition takes seve
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .. import _array, _jit
 from ..parallel import progress, run, spans
@@ -55,10 +56,20 @@ class BandForm(Reflections):
 
     def solve(self, C: np.ndarray, shift: float) -> np.ndarray:
         """``(B + shift * I)^-1 C``."""
-        factor = np.empty(self.band.shape)
+        n, width, factor = len(C), self.width, np.zeros(self.band.shape)
         _require(_jit.banded.factor_inplace(factor, self.band, shift))
+        # The triangular solve takes a square, so this view shears the band, and the zeros before it, into one.
+        padded = np.hstack([np.zeros((n, _jit.triangular.ROWS)), factor[:, :-1], 1 / factor[:, -1:]])
+        L = as_strided(padded[0, -1:], (n, n), (padded.strides[0] - 8, 8), writeable=False)
         out = np.empty(C.shape)
-        run(lambda group: _jit.banded.solve_inplace(out, factor, C, group.start, group.stop), spans(C.shape[1], 64))
+
+        def substitute(group: slice) -> None:
+            part = _array.copied(C[:, group])
+            _jit.triangular.solve_lower_inplace(part, L, width)
+            _jit.triangular.solve_lower_inplace(part[::-1], L.T[::-1, ::-1], width)
+            out[:, group] = part
+
+        run(substitute, spans(C.shape[1], 24 if n > 500 else 96))
         return out
 
     def shrink(self, C: np.ndarray, scales: np.ndarray, shift: float) -> np.ndarray:

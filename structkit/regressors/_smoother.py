@@ -44,7 +44,7 @@ class Smoother(Regressor):
             rows = np.arange(n) if rows is None else np.asarray(rows)
             if rows.ndim != 1 or rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < n:
                 raise ValueError(f"rows must be a vector of row numbers from 0 to {n - 1}.")
-            if len(sample_rows(n, weights, 2, np.random.RandomState(0))) < 2:
+            if (n if weights is None else len(sample_rows(n, weights, 2, np.random.RandomState(0)))) < 2:
                 raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
             if weights is not None and not weights[rows].all():
                 raise ValueError("rows includes a row of weight zero, which has nothing to leave out. Drop it.")
