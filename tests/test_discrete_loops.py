@@ -137,19 +137,19 @@ def test_grade_risks_keep_their_digits(rng, loss, power, values):
     assert_allclose(risks, G @ np.abs(values[:, None] - values) ** power, rtol=1e-12)
 
 
-@pytest.mark.parametrize("length", [1, 8, 13, 300])
+@pytest.mark.parametrize("length", [1, 8, 13, 300, 20_000])
 def test_shares_of_positions_that_differ(rng, length):
     Y, Z = rng.integers(3, size=(2, length, 20)).swapaxes(1, 2)
     assert_array_equal(Sequences().evaluate(Y, Z), (Y != Z).mean(axis=1))
 
 
 @pytest.mark.parametrize("longest", [0, 5, 64, 65, 140])
-@pytest.mark.parametrize("form", [str, list])
-def test_pairs_of_strings_of_any_length(rng, longest, form):
+@pytest.mark.parametrize(("form", "symbols"), [(str, "ab\u7fff"), (str, "a\uffff\U00010061"), (list, "abc")])
+def test_pairs_of_strings_of_any_length(rng, longest, form, symbols):
     """Blocks of even lengths go side by side, and others by bit vectors."""
 
     def draw(length):
-        return "".join(rng.choice(list("ab\U0001f600"), length))
+        return "".join(rng.choice(list(symbols), length))
 
     Y = [draw(longest - rng.integers(longest // 2 + 1)) for _ in range(33)] + [draw(longest), "", "a", "ab"]
     Z = [y[: len(y) // 3] + draw(len(y) // 2) + y[len(y) - len(y) // 6 :] for y in Y[:33]] + [

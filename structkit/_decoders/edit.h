@@ -1,4 +1,7 @@
 /* Edit distances from one string z to a block of LANES anchors, and from every string one edit away from z. */
+#include <stdint.h>
+
+typedef int32_t Symbol;
 #include "edit_rows.h"
 
 /* Positions of z per group. Each has two slots, an insertion before it and a substitution, so a group has 16 bits. */

@@ -15,14 +15,15 @@
 #endif
 
 typedef int16_t Row[LANES];
-typedef int32_t Symbols[LANES];
+/* The including file defines Symbol, a signed integer type. */
+typedef Symbol Symbols[LANES];
 
 INLINED int16_t least(int16_t first, int16_t second) { return first < second ? first : second; }
 
 /* The next row of the table, once `symbol` joins z. `step` is 1 for prefixes and -1 for suffixes, and the pointers
  * are at the empty one. `row` may be `before`. If `paired` is 1, each lane has its own z and its own symbol. */
 INLINED void next_row(
-    ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, const int32_t *symbol, int paired, Row *before, Row *row)
+    ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, const Symbol *symbol, int paired, Row *before, Row *row)
 {
     Row diagonal, left;
     Symbols mine;
@@ -30,7 +31,7 @@ INLINED void next_row(
     EACH_ANCHOR diagonal[lane] = before[0][lane];
     EACH_ANCHOR row[0][lane] = left[lane] = diagonal[lane] + 1;
     for (ptrdiff_t j = 1; j <= m; j++) {
-        const int32_t *theirs = symbols[step > 0 ? j - 1 : -j];
+        const Symbol *theirs = symbols[step > 0 ? j - 1 : -j];
         EACH_ANCHOR {
             int16_t above = before[j * step][lane], differs = theirs[lane] != mine[lane], skip = theirs[lane] >= 0;
             left[lane] = least(least(above + 1, diagonal[lane] + differs), left[lane] + skip);

@@ -1,4 +1,7 @@
 /* Edit distances of LANES pairs of strings at once. */
+#include <stdint.h>
+
+typedef int16_t Symbol;
 #include "edit_rows.h"
 
 /* The distance from each anchor to its own z, which has `lengths[lane]` symbols, at most `longest`. */

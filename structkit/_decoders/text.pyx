@@ -28,7 +28,7 @@ cdef extern from "text.h" nogil:
         int16_t* distances,
     )
 
-# Strings of up to this length can be compared side by side.
+# Strings of up to this length, with codes of up to 15 bits, can be compared side by side.
 cdef enum:
     SHORT = 64
 
@@ -143,25 +143,32 @@ cdef bint _side_by_side(
     const int32_t* codes, const int64_t* first, const int64_t* second, Py_ssize_t count, double* out
 ) noexcept nogil:
     """Fill in the distances of up to LANES pairs by full tables in vector code, if that is faster than bit vectors."""
-    cdef int32_t symbols[SHORT * LANES]
-    cdef int32_t z[SHORT * LANES]
+    cdef int16_t symbols[SHORT * LANES]
+    cdef int16_t z[SHORT * LANES]
     cdef int16_t row[(SHORT + 1) * LANES]
     cdef int16_t lengths[LANES]
     cdef int16_t distances[LANES]
+    cdef int32_t bits = 0
     cdef Py_ssize_t lane, j, m = 0, longest = 0
     for lane in range(count):
         m, longest = max(m, first[lane + 1] - first[lane]), max(longest, second[lane + 1] - second[lane])
     if max(m, longest) > SHORT or m * longest > 2 * (first[count] - first[0] + second[count] - second[0]):
         return False
-    memset(symbols, -1, m * LANES * sizeof(int32_t))
-    memset(z, -1, longest * LANES * sizeof(int32_t))
+    for j in range(first[0], first[count]):
+        bits |= codes[j]
+    for j in range(second[0], second[count]):
+        bits |= codes[j]
+    if bits >> 15:
+        return False
+    memset(symbols, -1, m * LANES * sizeof(int16_t))
+    memset(z, -1, longest * LANES * sizeof(int16_t))
     memset(lengths, 0, sizeof(lengths))
     for lane in range(count):
         lengths[lane] = <int16_t>(second[lane + 1] - second[lane])
         for j in range(first[lane + 1] - first[lane]):
-            symbols[j * LANES + lane] = codes[first[lane] + j]
+            symbols[j * LANES + lane] = <int16_t>codes[first[lane] + j]
         for j in range(lengths[lane]):
-            z[j * LANES + lane] = codes[second[lane] + j]
+            z[j * LANES + lane] = <int16_t>codes[second[lane] + j]
     block_pairs(m, <Symbols*>symbols, longest, <Symbols*>z, lengths, <Row*>row, distances)
     for lane in range(count):
         out[lane] = distances[lane]

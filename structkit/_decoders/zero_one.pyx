@@ -77,15 +77,21 @@ def count_sparse_overlaps(
 
 def list_ones(const int8_t[:, ::1] matrix, int64_t[::1] indices, int64_t[::1] indptr):
     """The columns of each row's ones. ``indices`` has one spare entry."""
-    cdef Py_ssize_t row, column, start, count = 0, m = matrix.shape[1]
+    cdef Py_ssize_t row, column, word, count = 0, m = matrix.shape[1]
+    cdef const int8_t* cells
+    cdef int64_t* listed = &indices[0]
     with nogil:
         indptr[0] = 0
         for row in range(matrix.shape[0]):
-            for start in range(0, m, 8):
-                if start + 8 > m or _eight(&matrix[row, start]):
-                    for column in range(start, min(start + 8, m)):
-                        indices[count] = column
-                        count += matrix[row, column] != 0
+            cells = &matrix[row, 0] if m else NULL
+            for word in range(m // 8):
+                if _eight(cells + 8 * word):
+                    for column in range(8):
+                        listed[count] = 8 * word + column
+                        count += cells[8 * word + column] != 0
+            for column in range(m - m % 8, m):
+                listed[count] = column
+                count += cells[column] != 0
             indptr[row + 1] = count
 
 

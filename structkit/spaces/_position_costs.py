@@ -16,6 +16,9 @@ from ._indicators import as_bytes, indicator_targets, starts_of, with_last
 from ._kbest import best_labellings, least, rows_per_call
 from ._loss import BilinearLoss
 
+# Comparing more labels than this repays a second thread.
+_COMPARED_ENTRIES = 2**18
+
 
 def flatten(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All labels of a batch of sequences in one array, and the length of each sequence."""
@@ -29,6 +32,13 @@ def _places(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The row and the position of each flattened label."""
     rows = np.repeat(np.arange(len(lengths)), lengths)
     return rows, np.arange(len(rows)) - starts_of(lengths)[rows]
+
+
+def _differing(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The share of each row in which two tables of labels differ."""
+    shares = np.empty(len(first))
+    zero_one.count_ones(as_bytes(differ(first, second)), first.shape[1], shares)
+    return shares
 
 
 def _with_spares(seen: np.ndarray, positions: int, size: int) -> np.ndarray:
@@ -61,9 +71,10 @@ class PositionCosts(BilinearLoss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         if self.costs is None and Y_true.ndim == 2 and Y_true.shape == Y_pred.shape and Y_true.size:
-            shares = np.empty(len(Y_true))
-            zero_one.count_ones(as_bytes(differ(Y_true, Y_pred)), Y_true.shape[1], shares)
-            return shares
+            if Y_true.size > _COMPARED_ENTRIES:
+                blocks = 2 * (Y_true.size // (4 * _COMPARED_ENTRIES) + 1)
+                return Rows(Y_true, Y_pred).map(_differing, -(-len(Y_true) // blocks))
+            return _differing(Y_true, Y_pred)
         (true, true_lengths), (predicted, lengths) = flatten(Y_true), flatten(Y_pred)
         longer, shorter = np.maximum(true_lengths, lengths), np.minimum(true_lengths, lengths)
         worst, tables = self._expand(longer.max(initial=0))

@@ -46,7 +46,7 @@ class Sequences(Space):
     """
 
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"hamming": PositionCosts}
-    _fits_loss_late = _checks_rows_alone = True
+    _fits_loss_late = True
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss
