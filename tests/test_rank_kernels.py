@@ -39,13 +39,15 @@ def test_assignments_cost_what_scipys_do(m):
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.int32, np.uint8, np.float64])
-def test_one_wrong_rank_among_many_is_seen(dtype):
-    ranks = (np.random.default_rng(0).random((900, 11)).argsort() + 1).astype(dtype)
+@pytest.mark.parametrize("m", [11, 64, 65])
+def test_one_wrong_rank_among_many_is_seen(dtype, m):
+    ranks = (np.random.default_rng(0).random((900, m)).argsort() + 1).astype(dtype)
     assert are_permutations(ranks)
     for row in (0, 372, 373, 899):
-        spoilt = ranks.copy()
-        spoilt[row, 10] = spoilt[row, 0]
-        assert not are_permutations(spoilt)
+        for wrong in (ranks[row, 0], 0, m + 1, ranks[row, -1] + 64):
+            spoilt = ranks.copy()
+            spoilt[row, -1] = wrong
+            assert not are_permutations(spoilt)
 
 
 @pytest.mark.parametrize("loss", spaces.Rankings.named_losses)
@@ -56,7 +58,7 @@ def test_permutations_are_scored_like_lists(loss, m):
     assert_allclose(space.evaluate(Y, Z), space.evaluate(Y.tolist(), Z.tolist()), atol=1e-14)
 
 
-@pytest.mark.parametrize("m", [1, 7, 9, 60, 200])
+@pytest.mark.parametrize("m", [1, 7, 13, 64, 65, 200])
 @pytest.mark.parametrize("levels", [1, 5, 12, 13, 10**6])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_rating_losses_and_encodings_follow_their_formulas(m, levels, form):

@@ -1,4 +1,4 @@
-# Part of ranks.pyx, kendall.pyx and ratings.pyx: the places that the values of a row share with their equals.
+# Part of ranks.pyx and kendall.pyx: the places that the values of a row share with their equals.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
@@ -82,10 +82,3 @@ cdef bint _count_places(
         key = first[a]
         first[a], last[a] = counts[key] + 1, counts[key + 1]
     return True
-
-
-cdef inline Py_ssize_t _longest(const int64_t[::1] indptr):
-    cdef Py_ssize_t row, longest = 0
-    for row in range(indptr.shape[0] - 1):
-        longest = max(longest, indptr[row + 1] - indptr[row])
-    return longest

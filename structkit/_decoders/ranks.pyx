@@ -6,51 +6,44 @@ from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memchr, memcpy, memset
 
 include "places.pxi"
+include "runs.pxi"
 
 cdef extern from "ranks.h" nogil:
-    enum: FEW_KEYS
     int64_t ordered_bits(double key)
     void count_ranks(const double* keys, ptrdiff_t m, double sign, int64_t* ranks)
     void pack_keys(const double* keys, ptrdiff_t m, double sign, int64_t mask, int64_t* packed)
+    void fill_words(const int64_t* ranks, ptrdiff_t n, ptrdiff_t m, int* complete)
 
 cdef enum:
     # Ranks that are ticked off before the ticks are read back.
     TICKS = 4096
+    # Rows up to this long are ranked sooner by comparing all pairs than by sorting.
+    FEW_KEYS = 24
 
 ctypedef fused Rank:
     int64_t
     double
 
 
-def tied_spans(const double[::1] values, const int64_t[::1] indptr):
-    """The first and last place, from 1, that each value shares with its equals in its row. NaN comes last."""
+def tied_spans(const double[::1] values, const int64_t[::1] indptr, bint middle=False):
+    """The first and last place, from 1, that each value shares with its equals in its row, or only their ``middle``.
+
+    NaN comes last.
+    """
     cdef Py_ssize_t row, start, a
     cdef _Places places = _Places(_longest(indptr))
-    result = np.empty((2, values.shape[0]))
-    cdef double[::1] first = result[0], last = result[1]
+    result = np.empty((1 if middle else 2, values.shape[0]))
+    cdef double[:, ::1] spans = result
     with nogil:
         for row in range(indptr.shape[0] - 1):
             start = indptr[row]
             if indptr[row + 1] > start:
                 places.find(&values[start], indptr[row + 1] - start)
             for a in range(indptr[row + 1] - start):
-                first[start + a], last[start + a] = places.first[a], places.last[a]
-    return result
-
-
-def midranks(const double[::1] values, const int64_t[::1] indptr):
-    """The middle of each of the `tied_spans`."""
-    cdef Py_ssize_t row, start, a
-    cdef _Places places = _Places(_longest(indptr))
-    result = np.empty(values.shape[0])
-    cdef double[::1] middles = result
-    with nogil:
-        for row in range(indptr.shape[0] - 1):
-            start = indptr[row]
-            if indptr[row + 1] > start:
-                places.find(&values[start], indptr[row + 1] - start)
-            for a in range(indptr[row + 1] - start):
-                middles[start + a] = 0.5 * (places.first[a] + places.last[a])
+                if middle:
+                    spans[0, start + a] = 0.5 * (places.first[a] + places.last[a])
+                else:
+                    spans[0, start + a], spans[1, start + a] = places.first[a], places.last[a]
     return result
 
 
@@ -58,10 +51,15 @@ def are_permutations(ranks):
     """Whether each row holds each of 1..m once, in a C-ordered table of int64 or float64 that is not empty."""
     cdef const int64_t[:, ::1] whole
     cdef const double[:, ::1] real
+    cdef int complete = False
     if ranks.dtype.kind == "f":
         real = ranks
         return _ticks_all(&real[0, 0], real.shape[0], real.shape[1])
     whole = ranks
+    if whole.shape[1] <= 64:
+        with nogil:
+            fill_words(&whole[0, 0], whole.shape[0], whole.shape[1], &complete)
+        return complete != 0
     return _ticks_all(&whole[0, 0], whole.shape[0], whole.shape[1])
 
 

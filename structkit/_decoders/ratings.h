@@ -32,7 +32,7 @@ static VECTOR_VOID find_levels(const double *__restrict values, ptrdiff_t size, 
             *count = found + 1;
             return;
         }
-        if (end == 4 && found == 3 && size > 4 * MOST_LEVELS) /* no value repeats: hardly a scale */
+        if (end == 4 && found == 3 && size > 2 * MOST_LEVELS) /* no value repeats: hardly a scale */
             break;
         level = (int64_t)((uint64_t)level + gap + 1);
     }

@@ -7,13 +7,16 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-include "places.pxi"
+import numpy as np
+
+include "runs.pxi"
 
 cdef extern from "ratings.h" nogil:
     enum:
         LANES
-        MOST_LEVELS
+        MOST_COUNTED
 
+    void count_ranks(const double* keys, ptrdiff_t m, double sign, int64_t* ranks)
     void find_levels(
         const double* values, ptrdiff_t size, int64_t* keys, double* levels, ptrdiff_t* ends, ptrdiff_t* count
     )
@@ -28,13 +31,14 @@ cdef enum:
 
 @cython.final
 cdef class _Levels:
-    """The distinct values of one row in ascending order, and how many of its values are at most each."""
+    """The values of one row in ascending order, each with how many stand up to it. Few distinct ones are merged."""
 
     cdef double* values
     cdef ptrdiff_t* ends
     cdef int64_t* keys
     cdef ptrdiff_t count, longest
-    cdef _Places places
+    cdef object sortable
+    cdef double[::1] sorted_values
 
     def __cinit__(self, Py_ssize_t longest):
         self.longest, self.values = longest, <double*> malloc(3 * (longest + LANES) * sizeof(double))
@@ -47,23 +51,28 @@ cdef class _Levels:
         free(self.values)
 
     cdef int find(self, const double* row, Py_ssize_t size) except -1 nogil:
-        cdef Py_ssize_t at, end
+        cdef Py_ssize_t at
         find_levels(row, size, self.keys, self.values, self.ends, &self.count)
         if self.count:
             return 0
-        if self.places is None:
+        if size <= MOST_COUNTED:
+            count_ranks(row, size, 1, self.keys)
+            for at in range(size):
+                self.values[self.keys[at] - 1] = row[at]
+        else:
             with gil:
-                self.places = _Places(self.longest)
-        self.places.find(row, size)
+                self.sort(row, size)
         for at in range(size):
-            self.values[self.places.first[at] - 1] = row[at]
-            self.ends[self.places.first[at] - 1] = self.places.last[at]
-        end = 0
-        while end < size:
-            self.values[self.count], self.ends[self.count] = self.values[end], self.ends[end]
-            end = self.ends[self.count]
-            self.count += 1
+            self.ends[at] = at + 1
+        self.count = size
         return 0
+
+    cdef sort(self, const double* row, Py_ssize_t size):
+        if self.sortable is None:
+            self.sorted_values = self.sortable = np.empty(self.longest)
+        memcpy(&self.sorted_values[0], row, size * sizeof(double))
+        self.sortable[:size].sort()
+        memcpy(self.values, &self.sorted_values[0], size * sizeof(double))
 
     cdef double differences(self, const double* row, Py_ssize_t size) except -1 nogil:
         """The sum of the absolute differences of all pairs. A step between levels counts for each pair across it."""

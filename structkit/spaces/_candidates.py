@@ -10,7 +10,7 @@ from .._base import Array
 from .._batches import distinct, stack
 from .._decoders import select
 from .._finite import is_finite
-from ..parallel import Rows, spans
+from ..parallel import Rows, even_block, spans
 from ._kbest import smallest
 from ._loss import Decoded, Loss, flagged
 
@@ -18,6 +18,8 @@ from ._loss import Decoded, Loss, flagged
 _TABLE_ENTRIES = 2**23
 _KEPT_ENTRIES = 2**26
 _RISK_ENTRIES = 2**18
+# Risks that are not worth a second thread.
+_SERIAL_ENTRIES = 2**16
 # Lists up to this long are found in one compiled pass.
 _SHORT_LIST = 32
 
@@ -152,4 +154,5 @@ def _first(positions: np.ndarray, risks: np.ndarray, k: int) -> tuple[np.ndarray
 
 def _block(span: slice, G: np.ndarray) -> int:
     """Queries whose risks stay in the cache, but enough to repay reading a table with a row per column of ``G``."""
-    return max(min(240, 24 + 2 * G.shape[1]), _RISK_ENTRIES // (span.stop - span.start))
+    most = max(min(480, 24 + 2 * G.shape[1]), _RISK_ENTRIES // (span.stop - span.start))
+    return most if len(G) * (span.stop - span.start) <= _SERIAL_ENTRIES else even_block(len(G), most)

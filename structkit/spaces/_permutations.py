@@ -30,7 +30,7 @@ def _runs(values: np.ndarray, indptr: np.ndarray | None) -> tuple[np.ndarray, np
 
 def midranks(values: np.ndarray, indptr: np.ndarray | None = None) -> np.ndarray:
     """Like `tied_spans`, with the middle of each span."""
-    return compiled.midranks(*_runs(values, indptr)).reshape(values.shape)
+    return compiled.tied_spans(*_runs(values, indptr), middle=True).reshape(values.shape)
 
 
 def sorted_ranks(keys: np.ndarray, largest_first: bool = False) -> np.ndarray:
