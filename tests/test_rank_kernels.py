@@ -99,3 +99,13 @@ def test_a_long_table_of_parts_is_scored_in_blocks_unless_a_part_needs_all_rows(
     assert_allclose(spaces.Product([spaces.Multiclass(), spaces.Reals()], [2, 1]).evaluate(Y, Z), gaps @ [2, 1])
     costs = spaces.Multiclass([[0, 3], [3, 0]])
     assert_allclose(spaces.Product([costs, spaces.Reals()]).evaluate(Y, Z), gaps @ [3, 1])
+
+
+def test_a_table_of_parts_is_listed_like_its_tuples():
+    rng = np.random.default_rng(0)
+    Y, weights = rng.integers(4, size=(20, 3)) * 1.0, rng.random((6, 20))
+    table, tuples = (spaces.Product([spaces.Multiclass(), spaces.Ordinal(), spaces.Reals()]) for _ in range(2))
+    listed, risks = table.topk(weights @ table.fit_encode(Y), 5)
+    expected = tuples.topk(weights @ tuples.fit_encode(list(map(tuple, Y))), 5)
+    assert_allclose(listed, expected[0])
+    assert_allclose(risks, expected[1])

@@ -213,7 +213,11 @@ class Product(Space):
         return per_query(found.outputs if self._form == "batches" else self.restore(found.outputs), found, False)
 
     def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], Ranked]:
-        return lambda G, span: ranked(*self.loss_.kbest(G, k))
+        def rank(G: np.ndarray, span: slice) -> Ranked:
+            found, risks = self.loss_.kbest_parts(G, k)
+            return ranked(found._replace(outputs=self._joined(found.outputs)), risks)
+
+        return rank
 
 
 def _length(item: Any) -> int | None:

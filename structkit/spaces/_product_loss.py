@@ -93,14 +93,15 @@ class ProductLoss(Loss):
         return Decoded(parts, *_all(infos))
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
+        (parts, *flags), risks = self.kbest_parts(G, k)
+        return Decoded(zipped(parts), *flags), risks
+
+    def kbest_parts(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
+        """Like `kbest`, with one batch of outputs per space."""
         pairs = zip(self.spaces, self.split(G), strict=True)
         lists, risks, infos = zip(*(space.topk(part, k, return_info=True) for space, part in pairs), strict=True)
         options, totals = best_sums([weight * part for weight, part in zip(self.weights, risks, strict=True)], k)
-        outputs: list[tuple[Any, ...]] = []
-        for choices, *listed in zip(options.tolist(), *lists, strict=True):
-            parts = list(map(rows_of, listed))
-            outputs.extend(tuple(part[at] for part, at in zip(parts, choice, strict=True)) for choice in choices)
-        return Decoded(object_array(outputs), *_all(infos)), totals
+        return Decoded(list(map(_chosen, lists, np.moveaxis(options, 2, 0))), *_all(infos)), totals
 
 
 def each_part(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
@@ -136,6 +137,15 @@ def _parts(batch: np.ndarray) -> list[Any]:
     return [
         sparse.vstack([row.reshape(1, -1) for row in part], format="csr") if sparse.issparse(part[0]) else list(part)
         for part in columns
+    ]
+
+
+def _chosen(listed: Any, options: np.ndarray) -> Any:
+    """The outputs at ``options`` (q, k) in each query's list, as one batch."""
+    if isinstance(listed, np.ndarray):
+        return listed[np.arange(len(listed))[:, None], options].reshape(options.size, *listed.shape[2:])
+    return [
+        outputs[at] for outputs, places in zip(map(rows_of, listed), options.tolist(), strict=True) for at in places
     ]
 
 
