@@ -229,6 +229,20 @@ def test_spaces(fuzz, space, draw):
     finish(fuzz)
 
 
+def test_many_weights_and_long_rankings(fuzz):
+    """Sizes beyond one tile of the sparse product, and rows too long for the loops on short ones."""
+    for _ in range(12):
+        n, q, m = fuzz.pick([127, 129, 257]), fuzz.pick([31, 64, 97]), fuzz.pick([21, 25, 64, 65])
+        fuzz.call(s.Multiclass().aggregate, fuzz.rng.integers(fuzz.size(), size=n), fuzz.odd(fuzz.reals(q, n)))
+        Y, Z = (fuzz.rng.normal(size=(2, 5, m)) + np.arange(m) * fuzz.pick([0, 0.5])).argsort().argsort() + 1
+        for space in (s.Rankings(), s.Rankings("footrule"), s.Relevance(), s.Relevance("ndcg")):
+            given = fuzz.pick([Y, Y // 9, abs(fuzz.reals(5, m))])
+            fuzz.call(space.evaluate, fuzz.odd(given), fuzz.odd(Z))
+            if fuzz.call(space.fit, given) is not None:
+                fuzz.call(space.topk, fuzz.odd(fuzz.reals(2, 5) @ space.encode(given)), fuzz.size(9))
+    finish(fuzz)
+
+
 KERNELS = [kernels.Gaussian(), kernels.Laplacian(), kernels.Matern(0.5), kernels.Matern(2.5), kernels.Polynomial()]
 
 
