@@ -19,6 +19,7 @@ GAMMA, OUTPUT_GAMMA = 0.5, 0.02
 # The length of a top-k list. The runners-up of a loss that adds up over positions then differ from the best in one.
 TOP = 3
 REG, REGS = 1e-3, np.logspace(-4, -1, 4)
+ALLOWED = np.tri(13, 12, -1, dtype=bool)
 EVALUATED_ROWS = {"small": 100, "usual": 2000, "large": 20_000}
 
 
@@ -65,6 +66,15 @@ def _histograms(S):
 
 def _records(S):
     return np.column_stack([S.argmax(axis=1), _symbols(S[:, 0], 5), S[:, 1]])
+
+
+def ratio_exp(Z, V):
+    """The exponential map of positive numbers whose distances are ratios."""
+    return Z * np.exp(V)
+
+
+def ratio_log(Z, Y):
+    return np.log(Y / Z)
 
 
 # fmt: off
@@ -129,14 +139,11 @@ SUBJECTS = {
     "Product": Subject(
         spaces.Product([spaces.Multiclass(), spaces.Ordinal(), spaces.Reals()]), _records,
         [(85, 4, 3, 45, F64), (460, 16, 8, 460, F32), (4600, 16, 29, 4600, F64)]),
-}
-# No other library has these, so the sweep leaves them out.
-WITHOUT_PEERS = {
     "Restricted": Subject(
-        spaces.Restricted(spaces.Multilabel(), np.tri(13, 12, -1, dtype=bool)), _label_sets,
+        spaces.Restricted(spaces.Multilabel(), ALLOWED), _label_sets,
         [(75, 7, 12, 50, F64), (410, 30, 12, 410, F32), (4100, 30, 12, 1500, F64)]),
     "Manifold": Subject(
-        spaces.Manifold(lambda Z, V: Z * np.exp(V), lambda Z, Y: np.log(Y / Z)), np.exp,
+        spaces.Manifold(ratio_exp, ratio_log), np.exp,
         [(60, 3, 2, 20, F64), (230, 5, 4, 40, F64), (2300, 5, 4, 40, F64)]),
 }
 # fmt: on
@@ -146,7 +153,7 @@ class Task:
     """The data and the unfitted models of one subject at one size."""
 
     def __init__(self, name, size):
-        self.space, outputs, shapes = (SUBJECTS | WITHOUT_PEERS)[name]
+        self.space, outputs, shapes = SUBJECTS[name]
         self.shape = n, d, width, q, storage = shapes[SIZES.index(size)]
         self.X, self._scores, self.Q, held_out = data(n, d, width, q, storage)
         self.Y, self.truth = outputs(self._scores), outputs(held_out)

@@ -73,7 +73,7 @@ class _Operation:
 class Spaces(_Operation):
     param_names = ["space", "size", "operation"]
     params = [
-        [*_spaces.SUBJECTS, *_spaces.WITHOUT_PEERS],
+        list(_spaces.SUBJECTS),
         SIZES,
         ["fit", "search", "predict", "top-k", "weights", "aggregate", "evaluate", "save", "load"],
     ]

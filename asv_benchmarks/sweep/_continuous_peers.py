@@ -4,9 +4,10 @@ from functools import cache
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import rbf_kernel
 
-from ..benchmarks._spaces import OUTPUT_GAMMA
+from ..benchmarks._spaces import OUTPUT_GAMMA, ratio_exp, ratio_log
 from ._plain import Code, least, then_training_outputs
 
 
@@ -22,14 +23,19 @@ def medians(Y):
     """Under signed weights the risk has many minima, so it is summed up along each sorted coordinate."""
     orders = Y.T.argsort(axis=1)
 
-    def median(W, order, values):
+    def along(W, order, values):
+        """The risk at each of the sorted values, less that at the first."""
         slopes = W[:, order[:-1]].cumsum(axis=1) - 0.5
         risks = np.zeros(W.shape)
         np.cumsum(slopes * np.diff(values), axis=1, out=risks[:, 1:])
-        return values[risks.argmin(axis=1)]
+        return risks
 
-    columns = np.take_along_axis(Y.T, orders, 1)
-    return Code(None, lambda W: np.column_stack([median(W, *pair) for pair in zip(orders, columns, strict=True)]))
+    def decode(W):
+        return np.column_stack([values[along(W, order, values).argmin(axis=1)] for order, values in columns])
+
+    columns = list(zip(orders, np.take_along_axis(Y.T, orders, 1), strict=True))
+    table = cache(lambda: cdist(Y, Y, "cityblock"))
+    return Code(None, decode, then_training_outputs(Y, decode, lambda W: W @ table()))
 
 
 def arcs(y, z):
@@ -79,7 +85,17 @@ def matrices(Y):
     """Negative weights can make pyriemann fail, so those outputs are dropped."""
     from pyriemann.geometry.mean import mean_riemann
 
-    return Code(None, lambda W: np.array([mean_riemann(Y[row > 0], sample_weight=row[row > 0]) for row in W]))
+    def decode(W):
+        return np.array([mean_riemann(Y[row > 0], sample_weight=row[row > 0]) for row in W])
+
+    @cache
+    def table():
+        upper = np.zeros((len(Y), len(Y)))
+        for i, whitener in enumerate(np.linalg.inv(np.linalg.cholesky(Y[:-1]))):
+            upper[i, i + 1 :] = (np.log(np.linalg.eigvalsh(whitener @ Y[i + 1 :] @ whitener.T)) ** 2).sum(axis=1)
+        return upper + upper.T
+
+    return Code(None, decode, then_training_outputs(Y, decode, lambda W: W @ table()))
 
 
 def affine_loss(Y, Z):
@@ -94,11 +110,36 @@ def _apply(function, matrices):
 
 
 def logarithms(Y):
-    return Code(_apply(np.log, Y).reshape(len(Y), -1), lambda G: _apply(np.exp, G.reshape(-1, *Y.shape[1:])))
+    def decode(G):
+        return _apply(np.exp, G.reshape(-1, *Y.shape[1:]))
+
+    T = _apply(np.log, Y).reshape(len(Y), -1)
+    return Code(T, decode, then_training_outputs(Y, decode, lambda G: (T * T).sum(axis=1) / 2 - G @ T.T))
 
 
 def log_euclidean_loss(Y, Z):
     return ((_apply(np.log, Y) - _apply(np.log, Z)) ** 2).sum(axis=(1, 2))
+
+
+def ratios(Y):
+    """Karcher's iteration through the manifold's own maps, from each query's heaviest output. It has no restarts."""
+
+    def decode(W):
+        Z, rows = Y[W.argmax(axis=1)], np.arange(len(W))
+        for _ in range(100):
+            steps = (W[rows, None] @ ratio_log(Z[rows, None], Y))[:, 0]
+            Z[rows] = ratio_exp(Z[rows], steps)
+            if not len(rows := rows[np.linalg.norm(steps, axis=1) > 1e-6]):
+                break
+        return Z
+
+    table = cache(lambda: np.array([ratio_loss(y, Y) for y in Y]))
+    return Code(None, decode, then_training_outputs(Y, decode, lambda W: W @ table()))
+
+
+def ratio_loss(Y, Z):
+    velocities = ratio_log(Z, Y)
+    return np.einsum("ij,ij->i", velocities, velocities)
 
 
 def roots(Y):
@@ -124,7 +165,18 @@ def quantiles(Y):
         bins = isotonic_regression(row[owners].cumsum(), weights=widths).x.round().clip(0, m - 1)
         return np.bincount(bins.astype(int), widths, m) + levels[order[0]] * (np.arange(m) == 0)
 
-    return Code(None, lambda W: np.array(list(map(barycentre, W))))
+    def decode(W):
+        return np.array(list(map(barycentre, W)))
+
+    def risks(W):
+        """Up to a constant, from the integral of the summed quantile function above each level."""
+        found, above = np.empty(W.shape), np.empty(len(order))
+        for row, out in zip(W, found, strict=True):
+            above[order[::-1]] = (row[owners].cumsum() * widths)[::-1].cumsum()
+            out[:] = -2 * above.reshape(len(Y), -1).sum(axis=1)
+        return found + Y @ np.arange(m) ** 2
+
+    return Code(None, decode, then_training_outputs(Y, decode, risks))
 
 
 def transport_loss(Y, Z):

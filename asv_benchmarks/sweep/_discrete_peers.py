@@ -7,12 +7,16 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance.Levenshtein import distance
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import f1_score, ndcg_score
 
-from ..benchmarks._spaces import TOP
+from ..benchmarks._spaces import ALLOWED, TOP
 from ..compare.discrete import _numpy_f1
 from ..compare.rankings import _assign, _graph, _in_blocks
+from ._continuous_peers import vectors
 from ._plain import Code, least, then_training_outputs
+
+_BARRED = 1e9
 
 
 def _one_hot(columns, width):
@@ -47,12 +51,37 @@ def label_sets(Y):
     return Code(Y.astype(float), lambda G: form(G > 0.5), top)
 
 
+def allowed_sets(Y):
+    """The Hamming risk of each allowed set, less that of the empty set."""
+    signs = 1.0 - 2 * Y
+    return Code(signs, lambda G: ALLOWED[(G @ ALLOWED.T).argmin(axis=1)], lambda G: ALLOWED[least(G @ ALLOWED.T)])
+
+
+def _best_f1_sets(P, sizes, empty):
+    """A size's three best sets are among its best labels and three swaps around the last of them."""
+    (q, m, _), last = P.shape, np.arange(P.shape[1])
+    scores = (2 / (sizes + last[:, None] + 1)) @ P.mT
+    ranked = -np.sort(-scores, axis=2)
+    padded = np.pad(ranked, ((0, 0), (0, 0), (0, 2)), constant_values=-np.inf)
+    out, into = last + np.array([[0], [0], [0], [-1]]), last + np.array([[0], [1], [2], [1]])
+    gains = ranked.cumsum(axis=2)[:, last, last][:, None] + padded[:, last, into] - ranked[:, last, out]
+    gains[:, 3, 0] = -np.inf
+    swaps, ends = np.divmod(least(-np.column_stack([gains.reshape(q, -1), empty])), m)
+    places, kinds = _ranks((-scores[np.arange(q)[:, None], ends]).argsort(axis=2)) - 1, swaps % 4
+    kept = (places <= ends[..., None]) & (places != out[kinds, ends, None])
+    return (kept | (places == into[kinds, ends, None])) & (swaps < 4)[..., None]
+
+
 def label_sets_by_size(Y):
     """A column for each label and size of set, and one for the empty set."""
     m, counts = Y.shape[1], Y.sum(axis=1)
     sizes = np.unique(counts[counts > 0])
     T = np.column_stack([(Y[:, :, None] & (counts[:, None] == sizes)[:, None]).reshape(len(Y), -1), counts == 0])
-    return Code(T.astype(float), lambda G: _numpy_f1(G[:, :-1].reshape(len(G), m, -1), sizes, G[:, -1]))
+
+    def through(decoder):
+        return lambda G: decoder(G[:, :-1].reshape(len(G), m, -1), sizes, G[:, -1])
+
+    return Code(T.astype(float), through(_numpy_f1), through(_best_f1_sets))
 
 
 def f1_loss(Y, Z):
@@ -139,10 +168,33 @@ def kendall(Y, Z):
     return sum((true[place] > true[place + 1 :]).sum(axis=0) for place in range(m - 1)) / (m * (m - 1) / 2)
 
 
+def _murty(costs):
+    """The cheapest assignments, as ranks. Each one listed splits the remaining ones by their first difference."""
+    items, listed = np.arange(len(costs)), []
+    waiting = [(0.0, linear_sum_assignment(costs)[1].tolist(), costs)]
+    while True:
+        _, places, table = waiting.pop(min(range(len(waiting)), key=lambda j: waiting[j][0]))
+        listed.append(places)
+        if len(listed) == TOP:
+            return np.array(listed) + 1
+        for item, place in enumerate(places[:-1]):
+            part = table.copy()
+            part[item, place] = _BARRED
+            other = linear_sum_assignment(part)[1]
+            waiting.append((part[items, other].sum(), other.tolist(), part))
+            table[item, items != place] = _BARRED
+
+
 def placements(Y):
     m = Y.shape[1]
     costs = np.abs(Y[:, :, None] - np.arange(1.0, m + 1)).reshape(len(Y), -1)
-    return Code(costs, lambda G: _assign(G.reshape(-1, m, m)))
+    return Code(
+        costs, lambda G: _assign(G.reshape(-1, m, m)), lambda G: np.array(list(map(_murty, G.reshape(-1, m, m))))
+    )
+
+
+def footrule(Y, Z):
+    return np.abs(Y - Z).mean(axis=1)
 
 
 def _sorting(T, worth):
@@ -180,9 +232,24 @@ def records(Y):
     kinds, levels = classes(Y[:, 0]), grades(Y[:, 1])
     cut = kinds.targets.shape[1]
     T = np.column_stack([kinds.targets.toarray() if sparse.issparse(kinds.targets) else kinds.targets, levels.targets])
+    labels = cache(lambda: (np.unique(Y[:, 0]), np.unique(Y[:, 1])))
+
+    def top(G):
+        """The best sums of each part's own list."""
+        votes, risks, listed = -G[:, :cut], G[:, cut:-1], vectors(Y[:, 2:]).top(G[:, -1:])[..., 0]
+        queries, first, second = np.arange(len(G))[:, None], least(votes), least(risks)
+        totals = (
+            votes[queries, first, None, None]
+            + risks[queries, second][:, None, :, None]
+            + (listed - G[:, -1:])[:, None, None] ** 2
+        )
+        a, b, c = np.unravel_index(least(totals.reshape(len(G), -1)), totals.shape[1:])
+        return np.stack([labels()[0][first[queries, a]], labels()[1][second[queries, b]], listed[queries, c]], axis=2)
+
     return Code(
         np.column_stack([T, Y[:, 2]]),
         lambda G: np.column_stack([kinds.decode(G[:, :cut]), levels.decode(G[:, cut:-1]), G[:, -1]]),
+        top,
     )
 
 

@@ -18,9 +18,8 @@ from . import _discrete_peers as discrete
 from ._cells import Cell
 from ._plain import Plain
 
-OPERATIONS = ("fit", "predict", "search", "aggregate", "evaluate", "top-k")
-# What a second loss changes most.
-DECODING = ("predict", "aggregate", "evaluate")
+# What is left out of the usual and large sizes, where it would take the peer too long.
+NO_SEARCH = {"usual": ["search"], "large": ["search"]}
 
 
 class Peer(NamedTuple):
@@ -30,35 +29,40 @@ class Peer(NamedTuple):
     decoder_name: str
     loss: Callable[[Any, Any], Any]
     loss_name: str
-    operations: tuple[str, ...] = OPERATIONS
-    #: Whether the peer is too slow to search beyond the small size. Such peers also take no negative weights.
-    is_slow: bool = False
+    left_out: dict[str, list[str]] = {}
+    takes_signed_weights: bool = True
+    #: Whether our fit leaves work to the first prediction. One more cell then times the two together.
+    is_deferred: bool = False
 
 
-NO_TOP, NUMPY, METRICS = OPERATIONS[:-1], "NumPy", "`sklearn.metrics`"
+NUMPY, METRICS = "NumPy", "`sklearn.metrics`"
 PEERS = {
     "Multiclass": Peer(discrete.classes, NUMPY, metrics.zero_one_loss, METRICS),
     "Ordinal": Peer(discrete.grades, NUMPY, metrics.mean_absolute_error, METRICS),
     "Multilabel": Peer(discrete.label_sets, NUMPY, metrics.hamming_loss, METRICS),
-    "Multilabel, F1": Peer(discrete.label_sets_by_size, NUMPY, discrete.f1_loss, METRICS, DECODING),
+    "Multilabel, F1": Peer(discrete.label_sets_by_size, NUMPY, discrete.f1_loss, METRICS, NO_SEARCH),
     "Sequences": Peer(discrete.sequences, NUMPY, lambda Y, Z: (Y != Z).mean(axis=1), NUMPY),
-    "Strings": Peer(discrete.strings, "Levenshtein", discrete.edits, "RapidFuzz", is_slow=True),
+    "Strings": Peer(discrete.strings, "Levenshtein", discrete.edits, "RapidFuzz", NO_SEARCH, False),
     "Rankings": Peer(discrete.pair_orders, "igraph or NumPy", discrete.kendall, NUMPY),
-    "Rankings, footrule": Peer(discrete.placements, "SciPy", lambda Y, Z: np.abs(Y - Z).mean(axis=1), NUMPY, DECODING),
+    "Rankings, footrule": Peer(
+        discrete.placements, "SciPy", discrete.footrule, NUMPY, NO_SEARCH | {"large": ["search", "top-k"]}
+    ),
     "Relevance": Peer(discrete.ratings, NUMPY, discrete.pairwise_loss, NUMPY),
-    "Relevance, NDCG": Peer(discrete.gains, NUMPY, discrete.ndcg_loss, METRICS, DECODING),
+    "Relevance, NDCG": Peer(discrete.gains, NUMPY, discrete.ndcg_loss, METRICS, NO_SEARCH),
     "Reals": Peer(continuous.vectors, NUMPY, lambda Y, Z: Y.shape[1] * metrics.mean_squared_error(Y, Z), METRICS),
     "Reals, absolute": Peer(
-        continuous.medians, NUMPY, lambda Y, Z: Y.shape[1] * metrics.mean_absolute_error(Y, Z), METRICS, DECODING
+        continuous.medians, NUMPY, lambda Y, Z: Y.shape[1] * metrics.mean_absolute_error(Y, Z), METRICS, NO_SEARCH
     ),
     "Circle": Peer(continuous.angles, NUMPY, continuous.arcs, NUMPY),
-    "Sphere": Peer(continuous.directions, NUMPY, continuous.squared_angles, NUMPY),
-    "SPD": Peer(continuous.matrices, "pyriemann", continuous.affine_loss, "pyriemann", NO_TOP, is_slow=True),
-    "SPD, log-Euclidean": Peer(continuous.logarithms, NUMPY, continuous.log_euclidean_loss, NUMPY, DECODING),
+    "Sphere": Peer(continuous.directions, NUMPY, continuous.squared_angles, NUMPY, is_deferred=True),
+    "SPD": Peer(continuous.matrices, "pyriemann", continuous.affine_loss, "pyriemann", NO_SEARCH, False, True),
+    "SPD, log-Euclidean": Peer(continuous.logarithms, NUMPY, continuous.log_euclidean_loss, NUMPY, NO_SEARCH),
     "Simplex": Peer(continuous.roots, NUMPY, continuous.hellinger, NUMPY),
-    "Simplex, Wasserstein": Peer(continuous.quantiles, "SciPy", continuous.transport_loss, "POT", DECODING),
+    "Simplex, Wasserstein": Peer(continuous.quantiles, "SciPy", continuous.transport_loss, "POT", NO_SEARCH),
     "Objects": Peer(continuous.candidates, NUMPY, continuous.kernel_loss, NUMPY),
-    "Product": Peer(discrete.records, NUMPY, discrete.record_loss, NUMPY, NO_TOP),
+    "Product": Peer(discrete.records, NUMPY, discrete.record_loss, NUMPY),
+    "Restricted": Peer(discrete.allowed_sets, NUMPY, metrics.hamming_loss, METRICS),
+    "Manifold": Peer(continuous.ratios, NUMPY, continuous.ratio_loss, NUMPY, is_deferred=True),
 }
 
 
@@ -66,7 +70,7 @@ def cells(name, size):
     """The cells of one loss at one size."""
     task, other = Task(name, size), PEERS[name]
     space, X, Y, Q, (n, d, width, q, storage) = task.space, task.X, task.Y, task.Q, task.shape
-    ours, peer, wanted = task.model, Plain(other.code, other.loss, REG), other.operations
+    ours, peer, left_out = task.model, Plain(other.code, other.loss, REG), other.left_out.get(size, [])
     ridge = f"ridge and {other.decoder_name}"
     outputs = f"{'sparse ' * sparse.issparse(Y)}outputs {' x '.join(map(str, Y.shape[1:])) or width} wide"
 
@@ -83,32 +87,31 @@ def cells(name, size):
     T, own = other.code(Y).targets, clone(space).fit_encode(Y)
     r = 0 if T is None else min(T.shape[1], own.shape[1])
     features = d * (storage != SPARSE)
-    if "fit" in wanted:
-        sides = partial(ours.fit, X, Y), ridge, partial(peer.fit, X, Y)
-        yield cell("fit", describe(n), *sides, fitted_loss, n**3 / 3 + n * n * (features + 2 * r))
+    fit_flops = n**3 / 3 + n * n * (features + 2 * r)
+    asked, flops = f"{describe(n)}, {q:,} queries", 2 * q * n * (features + (n if T is None else r))
+    yield cell("fit", describe(n), partial(ours.fit, X, Y), ridge, partial(peer.fit, X, Y), fitted_loss, fit_flops)
+    if other.is_deferred:
+        sides = lambda: ours.fit(X, Y).predict(Q), ridge, lambda: peer.fit(X, Y).predict(Q)
+        yield cell("fit and predict", asked, *sides, task.loss, fit_flops + flops)
     if not hasattr(peer, "code_"):  # no fit cell has run
         ours.fit(X, Y), peer.fit(X, Y)
-    asked, flops = f"{describe(n)}, {q:,} queries", 2 * q * n * (features + (n if T is None else r))
-    if "predict" in wanted:
-        yield cell("predict", asked, partial(ours.predict, Q), ridge, partial(peer.predict, Q), task.loss, flops)
-    if "top-k" in wanted:
+    yield cell("predict", asked, partial(ours.predict, Q), ridge, partial(peer.predict, Q), task.loss, flops)
+    if "top-k" not in left_out:
         sides = partial(ours.predict_topk, Q, TOP), ridge, partial(peer.predict_topk, Q)
         yield cell(f"top-{TOP}", asked, *sides, task.last_listed, flops)
-    if "search" in wanted and (size == "small" or not other.is_slow):
+    if "search" not in left_out:
         rows, searches = task.searched_rows, (task.search, GridSearchCV(peer, {"reg": REGS}))
         mine, theirs = (partial(search.fit, X[:rows], Y[:rows]) for search in searches)
         yield cell("search", describe(rows), mine, "`GridSearchCV`", theirs, fitted_loss)
-    if "aggregate" in wanted:
-        weights = normalize(np.abs(task.weights()), "l1") if other.is_slow else task.weights()
-        sides = partial(space.aggregate, Y, weights), other.decoder_name, partial(peer.aggregate, Y, weights)
-        shape = f"n = {n:,}, {outputs}, {q:,} queries"
-        # Both sides score the training outputs of `Objects` by one product with their Gram matrix.
-        flops = 2 * q * n * (n if name == "Objects" else r * (not (sparse.issparse(T) or sparse.issparse(own))))
-        yield cell("aggregate", shape, *sides, partial(task.weighted_risk, weights), flops)
-    if "evaluate" in wanted:
-        pair = task.pair()
-        sides = partial(space.evaluate, *pair), other.loss_name, partial(other.loss, *pair)
-        yield cell("evaluate", f"{task.evaluated_rows:,} {outputs}", *sides, np.mean)
+
+    weights = task.weights() if other.takes_signed_weights else normalize(np.abs(task.weights()), "l1")
+    sides = partial(space.aggregate, Y, weights), other.decoder_name, partial(peer.aggregate, Y, weights)
+    # Both sides score the training outputs of `Objects` by one product with their Gram matrix.
+    flops = 2 * q * n * (n if name == "Objects" else r * (not (sparse.issparse(T) or sparse.issparse(own))))
+    yield cell("aggregate", f"n = {n:,}, {outputs}, {q:,} queries", *sides, partial(task.weighted_risk, weights), flops)
+    pair = task.pair()
+    sides = partial(space.evaluate, *pair), other.loss_name, partial(other.loss, *pair)
+    yield cell("evaluate", f"{task.evaluated_rows:,} {outputs}", *sides, np.mean)
 
 
 GROUPS = {f"space {name} {size}": partial(cells, name, size) for name in SUBJECTS for size in SIZES}
