@@ -1,7 +1,4 @@
-"""Vector sums along one row. LLVM's own vector loops start at 32 entries, and most outputs are narrower.
-
-Numba does not see that a kernel depends on this file: after a change here, delete the cached kernels.
-"""
+"""Vector sums along one row. LLVM's own vector loops start at 32 entries, and most outputs are narrower."""
 
 from collections.abc import Callable
 from functools import partialmethod
@@ -11,6 +8,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from ._ir import call, lanes_below, masked_load, splat
 
 _LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), _LANES)
@@ -26,7 +25,7 @@ class Vector:
         return Vector(self.builder, getattr(self.builder, instruction)(self.value, other.value, flags=["contract"]))
 
     def _apply(self, name: str) -> "Vector":
-        return Vector(self.builder, _call(self.builder, f"{name}.v{_LANES}f64", _VECTOR, self.value))
+        return Vector(self.builder, call(self.builder, f"{name}.v{_LANES}f64", _VECTOR, self.value))
 
     __add__: Any = partialmethod(_combine, "fadd")
     __sub__: Any = partialmethod(_combine, "fsub")
@@ -50,7 +49,9 @@ def row_sums(count: int) -> Callable[[Callable[..., tuple[Vector, ...]]], Any]:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             parts = zip(signature.args[0], cgutils.unpack_tuple(builder, values[0]), strict=True)
             rows = [context.make_array(kind)(context, builder, row) for kind, row in parts]
-            scalars = [Vector(builder, _splat(builder, value)) for value in cgutils.unpack_tuple(builder, values[1])]
+            scalars = [
+                Vector(builder, splat(builder, value, _LANES)) for value in cgutils.unpack_tuple(builder, values[1])
+            ]
             sums = [cgutils.alloca_once(builder, _VECTOR) for _ in range(count)]
             for slot in sums:
                 builder.store(_VECTOR(None), slot)
@@ -66,8 +67,7 @@ def row_sums(count: int) -> Callable[[Callable[..., tuple[Vector, ...]]], Any]:
             with cgutils.for_range_slice(builder, index(0), whole, index(_LANES)) as (start, _):
                 add_terms(start, None)
             with builder.if_then(builder.icmp_signed("<", whole, length)):
-                places = ir.VectorType(index, _LANES)(list(range(_LANES)))
-                add_terms(whole, builder.icmp_signed("<", places, _splat(builder, builder.sub(length, whole))))
+                add_terms(whole, lanes_below(builder, builder.sub(length, whole), _LANES))
             return context.make_tuple(builder, signature.return_type, [_total(builder, slot) for slot in sums])
 
         def sums(_: Any, rows: Any, scalars: Any) -> Any:
@@ -86,27 +86,13 @@ def dot(y: Vector, z: Vector) -> tuple[Vector, ...]:
     return (y * z,)
 
 
-def _call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
-    signature = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), operands, **options)
-
-
-def _splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, _LANES)(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
-
-
 def _load(builder: Any, pointer: Any, mask: Any) -> Vector:
     kind = ir.VectorType(pointer.type.pointee, _LANES)
     pointer = builder.bitcast(pointer, kind.as_pointer())
-    if mask is None:
-        value = builder.load(pointer, align=1)
-    else:
-        name = f"masked.load.v{_LANES}f{64 if kind == _VECTOR else 32}.p0"
-        value = _call(builder, name, kind, pointer, ir.IntType(32)(1), mask, kind(None))
+    value = builder.load(pointer, align=1) if mask is None else masked_load(builder, pointer, mask)
     return Vector(builder, value if kind == _VECTOR else builder.fpext(value, _VECTOR))
 
 
 def _total(builder: Any, slot: Any) -> Any:
     start, name = ir.DoubleType()(-0.0), f"vector.reduce.fadd.v{_LANES}f64"
-    return _call(builder, name, start.type, start, builder.load(slot), fastmath=("reassoc",))
+    return call(builder, name, start.type, start, builder.load(slot), fastmath=("reassoc",))
