@@ -120,6 +120,27 @@ def advance_inplace(
     return running
 
 
+@kernel("const T[:, ::1], const T[:, ::1], T[:, ::1]")
+def add_velocities(weights: np.ndarray, velocities: np.ndarray, sums: np.ndarray) -> None:
+    """Fill rows of zeros with a risk, its size and its gradient. Each non-zero weight has one velocity."""
+    pair = np.uintp(0)
+    for row in range(len(weights)):
+        gradient, value, size = sums[row, 2:], 0.0, 0.0
+        for weight in weights[row]:
+            if weight != 0:
+                term = weight * _dot(velocities[pair], velocities[pair])
+                _add(gradient, -2 * weight, velocities[pair])
+                value, size, pair = value + term, size + abs(term), pair + np.uintp(1)
+        sums[row, 0], sums[row, 1] = value, size
+
+
+@kernel("const T[:, ::1], T[::1]")
+def squared_lengths(velocities: np.ndarray, out: np.ndarray) -> None:
+    """The squared length of each row."""
+    for row in range(len(velocities)):
+        out[row] = _dot(velocities[row], velocities[row])
+
+
 @kernel("const T[:, ::1], const T[:, ::1], const T[::1], const T[::1], intp[::1]")
 def lowest_below_bowl(
     risks: np.ndarray, distances: np.ndarray, floors: np.ndarray, slopes: np.ndarray, out: np.ndarray

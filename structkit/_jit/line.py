@@ -10,6 +10,17 @@ _TIED = 1e-14
 _NEWTON_STEPS = 100
 
 
+@helper
+def _gaps_and_bends(knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gap before each knot, and whether a quadratic piece is open after it. If none is, rounding is forgotten."""
+    gaps, has_bends = np.empty(len(knots)), np.empty(len(knots), np.bool_)
+    bends = 0.0
+    for k in range(len(knots)):
+        bends += knots[k, 2]
+        gaps[k], has_bends[k] = knots[k, 0] - knots[max(k - 1, 0), 0], bends != 0
+    return gaps, has_bends
+
+
 @kernel("const T[:, ::1], const T[:, ::1], const intp[::1], const T[::1], const T[::1], T, T, T, T[::1]")
 def sweep(
     weights: np.ndarray,
@@ -32,11 +43,7 @@ def sweep(
         first += 1
     while knots[last, 0] > high:
         last -= 1
-    gaps, has_bends = np.zeros(len(knots)), np.empty(len(knots), np.bool_)
-    bends = 0.0
-    for k in range(len(knots)):
-        bends += knots[k, 2]
-        gaps[k], has_bends[k] = knots[k, 0] - knots[max(k - 1, 0), 0], bends != 0
+    gaps, has_bends = _gaps_and_bends(knots)
     for row in range(len(weights)):
         w, slope, curvature = weights[row], slopes[row], curvatures[row]
         # Heights count from the best point so far, so that a far outlier costs no digits.
@@ -173,34 +180,37 @@ def squared_arcs(y: np.ndarray, z: np.ndarray, period: float, out: np.ndarray) -
     return finite
 
 
-@kernel("const T[:, ::1], const T[:, ::1], const intp[::1], const T[::1], const intp[::1], const T[::1], T[:, ::1]")
-def circle_risks(
+@kernel(
+    "const T[:, ::1], const T[:, ::1], const T[:, ::1], const intp[::1], "
+    "const intp[:, ::1], const T[:, ::1], const T[::1], T[:, ::1]"
+)
+def add_values(
     weights: np.ndarray,
+    starts: np.ndarray,
     knots: np.ndarray,
     owners: np.ndarray,
-    unrolled: np.ndarray,
     pieces: np.ndarray,
-    points: np.ndarray,
+    offsets: np.ndarray,
+    scales: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The weighted squared arcs to each of the ``points``, which lie just beyond the knots ``pieces``."""
-    at_knots, offsets = np.empty((len(knots), 2)), np.empty(len(points))
-    for j in range(len(points)):
-        offsets[j] = points[j] - knots[pieces[j], 0]
+    """Add values of `sweep`'s functions to ``out``: for each of the ``scales``, at ``offsets`` beyond knots ``pieces``.
+
+    ``starts`` holds each row's value, slope and curvature just before the first knot.
+    """
+    gaps, has_bends = _gaps_and_bends(knots)
+    at_knots = np.empty((len(knots), 3))
     for row in range(len(weights)):
-        w, here = weights[row], 0.0
-        total, pull, height = _moments((w, unrolled), ())
-        slope = -pull
+        w, line = weights[row], out[row]
+        height, slope, curvature = starts[row, 0], starts[row, 1], starts[row, 2]
+        level = curvature
         for k in range(len(knots)):
-            gap, here = knots[k, 0] - here, knots[k, 0]
-            height += (2 * slope + total * gap) * gap
-            slope += total * gap + w[np.uintp(max(owners[k], 0))] * knots[k, 1]
-            at_knots[k, 0], at_knots[k, 1] = height, slope
-        for j in range(len(points)):
-            piece = np.uintp(pieces[j])
-            out[row, j] = at_knots[piece, 0] + (2 * at_knots[piece, 1] + total * offsets[j]) * offsets[j]
-
-
-@row_sums(3)
-def _moments(w: Vector, y: Vector) -> tuple[Vector, ...]:
-    return w, w * y, w * y * y
+            weight, rise = w[np.uintp(max(owners[k], 0))], curvature * gaps[k]
+            height += (slope + 0.5 * rise) * gaps[k]
+            slope += rise + weight * knots[k, 1]
+            curvature = curvature + weight * knots[k, 2] if has_bends[k] else level
+            at_knots[k, 0], at_knots[k, 1], at_knots[k, 2] = height, slope, 0.5 * curvature
+        for term, scale in enumerate(scales):
+            for j in range(len(line)):
+                piece, offset = np.uintp(pieces[term, j]), offsets[term, j]
+                line[j] += scale * (at_knots[piece, 0] + (at_knots[piece, 1] + at_knots[piece, 2] * offset) * offset)

@@ -102,9 +102,13 @@ def encode(rows: np.ndarray, centre: np.ndarray, spread: float, faintness: float
     """The coordinates; if there is room, ``faintness * ||y - centre||**2 / spread``; and a 1."""
     d, scale = len(centre), min(1 / spread, 1e308)
     for row in range(len(rows)):
-        for i in range(d):
-            out[row, i] = rows[row, i]
-        out[row, d] = _scaled_gap((rows[row], centre), (scale,))[0] * (faintness * spread)
+        if d == 1:  # a vector of one costs several times as much
+            out[row, 0], norm = rows[row, 0], ((rows[row, 0] - centre[0]) * scale) ** 2
+        else:
+            for i in range(d):
+                out[row, i] = rows[row, i]
+            norm = _scaled_gap((rows[row], centre), (scale,))[0]
+        out[row, d] = norm * (faintness * spread)
         out[row, out.shape[1] - 1] = 1.0
 
 

@@ -87,15 +87,22 @@ class SquaredArc(Loss):
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """One sweep around the circle passes every candidate, so a query costs ``O(u + c)``."""
-        knots, points = self.knots_, np.ascontiguousarray(Z)
-        pieces = knots.table[:, 0].searchsorted(points, "right") - 1
+        # The knots are those of half the risk.
+        add, y = self.knots_.adder(Z, [2.0]), self.unrolled_
+        moments = np.array([0.5 * y * y, -y, np.ones(len(y))]).T
 
         def risks(G: np.ndarray) -> np.ndarray:
-            out, G = np.empty((len(G), len(points))), np.ascontiguousarray(G)
-            _jit.line.circle_risks(G, knots.table, knots.owners, self.unrolled_, pieces, points, out)
+            add(G, G @ moments, out := np.zeros((len(G), len(Z))))
             return out
 
         return risks
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        return True
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        risks = self.scorer(Z)
+        return lambda G, k: risks(G)
 
     def decode(self, G: np.ndarray) -> Array:
         G, totals, _ = rescaled(G)

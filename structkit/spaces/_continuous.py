@@ -16,7 +16,7 @@ from .._validation import check_matrix
 from ..parallel import Rows, even_block, run, spans
 from ._base import Space
 from ._descent import Box
-from ._form import frame_library, in_column_order
+from ._form import column_names, in_column_order
 from ._loss import Decoded, flagged
 
 # Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
@@ -79,7 +79,9 @@ class ReportingSpace(Space):
 class ContinuousSpace(ReportingSpace):
     """A space whose outputs are float arrays of one shape.
 
-    A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short.
+    A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short. One whose
+    fit leaves work for later does it in ``ready(draft)``: once, before the threads start. Callers may race there, so
+    it must publish its results whole.
     """
 
     _checks_rows_alone = _fits_loss_late = True
@@ -97,12 +99,18 @@ class ContinuousSpace(ReportingSpace):
             return super()._own_decoder(held_out)
         solver = self._solver()
         decode, block = solver.decode, self.loss_.decode_block
-        if held_out is not None and len(self._training.rows) > _DRAFT_ROWS and getattr(solver, "can_draft", False):
+        if (
+            draft := held_out is not None
+            and len(self._training.rows) > _DRAFT_ROWS
+            and getattr(solver, "can_draft", False)
+        ):
             decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
 
         def by_blocks(G: np.ndarray, span: slice) -> Decoded:
             if len(G) <= block:
                 return flagged(decode(G))
+            if hasattr(solver, "ready"):
+                solver.ready(draft)
             return Rows(G).map(lambda rows: flagged(decode(rows)), even_block(len(G), block), "Decoding")
 
         return by_blocks
@@ -126,11 +134,6 @@ def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings:
 def if_valid(losses: np.ndarray, valid: bool) -> np.ndarray | None:
     """What `paired` found, as ``_clean_losses`` returns it."""
     return losses if valid else None
-
-
-def column_names(Y: Any) -> list[Any] | None:
-    """The columns of a data frame, or None for anything else."""
-    return list(Y.columns) if frame_library(Y) else None
 
 
 def shaped_like(model: Array, batch: Array, name: str) -> Array:

@@ -1,11 +1,14 @@
-"""Exact minimisation of signed sums of piecewise quadratic losses of one variable."""
+"""Exact minima and values of signed sums of piecewise quadratic losses of one variable."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import _jit
+
+_WORTH_THINNING = 2**14
 
 
 class Knots:
@@ -30,6 +33,25 @@ class Knots:
 
         ``steepest`` bounds the slope of one anchor's loss.
         """
-        out = np.empty(len(G))
-        _jit.line.sweep(G, self.table, self.owners, slopes, curvatures, float(steepest), self.low, self.high, out)
+        out, table, owners = np.empty(len(G)), self.table, self.owners
+        # Under weights as sparse as those of nearest neighbours, most knots change nothing for any query.
+        if G.size > _WORTH_THINNING and 0 < 8 * np.count_nonzero(G[0]) < G.shape[1]:
+            kept = np.flatnonzero(np.append((G != 0).any(axis=0), True)[owners])
+            table, owners = table.take(kept, 0), owners[kept]
+        _jit.line.sweep(G, table, owners, slopes, curvatures, float(steepest), self.low, self.high, out)
         return out
+
+    def adder(self, points: np.ndarray, scales: Any = (1.0,)) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
+        """``add(G, starts, out)``, which adds each query's function at ``points``, shape (terms, c), in ``O(u + c)``.
+
+        Each term counts by its scale, and no point may lie below ``low``. ``starts`` holds each query's value, slope
+        and curvature before the first knot.
+        """
+        points, scales = np.atleast_2d(points), np.asarray(scales, np.float64)
+        pieces = np.ascontiguousarray(self.table[:, 0].searchsorted(points, "right") - 1)
+        offsets = np.ascontiguousarray(points - self.table[pieces, 0])
+
+        def add(G: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+            _jit.line.add_values(np.ascontiguousarray(G), starts, self.table, self.owners, pieces, offsets, scales, out)
+
+        return add

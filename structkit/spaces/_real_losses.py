@@ -1,5 +1,6 @@
 """Losses on real outputs that add up over the coordinates, each of which is decoded alone."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ __all__ = ["Cauchy", "Huber", "Pinball"]
 
 _GIVE_BOUNDS = ", or give finite bounds"
 _LARGEST_SCAN = 10**9
+# Terms in a table of losses that takes a few milliseconds at most.
+_CHEAP_TABLE = 2**22
 
 
 class RealLoss(Loss):
@@ -112,7 +115,38 @@ class SeparableLoss(RealLoss):
         return Decoded(self.shaped(outputs), exact, converged)
 
 
-class Pinball(SeparableLoss):
+class PiecewiseLoss(SeparableLoss):
+    """A separable loss of linear and quadratic pieces, whose risk one sweep along the line finds at every candidate."""
+
+    _is_light = True
+
+    def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
+        """The `Knots` of the loss of predictions above these values, or with ``side=-1`` of its mirror image."""
+        raise NotImplementedError
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        u, d = len(self.anchors_), len(self.plans_)
+        # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 5.
+        return u * c * d > _CHEAP_TABLE and 60 * q * d * (u + c) < u * c * (q + 5 * d)
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        # Each side is summed from its own end, so that a far outlier costs no digits.
+        adders = [
+            Knots(self._ramp(side * y, side), (side * z).min(), np.inf).adder(side * z)
+            for y, z in zip(self.anchors_.reshape(len(self.anchors_), -1).T, Z.reshape(len(Z), -1).T, strict=True)
+            for side in (1, -1)
+        ]
+
+        def risks(G: np.ndarray, k: int) -> np.ndarray:
+            out, starts = np.zeros((len(G), len(Z))), np.zeros((len(G), 3))
+            for add in adders:
+                add(G, starts, out)
+            return out
+
+        return risks
+
+
+class Pinball(PiecewiseLoss):
     """``max(quantile * (y - z), (quantile - 1) * (y - z))``, whose minimiser is a conditional quantile.
 
     Decoding is exact for signed weights, and costs ``O(u)`` a coordinate for ``u`` distinct training outputs.
@@ -128,8 +162,6 @@ class Pinball(SeparableLoss):
     >>> Reals(Pinball(0.7)).aggregate([1, 2, 3, 4], [[0.25] * 4])
     array([3.])
     """
-
-    _is_light = True
 
     def __init__(self, quantile: float = 0.5) -> None:
         self.quantile = quantile
@@ -163,6 +195,9 @@ class Pinball(SeparableLoss):
         below, above = self._slopes()
         return Knots([(values, above - below, 0.0)], low, high)
 
+    def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
+        return [(values, side * self._slopes()[side > 0], 0.0)]
+
     def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
         return Decoded(
             plan.minimise(scaled.weights, self._slopes()[0] * scaled.totals, np.zeros(len(scaled.totals)), 1.0)
@@ -179,7 +214,7 @@ class Absolute(Pinball):
         return -1.0, 1.0
 
 
-class Huber(SeparableLoss):
+class Huber(PiecewiseLoss):
     """``r**2 / 2`` where ``|r| <= delta`` and ``delta * (|r| - delta / 2)`` beyond, for ``r = y - z``.
 
     Decoding is exact for signed weights, and costs ``O(u)`` a coordinate for ``u`` distinct training outputs.
@@ -195,8 +230,6 @@ class Huber(SeparableLoss):
     >>> Reals(Huber(1.0)).aggregate([0, 0, 100], [[1, 1, 1]])
     array([0.5])
     """
-
-    _is_light = True
 
     def __init__(self, delta: float = 1.0) -> None:
         self.delta = delta
@@ -214,6 +247,10 @@ class Huber(SeparableLoss):
         enter, leave = values - delta, values + delta
         # Around a huge value, rounding narrows the quadratic piece. A jump supplies the slope that it then lacks.
         return Knots([(enter, 0.0, 1.0), (leave, 2 * delta - (leave - enter), -1.0)], low, high)
+
+    def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
+        leave = values + self.delta
+        return [(values, 0.0, 1.0), (leave, self.delta - (leave - values), -1.0)]
 
     def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
         slopes = -float(self.delta) * scaled.totals

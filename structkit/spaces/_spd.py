@@ -1,6 +1,7 @@
 """Symmetric positive definite matrices."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from ._continuous import ContinuousSpace, check_arrays, refuse_rows
 from ._descent import descend
 from ._loss import Decoded, Loss
 from ._means import MeanLoss
+from ._pruned import FLOOR_ROUNDING, PrunedTable
 from ._weights import normalised
 
 __all__ = ["SPD"]
@@ -25,6 +27,10 @@ _ASYMMETRY_TOLERANCE = 1e-4
 _LARGEST_LOG = 300.0
 # A least eigenvalue above this share of the trace needs no closer look.
 _CLEARLY_DEFINITE = 1e-10
+# Bounds on the loss trust eigenvalues down to this share of the largest.
+_WELL_CONDITIONED = 1e-7
+# A table of losses below this much work takes a millisecond or two.
+_CHEAP_TABLE = 200_000
 
 
 class LogEuclidean(MeanLoss):
@@ -68,11 +74,50 @@ class AffineInvariant(Loss):
         self.logs_: Array = None
         return super().fit(Y)
 
-    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        if self.logs_ is None:
+    def ready(self, draft: bool) -> None:
+        """Make what `fit` left out. A model that is saved meanwhile may hold only one of the two."""
+        if self.factors_ is None:
             # Cholesky's factors stay accurate when the variables' scales differ widely.
             self.factors_ = np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
+        if self.logs_ is None:
             self.logs_ = _spectra.by_blocks(_spectra.logarithms, self.anchors_)
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        u, d, _ = self.anchors_.shape
+        return min(u, c) > 16 and u * c * d**2.5 > _CHEAP_TABLE
+
+    def _contenders(self, Z: Array) -> PrunedTable:
+        return PrunedTable(self, Z, self._risk_floors(Z))
+
+    def _risk_floors(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        """The curvature is nowhere positive, so the distance of the logarithms in any frame is too short.
+
+        And ``tr(Y / Z) + tr(Z / Y)`` sums twice the hyperbolic cosines of the ``d`` numbers whose squares make the
+        loss. By Jensen's inequality, its mean under the negative weights bounds their terms from the other side.
+        """
+        Y, d = self.anchors_, Z.shape[1]
+        whitener = np.linalg.inv(np.linalg.cholesky((Y / np.einsum("nii->n", Y)[:, None, None]).mean(axis=0)))
+        true = _spectra.by_blocks(partial(_bound_parts, whitener), Y)
+        listed = true if np.array_equal(Y, Z) else _spectra.by_blocks(partial(_bound_parts, whitener), Z)
+        (logs, sizes, ups, downs), (own_logs, own_sizes, own_ups, own_downs) = map(_split_parts, (true, listed))
+
+        def distances(weights: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+            squares, own = (weights @ np.vecdot(A, A))[:, None], weights.sum(axis=1)[:, None] * np.vecdot(B, B)
+            return squares + own - 2 * (weights @ A) @ B.T
+
+        def floors(G: np.ndarray) -> np.ndarray:
+            negative = (-G).clip(0)
+            mass = np.maximum(negative.sum(axis=1, keepdims=True), 1e-300)
+            cosines = ((negative @ ups) @ own_downs.T + (negative @ downs) @ own_ups.T) / (2 * d * mass)
+            below, above = distances(G.clip(0), logs, own_logs), mass * d * np.arccosh(np.maximum(cosines, 1)) ** 2
+            magnitudes = np.abs(G)
+            rounding = below + above + distances(magnitudes, sizes, own_sizes) + magnitudes.sum(axis=1, keepdims=True)
+            return below - above + distances(G, sizes, own_sizes) - FLOOR_ROUNDING * rounding
+
+        return floors
+
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
+        self.ready(draft)
         G, _, signed = normalised(G)
         logs, vectors = _spectra.decomposed((G @ self.logs_.reshape(G.shape[1], -1)).reshape(-1, *self.logs_.shape[1:]))
         start = (vectors * np.exp(-0.5 * _bounded(logs))[:, None]).mT
@@ -151,6 +196,28 @@ def _triangle(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     (rows, columns), places = np.triu_indices(d), np.empty((d, d), np.intp)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     return rows * d + columns, places, np.where(rows == columns, 1.0, np.sqrt(2))
+
+
+def _bound_parts(whitener: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """For whitened matrices scaled to determinant 1, rows of: the logarithm, the matrix, its inverse, and the scale.
+
+    The scale is a coordinate of its own in the loss. A matrix whose least eigenvalue has lost many digits gets NaN,
+    which leaves every candidate in the running.
+    """
+    d = len(whitener)
+    entries, _, scales = _triangle(d)
+    values, vectors = _spectra.decomposed(whitener @ matrices @ whitener.T, are_definite=True)
+    is_accurate = values.min(axis=1, keepdims=True) > _WELL_CONDITIONED * values.max(axis=1, keepdims=True)
+    logs = np.log(np.where(is_accurate, values, np.nan))
+    sizes = logs.mean(axis=1, keepdims=True)
+    logs -= sizes
+    parts = (_spectra.composed(part, vectors) for part in (logs, np.exp(logs), np.exp(-logs)))
+    return np.hstack([*(part.reshape(-1, d * d).take(entries, 1) * scales for part in parts), sizes * math.sqrt(d)])
+
+
+def _split_parts(parts: np.ndarray) -> tuple[np.ndarray, ...]:
+    logs, ups, downs = np.hsplit(parts[:, :-1], 3)
+    return logs, parts[:, -1:], ups, downs
 
 
 def _move(W: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Directions: unit vectors under the great-circle distance."""
 
+from collections.abc import Callable
 from copy import copy
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from ._candidates import CandidateSearch
 from ._continuous import ContinuousSpace, check_table, evenly, if_valid, paired
 from ._descent import Minima, descend, restart
 from ._loss import Decoded, Loss
+from ._pruned import FLOOR_ROUNDING, PrunedTable
 from ._times import times
 from ._weights import Scaled, rescaled
 
@@ -19,6 +21,9 @@ __all__ = ["Sphere"]
 
 # Other basins are sought among this many anchors, as many mixtures of anchors, and the antipodes of both.
 _LANDMARKS = 48
+# The whole table of losses pays if it has few entries, or if many queries share it.
+_CHEAP_TABLE, _CANDIDATES_PER_QUERY = 2**21, 64
+_FARTHEST_COSINE = -0.999
 
 
 class Sphere(ContinuousSpace):
@@ -90,6 +95,36 @@ class SquaredAngle(Loss):
         self.vectors_ = self.embed(self.anchors_)
         self.landmarks_: CandidateSearch | None = None
         return self
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        return len(self.vectors_) * c > _CHEAP_TABLE and _CANDIDATES_PER_QUERY * q < min(len(self.vectors_), c)
+
+    def _contenders(self, Z: Array) -> PrunedTable:
+        return PrunedTable(self, Z, self._risk_floors(Z))
+
+    def _risk_floors(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        """Bounds that are tight at each query's mean direction.
+
+        A squared angle is convex in its cosine, which bounds the positive terms. The curvature is positive, so the
+        distance in the tangent plane is too long, which bounds the negative ones.
+        """
+        Y, Z = self.vectors_, self.embed(Z)
+
+        def floors(G: np.ndarray) -> np.ndarray:
+            bases, positive, negative = _unit(G @ Y), G.clip(0), (-G).clip(0)
+            cosines, squares, stretches, is_far = _seen_from(bases, Y)
+            own_cosines, own_squares, own_stretches, is_own_far = _seen_from(bases, Z)
+            slopes = 2 * positive * stretches
+            below = (np.vecdot(positive, squares) + np.vecdot(slopes, cosines))[:, None] - (slopes @ Y) @ Z.T
+            mass, far_mass = negative.sum(axis=1)[:, None], np.vecdot(negative, is_far)[:, None]
+            negative[is_far] = 0.0
+            pulls = negative * stretches
+            inner = (pulls @ Y) @ Z.T - np.vecdot(pulls, cosines)[:, None] * own_cosines
+            above = np.vecdot(negative, squares)[:, None] + (mass - far_mass) * own_squares - 2 * own_stretches * inner
+            above = np.where(is_own_far, mass * np.pi**2, above + far_mass * np.pi**2)
+            return below - above - FLOOR_ROUNDING * np.abs(G).sum(axis=1, keepdims=True)
+
+        return floors
 
     def _new_landmarks(self) -> CandidateSearch:
         """Where other basins are sought. Drafts and proven minima never ask."""
@@ -164,6 +199,13 @@ def _angle_table(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
     table = times(Y, Z.T)
     _jit.sphere.angle_table_inplace(table, np.ascontiguousarray(Y), np.ascontiguousarray(Z))
     return table
+
+
+def _seen_from(bases: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Cosines, squared angles, angles over their sines, and which were moved in from near the antipode."""
+    cosines = (bases @ vectors.T).clip(_FARTHEST_COSINE, 1)
+    angles = np.arccos(cosines)
+    return cosines, angles**2, 1 / np.sinc(angles / np.pi), cosines == _FARTHEST_COSINE
 
 
 @lru_cache(4)

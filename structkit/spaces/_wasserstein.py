@@ -1,5 +1,6 @@
 """Optimal transport between histograms: exact on a line, entropic for any ground cost."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,14 @@ from .._base import Array, IncompatibleError, check_number
 from ..parallel import Rows
 from ._continuous import check_table
 from ._loss import Decoded, Loss
+from ._piecewise import Knots
 from ._sinkhorn import Transport
 from ._weights import normalised
 
 __all__ = ["Wasserstein"]
+
+# Terms in a table of losses that takes a few milliseconds at most.
+_CHEAP_TABLE = 2**20
 
 
 class Wasserstein(Loss):
@@ -97,6 +102,26 @@ class Wasserstein(Loss):
         owners, gaps = order // max(m - 1, 1), positions[1:] - positions[:-1]
         self.steps_ = levels[order], owners, gaps[order - owners * (m - 1)], positions[:-1] + gaps / 2
         return self
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        u, m = self.anchors_.shape
+        # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 100.
+        return self.cost is None and u * c * m > _CHEAP_TABLE and 60 * q * m * (u + c) < u * c * (q + 100 * m)
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        """The loss is a squared distance of quantile functions, whose cross term is linear in their weighted sum."""
+        Y, positions = self.anchors_, self._positions(Z.shape[1])
+        gaps, levels = np.diff(positions), _cumulative(Y).T
+        # The integral of that sum, at each level where a candidate's own function rises.
+        knots = Knots([(row, gap, 0.0) for row, gap in zip(levels, np.append(gaps, 0.0), strict=True)], 0.0, np.inf)
+        add = knots.adder(_cumulative(Z).T[:-1], 2 * gaps)
+        true, own = Y @ (positions * (positions - 2 * positions[-1])), Z @ positions**2
+
+        def risks(G: np.ndarray, k: int) -> np.ndarray:
+            add(G, np.zeros((len(G), 3)), out := (G @ true)[:, None] + G.sum(axis=1)[:, None] * own)
+            return out
+
+        return risks
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, _, signed = normalised(G)
