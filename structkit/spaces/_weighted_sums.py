@@ -10,7 +10,7 @@ from .._base import Array
 from .._batches import dense
 from .._decoders import weighted
 from .._finite import is_finite
-from .._validation import check_matrix
+from .._validation import all_finite, check_matrix
 from ..parallel import Rows, run, spans
 from ._times import LARGE_PRODUCT, times
 
@@ -20,6 +20,8 @@ _SPARSE_SHARE, _SPARSE_OVERHEAD = 1 / 3, 1.5
 _TRANSPOSING_COST, _WORK_PER_TASK = 4, 2**21
 # This many queries repay a change in the form of the targets.
 _QUERIES_TO_CONVERT = 64
+# With fewer queries in a block, or so many columns that a block has few, most of a tile would be wasted.
+_FEW_QUERIES, _WIDEST = 4, 2**20
 
 
 class OwnColumns(NamedTuple):
@@ -69,6 +71,8 @@ def _product(weights: Array, T: Array) -> Callable[[Array], tuple[np.ndarray, bo
         return _dense_product(T) if targets is None else _sparse_product(targets, r)
     if may_convert and T.nnz > n * most_per_row:
         return _dense_product(T.toarray())
+    if len(weights) < _FEW_QUERIES or r > _WIDEST:
+        return lambda rows: (np.ascontiguousarray(rows @ T), all_finite(rows))
     T = T.tocsr()
     return _sparse_product(weighted.from_csr(T.indptr, T.indices, T.data.astype(np.float64, copy=False), r), r)
 
