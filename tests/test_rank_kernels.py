@@ -1,5 +1,7 @@
 """The compiled loops on ranks and ratings, beside NumPy and SciPy."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +12,7 @@ from scipy.stats import rankdata
 from structkit import spaces
 from structkit._decoders import assignment
 from structkit.spaces._item_tables import are_permutations
-from structkit.spaces._permutations import sorted_ranks
+from structkit.spaces._permutations import kbest_assignments, sorted_ranks
 
 
 @pytest.mark.parametrize("m", [1, 2, 9, 24, 25, 300, 1025])
@@ -36,6 +38,17 @@ def test_assignments_cost_what_scipys_do(m):
         assert sorted(ranks) == list(range(1, m + 1))
         assert table[np.arange(m), ranks - 1].sum() == pytest.approx(table[linear_sum_assignment(table)].sum())
     assert_array_equal(assignment.best_places(np.zeros((1, m, m))), [np.arange(m) + 1])
+
+
+@pytest.mark.parametrize(("m", "k"), [(1, 1), (2, 2), (4, 24), (6, 3), (6, 200)])
+def test_listed_assignments_are_the_cheapest_of_all(m, k):
+    rng = np.random.default_rng(m)
+    costs = np.vstack([rng.normal(size=(5, m, m)), rng.integers(2, size=(5, m, m)), np.zeros((1, m, m))])
+    every, items = np.array(list(permutations(range(m)))), np.arange(m)
+    for table, listed in zip(costs, kbest_assignments(costs, k), strict=True):
+        assert len(np.unique(listed, axis=0)) == k
+        assert (np.sort(listed) == items + 1).all()
+        assert_allclose(table[items, listed - 1].sum(axis=1), np.sort(table[items, every].sum(axis=1))[:k], atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.int32, np.uint8, np.float64])

@@ -51,26 +51,11 @@ def assigned_ranks(costs: np.ndarray) -> np.ndarray:
 
 
 def kbest_assignments(costs: np.ndarray, k: int) -> np.ndarray:
-    """The ``k`` cheapest ranks for ``costs[item, place]``, by Murty's partition. Needs ``k <= m!``."""
-    m, best = len(costs), assigned_ranks(costs[None])[0] - 1
-    items, tick = np.arange(m), count()
-    # Each entry is the best assignment that keeps its first `fixed` items, the next of which avoids `banned`.
-    queue: list[tuple[float, int, np.ndarray, int, list[int]]] = [(0.0, -1, best, 0, [])]
-    found = []
-    while True:
-        _, _, places, fixed, banned = heapq.heappop(queue)
-        found.append(places)
-        if len(found) == k:
-            return np.array(found, dtype=np.int64) + 1
-        for item in range(fixed, m - 1):
-            avoided = [*(banned if item == fixed else ()), places[item]]
-            if len(avoided) == m - item:
-                continue
-            free = places[item:]
-            table = costs[item:].take(free, axis=1)
-            table[0, [place in avoided for place in free.tolist()]] = np.inf
-            other = np.concatenate([places[:item], free[assignment.best_places(table[None])[0] - 1]])
-            heapq.heappush(queue, (costs[items, other].sum(), next(tick), other, item, avoided))
+    """The ``k`` cheapest ranks for ``costs[query, item, place]``, shape (q, k, m). Needs ``k <= m!``."""
+    listed = np.empty((len(costs), k, costs.shape[1]), np.int64)
+    listed[:, 0] = assigned_ranks(costs)
+    assignment.list_places_inplace(np.ascontiguousarray(costs, np.float64), listed)
+    return listed
 
 
 def kbest_by_swaps(

@@ -62,7 +62,7 @@ class PlacementLoss(OrderLoss):
         return (Z[:, :, None] == np.arange(1, self.n_items_ + 1)).reshape(len(Z), -1).astype(np.float64)
 
     def _kbest(self, G: np.ndarray, k: int) -> np.ndarray:
-        return np.array([kbest_assignments(costs, k) for costs in self._placement_costs(G)])
+        return kbest_assignments(self._placement_costs(G), k)
 
     def _seconds_per_query(self) -> float:
         return 2e-8 * self.n_items_**2 + 1e-10 * self.n_items_**3
