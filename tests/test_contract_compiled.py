@@ -198,6 +198,7 @@ SPACES = [
     (s.Circle(), line),
     (s.Sphere(), directions),
     *named(s.SPD, matrices),
+    (s.Manifold(np.add, lambda Z, Y: Y - Z), points),
     *named(s.Simplex, histograms),
     (s.Objects(), points),
     (s.Objects(s.OutputKernel(kernels.Gaussian(0.5))), points),

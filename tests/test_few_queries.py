@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
 from structkit import StructuredPredictor, load, save
@@ -61,6 +62,41 @@ def test_contenders_hold_the_best_of_the_whole_table(rng, name, noise, own):
         assert_allclose(np.take_along_axis(risks, best, 1), np.sort(risks, axis=1)[:, :k], 1e-8, 1e-9)
     if hasattr(loss, "_risk_floors"):
         assert not (loss._risk_floors(Z)(G) > risks).any()
+
+
+def count_pairs(monkeypatch, kind):
+    pairs, pairwise = [], kind.pairwise
+    monkeypatch.setattr(kind, "pairwise", lambda self, Y, Z: pairs.append(len(Y) * len(Z)) or pairwise(self, Y, Z))
+    return pairs
+
+
+@pytest.mark.parametrize(("name", "n"), [("matrices", 300), ("cap", 1500), ("huber", 1500), ("support", 700)])
+def test_few_queries_build_no_table(rng, monkeypatch, name, n):
+    space, draw = CASES[name]
+    Y = draw(rng, n)
+    space, G = clone(space).fit(Y), rng.dirichlet([0.1] * n, 2) + 0.1 * rng.normal(size=(2, n)) / n
+    risks = np.sort(space.risk(G, Y), axis=1)
+    pairs = count_pairs(monkeypatch, type(space.loss_))
+    assert_allclose(space.topk(G, 3)[1][:, 1:], risks[:, :2], 1e-9)
+    assert_allclose(space.topk(G, 3, candidates=Y)[1], risks[:, :3], 1e-9)
+    assert sum(pairs) < n * n / 5
+
+
+def test_sparse_weights_build_only_their_rows_and_keep_them(rng, monkeypatch):
+    y, G = rng.normal(size=400), np.zeros((3, 400))
+    G[:, [5, 70, 399]] = rng.uniform(size=(3, 3))
+    space = s.Reals(s.Cauchy()).fit(y)
+    risks, search = space.risk(G, y), space._training.search()
+    pairs = count_pairs(monkeypatch, s.Cauchy)
+    for _ in range(2):
+        assert_array_equal(search.best(G, 4)[0], risks.argsort(axis=1)[:, :4])
+    assert sum(pairs) == 3 * 400
+
+
+def test_swept_paired_risks_match_the_table(rng):
+    space, Z = s.Simplex("wasserstein").fit(Y := rng.dirichlet([0.2] * 9, 90)), rng.dirichlet([1] * 9, 70)
+    G = rng.normal(size=(70, 90))
+    assert_allclose(space.loss_.paired_risk(G, Z), (G @ space.loss_.pairwise(Y, Z)).diagonal(), atol=1e-10)
 
 
 def test_knots_without_weight_change_no_minimum(rng):

@@ -1,6 +1,7 @@
 """Decoding by search over a list of candidate outputs."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from .._finite import is_finite
 from ..parallel import Rows, even_block, spans
 from ._kbest import smallest
 from ._loss import Decoded, Loss, flagged
+from ._partial_tables import WeightedRows, weighted_anchors
 
 # Sizes in float64 entries: one table of losses, all tables kept between calls, one block of risks.
 _TABLE_ENTRIES = 2**23
@@ -22,6 +24,8 @@ _RISK_ENTRIES = 2**18
 _SERIAL_ENTRIES = 2**16
 # Lists up to this long are found in one compiled pass.
 _SHORT_LIST = 32
+# A table is built row by row from this many candidates on, if the queries weigh at most one anchor in so many.
+_LONG_ROW, _ANCHORS_PER_ROW = 256, 8
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 
@@ -36,7 +40,7 @@ class CandidateSearch:
     def __init__(self, loss: Loss, candidates: Array) -> None:
         self.loss = loss
         self.candidates = candidates
-        self._scorers: dict[int, Scorer] = {}
+        self._scorers: dict[int | str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_scorers": {}}
@@ -56,6 +60,11 @@ class CandidateSearch:
         """The best candidate of each query."""
         return flagged(self.candidates[self.best(G, 1, excluded)[0][:, 0]])
 
+    def choose_lightly(self, G: np.ndarray) -> Array:
+        """The outputs of `choose`, for a job too small to need blocks or threads."""
+        everything = slice(0, self.candidates.shape[0])
+        return self.candidates[self._best_within(everything, self._scorer(everything, G), 1, G)[0][:, 0]]
+
     def best(self, G: np.ndarray, k: int = 1, excluded: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positions and risks of the ``k`` best candidates, each (q, min(k, c)). Ties go to the first.
 
@@ -64,6 +73,10 @@ class CandidateSearch:
         if excluded is not None:
             positions, risks = self.best(G, k + 1)
             return _first(positions, np.where(positions == excluded[:, None], np.inf, risks), k)
+        if shortcut := self._shortcut(G):
+            everything = slice(0, self.candidates.shape[0])
+            block = min(_block(everything, G), even_block(len(G), max(8, _RISK_ENTRIES // everything.stop)))
+            return Rows(G).map(partial(self._best_within, everything, lambda rows: shortcut(rows, k), k), block)
         found = [
             Rows(G).map(partial(self._best_within, span, self._scorer(span, G), k), _block(span, G))
             for span in self._spans(G)
@@ -72,6 +85,20 @@ class CandidateSearch:
             return found[0]
         positions, risks = map(np.hstack, zip(*found, strict=True))
         return _first(positions, risks, k)
+
+    def _shortcut(self, G: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray] | None:
+        """What finds the best for these queries without the whole table of losses, if that is cheaper."""
+        loss, c = self.loss, self.candidates.shape[0]
+        make: Callable[[Array], Any]
+        if loss._avoids_table(len(G), c):
+            key, make = "contenders", loss._contenders
+        elif _needs_few_rows(loss, G, c):
+            key, make = "rows", partial(WeightedRows, loss)
+        else:
+            return None
+        if key not in self._scorers:
+            self._scorers[key] = make(self.candidates)
+        return self._scorers[key]
 
     def _best_within(self, span: slice, scorer: Scorer, k: int, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if k > _SHORT_LIST:
@@ -139,7 +166,16 @@ def each_search(
     """What applies ``function`` to a span of queries, with one search for all or one for each."""
     if len(searches) == 1:
         return lambda G, span: function(searches[0], G)
-    return lambda G, span: stack(list(map(function, searches[span], G[:, None])))
+    # A copy has no tables, and those that it builds for its one query go with it.
+    return lambda G, span: stack(list(map(function, map(copy, searches[span]), G[:, None])))
+
+
+def _needs_few_rows(loss: Loss, G: np.ndarray, c: int) -> bool:
+    """Whether the risk is a product with a large table, and the weights are as sparse as those of neighbours."""
+    if c < _LONG_ROW or type(loss).risk is not Loss.risk or type(loss).scorer is not Loss.scorer:
+        return False
+    most = G.shape[1] // _ANCHORS_PER_ROW
+    return bool(np.count_nonzero(G[:1]) < most) and len(weighted_anchors(G)) < most
 
 
 def _scores(scorer: Scorer, G: np.ndarray) -> np.ndarray:

@@ -133,6 +133,14 @@ class Loss(Component):
             return partial(self.risk, Z=Z)
         return partial(times, table=self.pairwise(self.anchors_, Z))
 
+    def _avoids_table(self, q: int, c: int) -> bool:
+        """Whether `_contenders` is cheaper than `scorer`, for so many queries and candidates."""
+        return False
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        """``G, k -> risks``, shape (q, c), that are right for each query's ``k`` best and no lower elsewhere."""
+        raise NotImplementedError
+
     def decode(self, G: np.ndarray) -> Array | Decoded:
         """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
         raise NotImplementedError

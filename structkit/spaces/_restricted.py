@@ -14,6 +14,9 @@ from ._topk import Ranked, among_candidates
 
 __all__ = ["Restricted"]
 
+# A light job times this many candidates is too small a product for BLAS to start its threads.
+_FEW_ALLOWED = 16
+
 
 class Restricted(Space):
     """A space that predicts only allowed outputs, in tuning and scoring as well as in `predict`.
@@ -95,14 +98,21 @@ class Restricted(Space):
         self.space_: Any = self._inner._unfitted_twin()
         T = self.space_.fit_encode(Y, sample_weight, explicit=explicit)
         self.loss_, self.n_columns_, self._training = self.space_.loss_, T.shape[1], self.space_._training
-        self._allowed: CandidateSearch = self.space_._search(self.allowed, "allowed").without_repeats()
+        search = self.space_._search(self.allowed, "allowed")
+        # Ties go to the first, so only a top-k list would show a repeat.
+        self._allowed: CandidateSearch = search.without_repeats() if self._outlives_call else search
         return T
 
     def _literal_twin(self) -> Self:
-        return type(self)(self._inner._literal_twin(), self.allowed)
+        twin = type(self)(self._inner._literal_twin(), self.allowed)
+        twin._outlives_call = False
+        return twin
 
     def _decodes_lightly(self) -> bool:
-        return False
+        return self.loss_._is_light and self._allowed.candidates.shape[0] <= _FEW_ALLOWED
+
+    def _light_answers(self, G: np.ndarray) -> Any:
+        return self.restore(self._allowed.choose_lightly(G))
 
     def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
         return lambda G, span: self._allowed.choose(G)

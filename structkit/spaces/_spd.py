@@ -14,7 +14,7 @@ from ._continuous import ContinuousSpace, check_arrays, refuse_rows
 from ._descent import descend
 from ._loss import Decoded, Loss
 from ._means import MeanLoss
-from ._pruned import FLOOR_ROUNDING, PrunedTable
+from ._partial_tables import FLOOR_ROUNDING, PrunedColumns
 from ._weights import normalised
 
 __all__ = ["SPD"]
@@ -86,8 +86,8 @@ class AffineInvariant(Loss):
         u, d, _ = self.anchors_.shape
         return min(u, c) > 16 and u * c * d**2.5 > _CHEAP_TABLE
 
-    def _contenders(self, Z: Array) -> PrunedTable:
-        return PrunedTable(self, Z, self._risk_floors(Z))
+    def _contenders(self, Z: Array) -> PrunedColumns:
+        return PrunedColumns(self, Z, self._risk_floors(Z))
 
     def _risk_floors(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """The curvature is nowhere positive, so the distance of the logarithms in any frame is too short.

@@ -13,7 +13,7 @@ from ._candidates import CandidateSearch
 from ._continuous import ContinuousSpace, check_table, evenly, if_valid, paired
 from ._descent import Minima, descend, restart
 from ._loss import Decoded, Loss
-from ._pruned import FLOOR_ROUNDING, PrunedTable
+from ._partial_tables import FLOOR_ROUNDING, PrunedColumns
 from ._times import times
 from ._weights import Scaled, rescaled
 
@@ -99,8 +99,8 @@ class SquaredAngle(Loss):
     def _avoids_table(self, q: int, c: int) -> bool:
         return len(self.vectors_) * c > _CHEAP_TABLE and _CANDIDATES_PER_QUERY * q < min(len(self.vectors_), c)
 
-    def _contenders(self, Z: Array) -> PrunedTable:
-        return PrunedTable(self, Z, self._risk_floors(Z))
+    def _contenders(self, Z: Array) -> PrunedColumns:
+        return PrunedColumns(self, Z, self._risk_floors(Z))
 
     def _risk_floors(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """Bounds that are tight at each query's mean direction.

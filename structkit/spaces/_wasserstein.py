@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _jit
 from .._base import Array, IncompatibleError, check_number
-from ..parallel import Rows
+from ..parallel import Rows, even_block
 from ._continuous import check_table
 from ._loss import Decoded, Loss
 from ._piecewise import Knots
@@ -16,8 +16,8 @@ from ._weights import normalised
 
 __all__ = ["Wasserstein"]
 
-# Terms in a table of losses that takes a few milliseconds at most.
-_CHEAP_TABLE = 2**20
+# Terms of the loss that are cheaper than a sweep: in a table that is kept, and in pairs that are not.
+_CHEAP_TABLE, _CHEAP_PAIRS = 2**20, 2**14
 
 
 class Wasserstein(Loss):
@@ -111,10 +111,11 @@ class Wasserstein(Loss):
     def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
         """The loss is a squared distance of quantile functions, whose cross term is linear in their weighted sum."""
         Y, positions = self.anchors_, self._positions(Z.shape[1])
-        gaps, levels = np.diff(positions), _cumulative(Y).T
-        # The integral of that sum, at each level where a candidate's own function rises.
-        knots = Knots([(row, gap, 0.0) for row, gap in zip(levels, np.append(gaps, 0.0), strict=True)], 0.0, np.inf)
-        add = knots.adder(_cumulative(Z).T[:-1], 2 * gaps)
+        levels, owners, jumps, _ = self.steps_
+        knots = Knots([(levels, jumps, 0.0)], 0.0, np.inf)
+        knots.owners[1:] = owners
+        # The integral of that sum, up to each level where a candidate's own function rises.
+        add = knots.adder(_cumulative(Z).T[:-1], 2 * np.diff(positions))
         true, own = Y @ (positions * (positions - 2 * positions[-1])), Z @ positions**2
 
         def risks(G: np.ndarray, k: int) -> np.ndarray:
@@ -122,6 +123,11 @@ class Wasserstein(Loss):
             return out
 
         return risks
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        if self.cost is not None or G.size * Z.shape[1] < _CHEAP_PAIRS:
+            return super().paired_risk(G, Z)
+        return Rows(G, Z).map(lambda rows, own: self._contenders(own)(rows, 1).diagonal(), even_block(len(G), 64))
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, _, signed = normalised(G)
