@@ -1,8 +1,6 @@
 """What every layer shares: parameter handling, type names and errors."""
 
 import math
-import re
-import zlib
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from inspect import signature
@@ -41,7 +39,7 @@ class Component(BaseEstimator):
         kind: Any = type(self)
         params = {name: getattr(self, name) for name in _parameter_names(kind)}
         for name, part in list(params.items()) if deep else ():
-            if _has_parameters(part):
+            if has_parameters(part):
                 params.update({f"{name}__{key}": value for key, value in part.get_params().items()})
         return params
 
@@ -90,23 +88,9 @@ def _parameter_names(kind: Any) -> list[str]:
     return [] if kind.__init__ is object.__init__ else sorted(set(signature(kind.__init__).parameters) - {"self"})
 
 
-def _has_parameters(value: Any) -> bool:
+def has_parameters(value: Any) -> bool:
+    """Whether this is an estimator, as scikit-learn sees it."""
     return hasattr(value, "get_params") and not isinstance(value, type)
-
-
-def describe_settings(estimator: Any, *skipped: str) -> str:
-    """An estimator's class and parameters, less some, as text that is the same for its copies and after pickling."""
-    described = [type(estimator).__name__]
-    for name, value in estimator.get_params().items():
-        if name not in skipped:
-            described.append(f"{name}={_described(value)}")
-    return re.sub(" at 0x[0-9a-fA-F]+", "", " ".join(described))
-
-
-def _described(value: Any) -> str:
-    if isinstance(value, np.ndarray):  # whose repr leaves entries out
-        return repr(value.tolist() if value.dtype == object else (value.shape, zlib.crc32(value.tobytes())))
-    return type(value).__name__ if _has_parameters(value) else repr(value)
 
 
 def check_number(value: Any, name: str, *, low: float = 0.0, high: float = np.inf, strict: bool = False) -> float:

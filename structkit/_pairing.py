@@ -12,18 +12,30 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from . import _array
-from ._base import Array, IncompatibleError, describe_settings
+from ._base import Array, IncompatibleError
 from ._batches import dense
 from ._inputs import Weights, check_weights
 from ._memory import require_memory
+from ._settings import describe_settings
 from ._sharded_outputs import witnesses
 from ._validation import all_finite, count_rows
 from .parallel import Shards, agreed, as_shards
-from .regressors import EXACT_ROWS, MAY_CHANGE, Forest, NystromRidge, Regressor, Smoother, default_regressor, place
+from .regressors import (
+    EXACT_ROWS,
+    MAY_CHANGE,
+    Forest,
+    KernelRidge,
+    NystromRidge,
+    Regressor,
+    Smoother,
+    default_regressor,
+    place,
+)
 from .spaces import Space
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
+_BLANK_DEFAULT = describe_settings(KernelRidge(), *MAY_CHANGE)
 
 
 def shares_weights(regressor: Any) -> bool:
@@ -114,7 +126,9 @@ def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) ->
     is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
     # Labels that are not declared may have come from ``classes``.
     comparisons = [(space, fitted_space, ("labels",) * (getattr(space, "labels", None) is None))]
-    if regressor is not None:
+    # Setting ``regressor__reg`` turns None into a KernelRidge, though the default for chunks is another.
+    is_default = regressor is None or describe_settings(regressor, *MAY_CHANGE) == _BLANK_DEFAULT
+    if not is_default:
         comparisons.append((regressor, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
     for given, used, free in comparisons:
         if describe_settings(given, *free) != describe_settings(used, *free):

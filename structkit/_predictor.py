@@ -14,7 +14,7 @@ from ._base import Component, IncompatibleError
 from ._inputs import check_weights
 from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, placed_inputs, prepare
 from ._scaling import row_weights
-from .parallel import MPIRows, Rows, Shards, as_shards, job, threads
+from .parallel import MPIRows, Rows, Shards, as_shards, job, threads, threads_for
 from .regressors import KernelRidge, Regressor, Smoother
 
 
@@ -172,9 +172,9 @@ class Decoder(Component):
 
         def estimate(span: slice) -> np.ndarray:
             block = queries if span.stop - span.start == q else queries[span]
-            if regressor.n_jobs is None:
+            if regressor.n_jobs is None and type(block) is np.ndarray:
                 return estimates(regressor.estimate(block), self._adds_total)
-            with threads(regressor.n_jobs):
+            with threads_for(block, regressor.n_jobs):
                 return estimates(regressor.estimate(block), self._adds_total)
 
         return estimate, q

@@ -118,3 +118,16 @@ def test_bad_input_is_named(put, problem):
     X[7, 0] = np.nan
     with pytest.raises(ValueError, match="X has NaN or infinity in row 7"):
         KernelRidge().fit(put(X), T)
+
+
+@pytest.mark.parametrize("model", [KernelRidge(n_jobs=2), FourierRidge(n_components=300, random_state=0, n_jobs=2)])
+def test_torchs_modes_hold_throughout_a_call(rng, small_tiles, model):
+    torch = pytest.importorskip("torch")
+    X, Q = rng.normal(size=(200, 3)), rng.normal(size=(3000, 3))
+    predictor = StructuredPredictor(Multilabel(), model)
+    expected = clone(model).fit(X, X).predict(Q), predictor.fit(X, X > 0).predict_embedding(Q)
+    with torch.inference_mode():
+        assert_on_device_and_close(clone(model).fit(torch.tensor(X), X).predict(torch.tensor(Q)), expected[0])
+        assert_allclose(
+            predictor.fit(torch.tensor(X), X > 0).predict_embedding(torch.tensor(Q)), expected[1], atol=1e-7
+        )

@@ -10,7 +10,7 @@ import structkit
 
 LAYERS = [
     {"_base", "_blas", "_finite", "_jit", "_decoders", "__version__"},
-    {"_batches", "_memory", "_validation"},
+    {"_batches", "_memory", "_settings", "_validation"},
     {"_strings"},
     {"_array"},
     {"parallel", "_tiling"},

@@ -212,3 +212,33 @@ def test_early_chunks_may_mix_dense_and_sparse(rng):
     for rows, store in zip(np.split(np.arange(90), 3), [np.asarray, sparse.csr_array, np.asarray], strict=True):
         mixed.partial_fit(store(X[rows]), store(T[rows])), plain.partial_fit(X[rows], T[rows])
     assert_allclose(mixed.predict(X), plain.predict(X), atol=1e-8)
+
+
+class CountingKernel:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, X, Z):
+        self.calls += 1
+        return X @ Z.T
+
+    def __repr__(self):
+        return f"CountingKernel({self.calls})"
+
+
+def test_chunks_accept_parameters_whose_copies_print_differently(rng):
+    labels, X = {0, 1, 2, 8, 16, 24, 32}, rng.normal(size=(30, 3))
+    model = StructuredPredictor(Multiclass(labels=labels), NystromRidge(CountingKernel(), random_state=0))
+    for _ in range(2):
+        model = pickle.loads(pickle.dumps(model.partial_fit(X, rng.choice(sorted(labels), 30))))
+    assert model.regressor_.n_samples_fit_ == 60
+
+
+def test_a_change_deep_within_a_space_is_refused(rng):
+    X, Y = rng.normal(size=(30, 3)), rng.integers(3, size=(30, 2))
+    model = StructuredPredictor(Product([Multiclass(labels=list(range(400))), Multiclass()])).partial_fit(X, Y)
+    model.set_params(regressor__reg=5.0).partial_fit(X, Y)
+    assert model.regressor_.reg_ == 5
+    model.space.spaces[0].labels[200] = -1
+    with pytest.raises(IncompatibleError, match="further chunk"):
+        model.partial_fit(X, Y)

@@ -2,6 +2,7 @@ import io
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -17,7 +18,7 @@ from threadpoolctl import threadpool_info
 
 import structkit
 from structkit import _memory
-from structkit.parallel import Rows, _progress, _threads, _workers, run, thread_count, threaded_blas, threads
+from structkit.parallel import Rows, _progress, _threads, _workers, run, thread_count, threads
 from structkit.regressors import KernelRidge
 
 
@@ -56,9 +57,6 @@ def test_the_thread_count(monkeypatch):
 def test_blas_is_limited_inside_and_restored_after_overlapping_calls():
     before = blas_threads()
     with threads(2):
-        assert set(blas_threads()) == {1}
-        with threaded_blas():
-            assert blas_threads() == [min(count, 2) for count in before]
         assert set(blas_threads()) == {1}
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(fit_and_predict, [0] * 8))
@@ -219,3 +217,48 @@ def test_an_interrupt_ends_a_helpers_long_task_at_its_next_step():
     with pytest.raises(KeyboardInterrupt), threads(2):
         run(task, range(2))
     assert len(steps) < 3000
+
+
+INTERRUPTED = """
+import signal, numpy as np
+from structkit.parallel import run, threads
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for delay in np.random.default_rng(0).uniform(1e-5, 1e-3, 1500):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        for _ in range(1000):  # Python drops an interrupt that strikes a finaliser
+            with threads(3):
+                run(abs, range(9), after=lambda item: range(item)[-2:-1], consume=abs)
+    except KeyboardInterrupt:
+        pass
+assert run(abs, range(9)) == list(range(9))
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
+def test_an_interrupt_at_any_moment_leaves_no_deadlock():
+    subprocess.run([sys.executable, "-c", INTERRUPTED], check=True, timeout=100, stderr=subprocess.DEVNULL)
+
+
+FORKED_WHILE_COMPILING = """
+import os, signal, threading, time, numpy as np
+from structkit import _array, _jit
+work = lambda: _array.decay_inplace(np.zeros(1), 1.0)
+threading.Thread(target=work).start()
+time.sleep(0.1)
+if not os.fork():
+    signal.alarm(60)
+    os._exit(int(work()[0] != 1))
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", FORKED_WHILE_COMPILING], check=True, env=environment)
+
+
+def test_a_filter_does_not_depend_on_the_thread_count(rng):
+    X = rng.normal(size=(450, 3))
+    assert_array_equal(*(KernelRidge(filter="landweber", n_jobs=n).fit(X, np.sin(X)).predict(X) for n in (1, 2)))

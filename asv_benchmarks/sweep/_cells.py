@@ -67,8 +67,11 @@ def least_time(function: Callable[[], Any]) -> tuple[float, Any]:
     """The least time of repeated calls, and the last result."""
     # OpenBLAS threads spin for a while after a call, which would slow whoever comes next.
     time.sleep(0.1)
-    times, deadline = [], time.perf_counter() + _BUDGET_SECONDS
-    while time.perf_counter() < deadline or len(times) < 2:  # the first call may compile
+    start = time.perf_counter()
+    function()  # which may compile
+    first = time.perf_counter() - start
+    times, deadline = [first], time.perf_counter() + _BUDGET_SECONDS
+    while time.perf_counter() < deadline or len(times) < 2:
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)

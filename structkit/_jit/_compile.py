@@ -1,11 +1,9 @@
 """The one way to compile with Numba: serial, without the GIL, on first use, cached where that is safe."""
 
 import re
-import sys
-import threading
 import zlib
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -13,6 +11,8 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
+
+from . import compiling
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 # A helper that is not inlined exists twice, optimised differently. A process that has just compiled it would call one
@@ -25,7 +25,7 @@ _ARGUMENT = re.compile(r"(const )?(\w+)(?:\[([^\]]*)\])?")
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. Keep it in their file, or import it by name."""
+    """Compile a function that only kernels call."""
     return numba.njit(fastmath=_FUSE, **_HELPER_OPTIONS)(function)
 
 
@@ -44,13 +44,12 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         versions: dict[np.dtype, Any] = {}
-        lock = threading.Lock()
 
         @wraps(function)
         def call(*arguments: Any) -> Any:
             dtype = arguments[0].dtype
             if dtype not in versions:
-                with lock:
+                with compiling:
                     if dtype not in versions:
                         versions[dtype] = _compile(function, signature, dtype)
             return versions[dtype](*arguments)
@@ -64,7 +63,8 @@ def _compile(function: Any, signature: str, dtype: np.dtype) -> Any:
     types = tuple(_parse(const, name, axes, dtype) for const, name, axes in _ARGUMENT.findall(signature))
     # Numba's cache index has no lock. With one index per dtype and CPU, racing writers write the same thing.
     version = FunctionType(function.__code__, function.__globals__, function.__name__)
-    version.__qualname__ = f"{function.__name__}_{dtype.name}_{get_host_cpu_name()}_{_imports_checksum(function):x}"
+    checksum = _checksum(function.__module__.rpartition(".")[2])
+    version.__qualname__ = f"{function.__name__}_{dtype.name}_{get_host_cpu_name()}_{checksum:x}"
     try:
         return numba.njit([types], cache=True, fastmath=_FUSE, **_OPTIONS)(version)
     except Exception:
@@ -72,11 +72,12 @@ def _compile(function: Any, signature: str, dtype: np.dtype) -> Any:
         return numba.njit([types], fastmath=_FUSE, **_OPTIONS)(version)
 
 
-def _imports_checksum(function: Any) -> int:
-    """Numba notices a change to a kernel's own file, but not to the files of this package that it imports from."""
-    homes = {getattr(value, "__module__", "") for value in function.__globals__.values()}
-    ours = sorted(home for home in homes if home.startswith(f"{__package__}."))
-    return zlib.crc32(b"".join(Path(str(sys.modules[home].__file__)).read_bytes() for home in ours))
+@cache
+def _checksum(name: str) -> int:
+    """Of a file here and those that it imports from. Numba notices only a change to a kernel's own file."""
+    source = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
+    imported = map(_checksum, re.findall(r"^from \.(\w+) import", source, re.MULTILINE))
+    return zlib.crc32(f"{source}{list(imported)}".encode())
 
 
 def _parse(const: str, name: str, axes: str, dtype: np.dtype) -> Any:

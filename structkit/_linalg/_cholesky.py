@@ -9,7 +9,7 @@ from math import prod
 
 from .. import _array
 from .._base import Array
-from ..parallel import run, spans, threads
+from ..parallel import run, spans
 from ._symmetric import Symmetric
 
 # A task updates at most this many blocks of one column, which keeps it short enough for Ctrl-C.
@@ -42,8 +42,7 @@ class Cholesky:
         self.panels = _panels(
             [(self.n - span.start, span.stop - span.start) for span in self._columns()], matrix, dtype
         )
-        with threads(1 if _array.on_device(matrix.like) else None):
-            self._factor(matrix, shift, floor)
+        self._factor(matrix, shift, floor)
 
     @staticmethod
     def bytes_needed(n: int, itemsize: int = 8) -> int:

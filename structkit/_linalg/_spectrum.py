@@ -9,7 +9,7 @@ from scipy import linalg
 from .. import _array
 from .._base import Array
 from .._memory import require_memory
-from ..parallel import spans, threaded_blas
+from ..parallel import spans
 from ._band import BandForm
 from ._cholesky import NotPositiveDefiniteError
 from ._divided import Eigenvectors, eigenbasis
@@ -17,12 +17,10 @@ from ._reflections import thin_qr
 from ._symmetric import Symmetric, multiply
 from ._tridiagonal import Tridiagonal
 
-# Smaller problems lose more to waking BLAS threads than they gain.
-_THREADS_PAY = 400
-# LAPACK cannot be interrupted, and takes over a second at this size.
-_LARGEST_WHOLE = 2700
+# LAPACK runs on one thread, so that results do not depend on their number. It is the faster up to this size.
+_LARGEST_WHOLE = 1500
 # From this size, and with at most this share of columns to rotate, the factored form is the faster.
-_SMALLEST_FACTORED, _NARROW_SHARE = 1000, 1 / 8
+_SMALLEST_FACTORED, _NARROW_SHARE = 500, 1 / 8
 
 
 class Spectrum:
@@ -80,8 +78,7 @@ def _whole(matrix: Symmetric) -> Eigenvectors:
         raise NotPositiveDefiniteError
     if _array.on_device(square):
         return Eigenvectors(*xp.linalg.eigh(square))
-    with threaded_blas(n >= _THREADS_PAY):
-        return Eigenvectors(*linalg.eigh(square.T, lower=False, overwrite_a=True, check_finite=False, driver="evd"))
+    return Eigenvectors(*linalg.eigh(square.T, lower=False, overwrite_a=True, check_finite=False, driver="evd"))
 
 
 def _factored(matrix: Symmetric) -> tuple[list[Any], np.ndarray]:

@@ -12,7 +12,7 @@ from .._batches import row_cutter, rows_of
 from .._inputs import check_features, check_objects
 from .._memory import require_memory
 from .._tiling import tiling
-from ..parallel import Rows, even_block, run, spans
+from ..parallel import Rows, even_block, run, spans, threads_for
 
 # Multiply-adds from which a second thread is worth starting.
 _THREADS_PAY = 2**23
@@ -145,8 +145,9 @@ class TiledKernel(Kernel):
         if X.shape[1:] != Z.shape[1:]:
             raise ValueError(f"X has shape {X.shape} and Z has shape {Z.shape}. They need the same features.")
         is_fitted = any(name.endswith("_") for name in vars(self))
-        kernel = self if is_fitted else self._unfitted_twin().fit(Z)
-        return kernel.matrix(kernel.transform(X), kernel.transform(_array.placed(Z, X)))
+        with threads_for(X):
+            kernel = self if is_fitted else self._unfitted_twin().fit(Z)
+            return kernel.matrix(kernel.transform(X), kernel.transform(_array.placed(Z, X)))
 
 
 def checked_tile(values: Any, kernel: Any, X: Array, Z: Array) -> Array:

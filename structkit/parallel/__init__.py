@@ -1,12 +1,12 @@
 """Where work runs: blocks of rows on threads, on disk, on a Dask cluster or on MPI ranks."""
 
 from ._mpi import MPIRows
-from ._placement import agreed, as_shards, is_sparse, job
+from ._placement import agreed, as_shards, is_sparse, job, threads_for
 from ._progress import progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
 from ._shards import Shards, joined, located
 from ._tasks import run
-from ._threads import thread_count, threaded_blas, threads
+from ._threads import thread_count, threads
 
 __all__ = [
     "MPIRows",
@@ -24,7 +24,7 @@ __all__ = [
     "sample_rows",
     "spans",
     "thread_count",
-    "threaded_blas",
     "threads",
+    "threads_for",
     "ticker",
 ]

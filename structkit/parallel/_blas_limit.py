@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_requests: list[int] = []
+_holders = 0
 _original: list[int] = []
 
 
@@ -37,46 +37,49 @@ def _own_functions(openblas: Any) -> _Library:
     return _Library(*(getattr(openblas.dynlib, name) for name in (getter, getter.replace("_get_", "_set_"))))
 
 
-def _apply_requests() -> None:
-    for library, count in zip(_libraries()[0], _original, strict=True):
-        library.set(min(count, *_requests) if _requests else count)
+def limit_this_thread() -> list[int]:
+    """Hold the per-thread libraries at one thread for the calling thread; return their earlier counts."""
+    return _limit(_libraries()[1])
 
 
-def limit_this_thread(count: int) -> list[int]:
-    """Limit the per-thread libraries for the calling thread; return their earlier counts."""
+def acquire() -> list[int]:
+    """Hold BLAS at one thread, until `release` gets the value returned."""
+    global _holders
+    with _lock:
+        if not _holders:
+            _original[:] = _limit(_libraries()[0])
+        _holders += 1
+    return limit_this_thread()
+
+
+def release(before: list[int]) -> None:
+    """Undo one `acquire`."""
+    global _holders
+    _restore(_libraries()[1], before)
+    with _lock:
+        if _holders == 1:
+            _restore(_libraries()[0], _original)
+        _holders = max(_holders - 1, 0)  # it is 0 already in a child forked while the limit was held
+
+
+def _limit(libraries: list[_Library]) -> list[int]:
     before = []
-    for library in _libraries()[1]:
+    for library in libraries:
         before.append(library.get())
-        library.set(count)
+        library.set(1)
     return before
 
 
-def acquire(count: int) -> list[int]:
-    """Hold BLAS at ``count`` threads or fewer, until `release` gets ``count`` and the value returned."""
-    with _lock:
-        if not _requests:
-            _original[:] = [library.get() for library in _libraries()[0]]
-        _requests.append(count)
-        _apply_requests()
-    return limit_this_thread(count)
-
-
-def release(count: int, before: list[int]) -> None:
-    """Undo one `acquire`."""
-    for position, earlier in enumerate(before):
-        _libraries()[1][position].set(earlier)
-    with _lock:
-        if count in _requests:  # absent in a child forked while the limit was held
-            _requests.remove(count)
-            _apply_requests()
+def _restore(libraries: list[_Library], counts: list[int]) -> None:
+    for position, count in enumerate(counts):
+        libraries[position].set(count)
 
 
 def _reset_in_child() -> None:
-    global _lock
-    _lock = threading.Lock()
-    if _requests:
-        _requests.clear()
-        _apply_requests()
+    global _lock, _holders
+    if _holders:
+        _restore(_libraries()[0], _original)
+    _lock, _holders = threading.Lock(), 0
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._array import on_device
 from .._base import Array
 from . import _mapped
 from ._shards import Shards
-from ._threads import threads
+from ._threads import thread_count, threads
 
 
 def as_shards(X: Any, mapped: bool = True) -> Shards | None:
@@ -38,6 +39,11 @@ def job(X: Any, n_jobs: int | None) -> AbstractContextManager[Any]:
 def _sharded_job(X: Shards, n_jobs: int | None) -> Iterator[None]:
     with X.guard() as count, threads(count if n_jobs is None else n_jobs):
         yield
+
+
+def threads_for(batch: Any, n_jobs: int | None = None) -> threads:
+    """The scope of arithmetic on ``batch``. A device's stream and torch's modes belong to the calling thread."""
+    return threads(min(thread_count(n_jobs), 1) if on_device(batch) else n_jobs)
 
 
 def agreed(value: Any, X: Array) -> Any:

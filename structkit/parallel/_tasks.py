@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from ._progress import progress
@@ -12,6 +13,9 @@ from ._workers import workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# How soon a waiting thread notices that the tasks have stopped, if nothing wakes it.
+_POLL_SECONDS = 0.05
 
 
 class _Helper(threading.local):
@@ -57,16 +61,27 @@ def run(
 
 
 class _Tasks:
-    """Tasks that threads claim in order, at most ``lead`` ahead of the result that the caller takes next."""
+    """Tasks that threads claim in order, at most ``lead`` ahead of the result that the caller takes next.
+
+    Ctrl-C can strike the caller between any two bytecodes, so the threads meet only through plain locks and
+    ``SimpleQueue``. A ``Condition`` is Python code, and can be left locked.
+    """
 
     def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], after: Any, lead: int) -> None:
         self.function, self.items, self.after, self.lead = function, items, after, lead
-        self.changed = threading.Condition(threading.Lock())
-        self.claimed = self.taken = self.helping = 0
+        self.open: SimpleQueue[int | None] = SimpleQueue()
+        self.news: SimpleQueue[None] = SimpleQueue()
         self.stopped = self.abandoned = False
-        self.finished: set[Any] = set()
         self.untaken: dict[int, Any] = {}
         self.errors: dict[int, BaseException] = {}
+        #: A lock for each helper, which it holds during a task.
+        self.busy: list[Any] = []
+        #: With prerequisites, a lock for each item, which is held until it has finished.
+        self.unfinished = {item: threading.Lock() for item in items} if after else {}
+        for lock in self.unfinished.values():
+            lock.acquire()
+        for position in range(min(lead, len(items))):
+            self.open.put(position)
 
     def results(self, helpers: int) -> Generator[Any, None, None]:
         """Yield the results, working while the next is not ready. No task runs once this has ended."""
@@ -77,11 +92,12 @@ class _Tasks:
             self.abandoned = True
             raise
         finally:
+            self.stopped = True
             workers.dismiss(helpers)
-            with self.changed:
-                self.stopped = True
-                self.changed.notify_all()
-                self.changed.wait_for(lambda: not self.helping)
+            for lock in list(self.busy):
+                self.open.put(None)
+                with lock:
+                    pass
             # An idle worker may still hold this object, which must not keep the caller's arrays alive.
             del self.function, self.items, self.after, self.untaken
         if self.errors:
@@ -91,64 +107,48 @@ class _Tasks:
                 self.errors.clear()
 
     def _work_and_take(self) -> Iterator[Any]:
-        while self.taken < len(self.items):
-            with self.changed:
-                self.changed.wait_for(lambda: self.taken in self.untaken or self._can_claim() or self.stopped)
+        for wanted in range(len(self.items)):
+            while wanted not in self.untaken:
                 if self.stopped:
                     return
-                position = None if self.taken in self.untaken else self._claim()
-            if position is not None:
-                with threads(1):
-                    self._call(position, Exception)  # Ctrl-C goes straight through
-                continue
-            yield self.untaken.pop(self.taken)
-            with self.changed:
-                self.taken += 1
-                self.changed.notify_all()
+                try:
+                    position = self.open.get_nowait()
+                except Empty:
+                    self.news.get()
+                else:
+                    with threads(1):
+                        self._call(position, Exception)  # Ctrl-C goes straight through
+            yield self.untaken.pop(wanted)
+            if wanted + self.lead < len(self.items):
+                self.open.put(wanted + self.lead)
 
     def _help(self) -> None:
-        with self.changed:
-            self.helping += 1
-        try:
-            become_worker()
-            _helper.tasks = self
-            while (position := self._next_for_helper()) is not None:
-                self._call(position, BaseException)
-        finally:
-            _helper.tasks = None
-            with self.changed:
-                self.helping -= 1
-                self.changed.notify_all()
+        become_worker()
+        lock, _helper.tasks = threading.Lock(), self
+        self.busy.append(lock)
+        while not self.stopped:
+            with suppress(Empty):
+                position = self.open.get(timeout=_POLL_SECONDS)
+                with lock:
+                    self._call(position, BaseException)
+                self.news.put(None)
+        _helper.tasks = None
 
-    def _next_for_helper(self) -> int | None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.stopped or self._can_claim() or self.claimed == len(self.items))
-            return None if self.stopped or self.claimed == len(self.items) else self._claim()
-
-    def _can_claim(self) -> bool:
-        return self.claimed < min(len(self.items), self.taken + self.lead)
-
-    def _claim(self) -> int:
-        self.claimed += 1
-        return self.claimed - 1
-
-    def _call(self, position: int, caught: type[BaseException]) -> None:
+    def _call(self, position: int | None, caught: type[BaseException]) -> None:
+        if position is None or self.stopped:
+            return
         item = self.items[position]
         try:
-            if self.after is not None:
-                earlier = list(self.after(item))
-                with self.changed:
-                    self.changed.wait_for(lambda: self.finished.issuperset(earlier) or self.stopped)
-                    if self.stopped:
-                        return
-            result = self.function(item)
-        except caught as error:
-            with self.changed:
-                self.errors[position], self.stopped = error, True
-                self.changed.notify_all()
-        else:
-            with self.changed:
-                self.untaken[position] = result
+            if self.after is None or all(map(self._wait_for, self.after(item))):
+                self.untaken[position] = self.function(item)
                 if self.after is not None:
-                    self.finished.add(item)
-                self.changed.notify_all()
+                    self.unfinished.pop(item).release()
+        except caught as error:
+            self.errors[position], self.stopped = error, True
+
+    def _wait_for(self, item: Any) -> bool:
+        """Whether an item has finished. False once the tasks have stopped."""
+        while (lock := self.unfinished.get(item)) is not None and not self.stopped:
+            if lock.acquire(timeout=_POLL_SECONDS):
+                lock.release()
+        return not self.stopped

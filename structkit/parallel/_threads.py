@@ -3,8 +3,6 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Self
@@ -64,14 +62,14 @@ class threads:
         if self._outer:
             self.count = min(self.count, self._outer)
         else:
-            self._blas_before = _blas_limit.acquire(1)
+            self._blas_before = _blas_limit.acquire()
         _state.count = self.count
         return self
 
     def __exit__(self, *error: object) -> None:
         _state.count = self._outer
         if not self._outer:
-            _blas_limit.release(1, self._blas_before)
+            _blas_limit.release(self._blas_before)
 
 
 def in_scope() -> bool:
@@ -83,7 +81,7 @@ def become_worker() -> None:
     """Put this thread in a one-thread scope for good, so that calls nested in its tasks run inline."""
     if not _state.count:
         _state.count = 1
-        _blas_limit.limit_this_thread(1)
+        _blas_limit.limit_this_thread()
 
 
 def _forget_scope() -> None:
@@ -93,19 +91,3 @@ def _forget_scope() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_scope)
-
-
-@contextmanager
-def threaded_blas(worthwhile: bool = True) -> Iterator[None]:
-    """Give the scope's threads to BLAS, for one large library call outside the pool."""
-    with threads() as scope:
-        if scope.count == 1 or not worthwhile:
-            yield
-            return
-        before = _blas_limit.acquire(scope.count)
-        _blas_limit.release(1, [scope.count] * len(before))
-        try:
-            yield
-        finally:
-            _blas_limit.acquire(1)
-            _blas_limit.release(scope.count, before)

@@ -53,7 +53,7 @@ class _Workers:
                 errand = errands.get(timeout=_IDLE_SECONDS)
             except Empty:
                 with self._lock:
-                    if len(self._live) > self._engaged:
+                    if len(self._live - {threading.current_thread()}) >= self._engaged:
                         self._live.discard(threading.current_thread())
                         return
                 continue

@@ -1,6 +1,7 @@
 """What all regressors share: scikit-learn's interface, input checks and what a search asks of them."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -18,7 +19,7 @@ from .._scaling import row_weights, weighted_means
 from .._strings import holds_strings
 from .._validation import check_matrix, count_rows
 from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
-from ..parallel import Rows, Shards, as_shards, job, threads
+from ..parallel import Rows, Shards, as_shards, job, threads_for
 
 _COPIED_BYTES = 2**27
 _NAMELESS = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
@@ -39,7 +40,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
         twin, X = self._unfitted_twin(), place(X, self)
-        with job(X, self.n_jobs):
+        with self._job(X):
             twin._fit(*twin._check_training(X, y, sample_weight))
         return self._adopt(twin)
 
@@ -49,7 +50,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
             self._require_fitted("_sample_shape")
             return shards.deliver(self.predict)
         queries = self.check_queries(X)
-        with threads(self.n_jobs):
+        with threads_for(queries, self.n_jobs):
             G = self.estimate(queries)
         return _array.placed(G[:, 0] if self._vector_target else G, X)
 
@@ -98,12 +99,16 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     def validation_path(self, X: Any, T: Any, queries: Any, sample_weight: Any = None) -> Callable[[Any], Array]:
         """A function from a value of `path_parameter` to the estimates at ``queries``. The fits share what they can."""
         twin, X = self._unfitted_twin(), place(X, self)
-        with job(X, self.n_jobs):
+        with self._job(X):
             checked = twin._check_training(X, T, sample_weight)
-            return partial(self._on_host, twin._validation_path(*checked, twin.check_queries(queries)))
+            return partial(twin._on_host, twin._validation_path(*checked, twin.check_queries(queries)))
+
+    def _job(self, X: Any) -> AbstractContextManager[Any]:
+        is_local = self._runs_on_devices and not isinstance(X, Shards)
+        return threads_for(X, self.n_jobs) if is_local else job(X, self.n_jobs)
 
     def _on_host(self, estimate: Callable[[Any], Array], value: Any) -> np.ndarray:
-        with threads(self.n_jobs):
+        with threads_for(self._home, self.n_jobs):
             return _array.to_host(estimate(value))
 
     def _validation_path(self, X: Array, T: Array, weights: Array, queries: Array) -> Callable[[Any], Array]:

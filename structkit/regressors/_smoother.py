@@ -9,7 +9,7 @@ import numpy as np
 from .. import _array
 from .._base import Array, IncompatibleError
 from .._memory import require_memory
-from ..parallel import job, sample_rows, threads
+from ..parallel import sample_rows, threads_for
 from ._base import Regressor, place
 
 
@@ -27,7 +27,7 @@ class Smoother(Regressor):
         q, n = queries.shape[0], self.n_samples_fit_
         if not _array.on_device(queries):
             require_memory(24 * q * n, f"Weights of {q:,} queries on {n:,} rows", "Pass fewer queries at a time.")
-        with threads(self.n_jobs):
+        with threads_for(queries, self.n_jobs):
             return _array.placed(self._weights(queries), X)
 
     def leave_one_out(self, X: Any, T: Any, rows: Any = None, sample_weight: Any = None) -> Callable[[Any], Array]:
@@ -38,7 +38,7 @@ class Smoother(Regressor):
         if not self.has_leave_one_out:
             raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
         twin, X = self._unfitted_twin(), place(X, self)
-        with job(X, self.n_jobs):
+        with self._job(X):
             X, T, weights = twin._check_training(X, T, sample_weight)
             n = X.shape[0]
             rows = np.arange(n) if rows is None else np.asarray(rows)
@@ -48,7 +48,7 @@ class Smoother(Regressor):
                 raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
             if weights is not None and not weights[rows].all():
                 raise ValueError("rows includes a row of weight zero, which has nothing to leave out. Drop it.")
-            return partial(self._on_host, twin._leave_one_out(X, T, weights, rows))
+            return partial(twin._on_host, twin._leave_one_out(X, T, weights, rows))
 
     def loo_path(self, X: Any, T: Any, values: Iterable[Any], rows: Any = None, sample_weight: Any = None) -> Iterator:
         """Yield the (len(rows), r) leave-one-out estimates for each value of `path_parameter`."""

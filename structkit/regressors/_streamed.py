@@ -2,11 +2,12 @@
 
 from typing import Any, Self
 
-from .._base import Array, IncompatibleError, describe_settings
+from .._base import Array, IncompatibleError
 from .._batches import stack
 from .._linalg import Iteration, check_iteration
 from .._scaling import row_weights
-from ..parallel import Shards, job
+from .._settings import describe_settings
+from ..parallel import Shards
 from ._base import kept, place
 from ._primal import FeatureSolution
 from ._ridge import Ridge
@@ -33,7 +34,7 @@ class StreamedRidge(Ridge):
         """
         twin, X = self._unfitted_twin(), place(X, self)
         twin._solve_directly()
-        with job(X, self.n_jobs):
+        with self._job(X):
             if is_first := "solution_" not in vars(self):
                 twin._early_rows = []
             else:
