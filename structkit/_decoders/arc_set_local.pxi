@@ -7,8 +7,6 @@ cdef extern from "arc_set.h" nogil:
 cdef enum:
     MAX_SWEEPS = 200
     MAX_RESTARTS = 64
-    # The search ends once this many restarts in a row have gained nothing.
-    PATIENCE = 16
     # Restarts times pairs: small components can afford many, large ones none.
     RESTART_PAIRS = 1 << 19
 
@@ -101,7 +99,7 @@ cdef void order_greedily(const double* N, Py_ssize_t m, bint peel, int32_t* orde
 cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* order, Workspace* work) noexcept nogil:
     """Local search from two greedy orders, then from shaken copies of the best. Returns whether it converged."""
     cdef int32_t* trial = work.integers
-    cdef Py_ssize_t attempt, _shake, idle = 0
+    cdef Py_ssize_t attempt, _shake
     cdef uint64_t state = 1
     cdef double score, best = -INFINITY
     cdef bint settled, converged = False
@@ -110,14 +108,11 @@ cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* or
             order_greedily(N, m, attempt, trial, work.sums)
         else:
             memcpy(trial, order, m * sizeof(int32_t))
-            for _shake in range(m // 4):
+            for _shake in range(m // 2):
                 state = state * 6364136223846793005ULL + 1442695040888963407ULL
                 move(trial, (state >> 48) * m >> 16, (state >> 32 & 0xFFFF) * m >> 16)
         settled = improve(N, m, slack, trial, work, &score)
-        idle += 1
         if score > best + slack:
-            best, converged, idle = score, settled, 0
+            best, converged = score, settled
             memcpy(order, trial, m * sizeof(int32_t))
-        if idle >= PATIENCE:
-            break
     return converged
