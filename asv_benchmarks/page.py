@@ -93,8 +93,8 @@ def sweep_lines(cells):
         "## The sweep",
         "",
         "Each public operation against its fastest peer, or else fair NumPy, at small, usual and ten-times-usual",
-        "sizes. A space's operation is timed at one of them, unless `SWEEP_EVERY_CELL=1` is set. Model files are set",
-        "against pickle, which has no checksums and does not flush to disk. We compute float32 input in float64.",
+        "sizes. Some peers do less: NumPy checks no input, pickle has no checksums and does not",
+        "flush to disk, and most keep float32 input in float32, where structkit computes in float64.",
     ]
     lines += [
         f"{sweep.summary(cells)} [Every cell](sweep.md) has its times and losses. The geometric means by subject:",
