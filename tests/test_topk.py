@@ -1,4 +1,5 @@
 from itertools import combinations, product
+from math import comb
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,8 @@ def test_best_labellings_equal_enumeration(k):
 @pytest.mark.parametrize("k", [2, 50])
 def test_best_subsets_equal_enumeration(size, k):
     scores = np.random.default_rng(size).normal(size=7).round()
-    costs, members = zip(*best_subsets(scores, size, k), strict=True)
+    chosen, totals = best_subsets(scores[None, None], np.array([[size]]), np.zeros((1, 1)), min(k, comb(7, size)))
+    costs, members = -totals[0], list(map(np.flatnonzero, chosen[0]))
     assert_allclose(costs, sorted(-sum(chosen) for chosen in combinations(scores, size))[:k])
     assert_allclose(costs, [-scores[chosen].sum() for chosen in members])
     assert len(set(map(frozenset, members))) == len(members)

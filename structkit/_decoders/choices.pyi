@@ -1,3 +1,6 @@
 import numpy as np
 
 def cheapest(costs: np.ndarray, starts: np.ndarray, ways: np.ndarray, totals: np.ndarray) -> None: ...
+def subsets(
+    scores: np.ndarray, sizes: np.ndarray, bases: np.ndarray, chosen: np.ndarray, totals: np.ndarray
+) -> None: ...

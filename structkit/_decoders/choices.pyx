@@ -1,4 +1,4 @@
-"""The k cheapest ways to take one option at each position.
+"""The k cheapest ways to take one option at each position, and the k best subsets of given sizes.
 
 Only the k - 1 positions that are cheapest to change, the *loose* ones, can differ from the best way. Any other way is
 an earlier one with one more change, at a later loose position, so a heap lists them in O(k log k).
@@ -99,3 +99,67 @@ def cheapest(const double[:, ::1] costs, const int64_t[::1] starts, int64_t[:, :
                         size = _propose(heap, size, added, way, changes, loose[place + 1].payload)
             for rank in range(k):
                 added[rank] += least
+
+
+ctypedef struct Subset:
+    # In its family's order, it has the first `kept` items, the one at `moved`, and no other before `limit`.
+    # It is the listed subset `parent` with one item moved down by one place.
+    Py_ssize_t family, kept, moved, limit, parent
+
+
+def subsets(
+    const double[:, :, ::1] scores, const int64_t[:, ::1] sizes, const double[:, ::1] bases,
+    unsigned char[:, :, ::1] chosen, double[:, ::1] totals,
+):
+    """The k subsets that score most, among families that each have one size, their own scores and a base score.
+
+    ``scores`` has shape (q, families, items), ``chosen`` (q, k, items) and ``totals`` (q, k). ``chosen`` must be zero,
+    and there must be an item, and ``k`` subsets. Each subset has one parent, which scores no less.
+    """
+    cdef Py_ssize_t families = scores.shape[1], m = scores.shape[2], k = chosen.shape[1], room = families + 2 * k
+    cdef Py_ssize_t query, family, item, count, waiting, made, rank
+    cdef double[::1] memory = np.empty(3 * (room + families * m) + 5 * room)
+    cdef Item* heap = <Item*>&memory[0]
+    cdef Item* orders = heap + room
+    cdef Subset* found = <Subset*>(orders + families * m)
+    cdef Item* order
+    cdef Subset one
+    cdef double total
+    with nogil:
+        for query in range(scores.shape[0]):
+            waiting = 0
+            for family in range(families):
+                order, count, total = orders + family * m, 0, bases[query, family]
+                for item in range(m):
+                    count = offer(order, count, sizes[query, family] + k, Item(-scores[query, family, item], item, 0))
+                sort_heap(order, count)
+                for item in range(sizes[query, family]):
+                    total -= order[item].cost
+                found[family] = Subset(family, sizes[query, family], count, count, -1)
+                waiting = push(heap, waiting, Item(total, -family, 0))
+            made = families
+            for rank in range(k):
+                total, one = heap[0].cost, found[-heap[0].number]
+                waiting -= 1
+                replace_root(heap, waiting, heap[waiting])
+                order, totals[query, rank] = orders + one.family * m, total
+                if one.parent < 0:
+                    for item in range(one.kept):
+                        chosen[query, rank, order[item].number] = 1
+                else:
+                    memcpy(&chosen[query, rank, 0], &chosen[query, one.parent, 0], m)
+                    chosen[query, rank, order[one.moved - 1].number] = 0
+                    chosen[query, rank, order[one.moved].number] = 1
+                if one.moved + 1 < one.limit:
+                    found[made] = Subset(one.family, one.kept, one.moved + 1, one.limit, rank)
+                    waiting = push(heap, waiting, Item(total + _drop(order, one.moved), -made, 0))
+                    made += 1
+                if 0 < one.kept < one.moved:
+                    found[made] = Subset(one.family, one.kept - 1, one.kept, one.moved, rank)
+                    waiting = push(heap, waiting, Item(total + _drop(order, one.kept - 1), -made, 0))
+                    made += 1
+
+
+cdef inline double _drop(const Item* order, Py_ssize_t place) noexcept nogil:
+    """The change in score when the item at this place gives way to the next."""
+    return order[place].cost - order[place + 1].cost

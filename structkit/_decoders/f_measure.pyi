@@ -9,3 +9,6 @@ def best_sizes(
     gains: np.ndarray,
     chosen: np.ndarray,
 ) -> None: ...
+def add_label_scores(
+    G: np.ndarray, starts: np.ndarray, labels: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, scores: np.ndarray
+) -> None: ...

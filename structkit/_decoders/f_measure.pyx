@@ -201,3 +201,23 @@ def best_sizes(
             _search(
                 &query, &reals[0], &integers[m], sizes.shape[1], &sizes[row, 0], &gains[row, 0], &chosen[row, 0]
             )
+
+
+def add_label_scores(
+    const double[:, ::1] G,
+    const int64_t[::1] starts,
+    const int64_t[::1] labels,
+    const double[::1] offsets,
+    const int64_t[:, ::1] sizes,
+    double[:, :, ::1] scores,
+):
+    """Add what each label gains a set of each of its row's ``sizes``. The empty set's scores are left alone."""
+    cdef Py_ssize_t row, place, group, column
+    cdef double share
+    with nogil:
+        for row in range(G.shape[0]):
+            for place in range(sizes.shape[1]):
+                for group in range(offsets.shape[0] if sizes[row, place] else 0):
+                    share = 1 / (offsets[group] + sizes[row, place])
+                    for column in range(starts[group], starts[group + 1]):
+                        scores[row, place, labels[column]] += share * G[row, column]

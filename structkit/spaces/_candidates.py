@@ -75,7 +75,7 @@ class CandidateSearch:
             return _first(positions, np.where(positions == excluded[:, None], np.inf, risks), k)
         if shortcut := self._shortcut(G):
             everything = slice(0, self.candidates.shape[0])
-            block = min(_block(everything, G), even_block(len(G), max(8, _RISK_ENTRIES // everything.stop)))
+            block = min(_block(everything, G), max(8, _RISK_ENTRIES // everything.stop))
             return Rows(G).map(partial(self._best_within, everything, lambda rows: shortcut(rows, k), k), block)
         found = [
             Rows(G).map(partial(self._best_within, span, self._scorer(span, G), k), _block(span, G))

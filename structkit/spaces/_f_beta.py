@@ -1,8 +1,6 @@
 """The F-beta loss on label sets."""
 
-import heapq
 from functools import cache
-from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -130,19 +128,12 @@ class FBeta(SetLoss):
         k = min(k, 2 ** min(m, 62))
         require_room(len(G), k, m // 2)
         # The k best sets have sizes whose own best sets are the k best.
-        best_sizes = self._search(G, min(k, m + 1))[0]
-        chosen, costs = np.zeros((len(G), k, m), bool), np.empty((len(G), k))
-        for row, (estimate, sizes) in enumerate(zip(G, best_sizes.tolist(), strict=True)):
-            streams = [
-                best_subsets(np.bincount(self.pair_labels_, estimate[:-2] * self._shares(size), m), size, k)
-                if size
-                else iter([(-estimate[-2], np.arange(0))])
-                for size in sizes
-            ]
-            for place, (cost, members) in enumerate(islice(heapq.merge(*streams, key=lambda found: found[0]), k)):
-                chosen[row, place, members], costs[row, place] = True, cost
-        exact = self._is_exact(G, -costs[:, -1]) & (self.columns_.complete or k <= SPARE_LABELS)
-        return Decoded(self.columns_.batch(chosen.reshape(-1, m)), exact), G[:, -1:] + costs
+        G, sizes = np.ascontiguousarray(G), self._search(G, min(k, m + 1))[0]
+        scores, scale = np.zeros((*sizes.shape, m)), 1 + self.square_
+        f_measure.add_label_scores(G, self.starts_, self.pair_labels_, self.offsets_, sizes, scores)
+        chosen, gains = best_subsets(scale * scores, sizes, np.where(sizes, 0.0, G[:, -2:-1]), k)
+        exact = self._is_exact(G, gains[:, -1]) & (self.columns_.complete or k <= SPARE_LABELS)
+        return Decoded(self.columns_.batch(chosen.reshape(-1, m)), exact), G[:, -1:] - gains
 
 
 @cache

@@ -1,8 +1,7 @@
 """The k best choices for objectives that add up over positions or labels."""
 
-import heapq
-from collections.abc import Iterator, Sequence
-from math import comb, prod
+from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -81,17 +80,14 @@ def _cheapest(costs: np.ndarray, starts: np.ndarray, k: int) -> tuple[np.ndarray
     return options, totals
 
 
-def best_subsets(scores: np.ndarray, size: int, k: int) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield minus the total score and the members of the ``k`` subsets of ``size`` items that score most."""
-    order = smallest(-scores, size + k)
-    ranked = scores[order].tolist()
-    # A subset is the first `kept` ranks and the `moved` ones. Each has one parent, which scores no less.
-    heap: list[tuple[float, int, tuple[int, ...]]] = [(-sum(ranked[:size]), size, ())]
-    for _ in range(min(k, comb(len(ranked), size))):
-        cost, kept, moved = heapq.heappop(heap)
-        yield cost, order[[*range(kept), *moved]]
-        limits = (*moved, len(ranked))
-        if moved and moved[0] + 1 < limits[1]:
-            heapq.heappush(heap, (cost + (ranked[moved[0]] - ranked[moved[0] + 1]), kept, (moved[0] + 1, *moved[1:])))
-        if kept and kept < limits[0]:
-            heapq.heappush(heap, (cost + (ranked[kept - 1] - ranked[kept]), kept - 1, (kept, *moved)))
+def best_subsets(scores: np.ndarray, sizes: np.ndarray, bases: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ``k`` subsets that score most, as masks (q, k, items), and their scores (q, k). There must be so many.
+
+    A subset has one of its query's ``sizes``, shape (q, s). It scores that size's base plus its members' ``scores``,
+    shape (q, s, items).
+    """
+    q, _, m = scores.shape
+    chosen, totals = np.zeros((q, k, m), np.uint8), bases[:, :1].repeat(k, axis=1)
+    if m:
+        choices.subsets(np.ascontiguousarray(scores), sizes, bases, chosen, totals)
+    return chosen.view(bool), totals

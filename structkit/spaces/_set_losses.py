@@ -179,9 +179,7 @@ class PrecisionAtK(_LabelwiseLoss):
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         k = min(k, comb(len(self.columns_), self.k))
         require_room(len(G), k, len(self.columns_) // 2)
-        chosen, risks = np.zeros((len(G), k, len(self.columns_)), bool), np.empty((len(G), k))
-        for row, estimate in enumerate(G):
-            for place, (cost, members) in enumerate(best_subsets(estimate[:-1], self.k, k)):
-                chosen[row, place, members], risks[row, place] = True, estimate[-1] + cost / self.k
+        chosen, votes = best_subsets(G[:, None, :-1], np.full((len(G), 1), self.k, np.int64), np.zeros((len(G), 1)), k)
+        risks = G[:, -1:] - votes / self.k
         outputs = self.columns_.batch(chosen.reshape(risks.size, -1))
         return Decoded(outputs, self.columns_.complete or k <= SPARE_LABELS), risks

@@ -24,6 +24,8 @@ _LANDMARKS = 48
 # The whole table of losses pays if it has few entries, or if many queries share it.
 _CHEAP_TABLE, _CANDIDATES_PER_QUERY = 2**21, 64
 _FARTHEST_COSINE = -0.999
+# Up to here, second moments cost no more than a few columns of the table.
+_FEW_DIMENSIONS = 32
 
 
 class Sphere(ContinuousSpace):
@@ -116,6 +118,13 @@ class SquaredAngle(Loss):
             own_cosines, own_squares, own_stretches, is_own_far = _seen_from(bases, Z)
             slopes = 2 * positive * stretches
             below = (np.vecdot(positive, squares) + np.vecdot(slopes, cosines))[:, None] - (slopes @ Y) @ Z.T
+            if Y.shape[1] <= _FEW_DIMENSIONS:
+                # Every derivative in 1 - cosine is positive, so the parabola that also meets the origin stays below.
+                drops = np.maximum(1 - cosines, 1e-3)
+                bends = np.where(drops > 1e-3, (2 * stretches * drops - squares) / drops**2, 1 / 3) * positive * ~is_far
+                for line, base, row in zip(below, bases, bends, strict=True):
+                    steps = Z - base
+                    line += np.einsum("ij,ij->i", steps @ ((Y.T * row) @ Y), steps)
             mass, far_mass = negative.sum(axis=1)[:, None], np.vecdot(negative, is_far)[:, None]
             negative[is_far] = 0.0
             pulls = negative * stretches
