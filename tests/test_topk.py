@@ -54,6 +54,11 @@ def test_best_subsets_equal_enumeration(size, k):
     assert len(set(map(frozenset, members))) == len(members)
 
 
+def test_best_subsets_stop_when_none_is_left():
+    chosen, _ = best_subsets(np.ones((1, 1, 3)), np.array([[3]]), np.zeros((1, 1)), 4)
+    assert chosen[0].sum(axis=1).tolist() == [3, 0, 0, 0]
+
+
 def test_without_a_k_best_decoder_the_prediction_leads_the_training_outputs(monkeypatch):
     monkeypatch.setattr(_decoding, "_ESTIMATE_ENTRIES", 64 * 7)
     rng = np.random.default_rng(0)

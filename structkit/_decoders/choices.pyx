@@ -114,7 +114,7 @@ def subsets(
     """The k subsets that score most, among families that each have one size, their own scores and a base score.
 
     ``scores`` has shape (q, families, items), ``chosen`` (q, k, items) and ``totals`` (q, k). ``chosen`` must be zero,
-    and there must be an item, and ``k`` subsets. Each subset has one parent, which scores no less.
+    and there must be an item. Each subset has one parent, which scores no less.
     """
     cdef Py_ssize_t families = scores.shape[1], m = scores.shape[2], k = chosen.shape[1], room = families + 2 * k
     cdef Py_ssize_t query, family, item, count, waiting, made, rank
@@ -139,6 +139,8 @@ def subsets(
                 waiting = push(heap, waiting, Item(total, -family, 0))
             made = families
             for rank in range(k):
+                if not waiting:  # scores that overflow can leave too few sizes
+                    break
                 total, one = heap[0].cost, found[-heap[0].number]
                 waiting -= 1
                 replace_root(heap, waiting, heap[waiting])
