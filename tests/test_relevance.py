@@ -247,3 +247,14 @@ def test_own_lists_have_no_coordinates():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("loss", ["pairwise", "ndcg"])
+@pytest.mark.parametrize("m", [5, 30, 90])
+@pytest.mark.parametrize("scale", [2.0**-1060, 2.0**-900, 2.0**1016])
+def test_the_scale_of_ratings_does_not_matter(loss, m, scale):
+    rng = np.random.default_rng(m)
+    Y, ranks = rng.integers(m, size=(4, m)), rng.random((4, m)).argsort() + 1
+    space = Relevance(loss, completion=None)
+    assert space.evaluate(Y * scale, ranks) == pytest.approx(space.evaluate(Y, ranks))
+    assert space.fit_encode(Y * scale) == pytest.approx(space.fit_encode(Y))

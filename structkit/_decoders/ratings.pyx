@@ -1,7 +1,7 @@
 """Sums over the rows of finite ratings that depend on their order. Rows are runs of a flat array, between offsets."""
 
 cimport cython
-from libc.math cimport fabs
+from libc.math cimport fabs, ldexp
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
@@ -36,15 +36,17 @@ cdef class _Levels:
     cdef double* values
     cdef ptrdiff_t* ends
     cdef int64_t* keys
+    cdef double* scaled
     cdef ptrdiff_t count, longest
     cdef object sortable
     cdef double[::1] sorted_values
 
     def __cinit__(self, Py_ssize_t longest):
-        self.longest, self.values = longest, <double*> malloc(3 * (longest + LANES) * sizeof(double))
+        self.longest, self.values = longest, <double*> malloc(4 * (longest + LANES) * sizeof(double))
         if self.values == NULL:
             raise MemoryError
-        self.keys = <int64_t*> self.values + longest + LANES
+        self.scaled = self.values + longest + LANES
+        self.keys = <int64_t*> self.scaled + longest + LANES
         self.ends = <ptrdiff_t*> (self.keys + longest + LANES)
 
     def __dealloc__(self):
@@ -90,6 +92,35 @@ cdef class _Levels:
                 total += (self.values[at + 1] - self.values[at]) * (self.ends[at] * (size - self.ends[at]))
         return total
 
+    cdef const double* with_differences(self, const double* row, Py_ssize_t size, double* total) except NULL nogil:
+        """The row, `rescaled` if need be, and in ``total`` its `differences`."""
+        total[0] = self.differences(row, size)
+        if _is_extreme(total[0]):
+            row = self.rescaled(row, size, total[0])
+            total[0] = self.differences(row, size)
+        return row
+
+    cdef double best_gain(self, const double* row, Py_ssize_t size, const double* reach) except? -1 nogil:
+        """The discounted gain of the best order. A step between levels counts for each place above it."""
+        cdef Py_ssize_t at
+        self.find(row, size)
+        cdef double total = self.values[0] * reach[size - 1]
+        for at in range(self.count - 1):
+            total += (self.values[at + 1] - self.values[at]) * reach[size - self.ends[at] - 1]
+        return total
+
+    cdef const double* rescaled(self, const double* row, Py_ssize_t size, double total) noexcept nogil:
+        """The row times a power of two that makes its `_is_extreme` ``total`` an ordinary number."""
+        cdef Py_ssize_t at
+        for at in range(size):
+            self.scaled[at] = ldexp(row[at], 600 if total < 1 else -600)
+        return self.scaled
+
+
+cdef inline bint _is_extreme(double total) noexcept nogil:
+    """Whether this sum over a row, or its reciprocal, may overflow. The losses do not depend on a row's scale."""
+    return total != 0 and not 1e-250 < total < 1e250
+
 
 def pairwise_losses(const double[::1] ratings, const int64_t[::1] indptr, places):
     """The differences of each row's reversed pairs over those of all its pairs, or 0. A tie counts half.
@@ -100,7 +131,8 @@ def pairwise_losses(const double[::1] ratings, const int64_t[::1] indptr, places
     cdef const double[::1] real
     cdef bint is_real = places.dtype.kind == "f"
     cdef Py_ssize_t row, start, size
-    cdef double total, lean = 0
+    cdef double total = 0, lean = 0
+    cdef const double* values
     if len(places) != ratings.shape[0]:
         raise ValueError("Each rating needs one place.")
     if is_real:
@@ -113,12 +145,12 @@ def pairwise_losses(const double[::1] ratings, const int64_t[::1] indptr, places
     with nogil:
         for row in range(losses.shape[0]):
             start, size = indptr[row], indptr[row + 1] - indptr[row]
-            total = levels.differences(&ratings[start], size) if size else 0
-            if total:
+            values = levels.with_differences(&ratings[start], size, &total) if size else NULL
+            if size and total:
                 if is_real:
-                    product_with_real(&ratings[start], &real[start], size, 0.5 * (size + 1), &lean)
+                    product_with_real(values, &real[start], size, 0.5 * (size + 1), &lean)
                 else:
-                    product_with_whole(&ratings[start], &whole[start], size, 0.5 * (size + 1), &lean)
+                    product_with_whole(values, &whole[start], size, 0.5 * (size + 1), &lean)
                 total = 0.5 + lean / total
                 losses[row] = 0 if total < 0 else 1 if total > 1 else total
     return result
@@ -127,7 +159,8 @@ def pairwise_losses(const double[::1] ratings, const int64_t[::1] indptr, places
 def pairwise_utilities(const double[::1] ratings, const int64_t[::1] indptr):
     """Ratings less their row's mean, in units of its mean difference; all 0 if that is."""
     cdef Py_ssize_t row, start, size
-    cdef double total
+    cdef double total = 0
+    cdef const double* values
     cdef _Levels levels = _Levels(_longest(indptr))
     result = np.empty(ratings.shape[0])
     cdef double[::1] out = result
@@ -135,8 +168,8 @@ def pairwise_utilities(const double[::1] ratings, const int64_t[::1] indptr):
         for row in range(indptr.shape[0] - 1):
             start, size = indptr[row], indptr[row + 1] - indptr[row]
             if size:
-                total = levels.differences(&ratings[start], size)
-                centre_ratings(&ratings[start], size, 0.5 * size * (size - 1) / total if total else 0, &out[start])
+                values = levels.with_differences(&ratings[start], size, &total)
+                centre_ratings(values, size, 0.5 * size * (size - 1) / total if total else 0, &out[start])
     return result
 
 
@@ -144,6 +177,7 @@ def gain_shares(const double[::1] gains, const int64_t[::1] indptr, const double
     """Each gain over the discounted gain of its row's best order, or 0. ``reach[p]`` sums the discounts up to p."""
     cdef Py_ssize_t row, start, size, at
     cdef double best
+    cdef const double* values
     cdef _Levels levels = _Levels(_longest(indptr))
     if levels.longest > reach.shape[0]:
         raise ValueError("A row has more gains than there are places.")
@@ -153,13 +187,14 @@ def gain_shares(const double[::1] gains, const int64_t[::1] indptr, const double
         for row in range(indptr.shape[0] - 1):
             start, size = indptr[row], indptr[row + 1] - indptr[row]
             if size:
-                levels.find(&gains[start], size)
-                best = levels.values[0] * reach[size - 1]
-                for at in range(levels.count - 1):
-                    best += (levels.values[at + 1] - levels.values[at]) * reach[size - levels.ends[at] - 1]
+                values = &gains[start]
+                best = levels.best_gain(values, size, &reach[0])
+                if _is_extreme(best):
+                    values = levels.rescaled(values, size, best)
+                    best = levels.best_gain(values, size, &reach[0])
                 best = 1 / best if best else 0
-                for at in range(start, start + size):
-                    out[at] = gains[at] * best
+                for at in range(size):
+                    out[start + at] = values[at] * best
     return result
 
 
