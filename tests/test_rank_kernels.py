@@ -122,3 +122,15 @@ def test_a_table_of_parts_is_listed_like_its_tuples():
     expected = tuples.topk(weights @ tuples.fit_encode(list(map(tuple, Y))), 5)
     assert_allclose(listed, expected[0])
     assert_allclose(risks, expected[1])
+
+
+def test_assignments_are_best_among_the_largest_floats():
+    costs = np.random.default_rng(0).uniform(-1.99, 1.99, size=(200, 5, 5))
+    assert_array_equal(assignment.best_places(costs * 2.0**1023), assignment.best_places(costs))
+
+
+@pytest.mark.parametrize("name", spaces.Rankings.named_losses)
+def test_rank_losses_do_not_take_all_integers_for_permutations(name):
+    loss, true, predicted = spaces.Rankings(name).make_loss(), np.array([[1, 2, 2, 4]]), np.array([[1, 3, 2, 4]])
+    assert_allclose(loss(true, predicted), loss(true * 1.0, predicted * 1.0))
+    assert_allclose(loss(true, true[:, ::-1]), loss(true * 1.0, true[:, ::-1] * 1.0))

@@ -41,8 +41,10 @@ static VECTOR_VOID assign(const double *costs, ptrdiff_t m, double *reals, int64
     *solved = 0;
     for (ptrdiff_t j = 0; j < width; j++)
         price[j] = 0, rank[j] = j, source[j] = 0;
+    /* A path whose length overflowed would pass for a barred one, so the costs are scaled down. */
     for (ptrdiff_t i = 0; i < m; i++) {
-        memcpy(table + i * width, costs + i * m, m * sizeof(double));
+        for (ptrdiff_t j = 0; j < m; j++)
+            table[i * width + j] = costs[i * m + j] / 16;
         for (ptrdiff_t j = m; j < width; j++)
             table[i * width + j] = INFINITY;
     }

@@ -105,6 +105,10 @@ class OrderLoss(BilinearLoss):
             found.append((Decoded(listed.reshape(-1, m), *flags), risks))
         return stack(found)
 
+    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The loss, for C-ordered int64 tables that are known to hold permutations of 1..m."""
+        return self(true, predicted)
+
     def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
         """The risks (q, k) of each query's own rankings (q, k, m)."""
         table = self.coefficients(listed.reshape(-1, self.n_items_)).T

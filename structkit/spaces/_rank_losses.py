@@ -1,7 +1,4 @@
-"""Losses between rankings. True rankings hold midranks, or the user's own ranks in rows with NaN.
-
-Only permutations of 1..m come as integers.
-"""
+"""Losses between rankings. True rankings hold midranks, or the user's own ranks in rows with NaN."""
 
 import math
 from collections.abc import Iterator
@@ -23,9 +20,10 @@ class Kendall(PairLoss):
     """The share of the pairs ordered in the true ranking that the prediction reverses."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        if _are_whole(Y_true, Y_pred) and Y_true.shape[1] <= kendall.MASK_ITEMS:
-            return kendall.inverted_share(np.ascontiguousarray(Y_true), np.ascontiguousarray(Y_pred))
         return kendall.reversed_share(*(np.ascontiguousarray(Y, np.float64) for Y in (Y_true, Y_pred)))
+
+    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return kendall.inverted_share(true, predicted) if true.shape[1] <= kendall.MASK_ITEMS else self(true, predicted)
 
     def _coordinates(self, Y: np.ndarray) -> Iterator[np.ndarray]:
         Y, m = np.ascontiguousarray(Y, np.float64), self.n_items_
@@ -72,10 +70,11 @@ class Footrule(PlacementLoss):
     """The mean absolute difference of the ranks."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        if _are_whole(Y_true, Y_pred):
-            return assignment.footrule(np.ascontiguousarray(Y_true), np.ascontiguousarray(Y_pred))
         gaps = np.subtract(Y_true, Y_pred, dtype=np.float64)
         return _mean_of_ranked(np.abs(gaps, out=gaps))
+
+    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return assignment.footrule(true, predicted)
 
 
 class PermutationHamming(PlacementLoss):
@@ -84,10 +83,11 @@ class PermutationHamming(PlacementLoss):
     _is_binary = True
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        if _are_whole(Y_true, Y_pred):
-            return _mean_of_ranked((Y_true != Y_pred).astype(np.float64))
         first, last, share = _true_places(Y_true)
         return (((Y_pred < first) | (Y_pred > last)) * share).sum(axis=1)
+
+    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return _mean_of_ranked((true != predicted).astype(np.float64))
 
 
 class Spearman(PlacementLoss):
@@ -134,10 +134,6 @@ class Spearman(PlacementLoss):
 
     def _seconds_per_query(self) -> float:
         return OrderLoss._seconds_per_query(self) if self.complete_ else super()._seconds_per_query()
-
-
-def _are_whole(Y_true: np.ndarray, Y_pred: np.ndarray) -> bool:
-    return Y_true.dtype == Y_pred.dtype == np.int64
 
 
 def _item_spans(loss: OrderLoss, Y: np.ndarray) -> list[slice]:

@@ -11,7 +11,7 @@ from ._candidates import TrainingOutputs
 from ._form import column_names, frame_library, in_column_order
 from ._item_tables import are_permutations, read_ranks, refuse_rows
 from ._loss import Loss
-from ._order_loss import require_items
+from ._order_loss import OrderLoss, require_items
 from ._permutations import midranks, sorted_ranks
 from ._rank_losses import Footrule, Kendall, PermutationHamming, PlacementLoss, Spearman
 
@@ -145,10 +145,10 @@ class Rankings(RankedSpace):
         return true, predicted
 
     def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        # The built-in losses take permutations as they come, as integers.
-        is_plain = type(self.loss) is type(self.missing) is str and self.missing in _MISSING
+        loss: Any = self.make_loss() if type(self.loss) is str else None
+        is_plain = isinstance(loss, OrderLoss) and type(self.missing) is str and self.missing in _MISSING
         if is_plain and are_permutations(Y_true) and are_permutations(Y_pred) and Y_true.shape == Y_pred.shape:
-            return self.make_loss()(np.asarray(Y_true, np.int64), np.asarray(Y_pred, np.int64))
+            return loss._of_permutations(np.ascontiguousarray(Y_true, np.int64), np.ascontiguousarray(Y_pred, np.int64))
         return super()._losses(Y_true, Y_pred)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
