@@ -137,3 +137,19 @@ def test_many_classes_are_encoded_sparsely():
 def test_bad_input_is_refused(space, Y, message):
     with pytest.raises(ValueError, match=message):
         space.fit(Y)
+
+
+@pytest.mark.parametrize(("grades", "scale"), [([-1e200, 0.0, 1.0], 1.0), ([0, 10, 20], 1e307)])
+def test_risks_of_grades_that_overflow_are_refused(grades, scale):
+    with pytest.raises(ValueError, match="grades overflow"):
+        Ordinal("squared").aggregate(grades, scale * np.array([[1.0, 3.0, 1.0]]))
+
+
+@pytest.mark.parametrize("large", [1e17, -(2**70)])
+def test_a_grade_too_large_for_the_others_is_named(large):
+    with pytest.raises(ValueError, match=r"Y row 1 has .* too large"):
+        Ordinal().fit([0, large, 1])
+
+
+def test_no_grades_have_no_losses():
+    assert Ordinal().evaluate(np.array([], str), np.array([], str)).shape == (0,)

@@ -15,9 +15,12 @@ cdef extern from "grades.h" nogil:
 def best_grades(
     const double[:, ::1] G, const double[::1] values, bint squared, int64_t[::1] best, double[:, ::1] risks=None
 ):
-    """Each query's first grade of least risk, and all ``risks`` if asked. ``values`` ascend, and there is one."""
+    """Each query's first grade of least risk, and all ``risks`` if asked. ``values`` ascend, and there is one.
+
+    Returns whether every risk is finite.
+    """
     cdef Py_ssize_t a = values.shape[0], first = 0, count, lane, grade
-    cdef bint has_risks = risks is not None
+    cdef bint has_risks = risks is not None, finite = True
     cdef const double* rows[LANES]
     cdef double winners[LANES]
     cdef char* memory = <char*>malloc((2 * a + 1) * LANES * sizeof(double))
@@ -36,8 +39,10 @@ def best_grades(
                     weights[grade * LANES + lane] = rows[lane][grade]
             grade_lanes(a, &values[0], squared, <Lanes*>weights, <Lanes*>found, winners)
             for lane in range(count):
-                best[first + lane] = <int64_t>winners[lane]
+                finite &= winners[lane] == winners[lane]
+                best[first + lane] = <int64_t>winners[lane] if finite else 0
                 for grade in range(a if has_risks else 0):
                     risks[first + lane, grade] = found[grade * LANES + lane]
             first += count
         free(memory)
+    return finite

@@ -146,14 +146,10 @@ class GradeDistance(ClassLoss):
 
     def _values(self, given: np.ndarray, name: str) -> np.ndarray:
         labels = given if self._alphabet is None else self._alphabet.labels
-        if labels.dtype.kind in "biuf" and given.dtype.kind in "biuf":
+        if (labels.dtype.kind in "biuf" and given.dtype.kind in "biuf") or not given.size:
             return given.astype(np.float64)
         if self._alphabet is None:
-            row = next((row for row, grade in enumerate(given) if not isinstance(grade, int | float | np.number)), 0)
-            raise ValueError(
-                f"{name} row {row} has {given.item(row)!r}, which is not a number, so the order of the grades is "
-                "unknown. List them from lowest to highest with labels=."
-            )
+            raise _unordered(given, name)
         return self._alphabet.require(given, name).astype(np.float64)
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
@@ -181,5 +177,21 @@ class GradeDistance(ClassLoss):
 
     def _best(self, G: np.ndarray, risks: np.ndarray | None = None) -> np.ndarray:
         best = np.empty(len(G), np.int64)
-        grades.best_grades(np.ascontiguousarray(G, np.float64), self.values_, self.squared, best, risks)
+        if not grades.best_grades(np.ascontiguousarray(G, np.float64), self.values_, self.squared, best, risks):
+            raise ValueError("The weighted distances between grades overflow. Scale the grades or the weights down.")
         return best
+
+
+def _unordered(grades: np.ndarray, name: str) -> ValueError:
+    """The refusal of undeclared grades that no array of real numbers holds."""
+    for row, grade in enumerate(grades):
+        if grades.dtype.kind != "O" or not isinstance(grade, int | float | np.integer | np.floating):
+            return ValueError(
+                f"{name} row {row} has {grades.item(row)!r}, which is not a number, so the order of the grades is "
+                "unknown. List them from lowest to highest with labels=."
+            )
+    row = int(np.abs(grades).argmax())
+    return ValueError(
+        f"{name} row {row} has {grades[row]!r}, which is too large to share a type of number with the other grades. "
+        "Give them all as floats, or list them from lowest to highest with labels=."
+    )
