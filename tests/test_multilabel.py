@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from structkit import StructuredPredictor
-from structkit.spaces import FBeta, Multilabel, PrecisionAtK, Product, Restricted, Tabulated
+from structkit.spaces import FBeta, Multilabel, Objects, PrecisionAtK, Product, Restricted, Tabulated
 
 LOSSES = ["hamming", "f1", "exact", "jaccard"]
 ROWS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 1]])
@@ -284,3 +284,14 @@ def test_hamming_is_the_majority_at_every_width(m, q):
 
 def test_lists_may_mix_the_types_of_their_labels():
     assert Multilabel().aggregate([["a", 1], ["a", 1]], [[1, 1]]).tolist() == [[1, "a"]]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+@pytest.mark.parametrize("value", [-1, 2])
+def test_a_set_loss_in_another_space_refuses_what_is_no_bit(dtype, value):
+    bits, other = np.ones((2, 3, 12), dtype)
+    other[2, 11] = value
+    with pytest.raises(ValueError, match="Y_true row 2"):
+        Objects(FBeta()).evaluate(other, bits)
+    with pytest.raises(ValueError, match="Y_pred row 2"):
+        Objects(FBeta()).evaluate(bits, other)

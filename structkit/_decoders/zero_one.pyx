@@ -28,6 +28,14 @@ cdef inline Py_ssize_t _shared(const int8_t* one, const int8_t* other, Py_ssize_
     return count
 
 
+cdef inline bint _are_bits(const int8_t* one, const int8_t* other, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef int8_t bits = 0
+    for at in range(size):
+        bits |= one[at] | other[at]
+    return 0 <= bits <= 1
+
+
 def count_ones(const int8_t[:, ::1] matrix, double divisor, double[::1] counts):
     """The number of ones in each row, over ``divisor``. Needs a column."""
     cdef Py_ssize_t row
@@ -37,13 +45,20 @@ def count_ones(const int8_t[:, ::1] matrix, double divisor, double[::1] counts):
 
 
 def count_overlaps(const int8_t[:, ::1] first, const int8_t[:, ::1] second, double[:, ::1] counts):
-    """For each row, the ones in both matrices, in the first and in the second. ``counts`` has shape (3, rows)."""
+    """For each row, the ones in both matrices, in the first and in the second. ``counts`` has shape (3, rows).
+
+    Returns whether they hold nothing but 0 and 1.
+    """
     cdef Py_ssize_t row, m = first.shape[1]
+    cdef bint are_bits = True
     with nogil:
         for row in range(first.shape[0]):
             counts[0, row] = _shared(&first[row, 0], &second[row, 0], m)
             counts[1, row] = _shared(&first[row, 0], &first[row, 0], m)
             counts[2, row] = _shared(&second[row, 0], &second[row, 0], m)
+        if first.shape[0] and m:
+            are_bits = _are_bits(&first[0, 0], &second[0, 0], first.shape[0] * m)
+    return are_bits
 
 
 def count_sparse_overlaps(

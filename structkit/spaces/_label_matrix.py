@@ -130,7 +130,9 @@ def overlaps(first: Array, second: Array) -> np.ndarray:
         raise ValueError(f"Y_true has shape {first.shape}, but Y_pred has {second.shape}. Give a column per label.")
     counts = np.empty((3, first.shape[0]))
     if type(first) is type(second) is np.ndarray:
-        zero_one.count_overlaps(as_bytes(first), as_bytes(second), counts)
+        if not zero_one.count_overlaps(as_bytes(first), as_bytes(second), counts):
+            _read_dense(first, "Y_true")
+            _read_dense(second, "Y_pred")
         return counts
     parts = [
         part for M in (first, second) for part in (listed_ones(M) if type(M) is np.ndarray else (M.indices, M.indptr))
