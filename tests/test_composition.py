@@ -160,3 +160,8 @@ def test_a_product_keeps_the_order_of_a_categorical_part(library, loss):
     for judge in (space, clone(space).fit(Y), space.with_labels_of(Y)):
         assert_allclose(judge.evaluate(Y, predicted), [2, 1, 1])
     assert_allclose(space.evaluate(Y, space.aggregate(Y, np.ones((3, 3)))), [1, 0, 2])
+
+
+def test_a_table_of_long_floats_keeps_its_labels():
+    Y = np.array([[1, 2], [1, 2], [4, 5]], np.longdouble) / 3
+    assert_array_equal(Product([Multiclass(), Multiclass()]).aggregate(Y, [[1, 1, 1]]), Y[:1])

@@ -205,7 +205,7 @@ class Product(Space):
     def _joined(self, parts: Sequence[Any]) -> np.ndarray:
         """The outputs of the parts as tuples or, if that is where `restore` would take them, as a table of numbers."""
         kinds = {part.dtype.kind if type(part) is np.ndarray and part.ndim == 1 else "O" for part in parts}
-        if self._form != "table" or not kinds <= {"f", "i"}:
+        if self._form != "table" or not kinds <= {"f", "i"} or any(part.itemsize > 8 for part in parts):
             return zipped(parts)
         return np.array(parts, np.float64 if "f" in kinds else np.int64).T.copy()
 
