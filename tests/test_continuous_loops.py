@@ -187,3 +187,36 @@ def test_definiteness_is_judged_in_every_lane(rng, d, least, message):
     else:
         with pytest.raises(ValueError, match=f"row 66 is .*{message}"):
             SPD().check(Y)
+
+
+@pytest.mark.parametrize("centres", [[140.0], [20.0, 140.0, 290.0]])
+def test_angles_that_lie_close_together_keep_their_risks(rng, centres):
+    places = rng.integers(len(centres), size=60)
+    y, z = np.take(centres, places) + 1e-7 * rng.normal(size=(2, 60))
+    weights, space = rng.random((6, 60)) * (places == places[:6, None]), Circle(360)
+    G, risks = weights @ space.fit_encode(y), weights @ naive.squared_arcs(y[:, None], z, 360)
+    assert_allclose(space.risk(G, z), risks, rtol=1e-7)
+    assert_array_equal(space.decode(G, candidates=z), z[risks.argmin(axis=1)])
+    listed, own = space.topk(G, 3)
+    assert_allclose(own, np.einsum("qn,qnk->qk", weights, naive.squared_arcs(y[:, None], listed[:, None], 360)))
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_one_matrix_on_a_far_scale_only_scales_the_mean(rng, scale):
+    Y, weights = spd_matrices(rng, 6, 3), np.array([[0.01, 0.19, 0.2, 0.2, 0.2, 0.2]])
+    expected = SPD().aggregate(Y, weights)
+    Y[0] *= scale
+    assert_allclose(SPD().aggregate(Y, weights) / scale**0.01, expected, atol=1e-5)
+
+
+def test_weights_too_small_for_a_reciprocal_give_the_same_direction(rng):
+    Y, weights = unit(normal(rng, 20, 3) + 1), rng.integers(1, 9, size=(4, 20))
+    assert_allclose(Sphere().aggregate(Y, weights * 2.0**-1060), Sphere().aggregate(Y, weights), atol=1e-9)
+
+
+def test_a_far_bin_costs_the_transport_risks_no_digits(rng):
+    Y, weights = np.column_stack([np.zeros(600), rng.dirichlet(np.ones(4), 600)]), rng.random((8, 600))
+    space = Simplex(Wasserstein(support=[-1e6, 1, 2, 3, 4]))
+    listed, risks = space.topk(weights @ space.fit_encode(Y), 2)
+    for row, outputs, own in zip(weights, listed, risks, strict=True):
+        assert_allclose(own, [row @ space.evaluate(Y, np.tile(z, (600, 1))) for z in outputs], rtol=1e-10)

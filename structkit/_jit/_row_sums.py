@@ -86,6 +86,12 @@ def dot(y: Vector, z: Vector) -> tuple[Vector, ...]:
     return (y * z,)
 
 
+@row_sums(1)
+def magnitude(y: Vector) -> tuple[Vector, ...]:
+    """``magnitude((y,), ())[0]`` is the sum of the absolute values."""
+    return (abs(y),)
+
+
 def _load(builder: Any, pointer: Any, mask: Any) -> Vector:
     kind = ir.VectorType(pointer.type.pointee, _LANES)
     pointer = builder.bitcast(pointer, kind.as_pointer())

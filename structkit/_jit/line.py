@@ -3,7 +3,7 @@
 import numpy as np
 
 from ._compile import helper, kernel, reduction
-from ._row_sums import Vector, row_sums
+from ._row_sums import Vector, magnitude, row_sums
 
 # A gain below this share of the steepest slope times the distance is rounding, and the tie goes to the first.
 _TIED = 1e-14
@@ -178,6 +178,35 @@ def squared_arcs(y: np.ndarray, z: np.ndarray, period: float, out: np.ndarray) -
         out[i] = _squared_arc(_wrapped(np.float64(y[i]), period) - _wrapped(np.float64(z[i]), period), period)
         finite &= out[i] < np.inf
     return finite
+
+
+@reduction
+def _arc_risk(weights: np.ndarray, angles: np.ndarray, z: float, period: float) -> float:
+    total = 0.0
+    for i in range(len(angles)):
+        total += weights[i] * _squared_arc(angles[i] - z, period)
+    return total
+
+
+@kernel("const T[:, ::1], const T[::1], const T[::1], T, T[::1]")
+def paired_arc_risks(weights: np.ndarray, angles: np.ndarray, Z: np.ndarray, period: float, out: np.ndarray) -> None:
+    """Each row's weighted sum of the squared arcs from ``angles`` to its own entry of ``Z``."""
+    for row in range(len(weights)):
+        out[row] = _arc_risk(weights[row], angles, Z[row], period)
+
+
+@kernel("const T[:, ::1], const T[::1], const T[::1], const T[::1], T, T[:, ::1]")
+def resum_arc_risks_inplace(
+    weights: np.ndarray, angles: np.ndarray, Z: np.ndarray, bars: np.ndarray, period: float, risks: np.ndarray
+) -> None:
+    """Sum term by term each of the ``risks`` of ``Z`` that is smaller than its bar, per unit of weight."""
+    for row in range(len(weights)):
+        line, size, small = risks[row], magnitude((weights[row],), ())[0], 0
+        for j in range(len(Z)):
+            small += abs(line[j]) < size * bars[j]
+        for j in range(len(Z) if small else 0):
+            if abs(line[j]) < size * bars[j]:
+                line[j] = _arc_risk(weights[row], angles, Z[j], period)
 
 
 @kernel(

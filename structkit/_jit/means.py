@@ -27,11 +27,13 @@ def rescale(weights: np.ndarray, by_total: bool, out: np.ndarray, totals: np.nda
         total, size, negative = _weight_sums((weights[row],), ())
         if not total > _CANCELLED * size:
             first = row
-        # Where only the scale matters, the faster reciprocal will do.
-        scale = min(1 / size, 1e308)
-        totals[row], signed[row] = 1.0 if by_total else total * scale, negative > 0
+        divisor = total if by_total else size or 1.0
+        totals[row], signed[row] = 1.0 if by_total else total / divisor, negative > 0
+        # Where only the scale matters, the faster reciprocal will do, unless it overflows.
+        scale = 1 / divisor
+        divides = by_total or scale == np.inf
         for i in range(weights.shape[1]):
-            out[row, i] = weights[row, i] / total if by_total else weights[row, i] * scale
+            out[row, i] = weights[row, i] / divisor if divides else weights[row, i] * scale
     return first
 
 

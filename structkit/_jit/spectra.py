@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ._compile import helper, kernel, reduction
-from ._row_sums import Vector, row_sums
+from ._row_sums import magnitude
 
 # Matrices side by side, and those that one step of a vector loop takes.
 _LANES, _STEP = 64, 16
@@ -70,6 +70,21 @@ def _orthogonalise(A: np.ndarray, lengths: np.ndarray, lanes: int) -> None:
             return
 
 
+@helper
+def _scale_to_unit_trace(A: np.ndarray, traces: np.ndarray, scratch: np.ndarray, lanes: int) -> None:
+    """Divide each ``A A'`` by its trace, since the rotations take fourth powers."""
+    _squared_lengths(A, scratch, lanes)
+    for lane in range(lanes):
+        traces[lane] = 0.0
+        for c in range(len(A)):
+            traces[lane] += scratch[c, lane]
+        scratch[0, lane] = 1 / math.sqrt(traces[lane])
+    for c in range(len(A)):
+        for r in range(len(A)):
+            for lane in range(lanes):
+                A[c, r, lane] *= scratch[0, lane]
+
+
 @reduction
 def _triple(a: np.ndarray, b: np.ndarray, c: np.ndarray, lanes: int) -> float:
     total = 0.0
@@ -88,7 +103,7 @@ def whitened_logs(
     """
     d = factors.shape[1]
     A, column = np.empty((d, d, _LANES)), np.empty((d, _LANES))
-    lengths, scales = np.empty((d, _LANES)), np.empty(_LANES)
+    lengths, scales, traces = np.empty((d, _LANES)), np.empty(_LANES), np.empty(_LANES)
     chosen = np.empty(len(factors), np.intp)
     for j, row in enumerate(rows):
         count = 0
@@ -108,10 +123,11 @@ def whitened_logs(
                         entry = whiteners[j, r, k]
                         for lane in range(lanes):
                             A[c, r, lane] += entry * column[k, lane]
+            _scale_to_unit_trace(A, traces, column, lanes)
             _orthogonalise(A, lengths, lanes)
             for c in range(d):
                 for lane in range(lanes):
-                    w, log = weights[row, chosen[first + lane]], math.log(lengths[c, lane])
+                    w, log = weights[row, chosen[first + lane]], math.log(lengths[c, lane] * traces[lane])
                     sums[0, j] += w * log * log
                     sums[1, j] += abs(w) * log * log
                     scales[lane] = w * log / lengths[c, lane]
@@ -212,11 +228,6 @@ def squared_distances(Y: np.ndarray, Z: np.ndarray, out: np.ndarray) -> None:
             out[first + lane] = total
 
 
-@row_sums(1)
-def _magnitude(entry: Vector) -> tuple[Vector, ...]:
-    return (abs(entry),)
-
-
 @helper
 def _store_vectors(vectors: np.ndarray, A: np.ndarray, lengths: np.ndarray, lane: int) -> None:
     for c in range(len(A)):
@@ -238,7 +249,7 @@ def decompose(matrices: np.ndarray, are_definite: bool, values: np.ndarray, vect
             # No eigenvalue is larger than the largest sum of a row's magnitudes.
             scales[lane] = 1e-300
             for r in range(d):
-                scales[lane] = max(scales[lane], _magnitude((matrices[first + lane, r],), ())[0])
+                scales[lane] = max(scales[lane], magnitude((matrices[first + lane, r],), ())[0])
             _place(A, lane, matrices[first + lane], 1 / scales[lane])
             for r in range(d):
                 A[r, r, lane] += shift

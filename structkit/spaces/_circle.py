@@ -14,6 +14,9 @@ from ._weights import rescaled
 
 __all__ = ["Circle"]
 
+# A risk below this share of its sweep's terms has lost half of its digits.
+_CANCELLED = 1e-8
+
 
 class Circle(ContinuousSpace):
     """Values that wrap around. The loss is the squared length of the shorter arc, in the units of the period.
@@ -77,22 +80,39 @@ class SquaredArc(Loss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        # Seen from 0, each anchor lies within half a period. Past its antipode it lies one period further on.
-        self.unrolled_ = np.where(self.anchors_ < self.period / 2, self.anchors_, self.anchors_ - self.period)
-        self.knots_ = Knots([(self.unrolled_ + self.period / 2, -self.period, 0.0)], 0.0, self.period)
+        self.unrolled_, self.knots_ = self._seen_from(0.0)
         return self
+
+    def _seen_from(self, origin: float) -> tuple[np.ndarray, Knots]:
+        """Each anchor's place within half a period of ``origin``. Past its antipode it lies one period further on."""
+        gaps = self.anchors_ - origin
+        places = gaps - self.period * (gaps >= self.period / 2) + self.period * (gaps < -self.period / 2)
+        return places, Knots([(places + self.period / 2, -self.period, 0.0)], 0.0, self.period)
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return self.scorer(Z)(G)
 
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        G, Z, out = np.ascontiguousarray(G, np.float64), np.ascontiguousarray(Z), np.empty(len(G))
+        _jit.line.paired_arc_risks(G, self.anchors_, Z, float(self.period), out)
+        return out
+
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
-        """One sweep around the circle passes every candidate, so a query costs ``O(u + c)``."""
+        """One sweep passes every candidate, so a query costs ``O(u + c)``.
+
+        Rounding grows with the square of the way gone, so the sweep starts after the widest gap between candidates.
+        """
+        Z, ordered = np.ascontiguousarray(Z), np.sort(Z)
+        origin = ordered[np.diff(ordered, prepend=ordered[-1] - self.period).argmax()]
+        (y, knots), ways = self._seen_from(origin), _wrapped(Z - origin, self.period)
         # The knots are those of half the risk.
-        add, y = self.knots_.adder(Z, [2.0]), self.unrolled_
+        add, bars = knots.adder(ways, [2.0]), _CANCELLED * ways**2
         moments = np.array([0.5 * y * y, -y, np.ones(len(y))]).T
 
         def risks(G: np.ndarray) -> np.ndarray:
+            G = np.ascontiguousarray(G, np.float64)
             add(G, G @ moments, out := np.zeros((len(G), len(Z))))
+            _jit.line.resum_arc_risks_inplace(G, self.anchors_, Z, bars, float(self.period), out)
             return out
 
         return risks

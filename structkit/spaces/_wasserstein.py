@@ -18,6 +18,8 @@ __all__ = ["Wasserstein"]
 
 # Terms of the loss that are cheaper than a sweep: in a table that is kept, and in pairs that are not.
 _CHEAP_TABLE, _CHEAP_PAIRS = 2**20, 2**14
+# A sweep's rounding grows with the square of the widest gap between bins, and would drown moves this much shorter.
+_UNEVEN = 1e3
 
 
 class Wasserstein(Loss):
@@ -106,7 +108,13 @@ class Wasserstein(Loss):
     def _avoids_table(self, q: int, c: int) -> bool:
         u, m = self.anchors_.shape
         # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 100.
-        return self.cost is None and u * c * m > _CHEAP_TABLE and 60 * q * m * (u + c) < u * c * (q + 100 * m)
+        return u * c * m > _CHEAP_TABLE and 60 * q * m * (u + c) < u * c * (q + 100 * m) and self._can_sweep(m)
+
+    def _can_sweep(self, m: int) -> bool:
+        if self.support is None:
+            return self.cost is None
+        gaps = np.diff(self._positions(m))
+        return bool(gaps.max(initial=0) <= _UNEVEN * gaps.min(initial=np.inf))
 
     def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
         """The loss is a squared distance of quantile functions, whose cross term is linear in their weighted sum."""
@@ -125,7 +133,7 @@ class Wasserstein(Loss):
         return risks
 
     def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        if self.cost is not None or G.size * Z.shape[1] < _CHEAP_PAIRS:
+        if G.size * Z.shape[1] < _CHEAP_PAIRS or not self._can_sweep(Z.shape[1]):
             return super().paired_risk(G, Z)
         return Rows(G, Z).map(lambda rows, own: self._contenders(own)(rows, 1).diagonal(), even_block(len(G), 64))
 
