@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 
 from structkit.parallel import thread_count
 
-from .compare import regressors, ridge, scaling
+from .compare import growth, regressors, ridge, scaling
 from .sweep import __main__ as sweep
 from .sweep._cells import Timed, product_rate
 
@@ -27,6 +27,7 @@ SECTIONS = {
     "ridge": ("Exact kernel ridge", ridge),
     "regressors": ("The search and the other regressors", regressors),
     "scaling": ("Threads, ranks, workers and disk", scaling),
+    "growth": ("Growth with the rows", growth),
 }
 NOTES = {
     "ridge": "Gaussian kernel, float64, `reg=1e-4`, generated data unless one is named. Ours also fits an intercept.",
@@ -34,6 +35,8 @@ NOTES = {
     "20 labels and 10,000 queries.",
     "scaling": "Nystrom fits have d = 32, 20 labels, 1000 centres and the direct solver. Ranks and workers have "
     "one thread each.",
+    "growth": "A fit on d = 32 and 8 targets, and 1000 predictions. Memory is the peak of NumPy's arrays, beyond the data. "
+    "The powers are those between the two sizes; lower-order terms keep them under the [stated](regressors.md) ones.",
 }
 # The first words of the rows that the README's picture shows, and their labels.
 HEADLINES = {
@@ -64,7 +67,7 @@ def machine():
     return (
         f"{thread_count()} cores of an {processor}, Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in names)}. BLAS is {blas['internal_api']} with its "
-        f"{blas.get('architecture')} kernels{forced}; its float64 matrix product runs at "
+        f"{blas.get('architecture')} kernels{forced}. The fastest float64 matrix product runs at "
         f"{product_rate() / 1e9:.0f} GFLOP/s."
     )
 
@@ -97,10 +100,19 @@ def sweep_lines(cells):
         "flush to disk, and most keep float32 input in float32, where structkit computes in float64.",
     ]
     lines += [
-        f"{sweep.summary(cells)} [Every cell](sweep.md) has its times and losses. The geometric means by subject:",
+        "",
+        sweep.summary(cells),
+        "",
+        "Some ratios say more about fixed costs than about arithmetic: `sklearn.metrics` spends most of an `evaluate` on",
+        "its checks, and `GridSearchCV` refits for every fold. Without the `evaluate` and search cells the mean is",
+        f"{ratio([cell for cell in cells if cell.operation not in ('evaluate', 'search')])}. Repeated calls are timed, so",
+        'what a model works out once at its first call shows only in the "fit and predict" cells.',
+        "",
+        "[Every cell](sweep.md) has its times and losses. The geometric means by subject:",
         "",
     ]
     lines += [f"| | {' | '.join(operations)} |", "|---" * (len(operations) + 1) + "|"]
+    lines.append(f"| All | {' | '.join(ratio([c for c in cells if c.operation == name]) for name in operations)} |")
     for subject in dict.fromkeys(cell.subject for cell in cells):
         groups = ([cell for cell in cells if cell[:2] == (subject, operation)] for operation in operations)
         lines.append(f"| {subject} | {' | '.join(map(ratio, groups))} |")
@@ -127,7 +139,8 @@ def write(results):
         "",
     ]
     for name, (title, _) in SECTIONS.items():
-        lines += [f"## {title}", "", NOTES[name], "", "| Work | structkit | Peer | Result |", "|---|---|---|---|"]
+        beside = "Stated" if name == "growth" else "Peer"
+        lines += [f"## {title}", "", NOTES[name], "", f"| Work | structkit | {beside} | Result |", "|---|---|---|---|"]
         lines += [*(f"| {' | '.join(row)} |" for row in results[name]), ""]
     (DOCS / "performance.md").write_text("\n".join([*lines, *sweep_lines(cells), ""]), encoding="utf-8")
     header = (

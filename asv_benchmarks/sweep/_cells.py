@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from structkit._linalg import multiply
 
 # Each side repeats until it has taken this long.
 _BUDGET_SECONDS = 0.25
@@ -79,9 +82,9 @@ def least_time(function: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def product_rate() -> float:
-    """The flops per second of NumPy's float64 matrix product, on all cores."""
+    """The flops per second of a float64 matrix product on all cores: NumPy's or structkit's, whichever is faster."""
     A, B = np.random.default_rng(0).normal(size=(2, 2500, 2500))
-    return 2 * 2500**3 / least_time(lambda: A @ B)[0]
+    return 2 * 2500**3 / min(least_time(partial(product, A, B))[0] for product in (np.matmul, multiply))
 
 
 def measure(cell: Cell, rate: float) -> Timed:

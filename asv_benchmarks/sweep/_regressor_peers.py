@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from ..benchmarks._regressors import REG
 
@@ -38,14 +38,23 @@ class KernelAverage(RegressorMixin, BaseEstimator):
         self.gamma = gamma
 
     def fit(self, X, T):
-        self.X_, self.T_ = X.copy(), T.copy()
+        self.X_, self.T_ = X.copy(), T.reshape(len(T), -1).copy()
         return self
 
     def weights(self, Q):
-        return softmax(-self.gamma * euclidean_distances(Q, self.X_, squared=True), axis=1)
+        K = self._kernel(Q)
+        return np.divide(K, K.sum(axis=1, keepdims=True), out=K)
 
     def predict(self, Q):
-        return np.vstack([self.weights(Q[first : first + 1000]) @ self.T_ for first in range(0, Q.shape[0], 1000)])
+        blocks = (self._kernel(Q[first : first + 1000]) for first in range(0, Q.shape[0], 1000))
+        return np.vstack([K @ self.T_ / K.sum(axis=1, keepdims=True) for K in blocks])
+
+    def _kernel(self, Q):
+        """Up to a factor in each row."""
+        K = safe_sparse_dot(2 * self.gamma * Q, self.X_.T, dense_output=True)
+        K -= self.gamma * row_norms(self.X_, squared=True)
+        K -= K.max(axis=1, keepdims=True)
+        return np.exp(K, out=K)
 
 
 class LowRank(BaseEstimator):
@@ -121,18 +130,16 @@ class Sketch(TransformerMixin, BaseEstimator):
         return self.S_ @ rbf_kernel(self.rows_, X, gamma=0.5)
 
 
-def exact_weights(X, Q):
-    K = rbf_kernel(X, gamma=0.5)
-    K.flat[:: len(K) + 1] += len(K) * REG
-    return linalg.cho_solve(linalg.cho_factor(K.T, overwrite_a=True, check_finite=False), rbf_kernel(X, Q, gamma=0.5)).T
+def exact_weights(X):
+    """A function from queries to their ridge weights. Like the next two, it keeps all that it can from the fit."""
+    factor = linalg.cho_factor(rbf_kernel(X, gamma=0.5) + len(X) * REG * np.eye(len(X)))
+    return lambda Q: linalg.cho_solve(factor, rbf_kernel(Q, X, gamma=0.5).T, check_finite=False).T
 
 
-def linear_weights(X, Q):
-    return Q @ linalg.inv(X.T @ X + len(X) * REG * np.eye(X.shape[1])) @ X.T
-
-
-def feature_weights(features, X, Q):
-    return linear_weights(features.transform(X), features.transform(Q))
+def feature_weights(X, features=lambda rows: rows):
+    F = features(X)
+    smoother = linalg.solve(F.T @ F + len(X) * REG * np.eye(F.shape[1]), F.T)
+    return lambda Q: features(Q) @ smoother
 
 
 def leaf_weights(forest, X):

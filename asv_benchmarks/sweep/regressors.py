@@ -51,7 +51,8 @@ def _linear(ours, n, d, r, q):
 
 
 def _neighbours(ours, n, d, r, q):
-    return "scikit-learn", KNeighborsRegressor(7, n_jobs=-1 if n > 999 else None), 0, 2 * q * n * d
+    """In few dimensions both sides search a tree, which is no product."""
+    return "scikit-learn", KNeighborsRegressor(7, n_jobs=-1 if n > 999 else None), 0, 2 * q * n * d * (d > 15)
 
 
 # For each subject: the peer's name, the peer, and the flops of a fit and of a prediction.
@@ -100,9 +101,9 @@ def fits(subject, size):
             ]
             yield cell("fit and predict", *both, predict_flops * is_dense, quality=error)
             continue
-        yield cell(
-            "fit", partial(ours.fit, X, y), partial(peer.fit, X, y), fit_flops * is_dense, wraps=subject == "Forest"
-        )
+        both = partial(ours.fit, X, y), partial(peer.fit, X, y)
+        fitted_error = partial(lambda error, Q, model: error(model.predict(Q)), error, Q)
+        yield cell("fit", *both, fit_flops * is_dense, quality=fitted_error, wraps=subject == "Forest")
         if ours.n_samples_fit_ != n:  # the fit cell was filtered out
             ours.fit(X, y), peer.fit(X, y)
         yield cell(
@@ -124,11 +125,11 @@ def weights(size):
         return Cell(subject, "weights", size, shape, ours, peer_name, peer, flops, _sum_of_squares)
 
     ridge = partial(cell, fit_intercept=False)
-    yield ridge("KernelRidge", "SciPy", partial(plain.exact_weights, X, Q), n**3 / 3 + 2 * n * n * q)
-    yield ridge("LinearRidge", "SciPy", partial(plain.linear_weights, X, Q), 2 * d * n * q)
+    yield ridge("KernelRidge", "SciPy", partial(plain.exact_weights(X), Q), 2 * n * n * q)
+    yield ridge("LinearRidge", "SciPy", partial(plain.feature_weights(X), Q), 2 * d * n * q)
     for subject in ("NystromRidge", "FourierRidge", "SketchedRidge"):
         features, m = _feature_map(SUBJECTS[subject][0](n, d))
-        yield ridge(subject, "SciPy", partial(plain.feature_weights, features.fit(X), X, Q), 2 * n * m * (q + d))
+        yield ridge(subject, "SciPy", partial(plain.feature_weights(X, features.fit(X).transform), Q), 2 * n * m * q)
     graph = KNeighborsRegressor(7).fit(X, T).kneighbors_graph
     yield cell("Neighbors", "scikit-learn", lambda: (graph(Q) / 7).toarray())
     yield cell("NadarayaWatson", "NumPy", partial(plain.KernelAverage().fit(X, T).weights, Q))
