@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
 
 from structkit import StructuredPredictor, StructuredPredictorCV, _memory
-from structkit._search import _estimator
+from structkit._search import _automatic, _estimator
 from structkit._search._automatic import descend
 from structkit._search._scoring import Score
 from structkit.datasets import make_multilabel, make_rankings
@@ -97,6 +97,14 @@ def test_a_range_widens_until_its_best_is_inside():
     assert descend(score, [0, 1], (1, 0.25), (-10, 10))[1] == 7.25
     assert len(tried) == len(set(tried))
     assert descend(score, [0, 1], (1,), (-3, 3))[1] == 3
+
+
+def test_the_walk_over_widths_ends_at_its_limits(problem, monkeypatch):
+    monkeypatch.setattr(_automatic, "_WIDTH_LIMITS", (0.0, 0.0))
+    monkeypatch.setattr(_estimator, "_SCREEN_ROWS", 20)
+    X, T, _ = problem
+    search = StructuredPredictorCV(Multilabel(), KernelRidge(Gaussian())).fit(X, T > 0)
+    assert len(set(search.cv_results_["param_regressor__kernel__gamma"])) == 1
 
 
 def test_the_default_search_finds_a_width_far_from_the_default(rng):

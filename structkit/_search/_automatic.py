@@ -88,9 +88,10 @@ class AutomaticSearch:
         # Each width now costs seconds. More rows usually favour a narrower kernel, so try that side first.
         for step in (0.5, -0.5):
             start = best
-            while _gains(
-                trial := self._tune(self.final, best.kernel, best._replace(width=best.width + step), ()), best
-            ):
+            while _WIDTH_LIMITS[0] <= best.width + step <= _WIDTH_LIMITS[1]:
+                trial = self._tune(self.final, best.kernel, best._replace(width=best.width + step), ())
+                if not trial.score.loss < best.score.loss - _WORTHWHILE * best.score.error:
+                    break
                 best = trial
             if best is not start:
                 return
@@ -163,11 +164,6 @@ class AutomaticSearch:
         if X.shape[1] >= 16 and lengths.std() > 0.1 * lengths.mean():
             options.append("rows")
         return options
-
-
-def _gains(new: _Found, old: _Found) -> bool:
-    within_limits = _WIDTH_LIMITS[0] < new.width < _WIDTH_LIMITS[1]
-    return within_limits and new.score.loss < old.score.loss - _WORTHWHILE * old.score.error
 
 
 def _ranked(found: list[_Found]) -> list[_Found]:
