@@ -35,8 +35,9 @@ NOTES = {
     "20 labels and 10,000 queries.",
     "scaling": "Nystrom fits have d = 32, 20 labels, 1000 centres and the direct solver. Ranks and workers have "
     "one thread each.",
-    "growth": "A fit on d = 32 and 8 targets, and 1000 predictions. Memory is the peak of NumPy's arrays, beyond the data. "
-    "The powers are those between the two sizes; lower-order terms keep them under the [stated](regressors.md) ones.",
+    "growth": "A fit on d = 32 and 8 targets, and 1000 predictions. Memory is the peak of NumPy's arrays, beyond the "
+    "data. The powers are those between the two sizes; lower-order terms keep them under the "
+    "[stated](regressors.md) ones.",
 }
 # The first words of the rows that the README's picture shows, and their labels.
 HEADLINES = {
@@ -103,10 +104,11 @@ def sweep_lines(cells):
         "",
         sweep.summary(cells),
         "",
-        "Some ratios say more about fixed costs than about arithmetic: `sklearn.metrics` spends most of an `evaluate` on",
-        "its checks, and `GridSearchCV` refits for every fold. Without the `evaluate` and search cells the mean is",
-        f"{ratio([cell for cell in cells if cell.operation not in ('evaluate', 'search')])}. Repeated calls are timed, so",
-        'what a model works out once at its first call shows only in the "fit and predict" cells.',
+        "Some ratios say more about fixed costs than about arithmetic: `sklearn.metrics` spends most of an `evaluate`",
+        "on its checks, and `GridSearchCV` refits for every fold. Without the `evaluate` and search cells the mean is",
+        f"{ratio([cell for cell in cells if cell.operation not in ('evaluate', 'search')])}.",
+        "Repeated calls are timed. So what a model works out once is left out of the weights and top-3 cells on both",
+        'sides, and for predictions it shows in the "fit and predict" cells.',
         "",
         "[Every cell](sweep.md) has its times and losses. The geometric means by subject:",
         "",

@@ -1,8 +1,11 @@
+import gc
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from naive_ridge import feature_weights, gaussian, refit_without_each, ridge_weights
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
@@ -25,6 +28,9 @@ from structkit.regressors import (
     NystromRidge,
     OperatorKernelRidge,
     SketchedRidge,
+    _dual,
+    _primal,
+    _remembered,
     default_regressor,
 )
 
@@ -342,3 +348,22 @@ def test_the_linear_kernel_is_linear_ridge(problem):
     expected = ridge_weights(X @ X.T, Q @ X.T, 0.01) @ T
     for model in (KernelRidge(Linear(), reg=0.01), LinearRidge(reg=0.01)):
         assert_allclose(model.fit(X, T).predict(Q), expected)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("model", [KernelRidge(), LinearRidge(), NystromRidge(n_centers=20, random_state=0)])
+def test_what_weights_remembers_changes_nothing_and_dies_with_the_fit(problem, rng, monkeypatch, model, store):
+    X, T, Q = problem
+    model, sample_weight = clone(model), rng.integers(3, size=len(X))
+    pickled, held = pickle.dumps(model.fit(store(X), T, sample_weight)), len(_remembered._VALUES)
+    first = model.weights(Q)
+    assert_array_equal(model.weights(Q), first)
+    assert model.solution_ in _remembered._VALUES
+    assert len(pickle.dumps(model)) == len(pickled)
+    assert_allclose(model.fit(store(X[::-1]), T[::-1]).weights(Q) @ T[::-1], model.predict(Q), atol=1e-8)
+    del model
+    gc.collect()
+    assert len(_remembered._VALUES) <= held
+    for module in (_dual, _primal):
+        monkeypatch.setattr(module, "REMEMBERED_BYTES", 0)
+    assert_allclose(pickle.loads(pickled).weights(Q), first, atol=1e-8)

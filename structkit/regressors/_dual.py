@@ -14,13 +14,14 @@ from scipy import sparse
 from .. import _array
 from .._base import Array
 from .._batches import dense, row_cutter
-from .._linalg import BandForm, Spectrum, Symmetric, decompose, factor_float64, multiply, solve_ridge, thin_qr
-from .._memory import require_memory
+from .._linalg import BandForm, Cholesky, Spectrum, Symmetric, decompose, factor_float64, multiply, solve_ridge, thin_qr
+from .._memory import fits_in_memory, require_memory
 from .._scaling import means, offsets, scaled_rows, shifted, weighted_sum
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
 from ..parallel import Rows
 from ._base import kept, retained
+from ._remembered import REMEMBERED_BYTES, remembered
 from ._ridge import Directions, Filtered, Penalty, default_reg, solve_filtered, wants_eigenbasis
 
 # Hashed features can number billions, too many to hold an offset for each.
@@ -75,7 +76,7 @@ class DualSolution:
         if not lazy:
             B[:, :-1] = dense(T)
             B[:, :-1] -= self.intercept
-        solved = self._solve(B if penalty.intercept or lazy else B[:, :-1])
+        solved = self._solve(B if penalty.intercept or lazy else B[:, :-1], self.inverse)
         if penalty.intercept and penalty.is_plain:
             self.base = solved[:, -1] / solved[:, -1].sum()
             rest = weighted_sum(self.base, T) - self.intercept if lazy else self.base @ B[:, :-1]
@@ -168,12 +169,12 @@ class DualSolution:
             self.reusable = spectrum
         return spectrum
 
-    def _solve(self, B: Array) -> Array:
+    def _solve(self, B: Array, inverse: Any) -> Array:
         """``S (S K S + n reg I)^-1 S B``, or a filter's version of it."""
         root = self.root if self.weighted else None
         B = scaled_rows(B, root)
-        if self.inverse is not None:
-            solved = self.inverse.solve(B)
+        if inverse is not None:
+            solved = inverse.solve(B)
         elif self.penalty.filter is not None:
             solved = solve_filtered(self._spectrum(B.shape[1]), self.penalty.filter, self.n * self.reg, B)
         else:
@@ -183,7 +184,10 @@ class DualSolution:
 
     def _alpha(self, X: Array) -> Array:
         """The weights, one column per query."""
-        a = self._solve(self.kernel.matrix(X, self.kernel.references(self.X)).T)
+        inverse, size = self.inverse, Cholesky.bytes_needed(self.n)
+        if inverse is None and self.penalty.is_plain and size <= REMEMBERED_BYTES and fits_in_memory(4 * size):
+            inverse = remembered(self, self._inverse)
+        a = self._solve(self.kernel.matrix(X, self.kernel.references(self.X)).T, inverse)
         a += self.base[:, None] * (1 - a.sum(axis=0))
         return a
 

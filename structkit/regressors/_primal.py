@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,12 +21,13 @@ from .._linalg import (
     decompose,
     multiply,
 )
-from .._memory import require_memory
+from .._memory import fits_in_memory, require_memory
 from .._scaling import row_weights, scaled_rows
 from .._tiling import tiling
 from ..parallel import Rows, Shards, agreed, sample_rows, spans, thread_count
 from ._base import kept, retained
 from ._moments import Moments, find_moments, gram_times
+from ._remembered import REMEMBERED_BYTES, remembered
 from ._ridge import Directions, Penalty, default_reg, linear_scale, solve_filtered, wants_eigenbasis
 
 # Rows per feature in the sample that preconditions conjugate gradients.
@@ -116,24 +116,46 @@ class FeatureSolution:
                 "Weights need the training rows, which a model fitted on shards, by partial_fit or on more than "
                 "128 MB of inputs does not keep. Fit on fewer rows, in memory."
             )
-        system, operator, intercept = self._system(), self.penalty.operator, self.penalty.intercept
-        shares, fitted = row_weights(self.X, self.sample_weight) / self.X.shape[0], partial(self._fitted, system)
-        if operator is not None:
-            T = _array.as_float64(self.T) - system.target_mean
-            loadings = operator.build(T, lambda eps: T - fitted(self.X, self.explained[eps]))
-            spent = multiply(fitted(X, self.unmixed), loadings.T)
-            return (spent + intercept * (1 - spent @ shares)[:, None]) * shares
-        V = copy.copy(self)._solve(system, self._rows(X, system).T, self.reg, resume=False)
+        if self.penalty.operator is not None:
+            return self._weights_under_operator(X)
+        system, solve, scaled = remembered(self, self._prepare_weights)
+        B = self._rows(X, system).T
+        V = copy.copy(self)._solve(system, B, self.reg, resume=False) if solve is None else solve(B)
         # The intercept spreads what ridge leaves unspent evenly over the rows.
-        folded, unspent = self.features.folded(V), intercept * (1 - self.moments.feature_mean @ V)
+        folded, unspent = self.features.folded(V), self.penalty.intercept * (1 - self.moments.feature_mean @ V)
+        if scaled is not None:
+            return multiply(_array.namespace(V).concat([folded, unspent[None]]).T, scaled.T)
+        spent = self.features.times(self.X, folded, unspent)
+        spent *= self._shares()[:, None]
+        return spent.T
 
-        def weigh(rows: Array, row_shares: Array) -> Array:
-            part = self.features.times(rows, folded, unspent)
-            part *= row_shares[:, None]
-            return part
+    def _shares(self) -> Array:
+        return row_weights(self.X, self.sample_weight) / self.X.shape[0]
 
-        block = max(tiling(X).rows // 4, tiling(X).rows * tiling(X).columns // V.shape[1])
-        return Rows(self.X, shares).fill(weigh, block, V.shape[1]).T
+    def _prepare_weights(self) -> tuple[Moments, Any, Array]:
+        """The system and, if they are worth keeping, its solver and the rows' raw features and 1, times their shares."""
+        system, n, m = self._system(), self.X.shape[0], self.features.width
+        size = 8 * m * (n + m)
+        if size > REMEMBERED_BYTES or not fits_in_memory(4 * size):
+            return system, None, None
+
+        def scaled(rows: Array, shares: Array) -> Array:
+            raw = self.features.raw(rows)
+            return _array.namespace(raw).concat([raw * shares[:, None], shares[:, None]], axis=1)
+
+        is_direct = self.iteration is None and self.penalty.filter is None
+        solve = _inverse(system.gram, self.reg).solve if is_direct else None
+        if isinstance(self.features, Shifted) and sparse.issparse(self.X):
+            return system, solve, None
+        return system, solve, Rows(self.X, self._shares()).fill(scaled, max(tiling(self.X).rows, 2**17 // m), m + 1)
+
+    def _weights_under_operator(self, X: Array) -> Array:
+        operator, system, shares = self.penalty.operator, self._system(), self._shares()
+        assert operator is not None
+        T = _array.as_float64(self.T) - system.target_mean
+        loadings = operator.build(T, lambda eps: T - self._fitted(system, self.X, self.explained[eps]))
+        spent = multiply(self._fitted(system, X, self.unmixed), loadings.T)
+        return (spent + self.penalty.intercept * (1 - spent @ shares)[:, None]) * shares
 
     def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
         self.moments = self._find_moments(1e-7 * (self.kernel_scale or 0.0), gram=True)
@@ -220,13 +242,7 @@ class FeatureSolution:
             return result.solution
         if self.penalty.filter is not None:
             return solve_filtered(Spectrum(Symmetric.stored(system.gram), B.shape[1]), self.penalty.filter, reg, B)
-        try:
-            return Cholesky(Symmetric.stored(system.gram), reg, floor=1e-13 if reg else 1e-9).solve(B)
-        except NotPositiveDefiniteError:
-            # Some features are collinear, and the penalty is nothing beside their size.
-            shifted = _array.copied(system.gram)
-            _array.add_diagonal_inplace(shifted, reg)
-            return PseudoInverse(shifted).solve(B)
+        return _inverse(system.gram, reg).solve(B)
 
     def _preconditioner(self, system: Moments, reg: Any) -> Callable[[Array], Array]:
         if self.features.whitener is None:
@@ -265,3 +281,13 @@ class FeatureSolution:
         along = self._solve(system, multiply(cross, directions.vectors), self.reg / scales)
         self.unmixed = multiply(along / scales, directions.vectors.T)
         return multiply(along, directions.vectors.T)
+
+
+def _inverse(gram: Array, reg: float) -> Cholesky | PseudoInverse:
+    try:
+        return Cholesky(Symmetric.stored(gram), reg, floor=1e-13 if reg else 1e-9)
+    except NotPositiveDefiniteError:
+        # Some features are collinear, and the penalty is nothing beside their size.
+        shifted = _array.copied(gram)
+        _array.add_diagonal_inplace(shifted, reg)
+        return PseudoInverse(shifted)

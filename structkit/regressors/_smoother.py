@@ -22,7 +22,10 @@ class Smoother(Regressor):
         return True
 
     def weights(self, X: Any) -> Array:
-        """``alpha(x)`` for each query, shape (q, n). Ridge weights are signed."""
+        """``alpha(x)`` for each query, shape (q, n). Ridge weights are signed.
+
+        A ridge regressor keeps its factor for the next call, if that takes at most 256 MB.
+        """
         queries = self.check_queries(X)
         q, n = queries.shape[0], self.n_samples_fit_
         if not _array.on_device(queries):
