@@ -49,5 +49,6 @@ def of_regressor(name):
 
 
 GROUPS = {f"files {size}": partial(of_size, size) for size in SIZES}
-GROUPS |= {f"files of {name}": partial(of_space, name) for name in _spaces.SUBJECTS}
+# A Manifold holds functions, which a model file does not.
+GROUPS |= {f"files of {name}": partial(of_space, name) for name in _spaces.SUBJECTS if name != "Manifold"}
 GROUPS |= {f"files of {name}": partial(of_regressor, name) for name in _regressors.SUBJECTS}
