@@ -18,13 +18,8 @@ import structkit
 from structkit.datasets import load_multilabel, load_wine_quality
 from structkit.spaces import Multilabel, Ordinal, Sequences
 
+from ..benchmarks._data import signed_weights
 from ._table import Row, best_times, main, seconds, speed_row
-
-
-def _signed_weights(rng: np.random.Generator, q: int, n: int) -> np.ndarray:
-    """Like those of kernel ridge: a few large weights, and many small ones of either sign."""
-    weights = rng.dirichlet(np.full(n, 10 / n), q) + rng.normal(scale=0.2 / np.sqrt(n), size=(q, n))
-    return weights + (1 - weights.sum(axis=1, keepdims=True)) / n
 
 
 def _label_sets(rng: np.random.Generator, n: int, m: int) -> np.ndarray:
@@ -91,13 +86,13 @@ def hamming() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for m, q, form in [(14, 100_000, np.asarray), (1000, 2000, np.asarray), (1000, 2000, sparse.csr_array)]:
         space, Y = Multilabel(), _label_sets(rng, 200, m)
-        G = np.ascontiguousarray(_signed_weights(rng, q, 200) @ space.fit_encode(form(Y)))
+        G = np.ascontiguousarray(signed_weights(rng, q, 200) @ space.fit_encode(form(Y)))
         ours, peer = partial(space.loss_.decode, G), partial(lambda G, form: form(G[:, :-1] > G[:, -1:] / 2), G, form)
         work = f"Hamming, {m} {'dense' if form is np.asarray else 'sparse'} labels, {q:,} queries"
         yield _race(work, ours, peer, (ours() != peer()).sum() == 0)
     for length, size, q in [(30, 4, 20_000), (10, 26, 10_000), (10, 60, 4000)]:
         space = Sequences()
-        G = _signed_weights(rng, q, 1000) @ space.fit_encode(rng.integers(size, size=(1000, length)))
+        G = signed_weights(rng, q, 1000) @ space.fit_encode(rng.integers(size, size=(1000, length)))
         G = np.ascontiguousarray(G)
         votes = np.ascontiguousarray(G[:, :-1]).reshape(q, length, size)
         ours, peer = partial(space.loss_.decode, G), partial(votes.argmax, axis=2)
@@ -108,7 +103,7 @@ def grades() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for size, q in [(5, 50_000), (30, 10_000), (300, 1000)]:
         space, values = Ordinal(), np.arange(size, dtype=float)
-        G = _signed_weights(rng, q, size) @ space.fit_encode(values)
+        G = signed_weights(rng, q, size) @ space.fit_encode(values)
         table = np.abs(values[:, None] - values)
         ours, peer = partial(space.loss_.decode, G), partial(lambda G, table: (G @ table).argmin(axis=1), G, table)
         yield _race(f"Ordinal, {size} grades, {q:,} queries", ours, peer, np.array_equal(ours(), peer()))
@@ -117,7 +112,7 @@ def grades() -> Iterator[Row]:
 def ragged() -> Iterator[Row]:
     rng, lengths, q = np.random.default_rng(0), np.arange(3, 15), 2000
     Y = [rng.zipf(1.5, length).clip(max=26).tolist() for length in rng.choice(lengths, 300)]
-    space, weights = Sequences(), _signed_weights(rng, q, 300)
+    space, weights = Sequences(), signed_weights(rng, q, 300)
     G = np.ascontiguousarray(weights @ space.fit_encode(Y))
     counts = np.zeros((300, 14, 27, len(lengths)))
     for row, labels in enumerate(Y):
@@ -129,7 +124,7 @@ def ragged() -> Iterator[Row]:
 def f1() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for m, q in [(6, 20_000), (14, 10_000), (50, 2000), (150, 1000), (1000, 50)]:
-        Y, weights, space = _label_sets(rng, 1000, m), _signed_weights(rng, q, 1000), Multilabel("f1")
+        Y, weights, space = _label_sets(rng, 1000, m), signed_weights(rng, q, 1000), Multilabel("f1")
         G, counts = np.ascontiguousarray(weights @ space.fit_encode(Y)), Y.sum(axis=1)
         sizes = np.unique(counts[counts > 0])
         P = np.stack([weights[:, counts == size] @ Y[counts == size] for size in sizes], axis=2)
@@ -139,7 +134,7 @@ def f1() -> Iterator[Row]:
 
 def jaccard() -> Iterator[Row]:
     rng, space = np.random.default_rng(0), Multilabel("jaccard")
-    G = np.ascontiguousarray(_signed_weights(rng, 300, 2000) @ space.fit_encode(_label_sets(rng, 2000, 150)))
+    G = np.ascontiguousarray(signed_weights(rng, 300, 2000) @ space.fit_encode(_label_sets(rng, 2000, 150)))
     anchors = space.loss_.anchors_
     start = anchors[space.risk(G, anchors).argmin(axis=1)]
     ours = partial(space.loss_.refine, G, start)

@@ -133,7 +133,7 @@ class FeatureSolution:
         return row_weights(self.X, self.sample_weight) / self.X.shape[0]
 
     def _prepare_weights(self) -> tuple[Moments, Any, Array]:
-        """The system and, if they are worth keeping, its solver and the rows' raw features and 1, times their shares."""
+        """The system and, if worth keeping, its solver and the rows' raw features and 1, times their shares."""
         system, n, m = self._system(), self.X.shape[0], self.features.width
         size = 8 * m * (n + m)
         if size > REMEMBERED_BYTES or not fits_in_memory(4 * size):
