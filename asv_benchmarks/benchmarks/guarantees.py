@@ -1,7 +1,5 @@
 """Conformal prediction and comparison constants."""
 
-
-
 from structkit import ConformalPredictor, StructuredPredictor, theory
 from structkit.datasets import make_multilabel, make_rankings
 from structkit.spaces import Multilabel, Rankings
