@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from placements import SIZES, assert_serial, data
 
 from structkit import IncompatibleError, StructuredPredictor
+from structkit.parallel import as_shards
 from structkit.regressors import KernelRidge, LinearRidge, NystromRidge
 from structkit.spaces import Multiclass, Multilabel, Objects, Relevance
 
@@ -91,3 +92,16 @@ def test_what_trains_on_one_node_says_so():
             model.fit(put(X), put(Y))
     with pytest.raises(ValueError, match="X has 300 rows, but y has 299"):
         LinearRidge().fit(put(X), w[1:])
+
+
+def test_work_goes_to_the_worker_that_holds_a_chunk(client, rng):
+    worker = next(iter(client.scheduler_info()["workers"]))
+    X = rng.normal(size=(300, 4))
+    persisted = client.persist(da.from_array(X, (50, 4)), workers=[worker], allow_other_workers=True)
+    distributed.wait(persisted)
+    homes = client.who_has(client.futures_of(persisted))
+    rows = as_shards(persisted).apply(abs)
+    for chunk, task in enumerate(rows.blocks):
+        assert task.dask.layers[task.key].annotations["workers"] == list(homes[persisted.name, chunk, 0])
+    lazy = LinearRidge().fit(persisted, X[:, 0]).predict(persisted)
+    assert_allclose(lazy.compute(), LinearRidge().fit(X, X[:, 0]).predict(X), atol=1e-9)

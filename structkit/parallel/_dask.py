@@ -16,27 +16,32 @@ from ._threads import threads
 
 
 class DaskRows(Shards):
-    """One delayed block per chunk of rows."""
+    """One delayed block per chunk of rows. ``homes`` are the workers that hold each chunk, if it was persisted."""
 
-    def __init__(self, blocks: list[Any], sizes: list[int]) -> None:
-        self.blocks, self.sizes = blocks, sizes
+    def __init__(self, blocks: list[Any], sizes: list[int], homes: list[Any] | None = None) -> None:
+        self.blocks, self.sizes, self.homes = blocks, sizes, homes or [None] * len(blocks)
 
     @classmethod
     def of(cls, array: Any) -> Self:
         """Cut a Dask array by its own chunks of rows."""
         array = _with_known_sizes(array).rechunk(dict.fromkeys(range(1, array.ndim), -1))
-        return cls(list(array.to_delayed().ravel()), list(array.chunks[0]))
+        blocks, client = list(array.to_delayed().ravel()), _current_client()
+        held = {} if client is None else client.who_has(client.futures_of(array))
+        return cls(blocks, list(array.chunks[0]), [held.get(block.key) for block in blocks])
 
     def derive(self, function: Callable[..., Any], others: tuple[Any, ...], sizes: list[int]) -> Self:
         # As a task of its own, a function and the arrays that it holds travel to each worker once.
         shared = dask.delayed(_Holder(function), traverse=False)
-        tasks = [
-            dask.delayed(_call)(shared, first_row, *(None if s is None else s.blocks[i] for s in (self, *others)))
-            if size
-            else None
-            for i, (first_row, size) in enumerate(zip(self.bounds, sizes, strict=False))
-        ]
-        return type(self)(tasks, sizes)
+
+        def task(i: int, first_row: int) -> Any:
+            # Left to itself, the scheduler moves many chunks to the worker that has the function.
+            where = {"workers": list(self.homes[i]), "allow_other_workers": True} if self.homes[i] else {}
+            with dask.annotate(**where):
+                blocks = (None if shards is None else shards.blocks[i] for shards in (self, *others))
+                return dask.delayed(_call)(shared, first_row, *blocks)
+
+        tasks = [task(i, first_row) if sizes[i] else None for i, first_row in enumerate(self.bounds[:-1])]
+        return type(self)(tasks, sizes, self.homes)
 
     def collect(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> list[Any]:
         return list(dask.compute(*self._tasks(function, others)))
