@@ -28,8 +28,6 @@ from structkit.regressors import (
     NystromRidge,
     OperatorKernelRidge,
     SketchedRidge,
-    _dual,
-    _primal,
     _remembered,
     default_regressor,
 )
@@ -351,7 +349,9 @@ def test_the_linear_kernel_is_linear_ridge(problem):
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("model", [KernelRidge(), LinearRidge(), NystromRidge(n_centers=20, random_state=0)])
+@pytest.mark.parametrize(
+    "model", [KernelRidge(), LinearRidge(), *(FourierRidge(n_components=m, random_state=0) for m in (20, 90))]
+)
 def test_what_weights_remembers_changes_nothing_and_dies_with_the_fit(problem, rng, monkeypatch, model, store):
     X, T, Q = problem
     model, sample_weight = clone(model), rng.integers(3, size=len(X))
@@ -364,6 +364,5 @@ def test_what_weights_remembers_changes_nothing_and_dies_with_the_fit(problem, r
     del model
     gc.collect()
     assert len(_remembered._VALUES) <= held
-    for module in (_dual, _primal):
-        monkeypatch.setattr(module, "REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(_remembered, "_MOST_BYTES", 0)
     assert_allclose(pickle.loads(pickled).weights(Q), first, atol=1e-8)

@@ -15,13 +15,13 @@ from .. import _array
 from .._base import Array
 from .._batches import dense, row_cutter
 from .._linalg import BandForm, Cholesky, Spectrum, Symmetric, decompose, factor_float64, multiply, solve_ridge, thin_qr
-from .._memory import fits_in_memory, require_memory
+from .._memory import require_memory
 from .._scaling import means, offsets, scaled_rows, shifted, weighted_sum
 from .._tiling import tiling
 from ..kernels import Kernel, Linear
 from ..parallel import Rows
 from ._base import kept, retained
-from ._remembered import REMEMBERED_BYTES, remembered
+from ._remembered import is_worth_keeping, remembered
 from ._ridge import Directions, Filtered, Penalty, default_reg, solve_filtered, wants_eigenbasis
 
 # Hashed features can number billions, too many to hold an offset for each.
@@ -184,8 +184,8 @@ class DualSolution:
 
     def _alpha(self, X: Array) -> Array:
         """The weights, one column per query."""
-        inverse, size = self.inverse, Cholesky.bytes_needed(self.n)
-        if inverse is None and self.penalty.is_plain and size <= REMEMBERED_BYTES and fits_in_memory(4 * size):
+        inverse = self.inverse
+        if inverse is None and self.penalty.is_plain and is_worth_keeping(Cholesky.bytes_needed(self.n)):
             inverse = remembered(self, self._inverse)
         a = self._solve(self.kernel.matrix(X, self.kernel.references(self.X)).T, inverse)
         a += self.base[:, None] * (1 - a.sum(axis=0))

@@ -21,13 +21,14 @@ from .._linalg import (
     decompose,
     multiply,
 )
-from .._memory import fits_in_memory, require_memory
+from .._memory import require_memory
 from .._scaling import row_weights, scaled_rows
 from .._tiling import tiling
 from ..parallel import Rows, Shards, agreed, sample_rows, spans, thread_count
 from ._base import kept, retained
+from ._feature_weights import FeatureWeights
 from ._moments import Moments, find_moments, gram_times
-from ._remembered import REMEMBERED_BYTES, remembered
+from ._remembered import remembered
 from ._ridge import Directions, Penalty, default_reg, linear_scale, solve_filtered, wants_eigenbasis
 
 # Rows per feature in the sample that preconditions conjugate gradients.
@@ -118,41 +119,20 @@ class FeatureSolution:
             )
         if self.penalty.operator is not None:
             return self._weights_under_operator(X)
-        system, solve, scaled = remembered(self, self._prepare_weights)
-        B = self._rows(X, system).T
-        V = copy.copy(self)._solve(system, B, self.reg, resume=False) if solve is None else solve(B)
-        # The intercept spreads what ridge leaves unspent evenly over the rows.
-        folded, unspent = self.features.folded(V), self.penalty.intercept * (1 - self.moments.feature_mean @ V)
-        if scaled is not None:
-            return multiply(_array.namespace(V).concat([folded, unspent[None]]).T, scaled.T)
-        spent = self.features.times(self.X, folded, unspent)
-        spent *= self._shares()[:, None]
-        return spent.T
+        weights = remembered(self, lambda: FeatureWeights(self, self._system(), self._direct_solver))
+        features = self._rows(X, weights.system)
+        # A copy takes the count of iterations, which is the fit's.
+        return weights.of(features, lambda B: copy.copy(self)._solve(weights.system, B, self.reg, resume=False))
 
-    def _shares(self) -> Array:
-        return row_weights(self.X, self.sample_weight) / self.X.shape[0]
-
-    def _prepare_weights(self) -> tuple[Moments, Any, Array]:
-        """The system and, if worth keeping, its solver and the rows' raw features and 1, times their shares."""
-        system, n, m = self._system(), self.X.shape[0], self.features.width
-        size = 8 * m * (n + m)
-        if size > REMEMBERED_BYTES or not fits_in_memory(4 * size):
-            return system, None, None
-
-        def scaled(rows: Array, shares: Array) -> Array:
-            raw = self.features.raw(rows)
-            return _array.namespace(raw).concat([raw * shares[:, None], shares[:, None]], axis=1)
-
+    def _direct_solver(self, system: Moments) -> Callable[[Array], Array] | None:
         is_direct = self.iteration is None and self.penalty.filter is None
-        solve = _inverse(system.gram, self.reg).solve if is_direct else None
-        if isinstance(self.features, Shifted) and sparse.issparse(self.X):
-            return system, solve, None
-        return system, solve, Rows(self.X, self._shares()).fill(scaled, max(tiling(self.X).rows, 2**17 // m), m + 1)
+        return _inverse(system.gram, self.reg).solve if is_direct else None
 
     def _weights_under_operator(self, X: Array) -> Array:
-        operator, system, shares = self.penalty.operator, self._system(), self._shares()
+        operator, system = self.penalty.operator, self._system()
         assert operator is not None
         T = _array.as_float64(self.T) - system.target_mean
+        shares = row_weights(self.X, self.sample_weight) / self.X.shape[0]
         loadings = operator.build(T, lambda eps: T - self._fitted(system, self.X, self.explained[eps]))
         spent = multiply(self._fitted(system, X, self.unmixed), loadings.T)
         return (spent + self.penalty.intercept * (1 - spent @ shares)[:, None]) * shares

@@ -4,11 +4,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from .._memory import fits_in_memory
+
 Value = TypeVar("Value")
 
-#: The most that one model may keep.
-REMEMBERED_BYTES = 2**28
+# The most that one model may keep.
+_MOST_BYTES = 2**28
 _VALUES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+def is_worth_keeping(size: int) -> bool:
+    """Whether this many bytes are within the limit, and little beside the free memory."""
+    return size <= _MOST_BYTES and fits_in_memory(4 * size)
 
 
 def remembered(solution: Any, build: Callable[[], Value]) -> Value:
