@@ -34,7 +34,7 @@ NOTES = {
     "regressors": "Losses are on held-out rows. The rows named by a class use its defaults on n = 5000, d = 16, "
     "20 labels and 10,000 queries.",
     "scaling": "Nystrom fits have d = 32, 20 labels, 1000 centres and the direct solver. Ranks and workers have "
-    "one thread each.",
+    "one thread each. A Dask worker that takes over another's last chunk adds 25 MB to what is sent.",
     "growth": "A fit on d = 32 and 8 targets, and 1000 predictions. Memory is the peak of NumPy's arrays, beyond the "
     "data. The powers are those between the two sizes; lower-order terms keep them under the "
     "[stated](regressors.md) ones.",
@@ -97,7 +97,8 @@ def sweep_lines(cells):
         "## The sweep",
         "",
         "Each public operation against its fastest peer, or else fair NumPy, at small, usual and ten-times-usual",
-        "sizes. Some peers do less: NumPy checks no input, pickle has no checksums and does not",
+        "sizes; the slowest searches run only at the small one, and each model's file at the usual one.",
+        "Some peers do less: NumPy checks no input, pickle has no checksums and does not",
         "flush to disk, and most keep float32 input in float32, where structkit computes in float64.",
     ]
     lines += [
