@@ -11,9 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
 
 from structkit import StructuredPredictor, StructuredPredictorCV, _memory
+from structkit._pairing import Encoding
 from structkit._search import _automatic, _estimator
 from structkit._search._automatic import descend
-from structkit._search._scoring import Score
+from structkit._search._scoring import SCORED_ROWS, Score, _scored_rows
 from structkit.datasets import make_multilabel, make_rankings
 from structkit.kernels import Gaussian, Laplacian, Matern, Precomputed
 from structkit.operators import ConditionalCovariance
@@ -97,6 +98,11 @@ def test_a_range_widens_until_its_best_is_inside():
     assert descend(score, [0, 1], (1, 0.25), (-10, 10))[1] == 7.25
     assert len(tried) == len(set(tried))
     assert descend(score, [0, 1], (1,), (-3, 3))[1] == 3
+
+
+@pytest.mark.parametrize("loss", ["f1", "jaccard"])
+def test_hundreds_of_labels_are_scored_on_every_row_that_the_search_allows(rng, loss):
+    assert _scored_rows(Encoding(Multilabel(loss), None, rng.random((1250, 300)) < 0.06, None)) == SCORED_ROWS
 
 
 def test_the_walk_over_widths_ends_at_its_limits(problem, monkeypatch):

@@ -22,7 +22,6 @@ from ..spaces import UnboundedRiskError
 SCORED_ROWS = 2000
 _MOST_TEST_ROWS = 20_000
 _FEWEST_SCORED_ROWS = 200
-_DECODED_BLOCKS = 64
 _CANDIDATE_FLOPS = 8e9
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
@@ -187,4 +186,4 @@ class Stage:
 def _scored_rows(encoding: Encoding) -> int:
     loss, r = encoding.space.loss_, encoding.T.shape[1]
     cheap = max(_FEWEST_SCORED_ROWS, min(2**24 / r, np.inf if loss.decodes else _CANDIDATE_FLOPS / r**2))
-    return int(min(cheap, _DECODED_BLOCKS * loss.decode_block, SCORED_ROWS))
+    return int(min(cheap, loss._scored_blocks * loss.decode_block, SCORED_ROWS))

@@ -55,6 +55,8 @@ class Loss(Component):
     carries_total = False
     #: Queries per call of `decode` or `refine`. Calls run on separate threads; keep each under about 0.1 s.
     decode_block = 4096
+    # How many such calls a search may spend on scoring one setting.
+    _scored_blocks = 64
     # Whether `decode` always converges and has no large BLAS call, so that a small job needs no scope of threads.
     _is_light = False
 

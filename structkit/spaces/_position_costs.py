@@ -59,6 +59,9 @@ class PositionCosts(BilinearLoss):
     length if lengths vary, then a 1.
     """
 
+    # Its calls are short, so that threads can share a few queries.
+    _scored_blocks = 256
+
     carries_total = _is_light = True
     _alphabet: Alphabet | None = None
 

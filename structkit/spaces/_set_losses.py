@@ -22,6 +22,9 @@ __all__ = ["PrecisionAtK"]
 class SetLoss(BilinearLoss):
     """A loss on label sets that depends on their sizes and on the size of their intersection."""
 
+    # Its calls are short, so that threads can share a few queries.
+    _scored_blocks = 256
+
     _alphabet: Alphabet | None = None
     _n_labels: int | None = None
     columns_: LabelColumns
