@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from . import _array
 from ._base import Component, IncompatibleError
+from ._batches import rows_of
 from ._inputs import check_weights
 from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, placed_inputs, prepare
 from ._scaling import row_weights
@@ -171,7 +172,7 @@ class Decoder(Component):
         q = queries.shape[0]
 
         def estimate(span: slice) -> np.ndarray:
-            block = queries if span.stop - span.start == q else queries[span]
+            block = queries if span.stop - span.start == q else rows_of(queries, span)
             if regressor.n_jobs is None and type(block) is np.ndarray:
                 return estimates(regressor.estimate(block), self._adds_total)
             with threads_for(block, regressor.n_jobs):
