@@ -35,7 +35,6 @@ from .spaces import Space
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
-_BLANK_DEFAULT = describe_settings(KernelRidge(), *MAY_CHANGE)
 
 
 def shares_weights(regressor: Any) -> bool:
@@ -114,10 +113,14 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
         encoding = Encoding(space, regressor, Y, weights.values, n)
     if regressor is None and chunked:
-        regressor = NystromRidge(random_state=0)  # each chunk pays for a solve, so with fewer centres
+        regressor = _default_for_chunks()
     elif regressor is None:
         regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded), X)
     return Training(X, Y, weights, encoding, clone(regressor))
+
+
+def _default_for_chunks() -> NystromRidge:
+    return NystromRidge(random_state=0)  # each chunk pays for a solve, so with fewer centres
 
 
 def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) -> Any:
@@ -127,9 +130,10 @@ def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) ->
     # Labels that are not declared may have come from ``classes``.
     comparisons = [(space, fitted_space, ("labels",) * (getattr(space, "labels", None) is None))]
     # Setting ``regressor__reg`` turns None into a KernelRidge, though the default for chunks is another.
-    is_default = regressor is None or describe_settings(regressor, *MAY_CHANGE) == _BLANK_DEFAULT
-    if not is_default:
-        comparisons.append((regressor, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
+    if regressor is not None:
+        is_default = describe_settings(regressor, *MAY_CHANGE) == describe_settings(KernelRidge(), *MAY_CHANGE)
+        wanted = _default_for_chunks() if is_default else regressor
+        comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
     for given, used, free in comparisons:
         if describe_settings(given, *free) != describe_settings(used, *free):
             raise IncompatibleError(

@@ -179,6 +179,13 @@ def test_a_change_that_a_further_chunk_cannot_follow_is_refused(rng, start, chan
     assert_array_equal(model.predict_embedding(X), before)
 
 
+def test_swapping_in_a_blank_kernel_ridge_between_chunks_is_refused(rng):
+    X, Y = rng.normal(size=(60, 3)), rng.random((60, 4)) < 0.5
+    model = StructuredPredictor(Multilabel(), LinearRidge()).partial_fit(X, Y)
+    with pytest.raises(IncompatibleError, match="further chunk"):
+        model.set_params(regressor=KernelRidge()).partial_fit(X, Y)
+
+
 def test_a_regressor_refuses_new_centres_after_fit(rng):
     X = rng.normal(size=(700, 3))
     model = NystromRidge(centers=X[:500].copy()).fit(X, X)
