@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-if find_spec("structkit._blas") is None:
+if find_spec("structkit._backend._blas") is None:
     raise ImportError(
         f"structkit was imported from the source folder {__path__[0]}, whose extensions are not built. "
         "Run Python from another folder, or build them in place with: pip install -e ."
@@ -12,10 +12,10 @@ if find_spec("structkit._blas") is None:
 
 from . import filters, kernels, operators, parallel, regressors, spaces
 from ._base import IncompatibleError, TooLargeError
-from ._conformal import ConformalPredictor
-from ._predictor import StructuredPredictor
-from ._search import StructuredPredictorCV
-from ._tagger import SequenceTagger
+from ._models._predictor import StructuredPredictor
+from ._models.conformal import ConformalPredictor
+from ._models.parts import SequenceTagger
+from ._models.search import StructuredPredictorCV
 from .io import load, save
 
 __version__ = "0.1.0"

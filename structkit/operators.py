@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _array
+from ._backend import _array
 from ._base import Array, Component, IncompatibleError, check_number
+from ._data._validation import check_matrix
 from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric
-from ._validation import check_matrix
 
 __all__ = ["ConditionalCovariance", "Covariance", "Fixed", "Operator"]
 

@@ -10,11 +10,11 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
+from ._backend._batches import dense, object_array, row_keys, stack
 from ._base import Array
-from ._batches import dense, object_array, row_keys, stack
 from .regressors import Smoother
 from .spaces import Space
-from .spaces._objects import Objects
+from .spaces._continuous._objects import Objects
 
 __all__ = ["check_loss", "check_regressor"]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from structkit import _tiling
+from structkit._backend import _tiling
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from structkit import StructuredPredictor, theory
-from structkit._conformal import ConformalPredictor
+from structkit._models.conformal import ConformalPredictor
 from structkit.datasets import make_multilabel, make_rankings
 from structkit.io import load, save
 from structkit.regressors import KernelRidge, LinearRidge, NadarayaWatson

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.feature_extraction import DictVectorizer
 
 from structkit import StructuredPredictorCV
-from structkit._tagger import SequenceTagger
-from structkit._tagger._chain import Chain, LabelModel
+from structkit._models.parts import SequenceTagger
+from structkit._models.parts._chain import Chain, LabelModel
 from structkit.datasets import load_conllu, load_ocr
 from structkit.spaces import Multiclass
 

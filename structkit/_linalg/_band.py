@@ -6,7 +6,8 @@ It takes 4/3 n^3 flops, all in matrix products. An eigendecomposition takes seve
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .. import _array, _jit
+from .. import _jit
+from .._backend import _array
 from ..parallel import progress, run, spans
 from ._cholesky import NotPositiveDefiniteError
 from ._reflections import Reflections

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sklearn.exceptions import ConvergenceWarning
 
-from .. import _array
+from .._backend import _array
 from .._base import Array, check_count, check_number
 from ..parallel import progress
 from ._checkpoint import Checkpoint

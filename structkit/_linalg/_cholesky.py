@@ -7,7 +7,7 @@ diagonal block at a time.
 from itertools import accumulate
 from math import prod
 
-from .. import _array
+from .._backend import _array
 from .._base import Array
 from ..parallel import run, spans
 from ._symmetric import Symmetric

@@ -6,7 +6,8 @@ Finding the factors and applying them to a column both take O(n**2) flops, in st
 import numpy as np
 from scipy import linalg
 
-from .. import _blas, _jit
+from .. import _jit
+from .._backend import _blas
 from .._base import Array
 from ..parallel import run, spans
 from ._symmetric import multiply

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _array, _jit
-from .._memory import require_memory
-from .._tiling import tiling
+from .. import _jit
+from .._backend import _array
+from .._backend._memory import require_memory
+from .._backend._tiling import tiling
 from ..parallel import run, spans
 
 _PROPOSALS = 96

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import _array
+from .._backend import _array
+from .._backend._memory import require_memory
 from .._base import Array
-from .._memory import require_memory
 from ._cholesky import Cholesky, NotPositiveDefiniteError
 from ._symmetric import Symmetric
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import _array, _blas
+from .._backend import _array, _blas
+from .._backend._tiling import tiling
 from .._base import Array
-from .._tiling import tiling
 from ..parallel import run, spans
 
 

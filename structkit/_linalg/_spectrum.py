@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from .. import _array
+from .._backend import _array
+from .._backend._memory import require_memory
 from .._base import Array
-from .._memory import require_memory
 from ..parallel import spans
 from ._band import BandForm
 from ._cholesky import NotPositiveDefiniteError

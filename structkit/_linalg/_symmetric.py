@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from .. import _array, _jit
+from .. import _jit
+from .._backend import _array
+from .._backend._tiling import tiling
 from .._base import Array
-from .._tiling import tiling
 from ..parallel import even_block, run, spans
 
 # A symmetric product is split into this many partial sums, however many threads there are.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .. import _array, _jit
+from .. import _jit
+from .._backend import _array
 from ..parallel import even_block, progress, run, spans
 
 # Entries that one batch of sweeps goes through.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
+from .._backend._batches import object_array
 from .._base import Array, check_count, check_number
-from .._batches import object_array
 
 _LATENT_DIMENSIONS = 4
 _WAVES = 64

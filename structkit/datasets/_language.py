@@ -5,7 +5,7 @@ from itertools import groupby
 
 from sklearn.utils import Bunch
 
-from .._batches import object_array
+from .._backend._batches import object_array
 from ._delimited import FilePath, line_error, read_lines
 
 _CONLLU_FIELDS = {"data": 1, "lemmas": 2, "target": 3, "xpos": 4, "heads": 6, "relations": 7}

@@ -5,8 +5,8 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 from sklearn.utils import Bunch
 
-from .._batches import dense
-from .._validation import check_matrix
+from .._backend._batches import dense
+from .._data._validation import check_matrix
 from ._delimited import FilePath
 
 # Published files round their shares to a few digits.

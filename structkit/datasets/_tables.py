@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._batches import object_array
+from .._backend._batches import object_array
 from ._delimited import FilePath, Table, read_table
 
 _NOT_IN_A_LABEL = re.compile(r"[<\x00-\x1f]")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._backend._batches import object_array
 from .._base import Component
-from .._batches import object_array
+from .._data._frames import FrameForm, columns_of, frame_library, in_column_order
 from .._decoders import vote
 from ..parallel import run
-from ..spaces._form import FrameForm, columns_of, frame_library, in_column_order
 from ._labels import encode
 from ._losses import PositionLoss, matrix_labels
 from ._table import Table, read_predictions, read_truth

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._backend._memory import require_memory
 from .._base import check_count, check_number
+from .._data._validation import check_sample_weight
 from .._decoders import hedge
-from .._memory import require_memory
-from .._validation import check_sample_weight
 from ..parallel import progress, run, threads
 from ._base import NEGLIGIBLE, Ensemble
 from ._losses import PositionLoss

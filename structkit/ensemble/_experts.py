@@ -14,9 +14,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import TransformerTags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
+from .._backend._batches import dense, object_array
+from .._backend._memory import require_memory
 from .._base import Component, check_count
-from .._batches import dense, object_array
-from .._memory import require_memory
 from ._labels import common_type, narrowest
 from ._table import is_sequence
 

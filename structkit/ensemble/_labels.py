@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._batches import object_array
+from .._backend._batches import object_array
 from .._decoders import vote
 
 

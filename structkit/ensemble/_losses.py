@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._backend._batches import object_array
 from .._base import check_number
-from .._batches import object_array
+from .._data._labels import Alphabet
 from .._decoders import vote
-from ..spaces._alphabet import Alphabet
-from ..spaces._costs import check_costs, cost_alphabet
+from ..spaces._discrete._costs import check_costs, cost_alphabet
 from ._labels import encode, encode_pair, first_equal
 from ._table import Table, is_sequence
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from .._backend._batches import object_array
 from .._base import Component
-from .._batches import object_array
-from ..spaces._form import frame_library
+from .._data._frames import frame_library
 from ._experts import trained_copy
 from ._labels import narrowest
 from ._table import as_rows

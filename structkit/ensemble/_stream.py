@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backend._memory import require_memory
 from .._decoders import hedge
-from .._memory import require_memory
 
 #: The rounds are kept as at most this many segments, whose common size doubles when they run out.
 SEGMENTS = 256

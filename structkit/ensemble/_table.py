@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._batches import dense, object_array
+from .._backend._batches import dense, object_array
 from ._labels import is_missing, missing, narrowest
 
 _BLOCK_ENTRIES = 2**20

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-from .._memory import require_memory
+from .._backend._memory import require_memory
 from ..parallel import run, spans, thread_count
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._batches import object_array
-from ..regressors._trees import Trees
+from .._backend._batches import object_array
+from ..regressors._local._trees import Trees
 from . import _container, _migrations
 from ._classes import CONSTRUCTED, LOCATIONS, class_named, name_of, replaced_method
 from ._container import ModelFileError

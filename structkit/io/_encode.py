@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .. import _array
+from .._backend import _array
 from . import _container, _migrations
 from ._classes import CONSTRUCTED, members, name_of, replaced_method
 

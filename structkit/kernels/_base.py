@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _array
+from .._backend import _array
+from .._backend._batches import row_cutter, rows_of
+from .._backend._memory import require_memory
+from .._backend._tiling import tiling
 from .._base import Array, Component, IncompatibleError, check_number
-from .._batches import row_cutter, rows_of
-from .._inputs import check_features, check_objects
-from .._memory import require_memory
-from .._tiling import tiling
+from .._data._inputs import check_features, check_objects
 from ..parallel import Rows, even_block, run, spans, threads_for
 
 # Multiply-adds from which a second thread is worth starting.

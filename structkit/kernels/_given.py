@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from .. import _array
+from .._backend import _array
+from .._backend._batches import dense
+from .._backend._tiling import tiling
 from .._base import Array
-from .._batches import dense
-from .._tiling import tiling
 from ..parallel import spans
 from ._base import Kernel, TiledKernel, checked_tile
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _array
+from .._backend import _array
+from .._backend._batches import dense
+from .._backend._memory import require_memory
+from .._backend._tiling import tiling
 from .._base import Array, Component, IncompatibleError
-from .._batches import dense
-from .._inputs import check_features, check_objects
-from .._memory import require_memory
-from .._tiling import tiling
+from .._data._inputs import check_features, check_objects
 from ..parallel import Rows, spans
 from ._numeric import Gaussian
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse, special
 
-from .. import _array
+from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
-from .._scaling import deviations, inverse_deviations, scaled_columns, tamed, unit_rows
+from .._data._scaling import deviations, inverse_deviations, scaled_columns, tamed, unit_rows
 from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.

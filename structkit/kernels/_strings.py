@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from .. import _array
+from .._backend import _array
 from .._base import Array, check_count, check_number
-from .._scaling import unit_rows
-from .._strings import check_strings
+from .._data._scaling import unit_rows
+from .._data._strings import check_strings
 from ._numeric import RadialKernel
 
 # Substrings are told apart by hashes of this many bits, so there is no vocabulary to store or to fall outside of.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._array import on_device
+from .._backend._array import on_device
 from .._base import Array
 from . import _mapped
 from ._shards import Shards

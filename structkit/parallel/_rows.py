@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._array import empty, to_host
+from .._backend._array import empty, to_host
+from .._backend._batches import rows_of, stack
 from .._base import Array
-from .._batches import rows_of, stack
 from ._shards import Shards, add_fields
 from ._tasks import run
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from .._backend._batches import stack
 from .._base import Array
-from .._batches import stack
 
 
 class Shards:

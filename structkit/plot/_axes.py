@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from .._batches import dense
-from ..spaces._form import frame_library
+from .._backend._batches import dense
+from .._data._frames import frame_library
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._backend._batches import dense
+from .._backend._memory import require_memory
 from .._base import Array, check_number
-from .._batches import dense
+from .._data._validation import check_matrix
 from .._linalg import multiply
-from .._memory import require_memory
-from .._validation import check_matrix
 from ..operators import ConditionalCovariance
 from ..regressors import KernelRidge
 from ._axes import axes_or_new, check_names, name_ticks, slant

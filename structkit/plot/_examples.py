@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from .. import _array
+from .._backend import _array
 from .._base import check_count
 from ._axes import BLUE, ORANGE, axes_or_new, check_names, name_ticks
 

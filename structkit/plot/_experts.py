@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from .._data._frames import columns_of
 from ..ensemble import Experts
 from ..ensemble._base import Ensemble
-from ..spaces._form import columns_of
 from ._axes import axes_or_new, check_names, name_ticks, slant
 
 if TYPE_CHECKING:

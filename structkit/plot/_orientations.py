@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from .._backend._batches import dense
 from .._base import check_number
-from .._batches import dense
-from .._validation import check_matrix
+from .._data._validation import check_matrix
 from ._axes import BLUE, axes_or_new
 
 if TYPE_CHECKING:

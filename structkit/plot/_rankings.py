@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base import check_count
-from ..spaces._item_tables import read_ranks
-from ..spaces._permutations import sorted_ranks
+from ..spaces._orders._item_tables import read_ranks
+from ..spaces._orders._permutations import sorted_ranks
 from ._axes import PLAIN_TEXT, axes_or_new, check_names, name_ticks, shortened
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import check_choice, check_count
-from .._search import StructuredPredictorCV
+from .._models.search import StructuredPredictorCV
 from ._axes import PLAIN_TEXT, axes_or_new, last_step, name_ticks, plain_legend, shortened, slant
 
 if TYPE_CHECKING:

@@ -2,14 +2,14 @@
 
 from ._base import Regressor, place
 from ._default import EXACT_ROWS, default_regressor
-from ._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
-from ._forest import Forest
-from ._kernel_ridge import KernelRidge
-from ._linear_ridge import LinearRidge
-from ._local import NadarayaWatson, Neighbors
-from ._operator_kernel import OperatorKernelRidge
+from ._local._averages import NadarayaWatson, Neighbors
+from ._local._forest import Forest
+from ._ridge._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
+from ._ridge._kernel_ridge import KernelRidge
+from ._ridge._linear_ridge import LinearRidge
+from ._ridge._operator_kernel import OperatorKernelRidge
+from ._ridge._streamed import MAY_CHANGE
 from ._smoother import Smoother
-from ._streamed import MAY_CHANGE
 
 __all__ = [
     "EXACT_ROWS",

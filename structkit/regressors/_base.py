@@ -11,13 +11,13 @@ from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
-from .. import _array
+from .._backend import _array
+from .._backend._batches import object_array
 from .._base import Array, Component, IncompatibleError
-from .._batches import object_array
-from .._inputs import check_features, check_weights
-from .._scaling import row_weights, weighted_means
-from .._strings import holds_strings
-from .._validation import check_matrix, count_rows
+from .._data._inputs import check_features, check_weights
+from .._data._scaling import row_weights, weighted_means
+from .._data._strings import holds_strings
+from .._data._validation import check_matrix, count_rows
 from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
 from ..parallel import Rows, Shards, as_shards, job, threads_for
 

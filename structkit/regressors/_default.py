@@ -2,11 +2,11 @@
 
 import math
 
-from .. import _memory
+from .._backend import _memory
 from .._linalg import Cholesky
 from ..parallel import thread_count
-from ._feature_ridge import NystromRidge
-from ._kernel_ridge import KernelRidge
+from ._ridge._feature_ridge import NystromRidge
+from ._ridge._kernel_ridge import KernelRidge
 
 # An exact fit on this many rows takes about ten seconds on two cores.
 EXACT_ROWS = 20_000

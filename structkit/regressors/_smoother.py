@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _array
+from .._backend import _array
+from .._backend._memory import require_memory
 from .._base import Array, IncompatibleError
-from .._memory import require_memory
 from ..parallel import sample_rows, threads_for
 from ._base import Regressor, place
 

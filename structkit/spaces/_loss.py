@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from .._backend._batches import dense, distinct, row_keys
 from .._base import Array, Component, IncompatibleError
-from .._batches import dense, distinct, row_keys
 from ..parallel import Rows, spans
-from ._times import times
+from ._decode._times import times
 
 # Pairs of outputs that the default `pairwise` hands to the loss at once.
 _PAIRS_PER_CALL = 16_384

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from .. import _array
+from .._backend import _array
+from .._backend._memory import require_memory
 from .._base import Array, IncompatibleError
-from .._memory import require_memory
 from ..parallel import spans, threads
 from ..spaces import Loss, Space
-from ..spaces._class_losses import ClassLoss, SimplexCoding, ZeroOne
-from ..spaces._completion import CompletedUtilities
-from ..spaces._f_beta import FBeta
+from ..spaces._composite._product import ProductLoss
+from ..spaces._composite._restricted import Restricted
+from ..spaces._composite._tabulated import Tabulated
+from ..spaces._continuous._simplex import Hellinger
+from ..spaces._discrete._class_losses import ClassLoss, SimplexCoding, ZeroOne
+from ..spaces._discrete._f_beta import FBeta
+from ..spaces._discrete._set_losses import LabelHamming, PrecisionAtK
+from ..spaces._discrete._whole_sets import ExactMatch, Jaccard
 from ..spaces._loss import BilinearLoss
-from ..spaces._order_loss import OrderLoss, PairLoss
-from ..spaces._position_costs import PositionCosts
-from ..spaces._product import ProductLoss
-from ..spaces._rank_losses import PlacementLoss, Spearman
-from ..spaces._rating_decoders import RelevantPairs, SortedUtilities
-from ..spaces._restricted import Restricted
-from ..spaces._set_losses import LabelHamming, PrecisionAtK
-from ..spaces._simplex import Hellinger
-from ..spaces._tabulated import Tabulated
-from ..spaces._whole_sets import ExactMatch, Jaccard
+from ..spaces._orders._completion import CompletedUtilities
+from ..spaces._orders._order_loss import OrderLoss, PairLoss
+from ..spaces._orders._rank_losses import PlacementLoss, Spearman
+from ..spaces._orders._rating_decoders import RelevantPairs, SortedUtilities
+from ..spaces._text._position_costs import PositionCosts
 
 _BLOCK = 512
 

@@ -1,0 +1,37 @@
+"""Telling whether an estimator's parameters have changed since it was fitted."""
+
+import zlib
+from collections.abc import Mapping, Sequence, Set
+from functools import partial
+from numbers import Number
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from .._base import has_parameters
+
+
+def describe_settings(estimator: Any, *skipped: str) -> str:
+    """An estimator's class and parameters, less some, as text that is the same for its copies and after pickling."""
+    params = estimator.get_params(deep=False)
+    return type(estimator).__name__ + _described({name: params[name] for name in params if name not in skipped})
+
+
+def _described(value: Any) -> str:
+    if value is None or isinstance(value, str | bytes | Number | np.generic):
+        return repr(value.item() if isinstance(value, np.generic) else value)
+    if has_parameters(value):
+        return describe_settings(value)
+    if isinstance(value, Mapping | Set):
+        return f"{{{', '.join(sorted(map(_described, value.items() if isinstance(value, Mapping) else value)))}}}"
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return f"{value.shape}{zlib.crc32(value.astype(np.float64).tobytes())}"
+    if isinstance(value, Sequence) or hasattr(value, "tolist"):
+        return f"[{', '.join(map(_described, value if isinstance(value, Sequence) else [value.tolist()]))}]"
+    if isinstance(value, partial):
+        return _described([value.func, value.args, value.keywords])
+    if isinstance(value, FunctionType) and value.__name__ == "<lambda>":
+        return _described([value.__code__.co_code, value.__code__.co_consts, value.__code__.co_names])
+    # Any other object may have state that changes by itself, such as a generator or a cache.
+    return getattr(value, "__name__", type(value).__name__)

@@ -1,0 +1,1 @@
+"""The estimators, and how they join a space to a regressor."""

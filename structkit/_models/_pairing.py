@@ -1,0 +1,197 @@
+"""Joining a space to a regressor: the one place where the two meet."""
+
+from collections.abc import Sized
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from .._backend import _array
+from .._backend._batches import dense
+from .._backend._memory import require_memory
+from .._base import Array, IncompatibleError
+from .._data._inputs import Weights, check_weights
+from .._data._settings import describe_settings
+from .._data._validation import all_finite, count_rows
+from ..parallel import Shards, agreed, as_shards
+from ..regressors import (
+    EXACT_ROWS,
+    MAY_CHANGE,
+    Forest,
+    KernelRidge,
+    NystromRidge,
+    Regressor,
+    Smoother,
+    default_regressor,
+    place,
+)
+from ..spaces import Space
+from ._sharded_outputs import witnesses
+
+# The losses against this many outputs tell a forest which outputs are alike.
+_LANDMARKS = 16
+
+
+def shares_weights(regressor: Any) -> bool:
+    """Whether a regressor, or the default for None, is a smoother whose weights serve any targets."""
+    return regressor is None or (isinstance(regressor, Smoother) and regressor.shares_weights)
+
+
+class Encoding:
+    """A fitted space and its training targets ``T``, in the form that a regressor can take.
+
+    Creating it raises `IncompatibleError`, before any work, if the loss and the regressor cannot be paired.
+    """
+
+    def __init__(self, space: Any, regressor: Any, Y: Any, weights: Array, n: int | None = None) -> None:
+        if not isinstance(space, Space):
+            raise ValueError(f"space must come from structkit.spaces, such as Multilabel(); got {space!r}.")
+        if regressor is not None and not isinstance(regressor, Regressor):
+            _check_foreign(regressor, weights)
+        self.space, explicit = clone(space), not shares_weights(regressor)
+        #: The outputs that the space was fitted on: all, or a few from each shard.
+        self.seen = witnesses(space, Y, explicit) if isinstance(Y, Shards) else Y
+        T = self.space.fit_encode(self.seen, None if isinstance(Y, Shards) else weights, explicit=explicit)
+        # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
+        self.adds_total = self.space.loss_.carries_total and explicit
+        self.T = encoded(self.space, Y, self.adds_total) if isinstance(Y, Shards) else _targets(T, self.adds_total)
+        if n not in (None, self.T.shape[0]):
+            raise ValueError(f"X has {n} rows, but Y has {self.T.shape[0]}. Give one output per row.")
+
+    def fit(self, regressor: Any, X: Any, weights: Array, chunked: bool = False) -> Any:
+        """Fit an unfitted regressor to the targets, and return it or its multi-output wrapper."""
+        if chunked and self.space.loss_.anchored:
+            raise IncompatibleError(
+                f"{self.space!r} has a column for each distinct output, so it cannot learn in chunks. Use fit, or "
+                "list the possible outputs with Tabulated(loss, candidates)."
+            )
+        if isinstance(regressor, Forest) and self.space.loss_.anchored:
+            return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
+        return fit_targets(regressor, X, self.T, weights, chunked)
+
+    def _losses_against_landmarks(self) -> np.ndarray:
+        n = self.T.shape[0]
+        landmarks = self.space.decode(self.T[np.random.default_rng(0).permutation(n)[:_LANDMARKS]])
+        return np.vstack([self.space.risk(self.T[span], landmarks) for span in self.space.blocks(n)])
+
+
+class Training(NamedTuple):
+    """A fit's arguments, cut alike if ``X`` is to be read in shards."""
+
+    X: Any
+    Y: Any
+    weights: Weights
+    encoding: Encoding
+    #: An unfitted copy of the regressor, or the default for this much data.
+    regressor: Any
+
+
+def placed_inputs(X: Any, regressor: Any) -> Any:
+    """``X`` as shards, if ``regressor`` (or the default for None) is to read it that way."""
+    if regressor is not None:
+        return place(X, regressor)
+    shards = as_shards(X)
+    return shards if shards is not None and (shards.is_remote or len(shards) > EXACT_ROWS) else X
+
+
+def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chunked: bool = False) -> Training:
+    """Check a fit's arguments, with ``X`` from `placed_inputs`, and encode the outputs."""
+    n, is_sharded = count_rows(X, y), isinstance(X, Shards)
+    weights = check_weights(sample_weight, X, n)
+    Y = aligned_outputs(space, X, y)
+    try:
+        encoding = Encoding(space, regressor, Y, weights.values, n)
+    except IncompatibleError:
+        if not is_sharded or X.is_remote:
+            raise
+        # The inputs can still be read from disk piece by piece, with the outputs in memory.
+        X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
+        encoding = Encoding(space, regressor, Y, weights.values, n)
+    if regressor is None and chunked:
+        regressor = _default_for_chunks()
+    elif regressor is None:
+        regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded), X)
+    return Training(X, Y, weights, encoding, clone(regressor))
+
+
+def _default_for_chunks() -> NystromRidge:
+    return NystromRidge(random_state=0)  # each chunk pays for a solve, so with fewer centres
+
+
+def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) -> Any:
+    """The fitted regressor, ready for another chunk. Refuses any change of parameters that it could not follow."""
+    is_ours = isinstance(fitted, Regressor)
+    is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
+    # Labels that are not declared may have come from ``classes``.
+    comparisons = [(space, fitted_space, ("labels",) * (getattr(space, "labels", None) is None))]
+    # Setting ``regressor__reg`` turns None into a KernelRidge, though the default for chunks is another.
+    if regressor is not None:
+        is_default = describe_settings(regressor, *MAY_CHANGE) == describe_settings(KernelRidge(), *MAY_CHANGE)
+        wanted = _default_for_chunks() if is_default else regressor
+        comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
+    for given, used, free in comparisons:
+        if describe_settings(given, *free) != describe_settings(used, *free):
+            raise IncompatibleError(
+                f"The model was fitted with {used!r}, so a further chunk cannot use {given!r}. Call fit, or start a "
+                "new model."
+            )
+    if regressor is None or not is_ours:
+        return fitted
+    return copy(fitted).set_params(**{name: getattr(regressor, name) for name in MAY_CHANGE if hasattr(fitted, name)})
+
+
+def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
+    """Fit any regressor to encoded outputs, in the form that it takes them."""
+    if not isinstance(regressor, Regressor):
+        n, r = T.shape
+        require_memory(16 * n * r * sparse.issparse(T), f"Dense {n:,} x {r:,} targets", "Use KernelRidge.")
+        T = dense(T)[:, 0] if r == 1 else dense(T)
+        if r > 1 and not get_tags(regressor).target_tags.multi_output:
+            regressor = MultiOutputRegressor(regressor)
+    options = {} if weights is None else {"sample_weight": weights}
+    (regressor.partial_fit if chunked else regressor.fit)(X, T, **options)
+    return regressor
+
+
+def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
+    """A user's outputs on the host, cut like ``X`` if that is shards."""
+    if not isinstance(X, Shards):
+        return np.asarray(y) if hasattr(y, "__array__") and not isinstance(y, Sized) else _array.to_host(y)
+    # A tuple may hold one part per space, not one output per row.
+    return X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y")
+
+
+def encoded(space: Space, Y: Any, adds_total: bool) -> Array:
+    """The regression targets of further outputs, under a fitted space."""
+    if isinstance(Y, Shards):
+        return Y.apply(lambda block: encoded(space, block, adds_total))
+    return _targets(space.encode(Y), adds_total)
+
+
+def _targets(T: Array, adds_total: bool) -> Array:
+    return T[:, :-1] if adds_total else T
+
+
+def estimates(G: Array, adds_total: bool) -> np.ndarray:
+    """What a regressor predicted, as a space's decoders take it."""
+    G = _array.as_float64(_array.to_host(G))
+    G = G.reshape(len(G), -1)
+    if not all_finite(G):
+        raise ValueError("The regressor's estimate has NaN or infinity. Check the scale of X.")
+    return np.column_stack([G, np.ones(len(G))]) if adds_total else G
+
+
+def _check_foreign(regressor: Any, weights: np.ndarray | None) -> None:
+    if isinstance(regressor, type) or not (hasattr(regressor, "fit") and hasattr(regressor, "predict")):
+        raise ValueError(f"regressor must be an object with fit and predict, such as KernelRidge(); got {regressor!r}.")
+    if is_classifier(regressor):
+        raise IncompatibleError(f"{regressor!r} is a classifier, but encoded outputs are real. Use a regressor.")
+    if weights is not None and not has_fit_parameter(regressor, "sample_weight"):
+        raise IncompatibleError(
+            f"{type(regressor).__name__} takes no sample_weight. Drop it, or use another regressor."
+        )

@@ -1,0 +1,268 @@
+"""The estimator: encode the outputs, regress the encoding, decode the estimate."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import ClassifierTags, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from .._backend import _array
+from .._backend._batches import rows_of
+from .._base import Component, IncompatibleError
+from .._data._inputs import check_weights
+from .._data._scaling import row_weights
+from ..parallel import MPIRows, Rows, Shards, as_shards, job, threads, threads_for
+from ..regressors import KernelRidge, Regressor, Smoother
+from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, placed_inputs, prepare
+
+
+class Decoder(Component):
+    """The prediction methods of an estimator that has a fitted ``space_`` and ``regressor_``."""
+
+    space: Any
+    regressor: Any
+    n_jobs: int | None
+    space_: Any
+    regressor_: Any
+    _adds_total: bool
+    _default_parts: ClassVar = {"regressor": KernelRidge}
+
+    def predict(
+        self,
+        X: Any,
+        candidates: Any = None,
+        *,
+        candidates_per_query: Any = None,
+        return_info: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The output of least estimated loss for each query.
+
+        Parameters
+        ----------
+        X : q samples
+            A Dask array gives a lazy result, and `MPIRows` the answers for this rank's rows.
+        candidates : outputs, optional
+            Choose among these, for every query.
+        candidates_per_query : q lists of outputs, optional
+            Choose among each query's own.
+        return_info : bool, default=False
+            Also return the per-query flags ``info.exact`` and ``info.converged``.
+        **options
+            Those of the space, such as ``items=`` for `Relevance`.
+        """
+        if (shards := self._shards(X, candidates_per_query is not None or bool(options), return_info)) is not None:
+            arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info, **options}
+            return shards.deliver(partial(self.predict, candidates=candidates, **arguments))
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return self.space_.decode_blocks(
+                estimate,
+                q,
+                candidates=candidates,
+                candidates_per_query=candidates_per_query,
+                return_info=return_info,
+                **options,
+            )
+
+    def predict_topk(
+        self, X: Any, k: int, candidates: Any = None, *, candidates_per_query: Any = None, return_info: bool = False
+    ) -> Any:
+        """The ``k`` best distinct outputs of each query, best first, and their estimated losses, shape (q, k).
+
+        There are fewer than ``k`` if no more exist. The options are those of `predict`.
+        """
+        if (shards := self._shards(X, candidates_per_query is not None, whole=True)) is not None:
+            arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info}
+            return shards.deliver(partial(self.predict_topk, k=k, candidates=candidates, **arguments))
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return self.space_.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
+
+    def predict_embedding(self, X: Any) -> np.ndarray:
+        """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
+        if (shards := self._shards(X)) is not None:
+            return shards.deliver(self.predict_embedding)
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return estimate(slice(0, q))
+
+    def predict_risk(self, X: Any, candidates: Any) -> np.ndarray:
+        """The estimated expected loss of each candidate for each query, shape (q, c)."""
+        if (shards := self._shards(X)) is not None:
+            return shards.deliver(partial(self.predict_risk, candidates=candidates))
+        with threads(self.n_jobs):
+            estimate, q = self._estimator(X)
+            return np.vstack([self.space_.risk(estimate(span), candidates) for span in self.space_.blocks(q)])
+
+    def weights(self, X: Any) -> np.ndarray:
+        """The weight of each training example behind each answer, shape (q, n); ``beta`` under an operator.
+
+        ``Other(...).aggregate(Y, model.weights(X))`` decodes for another loss without a new fit.
+        """
+        self._require_fitted("regressor_")
+        if not isinstance(self.regressor_, Smoother):
+            raise IncompatibleError(
+                f"{type(self.regressor_).__name__} is not a linear smoother, so it has no weights. "
+                "Use KernelRidge, Neighbors, Forest or another smoother of structkit.regressors."
+            )
+        with threads(self.n_jobs):
+            return _array.to_host(self.regressor_.weights(X))
+
+    def evaluate(self, X: Any, Y: Any) -> np.ndarray:
+        """The task loss of each prediction against ``Y``, shape (q,)."""
+        if (shards := self._shards(X)) is not None:
+            return shards.deliver(self.evaluate, (aligned_outputs(self.space_, shards, Y),))
+        predicted = self.predict(X)
+        return self.space_.evaluate(_array.to_host(Y), predicted)
+
+    def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
+        """The space's ``aggregate``: minimisers of the weighted loss to ``Y``. Needs no fit."""
+        return self.space.aggregate(Y, weights, **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean task loss."""
+        X = X if (shards := self._shards(X)) is None else shards
+        with job(X, self.n_jobs):
+            losses = (
+                X.apply(self.evaluate, aligned_outputs(self.space_, X, y))
+                if shards is not None
+                else self.evaluate(X, y)
+            )
+            weights = check_weights(sample_weight, X, len(losses))
+            total = Rows(losses, weights.values).sum(lambda part, w: (row_weights(part, w) @ part,), len(losses))[0]
+        return -float(total / weights.total)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features seen in `fit`."""
+        return self.regressor_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the features, if ``X`` had any."""
+        return self.regressor_.feature_names_in_
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, for a space of classes."""
+        return self.space_.classes_
+
+    def _shards(self, X: Any, per_query: bool = False, whole: bool = False) -> Shards | None:
+        """The queries as shards, if they come that way. A mapped array is cut only if the call allows it."""
+        if type(X) is np.ndarray:
+            return None
+        self._require_fitted("regressor_")
+        shards = as_shards(X, mapped=not (per_query or whole))
+        if per_query and shards is not None and not isinstance(shards, MPIRows):
+            raise IncompatibleError("Options for each query cannot follow a Dask array. Use X.map_blocks.")
+        return shards
+
+    def _estimator(self, X: Any) -> tuple[Callable[[slice], np.ndarray], int]:
+        """Check the queries. Return a function from a span of them to its estimates, and their number."""
+        self._require_fitted("regressor_")
+        regressor = self.regressor_
+        if not isinstance(regressor, Regressor):
+            G = estimates(regressor.predict(X), self._adds_total)
+            return G.__getitem__, len(G)
+        queries = regressor.check_queries(X)
+        q = queries.shape[0]
+
+        def estimate(span: slice) -> np.ndarray:
+            block = queries if span.stop - span.start == q else rows_of(queries, span)
+            if regressor.n_jobs is None and type(block) is np.ndarray:
+                return estimates(regressor.estimate(block), self._adds_total)
+            with threads_for(block, regressor.n_jobs):
+                return estimates(regressor.estimate(block), self._adds_total)
+
+        return estimate, q
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.input_tags = get_tags(KernelRidge() if self.regressor is None else self.regressor).input_tags
+        if getattr(self.space, "is_classification", False):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            tags.target_tags.multi_output = False
+        return tags
+
+
+class StructuredPredictor(Decoder):
+    """Predict the output ``z`` that minimises ``sum_i alpha_i(x) * loss(y_i, z)``.
+
+    This is inner risk minimisation (Ciliberto, Rudi and Rosasco, 2016). The weights ``alpha`` come from the
+    regressor, and the loss and its minimiser from the space.
+
+    Parameters
+    ----------
+    space : Space
+        What a valid output is, and its loss.
+    regressor : estimator, optional
+        One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. By default
+        `KernelRidge` up to 20,000 rows, while it fits in memory, and `NystromRidge` beyond.
+    n_jobs : int, optional
+        Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
+
+    Attributes
+    ----------
+    space_ : Space
+    regressor_ : estimator
+        The fitted copies. ``regressor_`` shows which default was chosen.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Rankings
+    >>> X, ranks = [[0.0], [0.1], [1.0], [1.1]], [[1, 2, 3], [1, 2, 3], [3, 1, 2], [3, 1, 2]]
+    >>> StructuredPredictor(Rankings("kendall")).fit(X, ranks).predict([[0.05], [1.05]])
+    array([[1, 2, 3],
+           [3, 1, 2]])
+    """
+
+    def __init__(self, space: Any, regressor: Any = None, *, n_jobs: int | None = None) -> None:
+        self.space = space
+        self.regressor = regressor
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit outputs ``y``, one per row of ``X``. A failed fit leaves the model as it was."""
+        return self._fit(self.space, X, y, sample_weight, chunked=False)
+
+    def _takes_chunks(self) -> bool:
+        regressor = getattr(self, "regressor_", self.regressor)
+        return regressor is None or hasattr(regressor, "partial_fit")
+
+    @available_if(_takes_chunks)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Add a chunk of rows, with a regressor that has ``partial_fit``. The default is `NystromRidge`.
+
+        The first chunk settles the encoding, so declare any label that it lacks with the space's ``labels=``. For a
+        space of classes, ``classes`` does the same, as in scikit-learn. Only the regressor's ``reg`` may change
+        between chunks.
+        """
+        space = self.space
+        if classes is not None:
+            if not space.is_classification:
+                raise IncompatibleError(f"classes is for Multiclass and Ordinal. Give {space!r} its own labels=.")
+            known = getattr(self, "classes_", space.labels)
+            if known is not None and set(known) != set(classes):
+                raise ValueError(f"classes={list(classes)} differs from the model's labels, {list(known)}.")
+            space = space if known is not None else clone(space).set_params(labels=np.unique(classes))
+        if "regressor_" not in vars(self):
+            return self._fit(space, X, y, sample_weight, chunked=True)
+        regressor = continued(self.space, self.regressor, self.space_, self.regressor_)
+        X = placed_inputs(X, regressor)
+        with job(X, self.n_jobs):
+            T = encoded(self.space_, aligned_outputs(self.space_, X, y), self._adds_total)
+            self.regressor_ = fit_targets(regressor, X, T, sample_weight, chunked=True)
+        return self
+
+    def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
+        X = placed_inputs(X, self.regressor)
+        with job(X, self.n_jobs):
+            X, _, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
+            fitted = encoding.fit(regressor, X, weights.values, chunked)
+        self.regressor_, self.space_, self._adds_total = fitted, encoding.space, encoding.adds_total
+        return self

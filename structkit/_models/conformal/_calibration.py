@@ -1,0 +1,185 @@
+"""Splitting the rows, and scoring those that are held out."""
+
+import math
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from ..._backend import _array
+from ..._base import Component, check_choice, check_number
+from ..._data._validation import count_rows
+from ...ensemble._experts import is_fitted
+from ...parallel import threads
+from .._predictor import Decoder
+from . import _outputs
+from ._queries import ask, by_rows, final_model, require_local, take
+
+# An adaptive radius spends one calibration row in this many on its floor.
+_FLOOR_SHARE = 10
+
+
+class Calibrated(Component):
+    """Fitting and calibrating. `ConformalPredictor` adds the answers."""
+
+    estimator: Any
+    coverage: float
+    prefit: bool | None
+    calibration_size: Any
+    conformity: str
+    adaptive: bool
+    random_state: Any
+    # For a precomputed kernel, the columns that belong to the rows that the estimator was trained on.
+    _columns: np.ndarray | None = None
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train a copy of the estimator on some rows and calibrate on the others; if ``prefit``, only calibrate.
+
+        ``groups`` keeps each group on one side of the split. A failed fit leaves the model as it was.
+        """
+        self._check_parameters()
+        if self.prefit:
+            if groups is not None:
+                raise ValueError("groups only shapes the split, and prefit=True makes none. Leave it out.")
+            return self._adopt(self._unfitted_twin().calibrate(X, y))
+        if self.prefit is None and is_fitted(self.estimator):
+            raise ValueError(
+                "estimator is already fitted. If it was trained on other rows, use it as it is with prefit=True. "
+                "To train a copy of it on part of these rows, give prefit=False."
+            )
+        require_local(X)
+        n = count_rows(X, y)
+        y = by_rows(self.estimator, y, "Y", n)
+        size = 0.25 if self.calibration_size is None else self.calibration_size
+        splitter = (ShuffleSplit if groups is None else GroupShuffleSplit)(
+            1, test_size=size, random_state=self.random_state
+        )
+        train, held_out = map(np.sort, next(splitter.split(np.empty((n, 1)), groups=groups)))
+        rank(len(held_out) - self._floor_rows(len(held_out)), self.coverage)
+
+        twin, estimator = self._unfitted_twin(), clone(self.estimator)
+        if isinstance(model := final_model(estimator)[0], Decoder):
+            model.space = _able_to_score(model.space, y, train)
+        twin._columns = train if get_tags(estimator).input_tags.pairwise else None
+        takes_groups = groups is not None and has_fit_parameter(estimator, "groups")
+        options = {"groups": np.asarray(groups)[train]} if takes_groups else {}
+        twin.estimator_ = estimator.fit(twin._inputs(take(X, train)), take(y, train), **options)
+        twin._calibrate(take(X, held_out), take(y, held_out))
+        return self._adopt(twin)
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Calibrate, or calibrate again, on rows that the fitted estimator has not been trained or tuned on."""
+        self._check_parameters()
+        twin = copy(self)
+        if "estimator_" not in vars(twin):
+            if not is_fitted(self.estimator):
+                raise ValueError("estimator is not fitted. Fit it on other rows first, or call fit with prefit=False.")
+            twin.estimator_, twin._columns = _snapshot(self.estimator), None
+        twin._calibrate(X, y)
+        return self._adopt(twin)
+
+    def _check_parameters(self) -> None:
+        final_model(self.estimator)
+        check_choice(self.prefit, "prefit", (None, True, False))
+        check_choice(self.adaptive, "adaptive", (True, False))
+        check_choice(self.conformity, "conformity", ("auto", "risk", "loss"))
+        check_number(self.coverage, "coverage", high=1, strict=True)
+        if self.prefit and self.calibration_size is not None:
+            raise ValueError("With prefit=True every row calibrates, so calibration_size is not used. Leave it out.")
+
+    def _floor_rows(self, n: int) -> int:
+        return math.ceil(n / _FLOOR_SHARE) if self.adaptive else 0
+
+    def _calibrate(self, X: Any, y: Any) -> None:
+        require_local(X)
+        model, n = final_model(self.estimator_)[0], count_rows(X, y)
+        spent = self._floor_rows(n)
+        rank(n - spent, self.coverage)
+        by_risk = not isinstance(model, Decoder) or _outputs.truths_are_predictions(model.space_)
+        self.conformity_ = ("risk" if by_risk else "loss") if self.conformity == "auto" else self.conformity
+        y = by_rows(self.estimator_, y, "Y", n)
+        losses, risks, (gaps, listed) = np.empty(n), np.empty(n), np.full((2, n), np.inf)
+        with self._threads():
+            for rows, queries in ask(self.estimator_, self._inputs(X)):
+                own, true = np.arange(len(rows)), take(y, rows)
+                losses[rows], risks[rows] = queries.losses(own, true), queries.risks()
+                if self.conformity_ == "risk":
+                    costs = queries.costs(own, true)
+                    gaps[rows] = costs - queries.own_costs
+                    possible = np.flatnonzero(np.isfinite(costs))
+                    if len(possible):
+                        found = rows[possible[queries.listable(take(true, possible))]]
+                        listed[found] = gaps[found]
+        if not (finite := np.isfinite(losses)).all():
+            raise ValueError(f"Y row {finite.argmin()} has no finite loss against its prediction. Check its length.")
+        self.calibration_losses_, self.calibration_risks_ = losses, risks
+        self._gaps, self._listed_gaps = np.sort(gaps), np.sort(listed)
+        # Rows that set the floor are not ranked as well, so the guarantee stays exact.
+        order = np.random.default_rng(0).permutation(n)
+        self._floor = float(losses[order[:spent]].mean() / 2 or 1.0) if spent else None
+        self._ratios = np.sort((losses / self._spread(risks))[order[spent:]])
+
+    def _spread(self, risks: np.ndarray) -> np.ndarray:
+        """What a query's radius is proportional to."""
+        return np.ones(len(risks)) if self._floor is None else risks.clip(0) + self._floor
+
+    def _inputs(self, X: Any) -> Any:
+        if self._columns is None:
+            return X
+        return (X.tocsr() if hasattr(X, "tocsr") else X if _array.on_device(X) else np.asarray(X))[:, self._columns]
+
+    def _threads(self) -> threads:
+        self._require_fitted("estimator_")
+        return threads(getattr(final_model(self.estimator_)[0], "n_jobs", None))
+
+    def __sklearn_clone__(self) -> Self:
+        # A fitted estimator stays fitted: to be used, or to be refused rather than silently trained again.
+        keeps = self.prefit or (self.prefit is None and is_fitted(self.estimator))
+        params = self.get_params(deep=False).items()
+        return type(self)(**{k: v if keeps and k == "estimator" else clone(v, safe=False) for k, v in params})
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        return tags
+
+
+def rank(n: int, coverage: float, name: str = "coverage") -> int:
+    """The position, among ``n`` sorted scores, of the one that a new score stays within with this probability."""
+    if check_number(coverage, name, high=1, strict=True) == 1:
+        raise ValueError(f"{name} must be below 1: no finite calibration set can promise certainty.")
+    # 0.7 * 10 is a hair above 7.
+    position = max(math.ceil((n + 1) * coverage - 1e-9), 1)
+    if position > n:
+        raise ValueError(
+            f"A {name} of {coverage:g} needs at least {math.ceil(coverage / (1 - coverage) - 1e-9)} calibration rows; "
+            f"got {n} sample(s). Give more rows, or lower it."
+        )
+    return position - 1
+
+
+def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:
+    """The space as it is if it can be, else with the labels of all rows, as a cost matrix may need.
+
+    A label that is declared because a calibration row has it makes that row unlike a new one.
+    """
+    if (declared := space.with_labels_of(y)) is not space:
+        try:
+            clone(space).fit(take(y, train)).check_pair(y, y)
+        except ValueError:
+            return declared
+    return space
+
+
+def _snapshot(estimator: Any) -> Any:
+    """A copy that shares the fitted arrays, and that a later fit of the original leaves as it is."""
+    twin = copy(estimator)
+    twin.__dict__ = dict(vars(estimator))
+    if isinstance(twin, Pipeline):
+        twin.steps = [(name, _snapshot(step) if hasattr(step, "fit") else step) for name, step in twin.steps]
+    return twin

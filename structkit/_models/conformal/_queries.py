@@ -1,0 +1,271 @@
+"""What conformal prediction asks of a model, answered once for predictors, taggers and ensembles."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from ..._backend import _array
+from ..._base import IncompatibleError
+from ..._data._frames import frame_library
+from ..._data._labels import Alphabet, split_rows
+from ...ensemble._base import Ensemble, mean_losses
+from ...ensemble._labels import encode
+from ...ensemble._table import Table, is_sequence
+from ...parallel import as_shards, spans
+from ...spaces import Sequences
+from .._predictor import Decoder
+from ..parts import SequenceTagger
+from ..parts._constraints import read_labels
+from ..parts._positions import ranges
+from . import _outputs
+
+# Pairs of a query and an output that are compared at once.
+_PAIRS = 2**15
+# The risks of a block of pairs are the diagonal of a square table, so blocks stay small.
+_DIAGONAL = 64
+
+
+def take(batch: Any, rows: np.ndarray) -> Any:
+    """Some rows of a batch as a user holds it, in the same kind of container."""
+    if sparse.issparse(batch):
+        return batch.tocsr()[rows]
+    if hasattr(batch, "iloc"):
+        return batch.iloc[rows]
+    if isinstance(batch, np.ndarray) or _array.on_device(batch) or frame_library(batch):
+        return batch[rows]
+    if not isinstance(batch, Sequence) and hasattr(batch, "__array__"):
+        return np.asarray(batch)[rows]
+    return [batch[row] for row in rows.tolist()]
+
+
+def length(batch: Any) -> int:
+    """The number of rows of a batch."""
+    return batch.shape[0] if sparse.issparse(batch) else len(batch)
+
+
+class Queries:
+    """A fitted model's answers to a block of queries.
+
+    A *cost* ranks the outputs of one query, and is infinite for an output that the model cannot give. In the paired
+    methods, ``Y[i]`` goes with query ``rows[i]``.
+    """
+
+    q: int
+    outputs: Any
+
+    def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        """The loss of the prediction, were ``Y`` the truth."""
+        raise NotImplementedError
+
+    def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        """The cost of each output."""
+        raise NotImplementedError
+
+    def risks(self) -> np.ndarray:
+        """The estimated loss of each prediction."""
+        return self.own_costs
+
+    @cached_property
+    def own_costs(self) -> np.ndarray:
+        """The cost of each prediction."""
+        return self.costs(np.arange(self.q), self.outputs)
+
+    def cost_table(self, candidates: Any) -> np.ndarray:
+        """The cost of each candidate for each query."""
+        return self.table(self.costs, candidates)
+
+    def listable(self, Y: Any) -> np.ndarray:
+        """Which outputs of finite cost `best` would reach, were ``k`` large enough."""
+        return np.zeros(length(Y), dtype=bool)
+
+    def best(self, rows: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
+        """The ``k`` cheapest outputs of some queries, and their costs."""
+        raise NotImplementedError
+
+    def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
+        """A paired method on every pair of a query and a candidate, shape (q, c)."""
+        c = length(candidates)
+        pairs = (np.divmod(np.arange(span.start, span.stop), c) for span in spans(self.q * c, _PAIRS))
+        return np.concatenate([paired(rows, take(candidates, columns)) for rows, columns in pairs]).reshape(-1, c)
+
+
+class _SpaceQueries(Queries):
+    """The cost of an output is its estimated risk."""
+
+    def __init__(self, space: Any, G: np.ndarray) -> None:
+        self.space, self.G, self.q = space, G, len(G)
+
+    @cached_property
+    def outputs(self) -> Any:
+        return self.space.by_rows(self.space.decode(self.G))
+
+    def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        return self.space.evaluate(Y, take(self.outputs, rows))
+
+    def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        def diagonal(part: np.ndarray) -> np.ndarray:
+            try:
+                queries, inverse = np.unique(rows[part], return_inverse=True)
+                return self.space.risk(self.G[queries], take(Y, part))[inverse, np.arange(len(part))]
+            except ValueError:  # a valid truth that is no possible prediction, such as a ranking with a tie
+                return np.full(1, np.inf) if len(part) == 1 else np.hstack(list(map(diagonal, np.array_split(part, 2))))
+
+        return np.hstack([diagonal(np.arange(span.start, span.stop)) for span in spans(len(rows), _DIAGONAL)])
+
+    def cost_table(self, candidates: Any) -> np.ndarray:
+        try:
+            return self.space.risk(self.G, candidates)
+        except ValueError:  # some are no possible predictions
+            table = np.full((self.q, length(candidates)), np.inf)
+        if len(possible := np.flatnonzero(np.isfinite(self.costs(np.zeros(table.shape[1], int), candidates)))):
+            table[:, possible] = self.space.risk(self.G, take(candidates, possible))
+        return table
+
+    def listable(self, Y: Any) -> np.ndarray:
+        return _outputs.listable(self.space, Y)
+
+    def best(self, rows: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
+        outputs, risks, info = self.space.topk(self.G[rows], k, return_info=True)
+        if not info.exact.all() and _outputs.enumerates(self.space):
+            raise ValueError("The decoder cannot prove its list of best outputs for these queries. Give candidates.")
+        return outputs, risks
+
+
+class _TaggerQueries(Queries):
+    """The cost of a label sequence is the one that Viterbi's algorithm minimises."""
+
+    def __init__(self, model: SequenceTagger, X: Any) -> None:
+        self.model, (self.G, self.lengths) = model, model._estimates(X)
+        self.q, self.starts = len(self.lengths), np.cumsum(self.lengths) - self.lengths
+        self.emissions = model.blend_.emissions(self.G)
+        self.outputs = model._decode(self.G, self.lengths)
+
+    def _codes(self, Y: Any) -> tuple[np.ndarray, np.ndarray]:
+        labels, lengths = read_labels(Y, "Y")
+        return Alphabet(self.model.labels_).codes(labels), lengths
+
+    def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        labels, lengths = read_labels(Y, "Y")
+        losses = Sequences().evaluate(split_rows(labels.tolist(), lengths, list), self.outputs[rows])
+        return np.where(lengths == self.lengths[rows], losses, np.inf)
+
+    def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        (codes, lengths), costs = self._codes(Y), np.full(len(rows), np.inf)
+        starts, fitting = np.cumsum(lengths) - lengths, lengths == self.lengths[rows]
+        for size in np.unique(lengths[fitting]):
+            chosen, steps = np.flatnonzero(fitting & (lengths == size)), np.arange(size)
+            table = codes[starts[chosen, None] + steps]
+            totals = self.emissions[self.starts[rows[chosen], None] + steps, table].sum(axis=1)
+            costs[chosen] = np.where((table >= 0).all(axis=1), totals + self.model.chain_.cost_of(table), np.inf)
+        return costs
+
+    def risks(self) -> np.ndarray:
+        codes = self._codes(self.outputs)[0]
+        doubts = 1 - self.G[np.arange(len(codes)), codes].clip(0, 1)
+        return np.bincount(np.repeat(np.arange(self.q), self.lengths), doubts, self.q) / np.maximum(self.lengths, 1)
+
+    def listable(self, Y: Any) -> np.ndarray:
+        if (lexicon := self.model.lexicon_) is None:
+            return np.ones(length(Y), dtype=bool)
+        entries = {(), *(tuple(entry) for table in lexicon.tables.values() for entry in table.tolist())}
+        codes, lengths = self._codes(Y)
+        return np.array([row in entries for row in split_rows(codes.tolist(), lengths, tuple)])
+
+    def best(self, rows: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
+        return self.model._topk(self.G[ranges(self.starts[rows], self.lengths[rows])], self.lengths[rows], k)
+
+
+class _EnsembleQueries(Queries):
+    """The cost of an output is its disagreement with the experts, under the weights of the vote."""
+
+    def __init__(self, model: Ensemble, P: Any) -> None:
+        self.model, self.P, self.predictions = model, P, model._read_queries(P)
+        self.q = len(self.predictions)
+
+    def _paired(self, rows: np.ndarray, Y: Any) -> tuple[Table, Table]:
+        is_whole = np.array_equal(rows, np.arange(self.q))
+        table = self.predictions if is_whole else self.model._read_queries(take(self.P, rows))
+        return table, self.model._read_truth(Y, table)
+
+    def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        return self.model._vote_losses(*self._paired(rows, Y))
+
+    def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
+        return self.model._weighted_losses(*self._paired(rows, Y))
+
+    def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
+        runs = np.asarray(candidates) if frame_library(candidates) else candidates
+        sizes = np.array([len(run) if is_sequence(run) else 1 for run in runs])
+        rows, columns = np.nonzero(self.predictions.lengths[:, None] == sizes)
+        table = np.full((self.q, len(sizes)), np.inf)
+        for span in spans(len(rows), _PAIRS):
+            table[rows[span], columns[span]] = paired(rows[span], take(candidates, columns[span]))
+        return table
+
+    @cached_property
+    def own_costs(self) -> np.ndarray:
+        voted = self.model._voted(self.predictions)
+        silent = encode(voted.labels, self.model.abstain).abstained()
+        if silent.all():
+            loss = self.model._read_loss(voted)
+            return mean_losses(voted, loss, lambda block: np.full(len(voted.flat(block)), np.nan))
+        # Where every expert abstains, any label costs the most.
+        voted.labels[silent] = voted.labels[[silent.argmin()]]
+        return self.model._weighted_losses(self.predictions, voted)
+
+
+def require_local(X: Any) -> None:
+    """Refuse rows that are spread over a cluster."""
+    if as_shards(X, mapped=False) is not None:
+        raise IncompatibleError(
+            "ConformalPredictor takes rows on one node, not shards. Fit the estimator on the shards, then calibrate "
+            "it with prefit=True on a few thousand gathered rows, and query it with local arrays."
+        )
+
+
+def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """The model of ours inside any pipelines and fitted searches, and ``X`` as it reaches that model."""
+    if isinstance(estimator, Decoder | SequenceTagger | Ensemble):
+        return estimator, X
+    if isinstance(estimator, Pipeline):
+        return final_model(estimator[-1], X if X is None or len(estimator) == 1 else estimator[:-1].transform(X))
+    if hasattr(estimator, "refit"):  # one of scikit-learn's searches
+        return final_model(getattr(estimator, "best_estimator_", estimator.estimator), X)
+    raise IncompatibleError(
+        f"estimator must have a task loss: a structkit predictor, tagger or ensemble, or a pipeline or search that "
+        f"ends in one; got {estimator!r}. Wrap a regressor as StructuredPredictor(Reals(), regressor)."
+    )
+
+
+def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.ndarray, Queries]]:
+    """The row numbers and the answers of each block of at most ``most`` queries."""
+    require_local(X)
+    model, X = final_model(estimator, X)
+    if isinstance(model, Decoder):
+        estimate, q = model._estimator(X)
+        for span in spans(q, min(most or q, model.space_.blocks(q)[0].stop)):
+            yield np.arange(span.start, span.stop), _SpaceQueries(model.space_, estimate(span))
+        return
+    kind: Any = _TaggerQueries if isinstance(model, SequenceTagger) else _EnsembleQueries
+    whole = kind(model, X)
+    for span in spans(whole.q, most or whole.q):
+        rows = np.arange(span.start, span.stop)
+        yield rows, whole if len(rows) == whole.q else kind(model, take(X, rows))
+
+
+def by_rows(estimator: Any, Y: Any, name: str, n: int | None = None) -> Any:
+    """Outputs that `take` can index. A bad one is refused now, by its own row number."""
+    model, Y = final_model(estimator)[0], _array.to_host(Y)
+    if isinstance(model, Decoder):
+        space = getattr(model, "space_", model.space)
+        Y = space.by_rows(Y)
+        space.check(Y, name)
+    elif isinstance(model, SequenceTagger):
+        read_labels(Y, name)
+    if n not in (None, length(Y)):
+        raise ValueError(f"X has {n} rows, but {name} has {length(Y)}. Give one output per row.")
+    return Y

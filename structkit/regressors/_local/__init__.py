@@ -1,0 +1,1 @@
+"""Local averages: neighbours, kernel smoothing and forests."""

@@ -1,0 +1,1 @@
+"""Spaces and losses that are built from others."""

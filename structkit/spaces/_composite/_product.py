@@ -1,0 +1,236 @@
+"""Outputs with several parts, each from its own space."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from ..._backend._batches import object_array
+from ..._base import Array
+from ..._data._frames import FrameForm, columns_of, frame_library, in_column_order
+from ..._data._validation import check_matrix
+from .._decode._candidates import TrainingOutputs
+from .._decode._topk import Ranked, per_query, ranked
+from .._discrete._classes import ordered_categories
+from .._loss import Decoded
+from .._space import Space, require_rows
+from ._product_loss import ProductLoss, _parts, each_part, rows_of, zipped
+
+__all__ = ["Product"]
+
+
+class Product(Space):
+    """Outputs with one part per space. The loss is the weighted sum of the parts' losses.
+
+    One regressor fits the encodings of all parts side by side, and each part is decoded by its own space, so the
+    result is exact wherever theirs are. To tie the parts together, wrap the product in `Restricted`.
+
+    Give one tuple per row, or a table with one column per space; predictions come back alike, tuples in a 1-D object
+    array. A tuple ``(Y1, Y2)`` with one whole batch per space works too, though not in scikit-learn's splitters.
+
+    Parameters
+    ----------
+    spaces : list of Space
+        The space of each part.
+    weights : array-like of shape (len(spaces),), optional
+        The factor of each part's loss, 1 by default. None may be negative.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Multiclass, Ordinal, Product
+    >>> space = Product([Multiclass(), Ordinal()], weights=[2.0, 1.0])
+    >>> space.aggregate([("red", 3), ("red", 7), ("white", 6)], [[0.3, 0.3, 0.4]]).tolist()
+    [('red', 6)]
+    >>> space.evaluate([("red", 3)], [("white", 6)])
+    array([5.])
+    """
+
+    loss_: ProductLoss
+    _checks_rows_alone = True
+
+    def __init__(self, spaces: Sequence[Space], weights: Any = None) -> None:
+        self.spaces = spaces
+        self.weights = weights
+
+    def make_loss(self) -> ProductLoss:
+        spaces = self.spaces
+        if not isinstance(spaces, list | tuple) or not spaces or not all(isinstance(part, Space) for part in spaces):
+            raise ValueError(f"spaces must be a list of one or more space objects; got {spaces!r}.")
+        return ProductLoss(self.loss_.spaces if "loss_" in vars(self) else list(spaces), self._checked_weights())
+
+    def _checked_weights(self) -> np.ndarray:
+        count = len(self.spaces)
+        if self.weights is None:
+            return np.array([1.0] * count)
+        weights = check_matrix(self.weights, "weights", ndim=0)
+        if weights.shape != (count,) or weights.min() < 0 or not weights.any():
+            raise ValueError(
+                f"weights must hold {count} numbers, one per space, none negative and not all zero; "
+                f"got {self.weights!r}."
+            )
+        return weights.copy()
+
+    def with_labels_of(self, Y: Any) -> Self:
+        batch = self.check(Y)
+        parts = zip(self._ordered_spaces(Y), _parts(batch), strict=True)
+        return type(self)([space.with_labels_of(part) for space, part in parts], self.weights)
+
+    def by_rows(self, Y: Any) -> Any:
+        return self._tuples(Y, "Y")
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        batch = self._tuples(Y, name)
+        each_part(lambda space, part: space.check(part, name), self.spaces, _parts(batch))
+        return batch
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
+        batch = self._tuples(self._aligned(Z, self._frame, self._part_frames, name), name)
+        spaces, parts = self.loss_.spaces, _parts(batch)
+        return zipped(each_part(lambda space, part: space.restore(space.check_candidates(part, name)), spaces, parts))
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        Y_pred = self._aligned(Y_pred, *self._frames(Y_true), "Y_pred")
+        return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred")
+
+    def _has_named_loss(self) -> bool:
+        return all(space._has_named_loss() and space._checks_rows_alone for space in self.make_loss().spaces)
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        loss = self.make_loss()
+        if self._is_table(Y_true) and self._is_table(Y_pred) and len(Y_true) == len(Y_pred):
+            return loss.by_parts(Y_true.T.copy(), Y_pred.T.copy())
+        space = self if "loss_" in vars(self) else type(self)(self._ordered_spaces(Y_true), self.weights)
+        return Space._losses(space, Y_true, Y_pred)
+
+    def restore(self, Z: Array) -> Any:
+        if Z.ndim == 2:  # from `_joined`
+            return Z
+        if self._form == "batches":
+            parts = zip(self._part_frames, _parts(Z), strict=True)
+            return tuple(_batch(part) if frame is None else frame.build(np.array(part)) for frame, part in parts)
+        if self._form == "tuples":
+            return Z
+        table = object_array(chain.from_iterable(Z)).reshape(len(Z), -1)
+        if self._frame is not None:
+            return self._frame.build(table)
+        return table if self._form == "objects" else np.array(table.tolist())
+
+    def _ordered_spaces(self, Y: Any) -> list[Space]:
+        """The spaces, with the order of any categorical column of ``Y`` declared, since tuples cannot hold it."""
+        spaces = list(self.spaces)
+        columns = [Y[name] for name in Y.columns] if frame_library(Y) else Y if self._holds_batches(Y) else []
+        if len(columns) != len(spaces):
+            return spaces
+        parts = zip(spaces, columns, strict=True)
+        return [space.with_labels_of(column) if ordered_categories(column) else space for space, column in parts]
+
+    def _is_table(self, Y: Any) -> bool:
+        """Whether ``Y`` is an array of numbers whose columns are the parts."""
+        return type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.shape[1:] == (len(self.spaces),) and Y.size > 0
+
+    def _holds_batches(self, Y: Any) -> bool:
+        """Whether ``Y`` is one batch per space. Two rows of two parts are rows, unless they come in a tuple."""
+        count = len(self.spaces)
+        if not isinstance(Y, list | tuple) or len(Y) != count:
+            return False
+        lengths = set(map(_length, Y))
+        if isinstance(Y, tuple) and not all(isinstance(part, tuple) for part in Y):
+            return None not in lengths
+        return None not in lengths and count not in lengths
+
+    def _frames(self, Y: Any) -> tuple[FrameForm | None, list[FrameForm | None]]:
+        """The form of ``Y`` if it is a frame, and that of each of its batches if it has any."""
+        parts = Y if self._holds_batches(Y) else []
+        whole, *forms = (FrameForm(part) if frame_library(part) else None for part in (Y, *parts))
+        return whole, forms
+
+    def _aligned(self, Y: Any, whole: FrameForm | None, forms: list[FrameForm | None], name: str) -> Any:
+        """``Y`` with the columns of its frames in the order of these forms."""
+        if forms and self._holds_batches(Y):
+            return tuple(in_column_order(part, columns_of(form), name) for part, form in zip(Y, forms, strict=True))
+        return in_column_order(Y, columns_of(whole), name)
+
+    def _tuples(self, Y: Any, name: str) -> Array:
+        count = len(self.make_loss().spaces)
+        if self._holds_batches(Y):
+            if len(set(lengths := list(map(_length, Y)))) > 1:
+                raise ValueError(f"The parts of {name} have {lengths} rows. Give each the same number.")
+            return zipped(Y)
+        if self._is_table(Y):
+            return object_array(zip(*Y.T, strict=True))
+        if _length(Y) is None:
+            raise ValueError(f"{name} must be a list with one tuple per row; got {type(Y).__name__}.")
+        rows = rows_of(Y)
+        for position, row in enumerate(rows):
+            if _length(row) != count:
+                raise ValueError(f"{name} row {position} is {row!r}. Give a tuple of {count} parts, one per space.")
+        return object_array(map(tuple, rows))
+
+    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        self.loss_ = self.make_loss().explicit() if explicit else self.make_loss()
+        is_table = self._is_table(Y)
+        # The parts decode themselves, so within one call nothing asks for the training rows.
+        batch = Y if is_table and not self._outlives_call else self._tuples(Y, "Y")
+        require_rows(len(batch), sample_weight)
+        self._frame, self._part_frames = (None, []) if is_table else self._frames(Y)
+        self._form = "batches" if self._part_frames else "tuples"
+        if getattr(Y, "ndim", 1) == 2 or self._frame is not None:
+            self._form = "objects" if self._frame is not None or Y.dtype == object else "table"
+        self.loss_.spaces = list(self.spaces) if is_table else self._ordered_spaces(Y)
+        T = self.loss_.fit_parts(Y.T.copy() if is_table else _parts(batch), sample_weight)
+        self.n_columns_, self._training = T.shape[1], TrainingOutputs(self.loss_, batch, sample_weight, copy=False)
+        return T
+
+    def _literal_twin(self) -> Self:
+        twin = super()._literal_twin()
+        twin.spaces = [space._literal_twin() for space in self.make_loss().spaces]
+        return twin
+
+    def _decodes_lightly(self) -> bool:
+        return all(space._decodes_lightly() for space in self.loss_.spaces)
+
+    def _light_answers(self, G: np.ndarray) -> Any:
+        pairs = zip(self.loss_.spaces, self.loss_.split(G), strict=True)
+        return self.restore(self._joined([space._light_answers(part) for space, part in pairs]))
+
+    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+        def decode(G: np.ndarray, span: slice) -> Decoded:
+            found = self.loss_.decode_parts(G, None if held_out is None else held_out[span])
+            return found._replace(outputs=self._joined(found.outputs))
+
+        return decode
+
+    def _joined(self, parts: Sequence[Any]) -> np.ndarray:
+        """The outputs of the parts as tuples or, if that is where `restore` would take them, as a table of numbers."""
+        kinds = {part.dtype.kind if type(part) is np.ndarray and part.ndim == 1 else "O" for part in parts}
+        if self._form != "table" or not kinds <= {"f", "i"} or any(part.itemsize > 8 for part in parts):
+            return zipped(parts)
+        return np.array(parts, np.float64 if "f" in kinds else np.int64).T.copy()
+
+    def _by_query(self, found: Ranked) -> tuple[Any, np.ndarray]:
+        return per_query(found.outputs if self._form == "batches" else self.restore(found.outputs), found, False)
+
+    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], Ranked]:
+        def rank(G: np.ndarray, span: slice) -> Ranked:
+            found, risks = self.loss_.kbest_parts(G, k)
+            return ranked(found._replace(outputs=self._joined(found.outputs)), risks)
+
+        return rank
+
+
+def _length(item: Any) -> int | None:
+    """The number of rows of something that has ordered rows."""
+    if shape := getattr(item, "shape", None):
+        return shape[0]
+    return len(item) if isinstance(item, list | tuple) else None
+
+
+def _batch(outputs: Any) -> Array:
+    """A list of outputs as an array, if they are scalars of one type or arrays of one shape."""
+    if sparse.issparse(outputs):
+        return outputs
+    kinds = {(type(output), getattr(output, "shape", ())) for output in outputs}
+    is_regular = len(kinds) == 1 and (isinstance(outputs[0], np.ndarray) or np.isscalar(outputs[0]))
+    return np.array(outputs) if is_regular else object_array(outputs)

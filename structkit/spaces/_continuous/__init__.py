@@ -1,0 +1,1 @@
+"""Real vectors, manifolds, histograms, and the outputs of a kernel."""

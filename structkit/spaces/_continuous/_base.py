@@ -1,0 +1,209 @@
+"""What the continuous spaces share: numeric outputs, bounds, and the report of a search that did not converge."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
+
+from ..._backend._batches import dense
+from ..._base import Array
+from ..._data._frames import column_names, in_column_order
+from ..._data._validation import check_matrix
+from ...parallel import Rows, even_block, run, spans
+from .._loss import Decoded, flagged
+from .._space import Space
+from ._descent import Box
+
+# Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
+_DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
+# Entries of paired outputs that are worth threads.
+_PAIRED_ENTRIES = 2**19
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class UnboundedRiskError(ValueError):
+    """The weights of a query leave its risk without a minimum."""
+
+
+class ReportingSpace(Space):
+    """A space that reads frames by column name, and warns of an unconverged search unless asked for the flags.
+
+    It may define ``_clean_losses(Y_true, Y_pred)``, which checks and scores two float arrays of one shape in one
+    pass. That returns None unless every row is valid, and leaves refusals to `check`.
+    """
+
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        """The loss of each prediction, shape (n,). Needs no fit."""
+        # A subclass may have a stricter check or another loss, so it does not inherit the short cut.
+        score = type(self).__dict__.get("_clean_losses")
+        if score and type(Y_true) is type(Y_pred) is np.ndarray and Y_true.shape == Y_pred.shape:
+            kinds = Y_true.dtype.kind + Y_pred.dtype.kind
+            if kinds == "ff" and Y_true.ndim and Y_true.size and (losses := score(self, Y_true, Y_pred)) is not None:
+                return losses
+        return super().evaluate(Y_true, Y_pred)
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        true = self.check(Y_true, "Y_true")
+        return true, self._check_like(true, column_names(Y_true), Y_pred, "Y_pred")
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
+        return self._check_like(self._training.batch, self._columns, Z, name)
+
+    def _check_like(self, model: Array, columns: list[Any] | None, Z: Any, name: str) -> Array:
+        """``Z`` as a batch in the shape of ``model``. A frame is read in the order of ``columns``."""
+        return shaped_like(model, self.check(in_column_order(Z, columns, name), name), name)
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self._columns = column_names(Y)
+        return super()._fit_targets(Y, batch, sample_weight)
+
+    def decode_blocks(self, estimate: Callable[[slice], np.ndarray], q: int, **options: Any) -> Any:
+        outputs, info = super().decode_blocks(estimate, q, **{**options, "return_info": True})
+        if options.get("return_info"):
+            return outputs, info
+        if options.get("held_out") is None and np.count_nonzero(info.converged) < q:
+            warnings.warn(
+                f"The search did not converge for {np.sum(~info.converged)} of {q} queries, first for row "
+                f"{np.argmin(info.converged)}. They got the best valid output found; return_info=True marks them.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return outputs
+
+
+class ContinuousSpace(ReportingSpace):
+    """A space whose outputs are float arrays of one shape.
+
+    A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short. One whose
+    fit leaves work for later does it in ``ready(draft)``: once, before the threads start. Callers may race there, so
+    it must publish its results whole.
+    """
+
+    _checks_rows_alone = _fits_loss_late = True
+
+    def encode(self, Y: Any) -> Array:
+        self._require_fitted("loss_")
+        return self.loss_.encode(ContinuousSpace.check_candidates(self, Y, "Y"))
+
+    def _solver(self) -> Any:
+        """The object whose ``decode`` minimises the risk."""
+        return self.loss_
+
+    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+        if not self.loss_.decodes:
+            return super()._own_decoder(held_out)
+        solver = self._solver()
+        decode, block = solver.decode, self.loss_.decode_block
+        if (
+            draft := held_out is not None
+            and len(self._training.rows) > _DRAFT_ROWS
+            and getattr(solver, "can_draft", False)
+        ):
+            decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
+
+        def by_blocks(G: np.ndarray, span: slice) -> Decoded:
+            if len(G) <= block:
+                return flagged(decode(G))
+            if hasattr(solver, "ready"):
+                solver.ready(draft)
+            return Rows(G).map(lambda rows: flagged(decode(rows)), even_block(len(G), block), "Decoding")
+
+        return by_blocks
+
+
+def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings: float) -> tuple[np.ndarray, bool]:
+    """The losses that ``kernel(Y, Z, *settings, out)`` gives paired rows, and whether it found every row valid."""
+    if Y.shape != Z.shape:
+        raise ValueError(f"Y_true has shape {Y.shape}, but Y_pred has {Z.shape}. Give one prediction per row.")
+    dtype = _SINGLE if Y.dtype is Z.dtype is _SINGLE else _DOUBLE
+    out = np.empty(len(Y))
+    if Y.size <= _PAIRED_ENTRIES:
+        return out, kernel(np.ascontiguousarray(Y, dtype), np.ascontiguousarray(Z, dtype), *settings, out)
+
+    def score(rows: slice) -> bool:
+        return kernel(np.ascontiguousarray(Y[rows], dtype), np.ascontiguousarray(Z[rows], dtype), *settings, out[rows])
+
+    return out, all(run(score, spans(len(Y), even_block(len(Y), max(1, 4 * _PAIRED_ENTRIES // Y[0].size)))))
+
+
+def if_valid(losses: np.ndarray, valid: bool) -> np.ndarray | None:
+    """What `paired` found, as ``_clean_losses`` returns it."""
+    return losses if valid else None
+
+
+def shaped_like(model: Array, batch: Array, name: str) -> Array:
+    """``batch`` with outputs in the shape of ``model``'s. Only single numbers may come in another shape."""
+    if batch.shape[1:] == model.shape[1:]:
+        return batch
+    if not math.prod(batch.shape[1:]) == math.prod(model.shape[1:]) == 1:
+        raise ValueError(f"Each output in {name} must have shape {model.shape[1:]}; got {batch.shape[1:]}.")
+    return dense(batch).reshape(-1, *model.shape[1:])
+
+
+def check_table(Y: Any, name: str, ndim: int = 2) -> np.ndarray:
+    """Finite numbers as a new float64 array, one output per row. ``ndim=0`` admits a vector."""
+    if getattr(Y, "ndim", 0) == 1 and getattr(Y, "dtype", None) == np.dtype(object):  # a column of arrays
+        Y = list(Y)
+    dtypes = (np.float64, np.float32) if type(Y) is np.ndarray else (np.float64,)
+    return np.array(dense(check_matrix(Y, name, dtypes, ndim)), dtype=np.float64, order="C")
+
+
+def check_arrays(Y: Any, name: str) -> np.ndarray:
+    """Like `check_table`, for outputs that are arrays of any one shape."""
+    if not isinstance(Y, list | tuple) and (getattr(Y, "ndim", 0) != 1 or not hasattr(Y, "__len__")):
+        Y = np.ma.filled(Y.astype(np.float64), np.nan) if isinstance(Y, np.ma.MaskedArray) else np.asarray(dense(Y))
+    else:
+        shapes = [np.shape(output) for output in Y]
+        if len(set(shapes)) > 1:
+            row = next(row for row, shape in enumerate(shapes) if shape != shapes[0])
+            raise ValueError(f"{name} row {row} has shape {shapes[row]} and row 0 has {shapes[0]}. Give one shape.")
+        Y = np.array(list(Y))
+    if Y.ndim == 0 or Y.size == 0:
+        raise ValueError(f"{name} has no rows. Give one array of numbers per row.")
+    return check_table(Y.reshape(len(Y), -1), name).reshape(Y.shape)
+
+
+def refuse_rows(bad: np.ndarray, name: str, problem: Callable[[int], str]) -> None:
+    """Raise a ValueError for the first row that is ``bad``, with the message ``problem(row)``."""
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise ValueError(f"{name} row {row} {problem(row)}")
+
+
+def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
+    """``(low, high)`` for outputs of this shape, flattened. Each side is None, a number or an array."""
+    if bounds is None:
+        high = np.full(math.prod(shape), np.inf)
+        return Box(-high, high)
+    if isinstance(bounds, optimize.Bounds):
+        bounds = bounds.lb, bounds.ub
+    shape = shape or (1,)
+    try:
+        low, high = bounds
+        box = Box(_side(low, -np.inf, shape), _side(high, np.inf, shape))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"bounds must be (low, high), each None, a number or an array of shape {shape}; got {bounds!r}."
+        ) from None
+    if not (valid := (box.low <= box.high) & (box.low < np.inf) & (box.high > -np.inf)).all():
+        column = np.argmin(valid)
+        raise ValueError(
+            f"bounds leave no value for coordinate {column}: low is {box.low[column]} and high is {box.high[column]}. "
+            "Give (all the lows, all the highs)."
+        )
+    return box
+
+
+def _side(values: Any, missing: float, shape: tuple[int, ...]) -> np.ndarray:
+    values = np.array(values, dtype=object)
+    return np.broadcast_to(np.where(np.equal(values, None), missing, values), shape).astype(np.float64).ravel()  # type: ignore[call-overload]
+
+
+def evenly(n: int, count: int) -> np.ndarray:
+    """At most ``count`` positions, spread over ``range(n)``."""
+    return np.arange(min(n, count)) * n // min(n, count)

@@ -1,0 +1,134 @@
+"""Angles, orientations and times of day."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from ... import _jit
+from ..._base import Array, check_number
+from .._loss import Loss
+from ._base import ContinuousSpace, check_table, if_valid, paired
+from ._piecewise import Knots
+from ._weights import rescaled
+
+__all__ = ["Circle"]
+
+# A risk below this share of its sweep's terms has lost half of its digits.
+_CANCELLED = 1e-8
+
+
+class Circle(ContinuousSpace):
+    """Values that wrap around. The loss is the squared length of the shorter arc, in the units of the period.
+
+    Outputs have shape (n,) and may be any real numbers. Predictions lie in ``[0, period)``. Decoding is exact for
+    weights of any sign, and costs ``O(u)`` a query for ``u`` distinct training outputs. The risks of ``c``
+    candidates cost ``O(u + c)``.
+
+    Parameters
+    ----------
+    period : float, default=2 * pi
+        360 for degrees, 24 for hours, ``pi`` for orientations, which have no head or tail.
+
+    Examples
+    --------
+    >>> Circle(period=360).aggregate([350, 30], [[0.5, 0.5]]).round(6)
+    array([10.])
+    >>> Circle(period=24).evaluate([23], [2])
+    array([9.])
+    """
+
+    def __init__(self, period: float = 2 * np.pi) -> None:
+        self.period = period
+
+    def make_loss(self) -> Loss:
+        return SquaredArc(self._period())
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        angles = check_table(Y, name, ndim=0)
+        if angles.size != len(angles):
+            raise ValueError(
+                f"{name} must hold one angle per row; got shape {angles.shape}. Use Sphere for unit vectors, "
+                "or a Product of circles for several angles."
+            )
+        return _wrapped(angles.ravel(), self._period())
+
+    def _period(self) -> float:
+        return check_number(self.period, "period", strict=True)
+
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        return if_valid(*paired(_jit.line.squared_arcs, Y_true, Y_pred, self._period())) if Y_true.ndim == 1 else None
+
+
+class SquaredArc(Loss):
+    """The squared distance on a circle, between angles in ``[0, period)``."""
+
+    _is_light = True
+
+    def __init__(self, period: float) -> None:
+        self.period = period
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return max(32, 2**16 // len(self.anchors_))
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return paired(_jit.line.squared_arcs, Y_true, Y_pred, float(self.period))[0]
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        return self(Y.repeat(len(Z)), np.tile(Z, len(Y))).reshape(len(Y), len(Z))
+
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
+        self.unrolled_, self.knots_ = self._seen_from(0.0)
+        return self
+
+    def _seen_from(self, origin: float) -> tuple[np.ndarray, Knots]:
+        """Each anchor's place within half a period of ``origin``. Past its antipode it lies one period further on."""
+        gaps = self.anchors_ - origin
+        places = gaps - self.period * (gaps >= self.period / 2) + self.period * (gaps < -self.period / 2)
+        return places, Knots([(places + self.period / 2, -self.period, 0.0)], 0.0, self.period)
+
+    def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        return self.scorer(Z)(G)
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        G, Z, out = np.ascontiguousarray(G, np.float64), np.ascontiguousarray(Z), np.empty(len(G))
+        _jit.line.paired_arc_risks(G, self.anchors_, Z, float(self.period), out)
+        return out
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        """One sweep passes every candidate, so a query costs ``O(u + c)``.
+
+        Rounding grows with the square of the way gone, so the sweep starts after the widest gap between candidates.
+        """
+        Z, ordered = np.ascontiguousarray(Z), np.sort(Z)
+        origin = ordered[np.diff(ordered, prepend=ordered[-1] - self.period).argmax()]
+        (y, knots), ways = self._seen_from(origin), _wrapped(Z - origin, self.period)
+        # The knots are those of half the risk.
+        add, bars = knots.adder(ways, [2.0]), _CANCELLED * ways**2
+        moments = np.array([0.5 * y * y, -y, np.ones(len(y))]).T
+
+        def risks(G: np.ndarray) -> np.ndarray:
+            G = np.ascontiguousarray(G, np.float64)
+            add(G, G @ moments, out := np.zeros((len(G), len(Z))))
+            _jit.line.resum_arc_risks_inplace(G, self.anchors_, Z, bars, float(self.period), out)
+            return out
+
+        return risks
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        return True
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        risks = self.scorer(Z)
+        return lambda G, k: risks(G)
+
+    def decode(self, G: np.ndarray) -> Array:
+        G, totals, _ = rescaled(G)
+        return _wrapped(self.knots_.minimise(G, -(G @ self.unrolled_), totals, self.period), self.period)
+
+
+def _wrapped(angles: np.ndarray, period: float) -> np.ndarray:
+    _jit.line.wrap_inplace(angles, float(period))
+    return angles

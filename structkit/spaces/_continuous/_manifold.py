@@ -1,0 +1,198 @@
+"""A user's own manifold, given by its exponential and logarithmic maps."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Self
+
+import numpy as np
+
+from ... import _jit
+from ..._base import Array
+from ..._data._validation import all_finite
+from ...parallel import Rows, spans
+from .._decode._kbest import least
+from .._decode._times import times
+from .._loss import Decoded, Loss
+from ._base import ContinuousSpace, check_arrays, evenly
+from ._descent import Minima, descend, restart
+from ._weights import normalised
+
+__all__ = ["Manifold"]
+
+# A descent starts from one of a query's heaviest few anchors: the one that suits its heaviest several best.
+_STARTS, _JUDGES = 4, 16
+# Other basins are sought among this many anchors, and this many midpoints of pairs of them.
+_LANDMARKS, _MIDPOINTS = 16, 64
+_ENTRIES_PER_CALL = 2**16
+
+
+class Manifold(ContinuousSpace):
+    """Points of any Riemannian manifold, as arrays of one shape. The loss is ``||log(z, y)||**2``.
+
+    Decoding descends from one of the four training outputs of greatest weight, with the line search of `Sphere` and
+    `SPD`, and again wherever the risk at 80 fixed points hints at a better basin. A step calls ``log`` on the pairs of
+    a query and an output of non-zero weight. The result is a local minimum. The weights must have a positive sum.
+    Override ``check`` to refuse points off the manifold.
+
+    Parameters
+    ----------
+    exp : callable
+        ``exp(Z, V)``: where the geodesic from ``Z[i]`` with velocity ``V[i]`` ends, for each row ``i``.
+    log : callable
+        ``log(Z, Y)``: the velocity of the shortest geodesic from ``Z[i]`` to ``Y[i]``. Write velocities in
+        coordinates whose Euclidean length is the geodesic's.
+
+    Examples
+    --------
+    Positive numbers, with distances measured by ratio:
+
+    >>> positive = Manifold(exp=lambda Z, V: Z * np.exp(V), log=lambda Z, Y: np.log(Y / Z))
+    >>> positive.aggregate([[1.0], [100.0]], [[0.5, 0.5]]).round(6)
+    array([[10.]])
+    """
+
+    def __init__(self, exp: Callable[..., Any], log: Callable[..., Any]) -> None:
+        self.exp = exp
+        self.log = log
+
+    def make_loss(self) -> Loss:
+        for name, function in (("exp", self.exp), ("log", self.log)):
+            if not callable(function):
+                raise ValueError(f"{name} must be a function of two batches; got {function!r}.")
+        return SquaredGeodesic(self.exp, self.log)
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        return check_arrays(Y, name)
+
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        if Y_true.size > _ENTRIES_PER_CALL or not (callable(self.exp) and callable(self.log)):
+            return None
+        # The maps get copies, which they may overwrite.
+        Y, Z = Y_true.astype(np.float64, "C"), Y_pred.astype(np.float64, "C")
+        return _squared_lengths(_velocities(self.log, Z, Y)) if all_finite(Y) and all_finite(Z) else None
+
+
+class SquaredGeodesic(Loss):
+    """The squared length of ``log(z, y)``."""
+
+    can_draft = True
+
+    def __init__(self, exp: Callable[..., Any], log: Callable[..., Any]) -> None:
+        self.exp = exp
+        self.log = log
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return min(max(_ENTRIES_PER_CALL // self.anchors_.size, 2), 64) * 2
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return _squared_lengths(_velocities(self.log, Y_pred, Y_true))
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        def columns(points: np.ndarray) -> np.ndarray:
+            return _squared_lengths(self._from_each(points, Y)).reshape(len(points), -1)
+
+        return Rows(Z).fill(columns, max(1, _ENTRIES_PER_CALL // Y.size), len(Y)).T
+
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
+        first = self.anchors_[:1]
+        self.velocity_shape_ = np.shape(self.log(first.copy(), first.copy()))[1:]
+        # Maps of the wrong shapes are refused here, not at the first prediction.
+        with np.errstate(all="ignore"):
+            self._move(first.copy(), self._from_each(first, first))
+        self.landmarks_: tuple[np.ndarray, np.ndarray] | None = None
+        return self
+
+    def ready(self, draft: bool) -> None:
+        """Find the points at which other basins are sought, and their losses. Drafts never ask."""
+        if draft or self.landmarks_ is not None:
+            return
+        chosen = self.anchors_[evenly(len(self.anchors_), _LANDMARKS)]
+        starts, ends = chosen[_spread_pairs(len(chosen))]
+        # Far apart, the maps may have no value. Such a landmark is of no use, and no fault.
+        with np.errstate(all="ignore"):
+            points = self._move(starts, _velocities(self.log, starts.copy(), ends) / 2)[0]
+            points = np.concatenate([chosen, points[np.isfinite(points).reshape(len(points), -1).all(axis=1)]])
+            table = self.pairwise(self.anchors_, points)
+        usable = slice(None) if all_finite(table) else np.isfinite(table).all(axis=0)
+        self.landmarks_ = points[usable], table[:, usable]
+
+    def _starts(self, G: np.ndarray) -> np.ndarray:
+        heaviest, weights = least(-G, _JUDGES)
+        weights, judges, shape = -weights.clip(max=0), self.anchors_[heaviest], self.anchors_.shape[1:]
+        points = judges[:, :_STARTS]
+        true, predicted = judges.repeat(points.shape[1], axis=0), points.repeat(judges.shape[1], axis=1)
+        with np.errstate(all="ignore"):
+            losses = self(true.reshape(-1, *shape), predicted.reshape(-1, *shape)).reshape(*points.shape[:2], -1)
+        weights = weights[:, None]
+        risks = (np.where(weights > 0, losses, 0.0) * weights).sum(axis=2)
+        return points[np.arange(len(G)), np.where(weights[:, 0, :_STARTS] > 0, risks, np.inf).argmin(axis=1)]
+
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
+        self.ready(draft)
+        G, queries = normalised(G).weights, np.arange(len(G))
+        objective = partial(self._objective, G)
+
+        def run(rows: np.ndarray, starts: np.ndarray) -> Minima:
+            # Without parallel transport, only the gradient itself is sure to be tangent.
+            return descend(objective, self._move, starts, 0.5, rows=rows, memory=0, draft=draft)
+
+        found = run(queries, self._starts(G))
+        if not all_finite(found.values):
+            raise ValueError("log gives NaN or infinity between training outputs. log(Z, Z) must be 0.")
+        if not draft and self.landmarks_ is not None and len(self.landmarks_[0]):
+            landmarks, losses = self.landmarks_
+
+            def distances(points: np.ndarray) -> np.ndarray:
+                return np.ascontiguousarray(self.pairwise(points, landmarks))
+
+            # Basins are often as steep as flat ground and close together, so a slight hint is enough.
+            with np.errstate(all="ignore"):
+                restart(found, queries, times(G, losses), np.full(len(G), 2.0), landmarks, distances, run)
+        return Decoded(found.points, False, found.converged)
+
+    def _move(self, Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        moved = np.asarray(self.exp(Z, steps.reshape(len(Z), *self.velocity_shape_)), dtype=np.float64)
+        if moved.shape != Z.shape:
+            raise ValueError(f"exp must return one point per row, shape {Z.shape}; got {moved.shape}.")
+        return moved, steps
+
+    def _from_each(self, Z: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """The velocities from each of ``Z`` in turn to all of ``Y``."""
+        return _velocities(self.log, Z.repeat(len(Y), axis=0), Y[None].repeat(len(Z), axis=0).reshape(-1, *Y.shape[1:]))
+
+    def _objective(self, G: np.ndarray, rows: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        sums = np.zeros((len(Z), 2 + math.prod(self.velocity_shape_)))
+        for span in spans(len(Z), max(1, _ENTRIES_PER_CALL // self.anchors_.size)):
+            weights = G[rows[span]]
+            if weights.all():
+                velocities = self._from_each(Z[span], self.anchors_)
+            else:
+                queries, anchors = weights.nonzero()
+                velocities = _velocities(self.log, Z[span].take(queries, 0), self.anchors_.take(anchors, 0))
+            if velocities.shape[1] != sums.shape[1] - 2:
+                raise ValueError(f"log must return velocities of one shape, {self.velocity_shape_}.")
+            _jit.descent.add_velocities(weights, velocities, sums[span])
+        return sums[:, 0], sums[:, 2:], sums[:, 1] + 1e-16 * _squared_lengths(Z.reshape(len(Z), -1))
+
+
+def _velocities(log: Callable[..., Any], Z: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    velocities = np.asarray(log(Z, Y), dtype=np.float64, order="C")
+    if velocities.shape[:1] != Z.shape[:1]:
+        raise ValueError(f"log must return one velocity for each of its {len(Z)} rows; got {velocities.shape}.")
+    return velocities.reshape(len(Z), -1)
+
+
+def _squared_lengths(rows: np.ndarray) -> np.ndarray:
+    out = np.empty(len(rows))
+    _jit.descent.squared_lengths(np.ascontiguousarray(rows), out)
+    return out
+
+
+@cache
+def _spread_pairs(count: int) -> np.ndarray:
+    """The two ends of each pair whose midpoint is a landmark."""
+    pairs = np.array(np.triu_indices(count))
+    return pairs[:, evenly(pairs.shape[1], _MIDPOINTS)]

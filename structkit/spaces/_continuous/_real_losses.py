@@ -1,0 +1,332 @@
+"""Losses on real outputs that add up over the coordinates, each of which is decoded alone."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from ... import _jit
+from ..._base import Array, check_number
+from .._decode._candidates import CandidateSearch
+from .._loss import Decoded, Loss
+from ._base import check_bounds, paired
+from ._means import MeanLoss
+from ._piecewise import Knots
+from ._weights import Scaled, rescaled
+
+__all__ = ["Cauchy", "Huber", "Pinball"]
+
+_GIVE_BOUNDS = ", or give finite bounds"
+_LARGEST_SCAN = 10**9
+# Terms in a table of losses that takes a few milliseconds at most.
+_CHEAP_TABLE = 2**22
+
+
+class RealLoss(Loss):
+    """A loss on real outputs whose `decode` keeps within the ``bounds`` of its space."""
+
+    _bounds: Any = None
+    #: Whether a constraint makes each query a slow search of its own.
+    is_slowed = False
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return 2 if self.is_slowed else self.free_block()
+
+    def free_block(self) -> int:
+        """The `decode_block` without a constraint."""
+        return Loss.decode_block
+
+    def within(self, space: Any) -> Self:
+        self._bounds = getattr(space, "bounds", None)
+        return self
+
+    def fit(self, Y: Array) -> Self:
+        self._fit_box(Y)
+        return super().fit(Y)
+
+    def _fit_box(self, Y: Array) -> None:
+        self.shape_, self.box_ = Y.shape[1:], check_bounds(self._bounds, Y.shape[1:])
+
+    def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        """The gradient of each pair's loss in the prediction. All three have shape (n, d)."""
+        raise NotImplementedError
+
+    def shaped(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of coordinates as a batch of outputs."""
+        return rows.reshape(len(rows), *self.shape_)
+
+
+class Squared(RealLoss, MeanLoss):
+    """``||y - z||**2``."""
+
+    def fit_encode(self, Y: Array) -> Array:
+        self._fit_box(Y)
+        return super().fit_encode(Y)
+
+    def decode(self, G: np.ndarray) -> Array:
+        if self._bounds is None:
+            return self.shaped(self.means(G, _GIVE_BOUNDS))
+        box, (sums, totals) = self.box_, self.sums(G)
+        if not box.is_finite:
+            return self.shaped(box.clip(self.means(G, _GIVE_BOUNDS)))
+        # Without a positive sum the risk is concave, and least at an end.
+        ends = np.where(totals * (box.low + box.high) < 2 * sums, box.high, box.low)
+        return self.shaped(box.clip(np.divide(sums, totals, out=ends, where=totals > 0)))
+
+
+class SeparableLoss(RealLoss):
+    """The sum over the coordinates of a function of ``y - z``."""
+
+    def penalty(self, residuals: np.ndarray) -> np.ndarray:
+        """The loss of each residual ``y - z``, unless ``__call__`` and `pairwise` are overridden."""
+        raise NotImplementedError
+
+    def plan(self, values: np.ndarray, low: float, high: float) -> Any:
+        """What `minimise` needs for a coordinate whose anchors have these values."""
+        raise NotImplementedError
+
+    def minimise(self, scaled: Scaled, plan: Any) -> Decoded:
+        """The best value of one coordinate for each query."""
+        raise NotImplementedError
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return np.einsum("ij->i", self.penalty(Y_true - Y_pred).reshape(len(Y_true), -1))
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        columns = zip(Y.reshape(len(Y), -1).T, Z.reshape(len(Z), -1).T, strict=True)
+        return sum((self.penalty(y[:, None] - z) for y, z in columns), np.zeros((len(Y), len(Z))))
+
+    def free_block(self) -> int:
+        return min(max(2**19 // self.anchors_.size, 8), 256)
+
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
+        columns = np.ascontiguousarray(self.anchors_.reshape(len(self.anchors_), -1).T, dtype=np.float64)
+        self.plans_ = list(map(self.plan, columns, *self.box_))
+        return self
+
+    def decode(self, G: np.ndarray) -> Decoded:
+        scaled = rescaled(G, _GIVE_BOUNDS if self._bounds is None or not self.box_.is_finite else None)
+        outputs, exact, converged = np.empty((len(G), len(self.plans_))), True, True
+        for column, plan in enumerate(self.plans_):
+            found = self.minimise(scaled, plan)
+            outputs[:, column], exact, converged = found.outputs, exact & found.exact, converged & found.converged
+        return Decoded(self.shaped(outputs), exact, converged)
+
+
+class PiecewiseLoss(SeparableLoss):
+    """A separable loss of linear and quadratic pieces, whose risk one sweep along the line finds at every candidate."""
+
+    _is_light = True
+
+    def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
+        """The `Knots` of the loss of predictions above these values, or with ``side=-1`` of its mirror image."""
+        raise NotImplementedError
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        u, d = len(self.anchors_), len(self.plans_)
+        # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 5.
+        return u * c * d > _CHEAP_TABLE and 60 * q * d * (u + c) < u * c * (q + 5 * d)
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        # Each side is summed from its own end, so that a far outlier costs no digits.
+        adders = [
+            Knots(self._ramp(side * y, side), (side * z).min(), np.inf).adder(side * z)
+            for y, z in zip(self.anchors_.reshape(len(self.anchors_), -1).T, Z.reshape(len(Z), -1).T, strict=True)
+            for side in (1, -1)
+        ]
+
+        def risks(G: np.ndarray, k: int) -> np.ndarray:
+            out, starts = np.zeros((len(G), len(Z))), np.zeros((len(G), 3))
+            for add in adders:
+                add(G, starts, out)
+            return out
+
+        return risks
+
+
+class Pinball(PiecewiseLoss):
+    """``max(quantile * (y - z), (quantile - 1) * (y - z))``, whose minimiser is a conditional quantile.
+
+    Decoding is exact for signed weights, and costs ``O(u)`` a coordinate for ``u`` distinct training outputs.
+
+    Parameters
+    ----------
+    quantile : float, default=0.5
+        Strictly between 0 and 1.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Reals
+    >>> Reals(Pinball(0.7)).aggregate([1, 2, 3, 4], [[0.25] * 4])
+    array([3.])
+    """
+
+    def __init__(self, quantile: float = 0.5) -> None:
+        self.quantile = quantile
+
+    def _slopes(self) -> tuple[float, float]:
+        """The slopes in ``z``, below and above ``y``."""
+        quantile = check_number(self.quantile, "quantile", high=1, strict=True)
+        if quantile == 1:
+            raise ValueError("quantile must be below 1, where the loss has no least minimiser. Use 0.999.")
+        return -quantile, 1 - quantile
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return self.scored(Y_true.reshape(len(Y_true), -1), Y_pred.reshape(len(Y_pred), -1))[0]
+
+    def scored(self, Y: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The losses of paired rows, and whether all are finite."""
+        return paired(_jit.line.pinball, Y, Z, *self._slopes())
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        (below, above), Y, Z = self._slopes(), Y.reshape(len(Y), -1), Z.reshape(len(Z), -1)
+        table = np.empty((len(Y), len(Z)))
+        _jit.line.pinball_table(
+            np.ascontiguousarray(Y, np.float64), np.ascontiguousarray(Z.T, np.float64), below, above, table
+        )
+        return table
+
+    def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        return np.where(Y_pred < Y_true, *self._slopes()) * (Y_pred != Y_true)
+
+    def plan(self, values: np.ndarray, low: float, high: float) -> Knots:
+        below, above = self._slopes()
+        return Knots([(values, above - below, 0.0)], low, high)
+
+    def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
+        return [(values, side * self._slopes()[side > 0], 0.0)]
+
+    def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
+        return Decoded(
+            plan.minimise(scaled.weights, self._slopes()[0] * scaled.totals, np.zeros(len(scaled.totals)), 1.0)
+        )
+
+
+class Absolute(Pinball):
+    """``|y - z|``, whose minimiser is a conditional median."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _slopes(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+
+class Huber(PiecewiseLoss):
+    """``r**2 / 2`` where ``|r| <= delta`` and ``delta * (|r| - delta / 2)`` beyond, for ``r = y - z``.
+
+    Decoding is exact for signed weights, and costs ``O(u)`` a coordinate for ``u`` distinct training outputs.
+
+    Parameters
+    ----------
+    delta : float, default=1.0
+        The residual beyond which a point pulls no harder, in the units of ``y``.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Reals
+    >>> Reals(Huber(1.0)).aggregate([0, 0, 100], [[1, 1, 1]])
+    array([0.5])
+    """
+
+    def __init__(self, delta: float = 1.0) -> None:
+        self.delta = delta
+
+    def penalty(self, residuals: np.ndarray) -> np.ndarray:
+        sizes = np.abs(residuals)
+        inner = np.minimum(sizes, check_number(self.delta, "delta", strict=True))
+        return inner * (sizes - inner / 2)
+
+    def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        return np.clip(Y_pred - Y_true, -self.delta, self.delta)
+
+    def plan(self, values: np.ndarray, low: float, high: float) -> Knots:
+        delta = check_number(self.delta, "delta", strict=True)
+        enter, leave = values - delta, values + delta
+        # Around a huge value, rounding narrows the quadratic piece. A jump supplies the slope that it then lacks.
+        return Knots([(enter, 0.0, 1.0), (leave, 2 * delta - (leave - enter), -1.0)], low, high)
+
+    def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
+        leave = values + self.delta
+        return [(values, 0.0, 1.0), (leave, self.delta - (leave - values), -1.0)]
+
+    def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
+        slopes = -float(self.delta) * scaled.totals
+        return Decoded(plan.minimise(scaled.weights, slopes, np.zeros(len(slopes)), self.delta))
+
+
+class Cauchy(SeparableLoss):
+    """``gamma * log(1 + (y - z)**2 / gamma)``. Far outliers have almost no pull.
+
+    The risk has many local minima. Decoding scans a mesh, which has steps of ``sqrt(gamma) / 2`` near the training
+    outputs and longer ones away from them, and polishes every minimum that could be the lowest. A coordinate costs
+    ``O(u * c)`` for ``u`` distinct training outputs and ``c`` nodes, and ``u * c`` may be at most 1e9. Results are
+    not marked exact.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        The square of the residual that pulls hardest. A few times the variance of the ordinary noise suits.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Reals
+    >>> Reals(Cauchy(0.1)).aggregate([1.0, 1.0, 100.0], [[1, 1, 1]]).round(2)
+    array([1.])
+    """
+
+    def __init__(self, gamma: float = 1.0) -> None:
+        self.gamma = gamma
+
+    def penalty(self, residuals: np.ndarray) -> np.ndarray:
+        gamma = check_number(self.gamma, "gamma", strict=True)
+        return gamma * np.log1p(residuals**2 / gamma)
+
+    def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
+        return 2 * (Y_pred - Y_true) / (1 + (Y_pred - Y_true) ** 2 / self.gamma)
+
+    def plan(self, values: np.ndarray, low: float, high: float) -> CandidateSearch:
+        coordinate = Cauchy(check_number(self.gamma, "gamma", strict=True))
+        coordinate.anchors_ = values
+        nodes = _mesh(values, np.sqrt(self.gamma) / 2, low, high)
+        if len(nodes) * len(values) > _LARGEST_SCAN:
+            raise ValueError(
+                f"gamma={self.gamma:g} is tiny for outputs of deviation {values.std():.3g}: the search would pair "
+                f"{len(values):,} outputs with {len(nodes):,} nodes, and the limit is {_LARGEST_SCAN:,} pairs. "
+                "Raise gamma to a few times the variance of the noise, or standardise the outputs."
+            )
+        return CandidateSearch(coordinate, nodes)
+
+    def free_block(self) -> int:
+        return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
+
+    def minimise(self, scaled: Scaled, plan: CandidateSearch) -> Decoded:
+        G = scaled.weights
+        nodes, values, risks = plan.candidates, plan.loss.anchors_, plan.risk(G)
+        lowest = risks.min(axis=1, keepdims=True)
+        # The curvature is at most 2 where the steps are shortest, and falls as fast as their squares grow.
+        rows, columns = np.nonzero(risks <= lowest + self.gamma / 8)
+        around = (columns[:, None] + np.array([-1, 0, 1])).clip(0, len(nodes) - 1)
+        dips = risks[rows, columns] <= risks[rows[:, None], around].min(axis=1)
+        rows, brackets = rows[dips], nodes[around[dips]]
+        points, converged = np.empty(len(rows)), np.empty(len(rows), dtype=bool)
+        _jit.line.cauchy_minima(G, rows, values, float(self.gamma), brackets, points, converged)
+        heights = np.zeros(len(rows))
+        for j in np.flatnonzero(np.bincount(rows)[rows] > 1):
+            heights[j] = G[rows[j]] @ self.penalty(values - points[j])
+        best = np.lexsort((heights, rows))[np.flatnonzero(np.diff(rows, prepend=-1))]
+        return Decoded(points[best], False, converged[best])
+
+
+def _mesh(values: np.ndarray, step: float, low: float, high: float) -> np.ndarray:
+    """Sorted nodes whose spacing is ``step`` near a value, and at most half the distance to the nearest elsewhere."""
+    ends = [bound for bound in (low, high) if np.isfinite(bound)]
+    # Signed weights can push a minimum beyond the values, but hardly by a thousand times their range.
+    reach = 1e3 * (np.ptp(values) + step)
+    cells, nodes = np.unique(np.floor(values / step)), [np.array(ends)]
+    while step < reach:
+        nodes.append(np.unique(cells[:, None] + np.arange(-4, 6)) * step)
+        cells, step = np.unique(np.floor(cells / 2)), 2 * step
+    return np.unique(np.concatenate(nodes).clip(low, high))

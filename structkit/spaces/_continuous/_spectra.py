@@ -1,0 +1,113 @@
+"""Batches of symmetric matrices: many small ones side by side in compiled code, and the others by LAPACK."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ... import _jit
+from ...parallel import Rows
+
+# LAPACK is faster on larger matrices. In a descent it gets them one at a time, and so wins later.
+_LARGEST_FOR_LANES, _LARGEST_IN_DESCENT = 28, 40
+_BLOCK_ENTRIES, _LANES = 2**13, 64
+
+
+def block_size(d: int) -> int:
+    """How many matrices of side ``d`` are worth a task."""
+    return (
+        _LANES * max(1, _BLOCK_ENTRIES // (_LANES * d * d))
+        if d <= _LARGEST_FOR_LANES
+        else max(2, 4 * _BLOCK_ENTRIES // d**2)
+    )
+
+
+def by_blocks(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndarray:
+    """A function of batches of matrices, on the pool if there is more than one block."""
+    n, d, _ = matrices[0].shape
+    return function(*matrices) if n <= block_size(d) else Rows(*matrices).map(function, block_size(d))
+
+
+def _suit_lanes(matrices: np.ndarray) -> bool:
+    """The larger the matrices, the fuller the lanes must be."""
+    n, d, _ = matrices.shape
+    return d <= _LARGEST_FOR_LANES and 25 * n >= d * d
+
+
+def decomposed(matrices: np.ndarray, are_definite: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues in any order, and eigenvectors as columns."""
+    if not _suit_lanes(matrices):
+        return np.linalg.eigh(matrices)
+    values, vectors = np.empty(matrices.shape[:2]), np.empty(matrices.shape)
+    _jit.spectra.decompose(np.ascontiguousarray(matrices), are_definite, values, vectors)
+    return values, vectors
+
+
+def composed(values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The symmetric matrices with these eigenvalues and eigenvectors."""
+    return (vectors * values[:, None]) @ np.ascontiguousarray(vectors.mT)
+
+
+def logarithms(matrices: np.ndarray) -> np.ndarray:
+    """The matrix logarithms of definite matrices."""
+    values, vectors = decomposed(matrices, are_definite=True)
+    return composed(np.log(values), vectors)
+
+
+def stay_definite(matrices: np.ndarray, of_trace: float, of_diagonal: float) -> bool:
+    """Whether all are definite once each diagonal entry has lost these shares of the trace and of itself."""
+    if _suit_lanes(matrices):
+        return _jit.spectra.stay_definite(matrices, of_trace, of_diagonal)
+    lowered = matrices.copy()
+    diagonals = np.einsum("nii->ni", lowered)
+    diagonals -= (of_trace * np.abs(diagonals)).sum(axis=1, keepdims=True) + of_diagonal * diagonals
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(lowered)[:, -1, -1]).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+def squared_distances(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """The affine-invariant loss of paired definite matrices."""
+    if _suit_lanes(Y):
+        out = np.empty(len(Y))
+        _jit.spectra.squared_distances(np.ascontiguousarray(Y), np.ascontiguousarray(Z), out)
+        return out
+    ratios = np.linalg.solve(np.linalg.cholesky(Z), np.linalg.cholesky(Y))
+    scales = np.abs(ratios).max(axis=(1, 2))
+    ratios /= scales[:, None, None]
+    values = np.linalg.eigvalsh(ratios @ ratios.mT)
+    singular, coarse = np.sqrt(values.clip(0)), _are_coarse(values)
+    singular[coarse] = np.linalg.svd(ratios[coarse], compute_uv=False)
+    return 4 * (np.log(singular * scales[:, None]) ** 2).sum(axis=1)
+
+
+def whitened_logs(
+    whiteners: np.ndarray, factors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """``sum_i w_i log(W F_i F_i' W')`` for each whitener ``W``, with ``w`` from ``weights[rows]``.
+
+    Also the sums of ``w`` and of ``|w|`` times the logarithms' squared norms, shape (2, q).
+    """
+    out, sums = np.zeros(whiteners.shape), np.zeros((2, len(whiteners)))
+    if factors.shape[1] <= _LARGEST_IN_DESCENT:
+        _jit.spectra.whitened_logs(np.ascontiguousarray(whiteners), factors, weights, rows, sums, out)
+        return out, sums
+    for j, (whitener, row) in enumerate(zip(whiteners, weights[rows], strict=True)):
+        if not np.isfinite(whitener @ whitener.T).all():
+            sums[:, j] = np.nan
+            continue
+        for i in np.flatnonzero(row):
+            whitened = whitener @ factors[i]
+            values, vectors = np.linalg.eigh(whitened @ whitened.T)
+            if _are_coarse(values):
+                vectors, singular, _ = np.linalg.svd(whitened)
+                values = singular**2
+            logs = np.log(values)
+            sums[:, j] += logs @ logs * np.array([row[i], abs(row[i])])
+            out[j] += (vectors * (row[i] * logs)) @ vectors.T
+    return out, sums
+
+
+def _are_coarse(values: np.ndarray) -> np.ndarray:
+    """Whether these ascending eigenvalues of ``F F'`` have lost too many digits to the squaring."""
+    return values[..., 0] < 1e-4 * values[..., -1]

@@ -1,0 +1,228 @@
+"""Directions: unit vectors under the great-circle distance."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import numpy as np
+
+from ... import _jit
+from ..._base import Array
+from .._decode._candidates import CandidateSearch
+from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
+from .._decode._times import times
+from .._loss import Decoded, Loss
+from ._base import ContinuousSpace, check_table, evenly, if_valid, paired
+from ._descent import Minima, descend, restart
+from ._weights import Scaled, rescaled
+
+__all__ = ["Sphere"]
+
+# Other basins are sought among this many anchors, as many mixtures of anchors, and the antipodes of both.
+_LANDMARKS = 48
+# The whole table of losses pays if it has few entries, or if many queries share it.
+_CHEAP_TABLE, _CANDIDATES_PER_QUERY = 2**21, 64
+_FARTHEST_COSINE = -0.999
+# Up to here, second moments cost no more than a few columns of the table.
+_FEW_DIMENSIONS = 32
+
+
+class Sphere(ContinuousSpace):
+    """Unit vectors, shape (n, d). The loss is the squared angle between two of them, in radians.
+
+    Decoding descends from the weighted mean direction, and again from any training output or mixture of them whose
+    risk hints at a better basin. A step costs ``O(u * d)`` a query for ``u`` distinct training outputs. The result
+    is marked exact, with a proof, when no weight is negative and the weighted sum of ``t / tan(t)`` over the angles
+    ``t`` to the training outputs is not negative either.
+
+    Lengths within 1% of 1 count as rounding, and are corrected.
+
+    Examples
+    --------
+    >>> Sphere().aggregate([[1, 0, 0], [0, 1, 0]], [[2 / 3, 1 / 3]]).round(3)
+    array([[0.866, 0.5  , 0.   ]])
+    """
+
+    def __init__(self) -> None:
+        pass
+
+    def make_loss(self) -> Loss:
+        return SquaredAngle()
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        vectors = check_table(Y, name)
+        if vectors.shape[1] < 2:
+            raise ValueError(f"{name} must have at least 2 columns, one per coordinate. Use Circle for angles.")
+        if (row := _jit.sphere.units_inplace(vectors)) < 0:
+            return vectors
+        if not (length := np.hypot.reduce(vectors[row])):
+            raise ValueError(f"{name} row {row} is a zero vector, which has no direction. Drop the row.")
+        raise ValueError(
+            f"{name} row {row} has length {length:.6g}, not 1. Scale the rows with sklearn.preprocessing.normalize."
+        )
+
+    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
+        is_table = Y_true.ndim == 2 and Y_true.shape[1] > 1
+        return if_valid(*paired(_jit.sphere.squared_angles, Y_true, Y_pred)) if is_table else None
+
+
+class SquaredAngle(Loss):
+    """The squared angle between unit vectors."""
+
+    #: Whether the search stays among vectors with no negative coordinate.
+    in_orthant = False
+    can_draft = True
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return min(max(2**19 // len(self.vectors_), 8), 256)
+
+    def embed(self, Y: Array) -> np.ndarray:
+        """Outputs as unit vectors."""
+        return Y
+
+    def outputs(self, vectors: np.ndarray) -> Array:
+        """The inverse of `embed`."""
+        return vectors
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return paired(_jit.sphere.squared_angles, self.embed(Y_true), self.embed(Y_pred))[0]
+
+    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+        return _angle_table(self.embed(Y), self.embed(Z))
+
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
+        self.vectors_ = self.embed(self.anchors_)
+        self.landmarks_: CandidateSearch | None = None
+        return self
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        return len(self.vectors_) * c > _CHEAP_TABLE and _CANDIDATES_PER_QUERY * q < min(len(self.vectors_), c)
+
+    def _contenders(self, Z: Array) -> PrunedColumns:
+        return PrunedColumns(self, Z, self._risk_floors(Z))
+
+    def _risk_floors(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        """Bounds that are tight at each query's mean direction.
+
+        A squared angle is convex in its cosine, which bounds the positive terms. The curvature is positive, so the
+        distance in the tangent plane is too long, which bounds the negative ones.
+        """
+        Y, Z = self.vectors_, self.embed(Z)
+
+        def floors(G: np.ndarray) -> np.ndarray:
+            bases, positive, negative = _unit(G @ Y), G.clip(0), (-G).clip(0)
+            cosines, squares, stretches, is_far = _seen_from(bases, Y)
+            own_cosines, own_squares, own_stretches, is_own_far = _seen_from(bases, Z)
+            slopes = 2 * positive * stretches
+            below = (np.vecdot(positive, squares) + np.vecdot(slopes, cosines))[:, None] - (slopes @ Y) @ Z.T
+            if Y.shape[1] <= _FEW_DIMENSIONS:
+                # Every derivative in 1 - cosine is positive, so the parabola that also meets the origin stays below.
+                drops = np.maximum(1 - cosines, 1e-3)
+                bends = np.where(drops > 1e-3, (2 * stretches * drops - squares) / drops**2, 1 / 3) * positive * ~is_far
+                for line, base, row in zip(below, bases, bends, strict=True):
+                    steps = Z - base
+                    line += np.einsum("ij,ij->i", steps @ ((Y.T * row) @ Y), steps)
+            mass, far_mass = negative.sum(axis=1)[:, None], np.vecdot(negative, is_far)[:, None]
+            negative[is_far] = 0.0
+            pulls = negative * stretches
+            inner = (pulls @ Y) @ Z.T - np.vecdot(pulls, cosines)[:, None] * own_cosines
+            above = np.vecdot(negative, squares)[:, None] + (mass - far_mass) * own_squares - 2 * own_stretches * inner
+            above = np.where(is_own_far, mass * np.pi**2, above + far_mass * np.pi**2)
+            return below - above - FLOOR_ROUNDING * np.abs(G).sum(axis=1, keepdims=True)
+
+        return floors
+
+    def _new_landmarks(self) -> CandidateSearch:
+        """Where other basins are sought. Drafts and proven minima never ask."""
+        chosen = self.vectors_[evenly(len(self.vectors_), _LANDMARKS)]
+        mixing, noise = _random_parts(*chosen.shape)
+        points = np.concatenate([chosen, mixing @ chosen + noise])
+        points = np.concatenate([points, -points])
+        if self.in_orthant:
+            corners = np.arange(chosen.shape[1]) == evenly(chosen.shape[1], _LANDMARKS)[:, None]
+            points = np.concatenate([points[points.max(axis=1) > 0].clip(0), corners])
+        return CandidateSearch(copy(self), self.outputs(_unit(points)))
+
+    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
+        scaled = rescaled(G)
+        starts = times(scaled.weights, self.vectors_)
+        _jit.sphere.directions_inplace(starts, scaled.weights, self.vectors_, self.in_orthant)
+        found, exact = self._descend(scaled, np.arange(len(G)), starts, draft)
+        if not (draft or exact.all()):
+            self._restart(scaled, np.flatnonzero(~exact), found)
+        return Decoded(self.outputs(found.points), exact, found.converged)
+
+    def _restart(self, scaled: Scaled, rows: np.ndarray, found: Minima) -> None:
+        search = self.landmarks_ = self.landmarks_ or self._new_landmarks()
+        landmarks, G = self.embed(search.candidates), scaled.weights
+        restart(
+            found,
+            rows,
+            search.risk(G if len(rows) == len(G) else G[rows]),
+            np.maximum(scaled.totals[rows], 0.1),
+            landmarks,
+            partial(_angle_table, Z=landmarks),
+            lambda rows, starts: self._descend(scaled, rows, starts)[0],
+        )
+
+    def _descend(
+        self, scaled: Scaled, rows: np.ndarray, starts: np.ndarray, draft: bool = False
+    ) -> tuple[Minima, np.ndarray]:
+        """Local minima, and which of them are surely global.
+
+        A squared angle is convex in its cosine. So without negative weights, the risk lies above its linearisation
+        in the surrounding space, and that is least at a stationary point whose total pull points outwards.
+        """
+        G, signed, rates = scaled.weights, scaled.signed[rows], 0.5 / np.maximum(scaled.totals[rows], 0.02)
+        outwards = np.zeros(len(G), dtype=bool)
+        objective = partial(self._objective, G, outwards)
+        found = descend(objective, self._move, starts, rates, rows=rows, draft=draft)
+        # The antipode of a negative weight is the tip of a cone, which a descent only creeps towards.
+        if not (self.in_orthant or draft) and len(stuck := np.flatnonzero(signed & ~found.converged)):
+            cosines = np.where(G[rows[stuck]] < 0, found.points[stuck] @ self.vectors_.T, np.inf)
+            tips = -self.vectors_[cosines.argmin(axis=1)]
+            again = descend(objective, self._move, tips, rates[stuck], rows=rows[stuck])
+            # Beside a tip the values have only half of their digits.
+            found.values[stuck] += 1e-7 * again.converged
+            found.improve(stuck, again)
+        return found, found.converged & outwards[rows] & ~signed
+
+    def _objective(
+        self, G: np.ndarray, outwards: np.ndarray, rows: np.ndarray, Z: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        cosines, sums = times(Z, self.vectors_.T), np.empty((3, len(Z)))
+        _jit.sphere.arcs_inplace(cosines, G, rows, sums)
+        gradients = times(cosines, self.vectors_)
+        _jit.sphere.gradients_inplace(gradients, Z, sums[2], rows, self.in_orthant, outwards)
+        return sums[0], gradients, sums[1]
+
+    def _move(self, Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        _jit.sphere.move_inplace(Z, steps, self.in_orthant)
+        return Z, steps
+
+
+def _angle_table(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    table = times(Y, Z.T)
+    _jit.sphere.angle_table_inplace(table, np.ascontiguousarray(Y), np.ascontiguousarray(Z))
+    return table
+
+
+def _seen_from(bases: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Cosines, squared angles, angles over their sines, and which were moved in from near the antipode."""
+    cosines = (bases @ vectors.T).clip(_FARTHEST_COSINE, 1)
+    angles = np.arccos(cosines)
+    return cosines, angles**2, 1 / np.sinc(angles / np.pi), cosines == _FARTHEST_COSINE
+
+
+@lru_cache(4)
+def _random_parts(count: int, d: int) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of ``count`` anchors in each landmark, and a nudge that leaves their span."""
+    random = np.random.default_rng(0)
+    return random.normal(size=(_LANDMARKS, count)) / np.sqrt(count), 0.3 * _unit(random.normal(size=(_LANDMARKS, d)))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.sqrt(np.vecdot(vectors, vectors))[:, None]

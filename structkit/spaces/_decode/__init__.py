@@ -1,0 +1,1 @@
+"""From estimates to outputs: the decoders that all spaces share."""

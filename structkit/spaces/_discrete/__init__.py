@@ -1,0 +1,1 @@
+"""Classes, grades and label sets."""

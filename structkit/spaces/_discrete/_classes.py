@@ -1,0 +1,154 @@
+"""Spaces whose output is one label: unordered classes and ordered grades."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from ..._base import Array
+from ..._data._labels import Alphabet, label_array
+from .._loss import FunctionLoss, Loss
+from .._space import Space
+from ._class_losses import ClassFunction, CostMatrix, GradeDistance, SimplexCoding, ZeroOne
+from ._costs import is_cost_table, known_alphabet
+
+__all__ = ["Multiclass", "Ordinal"]
+
+
+class _Classes(Space):
+    is_classification = _checks_rows_alone = True
+    labels: Any
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        batch = label_array(Y, name)
+        if self.labels is not None:
+            Alphabet.declared(self.labels).require(batch, name)
+        return batch
+
+    def make_loss(self) -> Loss:
+        if is_cost_table(self.loss):
+            return CostMatrix(self.loss).within(self)
+        loss = super().make_loss()
+        return ClassFunction(self.loss).within(self) if type(loss) is FunctionLoss else loss
+
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is not None or not is_cost_table(self.loss):
+            return self
+        return clone(self).set_params(labels=clone(self).fit(Y).classes_)
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        alphabet = getattr(self.loss_, "alphabet_", None) or self._known_alphabet() or Alphabet.found_in(batch)
+        self.classes_ = alphabet.labels
+        return self.loss_.encode(batch)
+
+    def _known_alphabet(self) -> Alphabet | None:
+        return known_alphabet(self)
+
+
+class Multiclass(_Classes):
+    """One class per row, of any hashable type. Decoding is exact for signed weights.
+
+    Parameters
+    ----------
+    loss : {"zero_one", "simplex"}, array-like of shape (a, a), Loss or callable, default="zero_one"
+        ``"zero_one"`` costs 1 for a wrong class and encodes one column per class. ``"simplex"`` is the same loss
+        with the classes encoded as the vertices of a simplex; under a linear smoother both predict alike. A cost
+        matrix is indexed ``[true, predicted]``. A function is called once on each pair of classes.
+    labels : sequence, optional
+        All possible classes, in the order of the cost matrix. By default those that occur, sorted.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (a,)
+        The classes that can be predicted.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Multiclass
+    >>> space = Multiclass([[0, 1], [5, 0]], labels=["healthy", "ill"])
+    >>> space.aggregate(["healthy", "ill"], [[0.7, 0.3], [0.9, 0.1]]).tolist()
+    ['ill', 'healthy']
+    """
+
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"zero_one": ZeroOne, "simplex": SimplexCoding}
+
+    def __init__(self, loss: Any = "zero_one", *, labels: Any = None) -> None:
+        self.loss = loss
+        self.labels = labels
+
+
+class Ordinal(_Classes):
+    """One ordered grade per row. Decoding is exact for signed weights, in O(a) per query for a grades.
+
+    Parameters
+    ----------
+    loss : {"absolute", "squared"}, array-like of shape (a, a), Loss or callable, default="absolute"
+        The absolute or squared difference of the grades: of their values if they are numbers, else of their
+        positions in ``labels``. A cost matrix is indexed ``[true, predicted]``.
+    labels : sequence, optional
+        All possible grades, lowest first. By default the numbers that occur, or the categories of an ordered
+        pandas categorical or a polars enum.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (a,)
+        The grades that can be predicted.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Ordinal
+    >>> Ordinal(labels=["low", "medium", "high"]).evaluate(["low", "high"], ["high", "medium"])
+    array([2., 1.])
+    >>> Ordinal().aggregate([1, 2, 9], [[0.3, 0.3, 0.4]])
+    array([2])
+    """
+
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
+        "absolute": GradeDistance,
+        "squared": partial(GradeDistance, squared=True),
+    }
+    _categories: list[Any] | None = None
+
+    def __init__(self, loss: Any = "absolute", *, labels: Any = None) -> None:
+        self.loss = loss
+        self.labels = labels
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        batch = super().check(Y, name)
+        # Numbers may hide in an object array.
+        numbers = label_array(batch.tolist(), name) if batch.dtype.kind == "O" else batch
+        return numbers if numbers.dtype.kind in "biuf" else batch
+
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is None and (categories := ordered_categories(Y)):
+            return clone(self).set_params(labels=categories)
+        return super().with_labels_of(Y)
+
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        space = self
+        if categories := ordered_categories(Y_true):
+            space = copy(self)
+            space._categories = categories
+        return Space.evaluate(space, Y_true, Y_pred)
+
+    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        self._categories = ordered_categories(Y)
+        return super()._fit_encode(Y, sample_weight, explicit)
+
+    def _known_alphabet(self) -> Alphabet | None:
+        if self.labels is None:
+            return known_alphabet(self) if self._categories is None else Alphabet.declared(self._categories)
+        if isinstance(self.labels, set | frozenset) and any(isinstance(label, str) for label in self.labels):
+            raise ValueError("labels is a set, which has no order. List the grades from lowest to highest.")
+        return super()._known_alphabet()
+
+
+def ordered_categories(Y: Any) -> list[Any] | None:
+    """The categories of an ordered pandas categorical or a polars enum."""
+    if type(Y) is np.ndarray:
+        return None
+    dtype: Any = getattr(Y, "dtype", None)
+    return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None

@@ -1,0 +1,228 @@
+"""Label sets as batches: reading them, and numbering their labels as columns.
+
+A batch of label sets is a 0/1 array, a 0/1 CSR array with sorted entries, or an object array of frozensets.
+"""
+
+from collections.abc import Callable, Set
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..._backend._batches import dense, object_array
+from ..._base import Array
+from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, sorted_distinct, split_rows
+from ..._decoders import zero_one
+from ._indicators import as_bytes, listed_ones, ones_at, starts_of
+
+# Labels that no training output has all behave alike. Past this many, only a few of them get a column.
+_MOST_UNSEEN = 4096
+SPARE_LABELS = 256
+
+
+def holds_sets(batch: Array) -> bool:
+    """Whether a batch holds sets, as opposed to 0/1 rows."""
+    return batch.ndim == 1
+
+
+def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
+    """A user's label sets as a batch. Matrices get dtype int8."""
+    if type(Y) is np.ndarray and Y.ndim == 2:
+        batch = _read_dense(Y, name)
+    elif sparse.issparse(Y):
+        batch = _read_sparse(Y, name)
+    else:
+        rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
+        if getattr(rows, "ndim", 1) == 1 and any(map(_names_labels, rows)):
+            return _read_sets(rows, name, alphabet)
+        batch = _read_dense(rows, name)
+    if alphabet is not None and batch.shape[1] != len(alphabet):
+        raise ValueError(f"{name} has {batch.shape[1]} columns, but labels lists {len(alphabet)}. Give one per label.")
+    return batch
+
+
+def _names_labels(row: Any) -> bool:
+    if isinstance(row, list | tuple | np.ndarray):
+        return len(row) == 0 or isinstance(row[0], str)
+    return isinstance(row, Set)
+
+
+def _read_sets(rows: Any, name: str, alphabet: Alphabet | None) -> np.ndarray:
+    for position, row in enumerate(rows):
+        if not isinstance(row, set | frozenset) and not _names_labels(row):
+            raise ValueError(
+                f"{name} row {position} is {row!r}, but other rows are sets of labels, or empty. Give a set in every "
+                "row: a list of numbers is read as a row of a 0/1 matrix."
+            )
+    items, lengths = join_rows(rows)
+    labels = label_array(items, name, row_finder(lengths))
+    if alphabet is not None:
+        alphabet.require(labels, name, row_finder(lengths))
+    return object_array(map(frozenset, rows))
+
+
+def _read_dense(rows: Any, name: str) -> np.ndarray:
+    if len(rows) == 0:
+        raise ValueError(f"{name} has no rows. Give at least one label set.")
+    if getattr(rows, "ndim", 1) == 1 and hasattr(rows[0], "__len__") and not isinstance(rows[0], str):
+        for position, row in enumerate(rows):
+            if not hasattr(row, "__len__") or len(row) != len(rows[0]):
+                raise ValueError(
+                    f"{name} row {position} is {row!r}, but row 0 has {len(rows[0])} values. "
+                    "Give 0/1 rows of equal length, or a set of labels per row."
+                )
+        rows = list(rows)
+    matrix = np.asarray(rows)
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise ValueError(
+            f"{name} must be a 0/1 matrix of shape (n, labels) or a list of sets; got shape {matrix.shape}. "
+            "For one label per row, use Multiclass."
+        )
+    _require_bits(matrix, name, lambda position: position // matrix.shape[1])
+    return matrix.astype(np.int8, order="C", copy=False)
+
+
+def _read_sparse(Y: Any, name: str) -> Array:
+    if Y.ndim != 2 or Y.shape[1] == 0:
+        raise ValueError(f"{name} must be a 0/1 matrix of shape (n, labels); got shape {Y.shape}.")
+    matrix = Y.tocsr()
+    if not (matrix.has_canonical_format and np.count_nonzero(matrix.data) == len(matrix.data)):
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    _require_bits(matrix.data, name, lambda position: row_finder(np.diff(matrix.indptr))(position))
+    return ones_at(matrix.indices, matrix.indptr, matrix.shape[1])
+
+
+def _require_bits(values: np.ndarray, name: str, row_of: Callable[[int], int]) -> None:
+    kind = values.dtype.kind
+    # Any other integer has a higher bit set.
+    if kind == "b" or values.size == 0 or (kind in "iu" and 0 <= np.bitwise_or.reduce(values, None) <= 1):
+        return
+    if kind in "iuf":
+        valid = (values == 0) | (values == 1)
+    else:
+        valid = np.array([isinstance(v, int | float | np.number | np.bool_) and v in (0, 1) for v in values.flat])
+    if not valid.all():
+        position = int(valid.argmin())
+        value = values.item(position)
+        raise ValueError(
+            f"{name} row {row_of(position)} has {'NaN' if repr(value) == 'nan' else repr(value)}, but a label "
+            "matrix holds only 0 and 1. Correct or drop the row; to name the labels instead, give a set per row."
+        )
+
+
+def set_sizes(batch: Array) -> np.ndarray:
+    """The number of labels in each row."""
+    if holds_sets(batch):
+        return np.fromiter(map(len, batch), np.int64, len(batch))
+    return np.diff(batch.indptr) if sparse.issparse(batch) else batch.sum(axis=1, dtype=np.int32)
+
+
+def overlaps(first: Array, second: Array) -> np.ndarray:
+    """For each row, the number of labels in both batches, in the first and in the second. Shape (3, n)."""
+    if holds_sets(first):
+        shared = [len(one & other) for one, other in zip(first, second, strict=True)]
+        return np.array([shared, set_sizes(first), set_sizes(second)], np.float64)
+    if first.dtype != np.int8 or second.dtype != np.int8:  # from a space other than Multilabel
+        first, second = read_label_sets(first, "Y_true", None), read_label_sets(second, "Y_pred", None)
+    if first.shape != second.shape:
+        raise ValueError(f"Y_true has shape {first.shape}, but Y_pred has {second.shape}. Give a column per label.")
+    counts = np.empty((3, first.shape[0]))
+    if type(first) is type(second) is np.ndarray:
+        if not zero_one.count_overlaps(as_bytes(first), as_bytes(second), counts):
+            _read_dense(first, "Y_true")
+            _read_dense(second, "Y_pred")
+        return counts
+    parts = [
+        part for M in (first, second) for part in (listed_ones(M) if type(M) is np.ndarray else (M.indices, M.indptr))
+    ]
+    index = np.result_type(*parts)
+    indices, indptr, other_indices, other_indptr = (np.ascontiguousarray(part, index) for part in parts)
+    zero_one.count_sparse_overlaps(indices, indptr, other_indices, other_indptr, counts)
+    return counts
+
+
+def labels_in(batch: np.ndarray) -> np.ndarray:
+    """The distinct labels of a batch of sets."""
+    return object_array(frozenset().union(*batch))
+
+
+def sets_to_matrix(batch: np.ndarray, alphabet: Alphabet, name: str | None = None) -> Array:
+    """Sets as a CSR array. Labels outside the alphabet are refused if there is a ``name``, else left out."""
+    items, lengths = join_rows(batch)
+    labels = object_array(items)
+    codes = alphabet.codes(labels) if name is None else alphabet.require(labels, name, row_finder(lengths))
+    matrix = _known_entries(codes, starts_of(lengths), len(alphabet))
+    matrix.sort_indices()
+    return matrix
+
+
+def matrix_to_sets(matrix: Array, alphabet: Alphabet) -> np.ndarray:
+    """0/1 rows as frozensets."""
+    indices, indptr = listed_ones(matrix)
+    return split_rows(alphabet.labels[indices].tolist(), np.diff(indptr), frozenset)
+
+
+def _known_entries(codes: np.ndarray, indptr: np.ndarray, width: int) -> Array:
+    known = codes >= 0
+    return ones_at(codes[known], starts_of(known)[indptr], width)
+
+
+class LabelColumns:
+    """The labels that a fitted loss works on, and the way between its columns and batches like the training one.
+
+    Attributes
+    ----------
+    total : int
+        The number of labels in the space.
+    kept : ndarray
+        The labels that have a column, ascending: all of them, or those seen in training and some spare ones.
+    """
+
+    def __init__(self, Y: Array, alphabet: Alphabet | None, spare: int = SPARE_LABELS) -> None:
+        # Spaces other than Multilabel do not vouch for their batches as label sets.
+        Y = read_label_sets(Y, "Y", None)
+        self.alphabet = None
+        self.is_dense = type(Y) is np.ndarray and not holds_sets(Y)
+        if holds_sets(Y):
+            self.alphabet = alphabet or Alphabet.found_in(labels_in(Y))
+            if not len(self.alphabet):
+                raise ValueError("Every set in Y is empty, so there is no label to predict. Declare them with labels=.")
+            Y = sets_to_matrix(Y, self.alphabet)
+        self.total = Y.shape[1]
+        beyond = self.total - max(_MOST_UNSEEN, spare)
+        if self.is_dense or beyond <= 0 or beyond <= len(seen := sorted_distinct(Y.indices)):
+            self.kept = np.arange(self.total)
+        else:
+            self.kept = np.union1d(seen, np.setdiff1d(np.arange(len(seen) + spare), seen)[:spare])
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every label has a column."""
+        return len(self.kept) == self.total
+
+    def matrix(self, batch: Array) -> Array:
+        """A batch as 0/1 rows over the columns, dense or sparse as it came. Other labels are left out."""
+        matrix = batch if self.alphabet is None else sets_to_matrix(batch, self.alphabet)
+        if self.complete:
+            return matrix
+        return _known_entries(Alphabet(self.kept).codes(matrix.indices), matrix.indptr, len(self))
+
+    def batch(self, chosen: np.ndarray) -> Array:
+        """The batch for a boolean array over the columns."""
+        return chosen.view(np.int8) if self.is_dense else self.from_labels(self.spread(chosen))
+
+    def spread(self, chosen: np.ndarray) -> Array:
+        """A boolean array over the columns as a CSR array over all labels."""
+        indices, indptr = listed_ones(chosen)
+        return ones_at(indices if self.complete else self.kept[indices], indptr, self.total)
+
+    def from_labels(self, matrix: Array) -> Array:
+        """The batch for a CSR array over all labels."""
+        if self.alphabet is not None:
+            return matrix_to_sets(matrix, self.alphabet)
+        return dense(matrix) if self.is_dense else matrix

@@ -1,0 +1,1 @@
+"""Rankings, judged against rankings or against ratings."""

@@ -1,0 +1,194 @@
+"""What the losses that predict a ranking share: bounded encodings, risks and k-best lists."""
+
+import math
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from ..._backend._batches import stack
+from ..._backend._memory import require_memory
+from ..._base import Array
+from ..._decoders import arc_set, kendall
+from ...parallel import even_block, spans
+from .._decode._times import times
+from .._loss import BilinearLoss, Decoded, flagged
+from ._pair_orders import kbest_by_margins
+
+# Coordinates are stored for each sample up to this width, or up to the number of samples.
+_WIDEST = 2**12
+# With more items, even a few queries may be worth threads.
+_LIGHT_ITEMS = 12
+# Float64 entries of scratch space for one call.
+_SCRATCH_ENTRIES = 2**24
+# Estimates that are worth a task of their own.
+_TASK_ENTRIES = 2**14
+
+
+class OrderLoss(BilinearLoss):
+    """A loss whose predictions are ranks 1..m, and whose risk is linear in known coordinates.
+
+    Coordinates for pairs of items soon outnumber the samples. The loss then becomes anchored, and sums the
+    coordinates of the training outputs for a few queries at a time.
+
+    Attributes
+    ----------
+    n_items_ : int
+        The number of items, m.
+    width_ : int
+        The number of coordinates, whether or not they are stored.
+    """
+
+    _needs_coordinates = False
+    # Forming the anchors' coordinates costs about as much as using them for this many queries.
+    _shared_queries = 8
+
+    @property
+    def anchored(self) -> bool:
+        """Whether `fit` chose one column per training output, as fewer than the coordinates."""
+        return vars(self).get("anchored_", False)
+
+    @property
+    def _is_light(self) -> bool:  # type: ignore[override]
+        return not self.anchored and self.n_items_ <= _LIGHT_ITEMS
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        """Queries that take about 0.05 s, and whose coordinates fit in the scratch space."""
+        fewest = self._shared_queries if self.anchored else 1
+        block = max(fewest, min(4096, int(0.05 / self._seconds_per_query())))
+        return max(1, min(block, _SCRATCH_ENTRIES // self.width_))
+
+    def _task_rows(self, G: np.ndarray) -> int:
+        if self.anchored or G.size <= _TASK_ENTRIES:
+            return self.decode_block
+        return even_block(len(G), min(self.decode_block, 1 + 4 * _TASK_ENTRIES // G.shape[1]))
+
+    def explicit(self) -> Self:
+        """Store the coordinates of each sample, however many they are."""
+        self._needs_coordinates = True
+        return self
+
+    def fit(self, Y: Array) -> Self:
+        """Choose the encoding from the shape of the training outputs."""
+        n, self.n_items_ = Y.shape
+        self.width_ = self._width(Y)
+        is_wide = self.width_ > max(_WIDEST, n, 2 * self.n_items_ + 1)
+        self.anchored_ = is_wide and not self._needs_coordinates
+        if is_wide:
+            require_memory(
+                8 * self.width_ * (8 if self.anchored_ else 2 * n),
+                f"Ranking {self.n_items_:,} items under {self!r}",
+                "Rank fewer items, or use a loss that sorts, such as 'spearman' or 'ndcg'."
+                + " A linear smoother such as KernelRidge needs far less." * self._needs_coordinates,
+            )
+        return super().fit(Y)
+
+    def encode(self, Y: Array) -> Array:
+        """The coordinates of each output or, when anchored, its one-hot row."""
+        require_items(Y, self.n_items_, "Y")
+        return super().encode(Y) if self.anchored else _joined(list(self._coordinates(Y)))
+
+    def coefficients(self, Z: np.ndarray) -> np.ndarray:
+        """What each column of the encoding adds to the risk of each ranking, shape (r, c)."""
+        return self.pairwise(self.anchors_, Z) if self.anchored else self._costs(Z).T
+
+    def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
+        """The ``k`` best rankings of each query as one flat batch, and their risks, shape (q, k)."""
+        m = self.n_items_
+        k = min(k, math.factorial(min(m, 20)))
+        require_memory(8 * k * m * (2 * len(G) + 8), f"Listing {k:,} rankings per query", "Lower k.")
+        found = []
+        for span in spans(len(G), max(1, min(self.decode_block, _SCRATCH_ENTRIES // (4 * k * G.shape[1])))):
+            listed, *flags = flagged(self._kbest(G[span], k))
+            listed, risks = self._in_order(G[span], listed, self._risks(G[span], listed))
+            found.append((Decoded(listed.reshape(-1, m), *flags), risks))
+        return stack(found)
+
+    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The loss, for C-ordered int64 tables that are known to hold permutations of 1..m."""
+        return self(true, predicted)
+
+    def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        """The risks (q, k) of each query's own rankings (q, k, m)."""
+        table = self.coefficients(listed.reshape(-1, self.n_items_)).T
+        return np.einsum("qkr,qr->qk", table.reshape(*listed.shape[:2], -1), G)
+
+    def _in_order(self, G: np.ndarray, listed: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sort the lists in place. Rounding must not reorder ties, so only a clear gain moves a ranking up."""
+        if len(rows := np.flatnonzero((risks[:, 1:] < risks[:, :-1]).any(axis=1))):
+            rounding = 1e-12 * np.einsum("rq,qr->q", np.abs(self.coefficients(listed[rows, 0])), np.abs(G[rows]))
+            order = np.argsort(risks[rows] + rounding[:, None] * np.arange(risks.shape[1]), axis=1, kind="stable")
+            listed[rows] = listed[rows[:, None], order]
+            risks[rows] = np.maximum.accumulate(risks[rows[:, None], order], axis=1)
+        return listed, risks
+
+    def _expected(self, G: np.ndarray) -> np.ndarray:
+        """The weighted sum of the coordinates for each query, shape (q, width)."""
+        return _joined([times(G, block) for block in self._coordinates(self.anchors_)]) if self.anchored else G
+
+    def _width(self, Y: Array) -> int:
+        """The number of coordinates. It may also record what else the encoding depends on."""
+        raise NotImplementedError
+
+    def _coordinates(self, Y: Array) -> Iterator[np.ndarray]:
+        """The coordinates of the outputs, a few columns at a time."""
+        raise NotImplementedError
+
+    def _costs(self, Z: np.ndarray) -> np.ndarray:
+        """What multiplies the coordinates to give the loss of each prediction, shape (c, width)."""
+        raise NotImplementedError
+
+    def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
+        """Distinct rankings, shape (q, k, m), of which the first is that of `decode`."""
+        raise NotImplementedError
+
+    def _seconds_per_query(self) -> float:
+        """A rough cost of `decode`; by default that of a sort."""
+        return 1e-8 * self.n_items_
+
+
+class PairLoss(OrderLoss):
+    """A loss that charges for each reversed pair.
+
+    The coordinates are the margins of the pairs a < b, whose absolute values sum to 1, and last that sum:
+    it is 0 for an output that orders no pair.
+    """
+
+    def decode(self, G: np.ndarray) -> Array | Decoded:
+        """A minimum feedback arc set: exact while no strong component has more than 20 items."""
+        return Decoded(*arc_set.best_ranks(np.ascontiguousarray(self._expected(G)), self.n_items_))
+
+    def _width(self, Y: Array) -> int:
+        return math.comb(self.n_items_, 2) + 1
+
+    def _costs(self, Z: np.ndarray) -> np.ndarray:
+        first, second = np.triu_indices(self.n_items_, 1)
+        return np.column_stack([np.sign(Z[:, first] - Z[:, second]), np.ones(len(Z))]) / 2
+
+    def _kbest(self, G: np.ndarray, k: int) -> Array | Decoded:
+        return kbest_by_margins(np.ascontiguousarray(self._expected(G)), self.n_items_, k)
+
+    def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        if self.anchored:
+            return super()._risks(G, listed)
+        return (G[:, -1:] + kendall.signed_margins(np.ascontiguousarray(G), listed)) / 2
+
+    def _seconds_per_query(self) -> float:
+        m = self.n_items_
+        return 2e-8 * m**2 + (2e-9 * 2**m if m <= arc_set.EXACT_ITEMS else 1e-3)
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+
+
+def require_items(Y: Array, m: int, name: str, source: str = "the training outputs") -> None:
+    """Refuse a batch that has another number of items than ``source``."""
+    if Y.shape[1] != m:
+        raise ValueError(f"{name} has {Y.shape[1]} items, but there are {m} in {source}. Give one column per item.")
+
+
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    """One over each value, and 0 for 0: an output that says nothing costs nothing."""
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values != 0)

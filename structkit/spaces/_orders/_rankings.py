@@ -1,0 +1,158 @@
+"""Rankings of a fixed set of items."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._base import Array, check_choice
+from ..._data._frames import column_names, frame_library, in_column_order
+from .._decode._candidates import TrainingOutputs
+from .._loss import Loss
+from .._space import Space
+from ._item_tables import are_permutations, read_ranks, refuse_rows
+from ._order_loss import OrderLoss, require_items
+from ._permutations import midranks, sorted_ranks
+from ._rank_losses import Footrule, Kendall, PermutationHamming, PlacementLoss, Spearman
+
+__all__ = ["Rankings"]
+
+_MISSING = ("ignore", "last")
+
+
+class RankedSpace(Space):
+    """A space whose predictions are ranks 1..m, while its training outputs may say less."""
+
+    _checks_rows_alone = True
+    # The columns of the training frame. Predictions are arrays in that order.
+    _item_names: list[Any] | None = None
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> np.ndarray:
+        """Full rankings without ties, as ranks 1..m."""
+        ranks = self._check_predictions(in_column_order(Z, self._item_names, name), name)
+        require_items(ranks, self.n_items_, name)
+        untied = sorted_ranks(ranks)
+        refuse_rows(ranks != untied, name, "has a tie or NaN. A prediction gives each item a rank of its own.")
+        return untied
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, np.ndarray]:
+        """True outputs, and ranks of the same items. Frames are matched by column name."""
+        if frame_library(Y_true):
+            if frame_library(Y_pred):
+                Y_pred = in_column_order(Y_pred, list(Y_true.columns), "Y_pred")
+            elif set(Y_true.columns) == set(self._item_names or ()):
+                Y_true = in_column_order(Y_true, self._item_names, "Y_true")
+        true, predicted = self.check(Y_true, "Y_true"), self._check_predictions(Y_pred, "Y_pred")
+        require_items(predicted, true.shape[1], "Y_pred", "Y_true")
+        return true, predicted
+
+    def encode(self, Y: Any) -> Array:
+        """The regression targets of ``Y``, shape (n, r)."""
+        return super().encode(in_column_order(Y, self._item_names, "Y"))
+
+    def restore(self, Z: np.ndarray) -> np.ndarray:
+        """Whole ranks as integers, also when a loss chose them from a list of its own."""
+        return Z.astype(np.int64) if Z.dtype.kind == "f" and (Z.round() == Z).all() else Z
+
+    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        T = super()._fit_encode(Y, sample_weight, explicit)
+        if not self.loss_.decodes:
+            self._training = TrainingOutputs(self.loss_, self._as_predictions(self.check(Y)), sample_weight, copy=False)
+        return T
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self.n_items_, self._item_names = batch.shape[1], column_names(Y)
+        return super()._fit_targets(Y, batch, sample_weight)
+
+    def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
+        """Predictions as a table of ranks, which may have ties."""
+        raise NotImplementedError
+
+    def _as_predictions(self, batch: Array) -> np.ndarray:
+        """A full ranking that agrees with each training output."""
+        raise NotImplementedError
+
+
+class Rankings(RankedSpace):
+    """Rankings of m items, given as the rank of each item: smaller is better. Predictions are ranks 1..m.
+
+    Equal ranks are ties, and NaN is a missing rank. For lists of items, best first, see `orderings_to_ranks`.
+
+    Parameters
+    ----------
+    loss : {"kendall", "footrule", "spearman", "hamming"}, Loss or callable, default="kendall"
+        ``"kendall"`` is the share of the pairs ordered in the true ranking that are reversed. Its decoder is exact
+        while no cycle of preferences links more than 20 items, and otherwise a bounded local search that
+        ``return_info=True`` marks as inexact.
+
+        ``"footrule"`` and ``"spearman"`` are the mean absolute and mean squared difference in rank, with tied items
+        at the middle of their places. ``"hamming"`` is the share of items in a wrong place. These three are exact,
+        in O(m^3) time, or O(m log m) for ``"spearman"`` without NaN. In a row with NaN, they read the other ranks
+        as places from 1 to m.
+    missing : {"ignore", "last"}, default="ignore"
+        What NaN means: nothing is known about the item, or it comes after all ranked items, as in top-k lists.
+
+    Attributes
+    ----------
+    n_items_ : int
+        The number of items, m.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Rankings
+    >>> votes = [[1, 2, 3], [2, 1, 3], [2, 1, float("nan")]]
+    >>> Rankings("kendall").aggregate(votes, [[1, 1, 1]])
+    array([[2, 1, 3]])
+    """
+
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
+        "kendall": Kendall,
+        "footrule": Footrule,
+        "spearman": Spearman,
+        "hamming": PermutationHamming,
+    }
+
+    def __init__(self, loss: Any = "kendall", *, missing: str = "ignore") -> None:
+        self.loss = loss
+        self.missing = missing
+
+    def check(self, Y: Any, name: str = "Y") -> np.ndarray:
+        """Ranks as floats, shape (n, m). Full rows become midranks; rows with NaN stay as they are."""
+        check_choice(self.missing, "missing", _MISSING)
+        if are_permutations(Y):
+            return Y.astype(np.float64, order="C")
+        given = read_ranks(Y, name)
+        ranks = midranks(given)
+        if self.missing == "ignore" and np.isnan(given.min()):
+            partial = np.isnan(given).any(axis=1)
+            ranks[partial] = given[partial]
+            if isinstance(loss := self.make_loss(), PlacementLoss):
+                refuse_rows(
+                    (ranks < 1) | (ranks > ranks.shape[1]),
+                    name,
+                    f"has NaN, so {loss!r} reads its other ranks as places, which must be from 1 to "
+                    f"{ranks.shape[1]}. Give such places, or use missing='last' or the loss 'kendall'.",
+                )
+        return ranks
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Both as `check` returns them. A prediction must rank every item that the truth does."""
+        true, predicted = super().check_pair(Y_true, Y_pred)
+        if len(true) == len(predicted) and np.isnan(predicted.min()):
+            refuse_rows(
+                np.isnan(predicted) > np.isnan(true), "Y_pred", "has NaN for an item that Y_true ranks. Rank it."
+            )
+        return true, predicted
+
+    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        loss: Any = self.make_loss() if type(self.loss) is str else None
+        is_plain = isinstance(loss, OrderLoss) and type(self.missing) is str and self.missing in _MISSING
+        if is_plain and are_permutations(Y_true) and are_permutations(Y_pred) and Y_true.shape == Y_pred.shape:
+            return loss._of_permutations(np.ascontiguousarray(Y_true, np.int64), np.ascontiguousarray(Y_pred, np.int64))
+        return super()._losses(Y_true, Y_pred)
+
+    def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
+        return self.check(Z, name)
+
+    def _as_predictions(self, batch: np.ndarray) -> np.ndarray:
+        return sorted_ranks(batch)

@@ -1,0 +1,234 @@
+"""Losses of a ranking against ratings. Ratings are a full table, or a CSR array of those that are given."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from ..._base import Array, IncompatibleError, check_choice, check_count, check_number
+from ..._data._validation import all_finite
+from ..._decoders import ratings as compiled
+from .._loss import Loss
+from ._item_tables import (
+    entries,
+    entry_rows,
+    kept_entries,
+    per_entry,
+    refuse_entries,
+    row_totals,
+    with_data,
+    without_gaps,
+)
+from ._order_loss import reciprocal
+from ._permutations import midranks
+
+__all__ = ["NDCG", "AveragePrecision"]
+
+
+class RatingLoss(Loss):
+    """The definition of a loss on ratings. `Relevance` chooses its encoding, which depends on the gaps in the data.
+
+    For complete ratings, ``offset - utilities(Y) @ worth(m)[ranks - 1]`` is the loss, or stands in for it.
+    """
+
+    unrated = "ignored"
+    offset = 1.0
+    needs_coordinates = False
+
+    def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        if type(Y_true) is np.ndarray:  # inside another loss, such as Tabulated, it is unchecked and may have gaps
+            Y_true = Y_true if all_finite(Y_true) else without_gaps(Y_true)
+            self.check(Y_true, "Y")
+        return self.losses(Y_true, Y_pred)
+
+    @property
+    def anchored(self) -> bool:
+        """False: only the data can call for an anchored encoding."""
+        return False
+
+    def within(self, space: Any) -> Self:
+        """Refuse a space whose outputs are not ratings."""
+        if not getattr(space, "holds_ratings", False):
+            raise IncompatibleError(
+                f"{self!r} scores a ranking against ratings, which {type(space).__name__} does not hold. Use Relevance."
+            )
+        return self
+
+    def explicit(self) -> Self:
+        """Ask for an encoding in finite coordinates."""
+        self.needs_coordinates = True
+        return self
+
+    def fit(self, Y: Array) -> Self:
+        """Nothing to learn."""
+        return self
+
+    def check(self, Y: Array, name: str) -> None:
+        """Refuse bad parameters, and ratings that this loss cannot take."""
+        check_choice(self.unrated, "unrated", ("irrelevant", "ignored"))
+
+    def utilities(self, Y: Array) -> Array:
+        """What each rated item is worth, on a scale that all rows share. All 0 in a row that costs nothing."""
+        return with_data(Y, self.entry_utilities(*entries(Y), Y.shape[1]))
+
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+        """`utilities` for the `entries` of a table of m items."""
+        raise NotImplementedError
+
+    def worth(self, m: int) -> np.ndarray:
+        """The weight of each of the places 1..m. It never rises."""
+        raise NotImplementedError
+
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        """The loss of each prediction, for ratings that `check` has passed."""
+        raise NotImplementedError
+
+    def _places(self, Y: Array, Z: np.ndarray) -> np.ndarray:
+        """The predicted place of each rated item, among the items that count. Only permutations come as integers."""
+        if type(Y) is np.ndarray:
+            return Z.ravel() if Z.dtype == np.int64 else midranks(Z).ravel()
+        ranks = Z.ravel() if Y.nnz == Z.size and Y.has_sorted_indices else Z[entry_rows(Y), Y.indices]
+        return midranks(ranks, Y.indptr) if self.unrated == "ignored" else ranks
+
+
+class Pairwise(RatingLoss):
+    """The rating differences of the reversed pairs, over those of all rated pairs."""
+
+    offset = 0.5
+
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        return compiled.pairwise_losses(*entries(Y_true), self._places(Y_true, Y_pred))
+
+    def check(self, Y: Array, name: str) -> None:
+        """Any ratings will do."""
+
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+        """Ratings less their row's mean, in units of its mean difference."""
+        return compiled.pairwise_utilities(ratings, indptr)
+
+    def worth(self, m: int) -> np.ndarray:
+        return ((m - 1) / 2 - np.arange(m)) / max(math.comb(m, 2), 1)
+
+
+class NDCG(RatingLoss):
+    """One minus the normalised discounted cumulative gain, for `Relevance`.
+
+    The item at place p adds ``gain / log2(1 + p)``. The sum is divided by that of the best order. A row with no
+    gain at all costs 0. Sorting decodes it exactly, unless unrated items are ignored: see `Relevance`.
+
+    Parameters
+    ----------
+    k : int, optional
+        Only the first k places count.
+    gain : {"linear", "exponential"}, default="linear"
+        The rating itself, as in scikit-learn, or ``2**rating - 1``. Ratings must not be negative.
+    unrated : {"irrelevant", "ignored"}, default="irrelevant"
+        Score the list of all items, where an unrated one has no gain, or the list of each row's own rated items.
+
+    Examples
+    --------
+    >>> from structkit.spaces import NDCG, Relevance
+    >>> Relevance(NDCG(k=1)).evaluate([[4, 1, 0]], [[2, 1, 3]])
+    array([0.75])
+    """
+
+    def __init__(self, k: int | None = None, *, gain: str = "linear", unrated: str = "irrelevant") -> None:
+        self.k = k
+        self.gain = gain
+        self.unrated = unrated
+
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        shares = self.shares(Y_true)
+        places = self._places(Y_true, Y_pred).astype(np.intp, copy=False)
+        score = row_totals(Y_true, shares * self.discounts(Y_true.shape[1])[places - 1])
+        return _shortfall(score, row_totals(Y_true, shares))
+
+    def check(self, Y: Array, name: str) -> None:
+        super().check(Y, name)
+        check_choice(self.gain, "gain", ("linear", "exponential"))
+        if self.k is not None:
+            check_count(self.k, "k")
+        refuse_entries(Y, lambda r: r < 0, name, "has a negative rating, which NDCG cannot take. Shift them.")
+        if self.gain == "exponential":
+            refuse_entries(Y, lambda r: r > 900, name, "has a rating whose gain overflows. Use gain='linear'.")
+
+    def discounts(self, m: int) -> np.ndarray:
+        """What multiplies the gain at each of the places 1..m."""
+        discounts = 1 / np.log2(np.arange(2.0, m + 2))
+        discounts[self.k or m :] = 0
+        return discounts
+
+    def shares(self, Y: Array) -> np.ndarray:
+        """The gain of each rated item, over the discounted gain of its row's best order."""
+        return self._shares(*entries(Y), self.discounts(Y.shape[1]).cumsum())
+
+    def _shares(self, ratings: np.ndarray, indptr: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        return compiled.gain_shares(ratings if self.gain == "linear" else np.expm1(ratings * np.log(2)), indptr, reach)
+
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+        """Gains, scaled so that their discounted mean in the best order is 1."""
+        reach = self.discounts(m).cumsum()
+        shares = self._shares(ratings, indptr, reach)
+        shares *= np.repeat(reach[np.diff(indptr) - 1], np.diff(indptr)) if self.unrated == "ignored" else reach[-1]
+        return shares
+
+    def worth(self, m: int) -> np.ndarray:
+        return self.discounts(m) / self.discounts(m).sum()
+
+
+class AveragePrecision(RatingLoss):
+    """One minus the mean, over the relevant items, of the precision at their places, for `Relevance`.
+
+    A row with no relevant item costs 0. The decoder is exact up to 20 items, in about O(2^m) time, and a local
+    search above that; see `Relevance` for when unrated items are ignored.
+
+    Parameters
+    ----------
+    threshold : float, default=0
+        An item is relevant if its rating is above this. Use 3 to count ratings of 4 and 5.
+    unrated : {"irrelevant", "ignored"}, default="irrelevant"
+        Score the list of all items, or the list of each row's own rated items.
+
+    Examples
+    --------
+    >>> from structkit.spaces import AveragePrecision, Relevance
+    >>> Relevance(AveragePrecision(threshold=3)).evaluate([[5, 2, 1]], [[2, 1, 3]])
+    array([0.5])
+    """
+
+    def __init__(self, threshold: float = 0.0, *, unrated: str = "irrelevant") -> None:
+        self.threshold = threshold
+        self.unrated = unrated
+
+    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        Y_true = without_gaps(Y_true)
+        is_relevant = Y_true.data > self.threshold
+        relevant, places = kept_entries(Y_true, is_relevant), self._places(Y_true, Y_pred)[is_relevant]
+        counts = np.diff(relevant.indptr)
+        return _shortfall(row_totals(relevant, midranks(places, relevant.indptr) / places) * reciprocal(counts), counts)
+
+    def check(self, Y: Array, name: str) -> None:
+        super().check(Y, name)
+        check_number(self.threshold, "threshold", low=-np.inf)
+
+    def discounts(self, m: int) -> np.ndarray:
+        """What multiplies the number of hits so far, at each of the places 1..m."""
+        return 1 / np.arange(1, m + 1)
+
+    def shares(self, Y: sparse.csr_array) -> np.ndarray:
+        """For each rated item, one over the number of relevant items in its row if it is one of them, else 0."""
+        relevant = self.utilities(Y).data
+        return relevant * per_entry(Y, reciprocal(row_totals(Y, relevant)))
+
+    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+        """1 for a relevant item, else 0."""
+        return (ratings > self.threshold).astype(np.float64)
+
+    def worth(self, m: int) -> np.ndarray:
+        """The weights of the mean precision over all cuts, which unlike average precision is linear."""
+        return self.discounts(m)[::-1].cumsum()[::-1] / m
+
+
+def _shortfall(score: np.ndarray, attainable: np.ndarray) -> np.ndarray:
+    return np.where(attainable > 0, np.maximum(1 - score, 0), 0)

@@ -1,0 +1,128 @@
+"""The space of label sequences, compared position by position."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from ..._backend._batches import object_array
+from ..._base import Array
+from ..._data._frames import FrameForm, columns_of, frame_library, in_column_order
+from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
+from .._discrete._costs import is_cost_table, known_alphabet
+from .._loss import Loss
+from .._space import Space
+from ._position_costs import PositionCosts
+
+__all__ = ["Sequences"]
+
+_CONTAINERS: Mapping[str, Callable[[Any], Any]] = {"list": list, "tuple": tuple, "str": "".join, "ndarray": np.array}
+
+
+class Sequences(Space):
+    """Sequences of labels of any hashable type, compared position by position.
+
+    Outputs are a table of shape (n, l), or lists, tuples or strings of any lengths. Predictions come back as a
+    table, or else as a 1-D object array of sequences no shorter and no longer than the training ones. Decoding is
+    exact for signed weights. For alignments that may shift, see `Strings`.
+
+    Parameters
+    ----------
+    loss : "hamming", array-like, Loss or callable, default="hamming"
+        The loss is the mean cost over the positions of the longer sequence. ``"hamming"`` costs 1 where the labels
+        differ. Costs of shape (l,) replace that 1 at each position, (a, a) is a matrix ``[true, predicted]`` for all
+        positions, and (l, a, a) is one for each. A position that only one sequence has costs the most possible there.
+    labels : sequence, optional
+        All possible labels, in the order of the cost matrices. By default those that occur, sorted.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Sequences
+    >>> Sequences().aggregate(["cat", "cot", "hut"], [[0.3, 0.3, 0.4]])
+    array(['cut'], dtype=object)
+    >>> Sequences().evaluate([[1, 2, 3, 4]], [[1, 2, 0]])
+    array([0.5])
+    """
+
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"hamming": PositionCosts}
+    _fits_loss_late = True
+
+    def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
+        self.loss = loss
+        self.labels = labels
+
+    def make_loss(self) -> Loss:
+        return PositionCosts(self.loss).within(self) if is_cost_table(self.loss) else super().make_loss()
+
+    def with_labels_of(self, Y: Any) -> Self:
+        if self.labels is not None or not is_cost_table(self.loss):
+            return self
+        return clone(self).set_params(labels=clone(self).fit(Y).loss_.alphabet_.labels)
+
+    def by_rows(self, Y: Any) -> Any:
+        # In a list, a subset of ragged rows that have one length would be read as a table.
+        return object_array(Y) if isinstance(Y, list | tuple) and self.check(Y).ndim == 1 else Y
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        rows = Y if isinstance(Y, (list, tuple)) else as_array(Y, name)
+        if isinstance(rows, np.ndarray) and rows.ndim != 1:
+            if rows.ndim != 2 or rows.shape[1] == 0:
+                raise ValueError(f"{name} must have shape (n, length), or be a list of sequences; got {rows.shape}.")
+            if self.labels is not None or rows.dtype.kind not in "biuUS":
+                self._read_labels(rows.ravel(), name, lambda position: position // rows.shape[1])
+            return rows
+        for position, row in enumerate(rows):
+            if not isinstance(row, (list, tuple, str)) and getattr(row, "ndim", 0) != 1:
+                raise ValueError(
+                    f"{name} row {position} is {row!r}, not a sequence of labels. For one per row, use Multiclass."
+                )
+        items, lengths = join_rows(rows)
+        labels = self._read_labels(items, name, row_finder(lengths))
+        # An object array stays ragged, so that every subset of ragged rows is read like the whole.
+        if rows is Y and not isinstance(Y, np.ndarray) and _is_table(rows, lengths):
+            return labels.reshape(len(lengths), -1)
+        return split_rows(labels.tolist(), lengths, tuple)
+
+    def _read_labels(self, items: Any, name: str, row_of: Callable[[int], int]) -> np.ndarray:
+        labels = label_array(items, name, row_of)
+        if self.labels is not None:
+            Alphabet.declared(self.labels).require(labels, name, row_of)
+        return labels
+
+    def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
+        batch = self.check(in_column_order(Z, columns_of(self._frame), name), name)
+        model = self._training.batch
+        if model.ndim == 1:
+            return batch if batch.ndim == 1 else object_array(map(tuple, batch.tolist()))
+        items, lengths = join_rows(batch) if batch.ndim == 1 else (batch.ravel(), np.array([batch.shape[1]]))
+        if (odd := lengths != model.shape[1]).any():
+            raise ValueError(
+                f"{name} row {odd.argmax()} has {lengths[odd.argmax()]} labels, but the training outputs all have "
+                f"{model.shape[1]}. For other lengths, fit on a 1-D object array of sequences."
+            )
+        return label_array(items, name).reshape(len(batch), -1)
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        if frame_library(Y_true):
+            Y_pred = in_column_order(Y_pred, list(Y_true.columns), "Y_pred")
+        return self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
+
+    def restore(self, Z: Array) -> Any:
+        if Z.ndim == 1:
+            return object_array(map(_CONTAINERS[self._form], Z))
+        return Z if self._frame is None else self._frame.build(Z)
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        self._frame = FrameForm(Y) if frame_library(Y) else None
+        if batch.ndim == 1:
+            kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in Y}
+            self._form = kinds.pop() if len(kinds) == 1 and kinds <= set(_CONTAINERS) else "list"
+        return self.loss_.fit_encode(batch)
+
+    def _known_alphabet(self) -> Alphabet | None:
+        return known_alphabet(self)
+
+
+def _is_table(rows: Any, lengths: np.ndarray) -> bool:
+    return len(rows) > 0 and lengths.min() == lengths.max() > 0 and not isinstance(rows[0], str)

@@ -1,0 +1,118 @@
+"""The space of strings and token lists under edit distance."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._backend._batches import object_array
+from ..._base import Array
+from ..._data._labels import Alphabet, join_rows, label_array, row_finder
+from ..._data._strings import check_strings
+from .._decode._topk import Ranked
+from .._loss import Decoded, FunctionLoss, Loss
+from .._space import Space
+from ._edit_distance import EditDistance
+from ._median_search import MedianSearch
+
+__all__ = ["Strings"]
+
+_CONTAINERS: Mapping[str, Callable[[Any], Any]] = {"str": "".join, "bytes": bytes, "tuple": tuple, "list": list}
+
+
+class Strings(Space):
+    """Strings, or lists of tokens of any hashable type, of any lengths. Predictions are a 1-D object array of them.
+
+    A prediction is a weighted median of the training outputs, and need not be one of them. Finding it is NP-hard.
+    Short strings on a small alphabet are enumerated, which is exact. Otherwise the search starts from the best
+    training output and makes the best single edit until none helps, so it never does worse than its start. Beyond
+    4,096 distinct outputs, the start is the best of the 16 with the largest weights. Weights may be signed, and all
+    of them count. A step costs ``O(u * l**2)`` for ``u`` distinct outputs of length ``l``, at most 2,000.
+
+    Parameters
+    ----------
+    loss : "edit", Loss or callable, default="edit"
+        ``"edit"`` is Levenshtein's distance: the number of insertions, deletions and substitutions. A function gets
+        two outputs in the user's form, and is minimised over the training outputs.
+    labels : sequence, optional
+        All possible symbols. By default those of the training outputs.
+    max_length : int, optional
+        The longest prediction. By default twice the longest training output, and the weights must then have a
+        positive sum, or ever longer strings would do no worse.
+
+    Examples
+    --------
+    >>> from structkit.spaces import Strings
+    >>> Strings().aggregate(["struture", "stracture", "structures"], [[1, 1, 1]])
+    array(['structure'], dtype=object)
+    >>> Strings().evaluate([["K", "AE", "T"]], [["K", "AA", "R", "T"]])
+    array([2.])
+    """
+
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"edit": EditDistance}
+    _fits_loss_late = True
+
+    def __init__(self, loss: Any = "edit", *, labels: Any = None, max_length: int | None = None) -> None:
+        self.loss = loss
+        self.labels = labels
+        self.max_length = max_length
+
+    def make_loss(self) -> Loss:
+        loss = super().make_loss()
+        if self.max_length is not None and not isinstance(loss, EditDistance):
+            raise ValueError('max_length limits the search of the "edit" loss. With another loss, drop it.')
+        return loss
+
+    def check(self, Y: Any, name: str = "Y") -> Array:
+        batch = check_strings(Y, name)
+        if self.labels is not None:
+            symbols, lengths = join_rows(batch)
+            Alphabet.declared(self.labels).require(label_array(symbols, name), name, row_finder(lengths))
+        # A function gets the user's own strings. The edit distance must see "ab" and ["a", "b"] as one.
+        return batch if isinstance(self.make_loss(), FunctionLoss) else object_array(map(tuple, batch))
+
+    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+        if self.labels is None and type(self.loss) is str and self.loss == "edit":
+            # The distance reads any sequence, and reads text much faster than tuples.
+            return check_strings(Y_true, "Y_true"), check_strings(Y_pred, "Y_pred")
+        return super().check_pair(Y_true, Y_pred)
+
+    def restore(self, Z: Array) -> Any:
+        return object_array(map(_CONTAINERS[self._form], Z))
+
+    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+        kinds = set(map(type, check_strings(Y, "Y")))
+        forms = (kind.__name__ for kind in (str, bytes, tuple) if all(issubclass(found, kind) for found in kinds))
+        self._form = next(forms, "list")
+        if self._form == "str" and self.labels is not None:
+            for label in self.labels:
+                if not isinstance(label, str) or len(label) != 1:
+                    raise ValueError(f"Y holds strings, so labels must be single characters; got {label!r}.")
+        self.__dict__.pop("_median", None)
+        return self.loss_.fit_encode(batch)
+
+    @cached_property
+    def _median(self) -> MedianSearch:
+        assert isinstance(self.loss_, EditDistance)
+        return MedianSearch(self.loss_, self._training)
+
+    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+        if not isinstance(self.loss_, EditDistance):
+            return super()._own_decoder(held_out)
+        return lambda G, span: self._median.decode(self._bounded(G, span), None if held_out is None else held_out[span])
+
+    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], Ranked]:
+        if not isinstance(self.loss_, EditDistance):
+            return super()._own_ranker(k)
+        return lambda G, span: self._median.rank(self._bounded(G, span), k)
+
+    def _bounded(self, G: np.ndarray, span: slice) -> np.ndarray:
+        """``G``, if the risk of each of its rows grows with the length of a long string."""
+        totals = G.sum(axis=1)
+        if self.max_length is None and (bad := totals <= 1e-12 * G.max(axis=1).clip(min=0)).any():
+            raise ValueError(
+                f"The weights of query {span.start + bad.argmax()} sum to {totals[bad.argmax()]:.3g}, which is zero or "
+                "less, so ever longer strings do no worse. Use fit_intercept=True, or set max_length."
+            )
+        return G
