@@ -97,7 +97,7 @@ class Fixed(Operator):
             ) from None
 
     def build(self, second: Array, unexplained: Callable[[float], Array]) -> Array:
-        return _array.placed(self._checked(), second)
+        return _array.to_device_of(self._checked(), second)
 
     def _checked(self) -> np.ndarray:
         return _array.as_float64(check_matrix(_array.to_host(self.matrix), "Fixed's matrix"))

@@ -60,7 +60,7 @@ def to_host(values: Any) -> Any:
     return values.detach().cpu().numpy() if hasattr(values, "detach") else values.get()
 
 
-def placed(values: Any, like: Any) -> Any:
+def to_device_of(values: Any, like: Any) -> Any:
     """``values`` where ``like`` lives."""
     if values is None or not on_device(like):
         return to_host(values)
@@ -101,7 +101,7 @@ def add_diagonal_inplace(square: Array, value: float) -> None:
     if type(square) is np.ndarray:
         np.einsum("ii->i", square)[...] += value
         return
-    positions = placed(np.arange(square.shape[0]), square)
+    positions = to_device_of(np.arange(square.shape[0]), square)
     square[positions, positions] += value
 
 

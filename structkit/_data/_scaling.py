@@ -20,7 +20,7 @@ def _same(X: Array) -> Array:
 
 def row_weights(X: Array, weights: Array) -> Array:
     """The weights of a block, as ones if they are None."""
-    return _array.zeros((X.shape[0],), X) + 1.0 if weights is None else _array.placed(weights, X)
+    return _array.zeros((X.shape[0],), X) + 1.0 if weights is None else _array.to_device_of(weights, X)
 
 
 def weighted_sum(weights: Array, table: Array) -> Array:
@@ -105,7 +105,7 @@ def variances(X: Array, weights: Array) -> Array:
     return _deviations(X, weights, 2, True, _same)
 
 
-def tamed(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Array], Array]:
+def range_scaler(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Array], Array]:
     """``transform``, then clipping values far outside a sample's range, so that no outlier can set a scale.
 
     The range leaves out 2% at each end, and clipping starts five of its widths away, so clean data is untouched. So
@@ -133,7 +133,7 @@ def tamed(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Ar
             return sparse.csr_array(
                 (block.data.clip(*bounds[:, block.indices]), block.indices, block.indptr), block.shape
             )
-        xp, (least, most) = _array.namespace(block), _array.placed(bounds, block)
+        xp, (least, most) = _array.namespace(block), _array.to_device_of(bounds, block)
         return xp.minimum(xp.maximum(block, least), most)
 
     return clipped
@@ -141,7 +141,7 @@ def tamed(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Ar
 
 def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
     """1 over each feature's standard deviation without outliers, and 1 for a feature that is constant."""
-    clipped = tamed(X)
+    clipped = range_scaler(X)
     spread, mean = _array.to_host(_deviations(X, weights, 2, True, clipped)), _array.to_host(means(X, weights, clipped))
     return np.where(spread > 1e-26 * mean**2, spread, 1.0) ** -0.5
 
@@ -150,7 +150,7 @@ def scaled_columns(X: Array, scale: np.ndarray) -> Array:
     """``X * scale``, sparse if ``X`` is."""
     if sparse.issparse(X):
         return sparse.csr_array((X.data * scale[X.indices], X.indices, X.indptr), shape=X.shape)
-    return X * _array.placed(scale, X)
+    return X * _array.to_device_of(scale, X)
 
 
 def scaled_rows(X: Array, scale: Array) -> Array:

@@ -59,7 +59,7 @@ def conjugate_gradients(
     size = first = _column_products(residual, direction)
     n_iter, checkpoint = 0, None if settings.checkpoint is None else Checkpoint(settings.checkpoint)
     if checkpoint is not None and (saved := agree(checkpoint.read(_STATE))) is not None:
-        solution, residual, direction, size = (_array.placed(saved[name], B) for name in _STATE[:-1])
+        solution, residual, direction, size = (_array.to_device_of(saved[name], B) for name in _STATE[:-1])
         n_iter = int(saved["n_iter"])
         # The saved residual belongs to this system only if recomputing it gives the same.
         if solution.shape != B.shape or not abs(B - times(solution) - residual).max() <= 1e-8 * abs(B).max():

@@ -69,7 +69,7 @@ def solve_mixed(matrix: Symmetric, shift: float, B: Array) -> Array | None:
         for _ in range(_MAX_PASSES + 1):
             size = _column_sizes(residual)
             # Unit columns neither overflow nor underflow in float32.
-            scale = _array.placed(size, B)
+            scale = _array.to_device_of(size, B)
             step = factor.solve(residual / scale) * scale
             solution += step
             history.append(np.stack([size, _column_sizes(step)]))

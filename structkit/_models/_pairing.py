@@ -18,7 +18,7 @@ from .._base import Array, IncompatibleError
 from .._data._inputs import Weights, check_weights
 from .._data._settings import describe_settings
 from .._data._validation import all_finite, count_rows
-from ..parallel import Shards, agreed, as_shards
+from ..parallel import Shards, as_shards, broadcast
 from ..regressors import (
     EXACT_ROWS,
     MAY_CHANGE,
@@ -28,7 +28,7 @@ from ..regressors import (
     Regressor,
     Smoother,
     default_regressor,
-    place,
+    shards_for,
 )
 from ..spaces import Space
 from ._sharded_outputs import witnesses
@@ -91,16 +91,16 @@ class Training(NamedTuple):
     regressor: Any
 
 
-def placed_inputs(X: Any, regressor: Any) -> Any:
+def training_inputs(X: Any, regressor: Any) -> Any:
     """``X`` as shards, if ``regressor`` (or the default for None) is to read it that way."""
     if regressor is not None:
-        return place(X, regressor)
+        return shards_for(X, regressor)
     shards = as_shards(X)
     return shards if shards is not None and (shards.is_remote or len(shards) > EXACT_ROWS) else X
 
 
 def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chunked: bool = False) -> Training:
-    """Check a fit's arguments, with ``X`` from `placed_inputs`, and encode the outputs."""
+    """Check a fit's arguments, with ``X`` from `training_inputs`, and encode the outputs."""
     n, is_sharded = count_rows(X, y), isinstance(X, Shards)
     weights = check_weights(sample_weight, X, n)
     Y = aligned_outputs(space, X, y)
@@ -115,7 +115,7 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     if regressor is None and chunked:
         regressor = _default_for_chunks()
     elif regressor is None:
-        regressor = agreed(default_regressor(n, encoding.T.shape[1], is_sharded), X)
+        regressor = broadcast(default_regressor(n, encoding.T.shape[1], is_sharded), X)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 

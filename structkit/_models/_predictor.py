@@ -16,10 +16,10 @@ from .._data._inputs import check_weights
 from .._data._scaling import row_weights
 from ..parallel import MPIRows, Rows, Shards, as_shards, job, threads, threads_for
 from ..regressors import KernelRidge, Regressor, Smoother
-from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, placed_inputs, prepare
+from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, prepare, training_inputs
 
 
-class Decoder(Component):
+class Predictor(Component):
     """The prediction methods of an estimator that has a fitted ``space_`` and ``regressor_``."""
 
     space: Any
@@ -190,7 +190,7 @@ class Decoder(Component):
         return tags
 
 
-class StructuredPredictor(Decoder):
+class StructuredPredictor(Predictor):
     """Predict the output ``z`` that minimises ``sum_i alpha_i(x) * loss(y_i, z)``.
 
     This is inner risk minimisation (Ciliberto, Rudi and Rosasco, 2016). The weights ``alpha`` come from the
@@ -253,14 +253,14 @@ class StructuredPredictor(Decoder):
         if "regressor_" not in vars(self):
             return self._fit(space, X, y, sample_weight, chunked=True)
         regressor = continued(self.space, self.regressor, self.space_, self.regressor_)
-        X = placed_inputs(X, regressor)
+        X = training_inputs(X, regressor)
         with job(X, self.n_jobs):
             T = encoded(self.space_, aligned_outputs(self.space_, X, y), self._adds_total)
             self.regressor_ = fit_targets(regressor, X, T, sample_weight, chunked=True)
         return self
 
     def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
-        X = placed_inputs(X, self.regressor)
+        X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
             X, _, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
             fitted = encoding.fit(regressor, X, weights.values, chunked)

@@ -78,7 +78,7 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
     version, text, data = _container.read(path, _migrations.FORMAT, mmap)
     try:
         _require(version >= 1, "there is no format 0")
-        manifest, decoder = json.loads(text), Decoder(version, data)
+        manifest, decoder = json.loads(text), Reader(version, data)
         decoder.share(manifest["shared"])
         model = decoder.decode(manifest["model"])
         _require(name_of(type(model)) is not None and not decoder.blanks, "it holds no whole model")
@@ -93,7 +93,7 @@ class _Blank:
     """An object whose parts refer to it before it is built."""
 
 
-class Decoder:
+class Reader:
     """One pass over a manifest. Whatever may copy an array must be given its own, so memory stays bounded."""
 
     def __init__(self, version: int, data: np.ndarray) -> None:
@@ -225,18 +225,18 @@ class Decoder:
 
 
 _READERS: dict[str, Callable[..., Any]] = {
-    "array": Decoder._array,
-    "objects": Decoder._objects,
-    "tuples": Decoder._tuples,
+    "array": Reader._array,
+    "objects": Reader._objects,
+    "tuples": Reader._tuples,
     "scalars": lambda decoder, node: list(decoder._own_array(node, 1)),
     "floats": lambda decoder, node: decoder._own_array(node, 1).tolist(),
     "masked": lambda decoder, values, mask: np.ma.MaskedArray(decoder._own_array(values), decoder._own_array(mask)),
-    "sparse": Decoder._sparse,
-    "frame": Decoder._frame,
+    "sparse": Reader._sparse,
+    "frame": Reader._frame,
     "interval": lambda decoder, *parts: _interval(*decoder.decode(list(parts))),
     "random_state": lambda _, *state: _random_state(*state),
-    "object": Decoder._object,
-    "blank": Decoder._blank,
+    "object": Reader._object,
+    "blank": Reader._blank,
 }
 
 

@@ -80,7 +80,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if name_of(type(model)) is None:
         raise _refusal(model, "model")
-    encoder = Encoder()
+    encoder = Writer()
     try:
         root = encoder.encode(model, "model")
         manifest = {"structkit": sys.modules["structkit"].__version__, "shared": encoder.shared, "model": root}
@@ -113,7 +113,7 @@ def _defaults(kind: type) -> dict[str, Any]:
     return {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
 
 
-class Encoder:
+class Writer:
     """One pass over a model. ``where`` spells the way to a value, for errors."""
 
     def __init__(self) -> None:

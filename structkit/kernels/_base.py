@@ -147,7 +147,7 @@ class TiledKernel(Kernel):
         is_fitted = any(name.endswith("_") for name in vars(self))
         with threads_for(X):
             kernel = self if is_fitted else self._unfitted_twin().fit(Z)
-            return kernel.matrix(kernel.transform(X), kernel.transform(_array.placed(Z, X)))
+            return kernel.matrix(kernel.transform(X), kernel.transform(_array.to_device_of(Z, X)))
 
 
 def checked_tile(values: Any, kernel: Any, X: Array, Z: Array) -> Array:

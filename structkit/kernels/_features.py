@@ -109,13 +109,13 @@ class Fourier(FeatureMap):
 
     def __init__(self, kernel: Kernel, X: Array, sample_weight: Array, m: int, random: np.random.RandomState) -> None:
         self.kernel, self.width = kernel, m
-        self.frequencies = _array.placed(kernel.frequencies(X.shape[1], m, random) / (2 * math.pi), X)
+        self.frequencies = _array.to_device_of(kernel.frequencies(X.shape[1], m, random) / (2 * math.pi), X)
         self.offset = offsets(X, sample_weight, kernel.transform)
         # Phases count from the mean, so that the features do not depend on the samples' offset or storage.
         mean_turns = (
             (means(X, sample_weight, kernel.transform) - self.offset) @ self.frequencies if is_sparse(X) else 0.0
         )
-        self.phases = _array.placed(random.uniform(size=m) - mean_turns, X)
+        self.phases = _array.to_device_of(random.uniform(size=m) - mean_turns, X)
 
     def raw(self, X: Array) -> Array:
         turns = _array.product(shifted(self.kernel.transform(X), self.offset), self.frequencies)
@@ -184,7 +184,7 @@ class Nystrom(FeatureMap):
         used, rows = np.unique(rows, return_inverse=True)
         entries = random.normal(size=len(rows)) / np.sqrt(np.repeat(counts, counts))
         sketch = sparse.csr_array((entries, (rows, np.repeat(np.arange(m), counts))), shape=(len(used), m))
-        return cls.on_rows(kernel, X, used, _array.placed(sketch.toarray() if density > 0.02 else sketch, X))
+        return cls.on_rows(kernel, X, used, _array.to_device_of(sketch.toarray() if density > 0.02 else sketch, X))
 
     def raw(self, X: Array) -> Array:
         X = self.kernel.transform(X)
@@ -224,4 +224,4 @@ def _whitener(pivots: np.ndarray, factor: np.ndarray, like: Array) -> tuple[np.n
         return np.zeros(1, np.intp), _array.zeros((1, 1), like)
     whitener, lower = np.eye(len(pivots)), factor[pivots]
     Rows(whitener).map(lambda rows: _array.triangular_solve_inplace(rows, lower, from_right=True, transpose=True), 240)
-    return pivots, _array.placed(whitener, like)
+    return pivots, _array.to_device_of(whitener, like)

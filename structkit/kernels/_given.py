@@ -29,7 +29,7 @@ class Function(TiledKernel):
         self.function = function
 
     def fit(self, X: Array, sample_weight: Array = None) -> Self:
-        trial = X[_array.placed(np.arange(3) % X.shape[0], X)]
+        trial = X[_array.to_device_of(np.arange(3) % X.shape[0], X)]
         try:
             # One shape could match by chance, as it does for x @ z with three features.
             shapes = [tuple(np.shape(self.function(trial[:a], trial[:b]))) for a, b in ((2, 3), (3, 2))]
@@ -44,7 +44,7 @@ class Function(TiledKernel):
             return checked_tile(self.function(X, Z), self.function, X, Z)
         references = list(dense(Z))
         values = [[self.function(x, z) for z in references] for x in dense(X)]
-        return _array.placed(checked_tile(values, self.function, X, Z), X)
+        return _array.to_device_of(checked_tile(values, self.function, X, Z), X)
 
     def paired(self, X: Array, Z: Array) -> Array:
         if self.batched_ or _array.on_device(X):
@@ -82,7 +82,7 @@ class Precomputed(Kernel):
         return self
 
     def references(self, X: Array) -> Array:
-        return _array.placed(np.arange(X.shape[0]), X)
+        return _array.to_device_of(np.arange(X.shape[0]), X)
 
     def tile(self, X: Array, Z: Array) -> Array:
         return _array.as_float64(X[:, Z])

@@ -9,7 +9,7 @@ from scipy import sparse, special
 
 from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
-from .._data._scaling import deviations, inverse_deviations, scaled_columns, tamed, unit_rows
+from .._data._scaling import deviations, inverse_deviations, range_scaler, scaled_columns, unit_rows
 from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.
@@ -56,7 +56,7 @@ class RadialKernel(_NumericKernel):
         return _array.zeros((X.shape[0],), X) + 1.0
 
     def _typical_distance(self, X: Array, sample_weight: Array) -> float:
-        return float(deviations(X, sample_weight, 2, transform=tamed(X, self.transform)).sum()) ** (
+        return float(deviations(X, sample_weight, 2, transform=range_scaler(X, self.transform)).sum()) ** (
             self.distance_power / 2
         )
 
@@ -121,7 +121,7 @@ class Laplacian(RadialKernel):
         return 2 * super().cost(X)
 
     def _typical_distance(self, X: Array, sample_weight: Array) -> float:
-        return float(deviations(X, sample_weight, 1, transform=tamed(X, self.transform)).sum())
+        return float(deviations(X, sample_weight, 1, transform=range_scaler(X, self.transform)).sum())
 
 
 class Matern(RadialKernel):
@@ -149,7 +149,7 @@ class Matern(RadialKernel):
     def tile(self, X: Array, Z: Array) -> Array:
         if self.nu not in _HALF_INTEGER_MATERN:
             logs = self.log_tile(_array.to_host(X), _array.to_host(Z))
-            return _array.placed(_array.decay_inplace(logs, -1.0), X)
+            return _array.to_device_of(_array.decay_inplace(logs, -1.0), X)
         squared = _array.pair_sums(X, Z, _array.SQUARED)
         return _array.matern_inplace(squared, math.sqrt(2 * self.nu) * self.gamma_, *_HALF_INTEGER_MATERN[self.nu])
 

@@ -1,7 +1,7 @@
 """Where work runs: blocks of rows on threads, on disk, on a Dask cluster or on MPI ranks."""
 
 from ._mpi import MPIRows
-from ._placement import agreed, as_shards, is_sparse, job, threads_for
+from ._placement import as_shards, broadcast, is_sparse, job, threads_for
 from ._progress import progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
 from ._shards import Shards, joined, located
@@ -12,8 +12,8 @@ __all__ = [
     "MPIRows",
     "Rows",
     "Shards",
-    "agreed",
     "as_shards",
+    "broadcast",
     "even_block",
     "is_sparse",
     "job",

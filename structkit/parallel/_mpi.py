@@ -115,7 +115,7 @@ class MPIRows(Shards):
             return function(self.local, *(None if other is None else other.local for other in others))
         return np.empty(0) if others or self._example is None else _no_rows(function(self._example))
 
-    def agree(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         self.team.meet("agree")
         return self.team.comm.bcast(value)
 

@@ -46,9 +46,9 @@ def threads_for(batch: Any, n_jobs: int | None = None) -> threads:
     return threads(min(thread_count(n_jobs), 1) if on_device(batch) else n_jobs)
 
 
-def agreed(value: Any, X: Array) -> Any:
+def broadcast(value: Any, X: Array) -> Any:
     """``value``, made the same in every process that holds a part of ``X``."""
-    return X.agree(value) if isinstance(X, Shards) else value
+    return X.broadcast(value) if isinstance(X, Shards) else value
 
 
 def is_sparse(batch: Array) -> bool:

@@ -45,7 +45,7 @@ class Shards:
         """``function(*blocks)`` for all rows, in the form in which this backend's users expect results."""
         raise NotImplementedError
 
-    def agree(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """A value, such as a seed, made the same in every process that runs the fit."""
         return value
 

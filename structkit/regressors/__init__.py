@@ -1,6 +1,6 @@
 """Ways to estimate the weights. Each is also an ordinary scikit-learn regressor."""
 
-from ._base import Regressor, place
+from ._base import Regressor, shards_for
 from ._default import EXACT_ROWS, default_regressor
 from ._local._averages import NadarayaWatson, Neighbors
 from ._local._forest import Forest
@@ -26,5 +26,5 @@ __all__ = [
     "SketchedRidge",
     "Smoother",
     "default_regressor",
-    "place",
+    "shards_for",
 ]

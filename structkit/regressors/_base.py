@@ -39,7 +39,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
-        twin, X = self._unfitted_twin(), place(X, self)
+        twin, X = self._unfitted_twin(), shards_for(X, self)
         with self._job(X):
             twin._fit(*twin._check_training(X, y, sample_weight))
         return self._adopt(twin)
@@ -52,7 +52,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         queries = self.check_queries(X)
         with threads_for(queries, self.n_jobs):
             G = self.estimate(queries)
-        return _array.placed(G[:, 0] if self._vector_target else G, X)
+        return _array.to_device_of(G[:, 0] if self._vector_target else G, X)
 
     def estimate(self, queries: Array) -> Array:
         """The (q, r) estimates for a batch from `check_queries`."""
@@ -75,7 +75,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
             )
         if not self._sample_shape and X.ndim > 1:  # ragged training samples, and queries of one length
             X = object_array(X.tolist())
-        return _array.placed(X, self._home)
+        return _array.to_device_of(X, self._home)
 
     @property
     def has_leave_one_out(self) -> bool:
@@ -98,7 +98,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
 
     def validation_path(self, X: Any, T: Any, queries: Any, sample_weight: Any = None) -> Callable[[Any], Array]:
         """A function from a value of `path_parameter` to the estimates at ``queries``. The fits share what they can."""
-        twin, X = self._unfitted_twin(), place(X, self)
+        twin, X = self._unfitted_twin(), shards_for(X, self)
         with self._job(X):
             checked = twin._check_training(X, T, sample_weight)
             return partial(twin._on_host, twin._validation_path(*checked, twin.check_queries(queries)))
@@ -137,7 +137,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         else:
             self._check_names(X, reset=True)
             X = self._check_inputs(X if self._runs_on_devices else _array.to_host(X))
-            T = _array.placed(_checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
+            T = _array.to_device_of(_checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
         n = self.n_samples_fit_ = X.shape[0]
         if T.shape[0] != n:
             raise ValueError(f"X has {n} rows, but y has {T.shape[0]}. Give one target per row.")
@@ -149,7 +149,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         self.total_weight_ = float(total)
         if weights is not None:
             weights = Rows(weights).map(lambda w: w / total * n, n)
-        return X, Rows(T).map(lambda t: t.reshape(-1, 1), n) if T.ndim == 1 else T, _array.placed(weights, X)
+        return X, Rows(T).map(lambda t: t.reshape(-1, 1), n) if T.ndim == 1 else T, _array.to_device_of(weights, X)
 
     def _check_shards(self, X: Shards, y: Any) -> tuple[Shards, Shards]:
         count_rows(X, y)
@@ -199,7 +199,7 @@ class KernelMixin(Regressor):
         return tags
 
 
-def place(X: Any, regressor: Any) -> Any:
+def shards_for(X: Any, regressor: Any) -> Any:
     """Training inputs as shards if ``regressor`` is to read them that way. Refuses shards that it cannot take."""
     takes_shards = getattr(regressor, "takes_shards", False)
     shards = as_shards(X, mapped=takes_shards)
@@ -211,7 +211,7 @@ def place(X: Any, regressor: Any) -> Any:
     return X if shards is None else shards
 
 
-def kept(batch: Array) -> Array:
+def own_copy(batch: Array) -> Array:
     """A copy for the fitted model to hold, which the caller cannot change."""
     if type(batch) is sparse.csr_array:  # whose own copy checks it all again
         twin = copy(batch)
@@ -220,9 +220,9 @@ def kept(batch: Array) -> Array:
     return _array.namespace(batch).asarray(batch, copy=True) if _array.on_device(batch) else batch.copy()
 
 
-def retained(batch: Array) -> Array:
-    """Like `kept`, for what only ``weights`` needs: None if the batch is too large to be worth holding."""
-    return kept(batch) if (batch.data if sparse.issparse(batch) else batch).nbytes <= _COPIED_BYTES else None
+def own_copy_if_small(batch: Array) -> Array:
+    """Like `own_copy`, for what only ``weights`` needs: None if the batch is too large to be worth holding."""
+    return own_copy(batch) if (batch.data if sparse.issparse(batch) else batch).nbytes <= _COPIED_BYTES else None
 
 
 def _names(X: Any) -> list[Any] | None:

@@ -10,7 +10,7 @@ from .._backend import _array
 from .._backend._memory import require_memory
 from .._base import Array, IncompatibleError
 from ..parallel import sample_rows, threads_for
-from ._base import Regressor, place
+from ._base import Regressor, shards_for
 
 
 class Smoother(Regressor):
@@ -31,7 +31,7 @@ class Smoother(Regressor):
         if not _array.on_device(queries):
             require_memory(24 * q * n, f"Weights of {q:,} queries on {n:,} rows", "Pass fewer queries at a time.")
         with threads_for(queries, self.n_jobs):
-            return _array.placed(self._weights(queries), X)
+            return _array.to_device_of(self._weights(queries), X)
 
     def leave_one_out(self, X: Any, T: Any, rows: Any = None, sample_weight: Any = None) -> Callable[[Any], Array]:
         """A function from a value of `path_parameter` to the estimates at ``rows``, each made without that row.
@@ -40,7 +40,7 @@ class Smoother(Regressor):
         """
         if not self.has_leave_one_out:
             raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
-        twin, X = self._unfitted_twin(), place(X, self)
+        twin, X = self._unfitted_twin(), shards_for(X, self)
         with self._job(X):
             X, T, weights = twin._check_training(X, T, sample_weight)
             n = X.shape[0]

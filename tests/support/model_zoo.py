@@ -36,7 +36,7 @@ from structkit import (
 from structkit import regressors as r
 from structkit import spaces as s
 from structkit.io import _classes, _migrations, save
-from structkit.io._encode import Encoder
+from structkit.io._encode import Writer
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
 N = 16
@@ -224,7 +224,7 @@ def answers(model, Q, everything=True):
 
 def objects_in(model):
     """The saved name and the field names of each object in a model."""
-    found, encoder = [], Encoder()
+    found, encoder = [], Writer()
     nodes = [encoder.encode(model, "model"), encoder.shared]
     json.loads(json.dumps(nodes), object_hook=lambda node: found.append(node.get("object")) or node)
     return [(name, set(fields)) for name, fields, *_ in filter(None, found)]

@@ -16,7 +16,7 @@ from ..._base import Component, check_choice, check_number
 from ..._data._validation import count_rows
 from ...ensemble._experts import is_fitted
 from ...parallel import threads
-from .._predictor import Decoder
+from .._predictor import Predictor
 from . import _outputs
 from ._queries import ask, by_rows, final_model, require_local, take
 
@@ -63,7 +63,7 @@ class Calibrated(Component):
         rank(len(held_out) - self._floor_rows(len(held_out)), self.coverage)
 
         twin, estimator = self._unfitted_twin(), clone(self.estimator)
-        if isinstance(model := final_model(estimator)[0], Decoder):
+        if isinstance(model := final_model(estimator)[0], Predictor):
             model.space = _able_to_score(model.space, y, train)
         twin._columns = train if get_tags(estimator).input_tags.pairwise else None
         takes_groups = groups is not None and has_fit_parameter(estimator, "groups")
@@ -100,7 +100,7 @@ class Calibrated(Component):
         model, n = final_model(self.estimator_)[0], count_rows(X, y)
         spent = self._floor_rows(n)
         rank(n - spent, self.coverage)
-        by_risk = not isinstance(model, Decoder) or _outputs.truths_are_predictions(model.space_)
+        by_risk = not isinstance(model, Predictor) or _outputs.truths_are_predictions(model.space_)
         self.conformity_ = ("risk" if by_risk else "loss") if self.conformity == "auto" else self.conformity
         y = by_rows(self.estimator_, y, "Y", n)
         losses, risks, (gaps, listed) = np.empty(n), np.empty(n), np.full((2, n), np.inf)

@@ -17,7 +17,7 @@ from ...ensemble._labels import encode
 from ...ensemble._table import Table, is_sequence
 from ...parallel import as_shards, spans
 from ...spaces import Sequences
-from .._predictor import Decoder
+from .._predictor import Predictor
 from ..parts import SequenceTagger
 from ..parts._constraints import read_labels
 from ..parts._positions import ranges
@@ -229,7 +229,7 @@ def require_local(X: Any) -> None:
 
 def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """The model of ours inside any pipelines and fitted searches, and ``X`` as it reaches that model."""
-    if isinstance(estimator, Decoder | SequenceTagger | Ensemble):
+    if isinstance(estimator, Predictor | SequenceTagger | Ensemble):
         return estimator, X
     if isinstance(estimator, Pipeline):
         return final_model(estimator[-1], X if X is None or len(estimator) == 1 else estimator[:-1].transform(X))
@@ -245,7 +245,7 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
     """The row numbers and the answers of each block of at most ``most`` queries."""
     require_local(X)
     model, X = final_model(estimator, X)
-    if isinstance(model, Decoder):
+    if isinstance(model, Predictor):
         estimate, q = model._estimator(X)
         for span in spans(q, min(most or q, model.space_.blocks(q)[0].stop)):
             yield np.arange(span.start, span.stop), _SpaceQueries(model.space_, estimate(span))
@@ -260,7 +260,7 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
 def by_rows(estimator: Any, Y: Any, name: str, n: int | None = None) -> Any:
     """Outputs that `take` can index. A bad one is refused now, by its own row number."""
     model, Y = final_model(estimator)[0], _array.to_host(Y)
-    if isinstance(model, Decoder):
+    if isinstance(model, Predictor):
         space = getattr(model, "space_", model.space)
         Y = space.by_rows(Y)
         space.check(Y, name)

@@ -13,10 +13,10 @@ from sklearn.utils import check_random_state, get_tags, indexable
 from ..._backend._memory import fits_in_memory
 from ..._base import check_count
 from ..._linalg import decomposition_bytes
-from ...parallel import Shards, agreed, job, sample_rows, ticker
+from ...parallel import Shards, broadcast, job, sample_rows, ticker
 from ...regressors import KernelRidge, Regressor
-from .._pairing import Training, placed_inputs, prepare
-from .._predictor import Decoder, StructuredPredictor
+from .._pairing import Training, prepare, training_inputs
+from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
 from ._scoring import SCORED_ROWS, Data, Folds, Stage
 from ._trials import Trials
@@ -29,7 +29,7 @@ _SCREEN_ROWS = 1250
 _SCREEN_ROWS_WITH_FOLDS = 750
 
 
-class StructuredPredictorCV(Decoder):
+class StructuredPredictorCV(Predictor):
     """A `StructuredPredictor` that chooses its settings by held-out task loss, then refits on all rows.
 
     Each setting is decoded and scored with the space's own loss. Leave-one-out is exact and takes one
@@ -87,7 +87,7 @@ class StructuredPredictorCV(Decoder):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, then refit the winner. With ``groups``, no group is both trained on and scored."""
-        X = placed_inputs(X, self.regressor)
+        X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
             # Fitting the space to all rows finds a bad output, by its own row number, before any work.
             training = prepare(self.space, self.regressor, X, y, sample_weight)
@@ -97,11 +97,11 @@ class StructuredPredictorCV(Decoder):
             with ticker("Tuning") as tick:
                 trials = Trials(on_subsets, tick)
                 self._search(trials, training, groups, prefers_loo=self.cv is None and groups is None)
-                if agreed(trials.all_failed, X) and self.cv is None:
+                if broadcast(trials.all_failed, X) and self.cv is None:
                     # A model that interpolates a row has no leave-one-out formula there.
                     trials.done = []
                     self._search(trials, training, groups, prefers_loo=False)
-            trials.done = agreed(trials.done, X)
+            trials.done = broadcast(trials.done, X)
             best_index = trials.best_index()
             best = trials.done[best_index]
             winner = clone(model).set_params(**clone(best.params, safe=False)).fit(X, y, sample_weight)
@@ -118,7 +118,7 @@ class StructuredPredictorCV(Decoder):
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
         (n, r), random = (
             encoding.T.shape,
-            np.random.RandomState(agreed(check_random_state(self.random_state).randint(2**31), X)),
+            np.random.RandomState(broadcast(check_random_state(self.random_state).randint(2**31), X)),
         )
         grid = None if self.param_grid is None else list(ParameterGrid(self.param_grid))
         if grid == []:
@@ -147,7 +147,7 @@ class StructuredPredictorCV(Decoder):
         else:
             uses_loo = prefers_loo and regressor.has_leave_one_out
             size = min(n_rows, regressor.tuning_rows(X) // (1 if uses_loo else 2))
-            size = agreed(_rows_that_fit(size, r, _LARGEST_DECOMPOSITION, not uses_loo), X)
+            size = broadcast(_rows_that_fit(size, r, _LARGEST_DECOMPOSITION, not uses_loo), X)
             final = whole(size).restricted(size)
             size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
             AutomaticSearch(trials, final.restricted(size) if final.n_rows > 1.4 * size else final, final, n_rows).run()

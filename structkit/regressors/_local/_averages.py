@@ -15,7 +15,7 @@ from ..._base import Array, check_count
 from ..._data._scaling import scaled_rows
 from ...kernels import RadialKernel
 from ...parallel import Rows, spans
-from .._base import KernelMixin, kept
+from .._base import KernelMixin, own_copy
 from .._smoother import Smoother
 from ._nearest import NearestRows
 
@@ -36,7 +36,7 @@ class LocalAverage(Smoother):
         return Rows(queries).fill(lambda rows: dense(self._alpha(rows)), self._block(queries), self.n_samples_fit_)
 
     def _keep_targets(self, T: Array) -> None:
-        self.targets_ = kept(T if sparse.issparse(T) else _array.as_float64(T))
+        self.targets_ = own_copy(T if sparse.issparse(T) else _array.as_float64(T))
 
     def _alpha(self, queries: Array) -> Array:
         """The (q, n) weights, dense or sparse."""
@@ -174,7 +174,7 @@ class NadarayaWatson(KernelMixin, LocalAverage):
         kernel = self.kernel_.fit(X, weights)
         if isinstance(kernel, RadialKernel) and kernel.gamma is None:
             kernel.gamma_ *= _NARROWER
-        self.references_ = kept(kernel.references(kernel.transform(X)))
+        self.references_ = own_copy(kernel.references(kernel.transform(X)))
         self.sample_weight_ = np.ones(X.shape[0]) if weights is None else weights
         self._keep_targets(T)
 

@@ -15,7 +15,7 @@ from ..._backend import _array
 from ..._backend._batches import dense, rows_of
 from ..._base import Array
 from ...parallel import Rows, even_block, spans, thread_count, threads
-from .._base import kept
+from .._base import own_copy
 
 _TERMS = {
     **dict.fromkeys(("euclidean", "l2", "minkowski", "sqeuclidean"), _array.SQUARED),
@@ -31,7 +31,7 @@ class NearestRows:
 
     def __init__(self, X: Array, metric: Any) -> None:
         self.metric, self.n = metric, X.shape[0]
-        self.points = None if metric == "precomputed" else kept(X)
+        self.points = None if metric == "precomputed" else own_copy(X)
         self._index: Any = None
         if self.points is not None and self._term is None:
             self._built()  # which refuses an unknown metric

@@ -188,7 +188,7 @@ class Filtered:
 
 
 def _gains(spectrum: Spectrum, chosen: Filter, shift: float) -> Array:
-    return _array.placed(chosen(_array.to_host(spectrum.values), shift), spectrum.values)
+    return _array.to_device_of(chosen(_array.to_host(spectrum.values), shift), spectrum.values)
 
 
 def wants_eigenbasis(n: int, r: int) -> bool:

@@ -30,7 +30,7 @@ from ..._linalg import (
 )
 from ...kernels import Kernel, Linear
 from ...parallel import Rows
-from .._base import kept, retained
+from .._base import own_copy, own_copy_if_small
 from ._base import Directions, Filtered, Penalty, default_reg, solve_filtered, wants_eigenbasis
 from ._remembered import is_worth_keeping, remembered
 
@@ -99,9 +99,9 @@ class DualSolution:
     def finish(self) -> None:
         if self.borrowed:
             # Predictions never read a precomputed matrix again, so a large one is not worth a copy.
-            own = retained(self.X) if self.kernel.pairwise else kept(self.X)
+            own = own_copy_if_small(self.X) if self.kernel.pairwise else own_copy(self.X)
             self.X = self.X if own is None else own
-        self.T, self.reusable = kept(self.T) if self.coefficients is None else None, None
+        self.T, self.reusable = own_copy(self.T) if self.coefficients is None else None, None
 
     def predict(self, X: Array) -> Array:
         X = self._queries(X)

@@ -11,7 +11,7 @@ from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_choice, check_count
 from ...kernels._features import FeatureMap, Fourier, Nystrom
 from ...operators import Operator
-from ...parallel import agreed, sample_rows
+from ...parallel import broadcast, sample_rows
 from .._base import KernelMixin
 from ._base import Penalty
 from ._primal import SAMPLE_ROWS_PER_FEATURE, FeatureSolution
@@ -38,7 +38,7 @@ class _ApproximateRidge(KernelMixin, StreamedRidge):
 
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> FeatureSolution:
         self.kernel_.fit(X, weights)
-        seed = agreed(check_random_state(self.random_state).randint(2**31), X)
+        seed = broadcast(check_random_state(self.random_state).randint(2**31), X)
         features = self._features(X, weights, np.random.RandomState(seed))
         self.rank_ = features.width
         return FeatureSolution(features, X, T, weights, penalty, self._kernel_scale(X, weights))
@@ -150,7 +150,7 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         are_rows = _are_row_numbers(centres)
         if not are_rows and kernel.pairwise:
             raise IncompatibleError("With Precomputed, centers must be a name or a vector of row numbers.")
-        centres = np.array(centres) if are_rows else _array.placed(kernel.check(self.centers, "centers"), X)
+        centres = np.array(centres) if are_rows else _array.to_device_of(kernel.check(self.centers, "centers"), X)
         if self.n_centers not in (None, centres.shape[0]):
             raise IncompatibleError(f"centers has {centres.shape[0]} rows, but n_centers={self.n_centers}. Drop it.")
         _width(centres.shape[0], "centers")

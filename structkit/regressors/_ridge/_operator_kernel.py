@@ -13,7 +13,7 @@ from ..._base import Array, IncompatibleError, check_choice, check_number
 from ..._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, check_iteration, conjugate_gradients, multiply
 from ...kernels import Gaussian, Kernel, MatrixFunction, MatrixKernel, as_kernel
 from ...operators import Fixed, Operator
-from .._base import Regressor, kept
+from .._base import Regressor, own_copy
 from ._base import Penalty, default_reg
 from ._dual import DualSolution
 
@@ -144,7 +144,7 @@ class OperatorKernelRidge(Regressor):
         reg = None if self.reg is None else check_number(self.reg, "reg", strict=True)
         iteration = check_iteration(self.tol, self.max_iter, self.checkpoint)
         n, r = T.shape
-        self.X_fit_, T = kept(X), _array.as_float64(T)
+        self.X_fit_, T = own_copy(X), _array.as_float64(T)
         self.intercept_ = np.average(T, axis=0, weights=weights) * self.fit_intercept
         T = T - self.intercept_
         for term in self.terms_:

@@ -24,8 +24,8 @@ from ..._linalg import (
     multiply,
 )
 from ...kernels._features import FeatureMap, Shifted
-from ...parallel import Rows, Shards, agreed, sample_rows, spans, thread_count
-from .._base import kept, retained
+from ...parallel import Rows, Shards, broadcast, sample_rows, spans, thread_count
+from .._base import own_copy, own_copy_if_small
 from ._base import Directions, Penalty, default_reg, linear_scale, solve_filtered, wants_eigenbasis
 from ._feature_weights import FeatureWeights
 from ._moments import Moments, find_moments, gram_times
@@ -91,10 +91,10 @@ class FeatureSolution:
 
     def finish(self) -> None:
         if self.is_wide:
-            self.X, self.T = kept(self.X), kept(self.T)
+            self.X, self.T = own_copy(self.X), own_copy(self.T)
             return
-        self.X = None if self.X is None or isinstance(self.X, Shards) else retained(self.X)
-        self.T = None if self.X is None or self.penalty.operator is None else kept(self.T)
+        self.X = None if self.X is None or isinstance(self.X, Shards) else own_copy_if_small(self.X)
+        self.T = None if self.X is None or self.penalty.operator is None else own_copy(self.T)
         self.sample_weight = None if self.X is None else self.sample_weight
 
     def extended(self, X: Array, T: Array, weights: Array, share: float) -> Self:
@@ -216,7 +216,7 @@ class FeatureSolution:
                 B,
                 self.iteration if resume else self.iteration._replace(checkpoint=None),
                 self._preconditioner(system, reg),
-                lambda state: agreed(state, self.X),
+                lambda state: broadcast(state, self.X),
             )
             self.n_iter, self.converged = max(result.n_iter, 1), self.converged and result.converged
             return result.solution

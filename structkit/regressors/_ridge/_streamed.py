@@ -8,7 +8,7 @@ from ..._data._scaling import row_weights
 from ..._data._settings import describe_settings
 from ..._linalg import Iteration, check_iteration
 from ...parallel import Shards
-from .._base import kept, place
+from .._base import own_copy, shards_for
 from ._base import Ridge
 from ._primal import FeatureSolution
 
@@ -32,7 +32,7 @@ class StreamedRidge(Ridge):
         there are features, and at least 1000. Until then the model holds those rows, and draws its features again
         each time that they double. So the first rows should be a fair sample. Only ``reg`` may change between calls.
         """
-        twin, X = self._unfitted_twin(), place(X, self)
+        twin, X = self._unfitted_twin(), shards_for(X, self)
         twin._solve_directly()
         with self._job(X):
             if is_first := "solution_" not in vars(self):
@@ -86,7 +86,7 @@ class StreamedRidge(Ridge):
         if self._early_rows is None or isinstance(X, Shards) or (n >= enough and not self._early_rows):
             self._early_rows = None
             return
-        chunk = (kept(X), kept(T), row_weights(X, weights) * (chunk_weight / X.shape[0]))
+        chunk = (own_copy(X), own_copy(T), row_weights(X, weights) * (chunk_weight / X.shape[0]))
         self._early_rows = [*self._early_rows, chunk]
         if len(self._early_rows) > 1 and n >= min(enough, 2 * self._early_rows[0][0].shape[0]):
             X, T, weights = merged = stack(self._early_rows)
