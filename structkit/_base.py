@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
-from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -13,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 
 # A NumPy, SciPy sparse, torch or CuPy array. No static type covers them all.
 Array: TypeAlias = Any
-_IMMUTABLE = frozenset({type(None), bool, int, float, str})
 
 
 class IncompatibleError(ValueError):
@@ -32,27 +29,6 @@ class Component(BaseEstimator):
     """
 
     _default_parts: ClassVar[Mapping[str, Callable[[], Any]]] = {}
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; with ``deep``, those of the parts too."""
-        # scikit-learn inspects the constructor on every call, which is a third of a small fit.
-        kind: Any = type(self)
-        params = {name: getattr(self, name) for name in _parameter_names(kind)}
-        for name, part in list(params.items()) if deep else ():
-            if has_parameters(part):
-                params.update({f"{name}__{key}": value for key, value in part.get_params().items()})
-        return params
-
-    def __sklearn_clone__(self) -> Self:
-        """What ``sklearn.base.clone`` returns. Its general way takes longer than a small `evaluate`."""
-        params = self.get_params(deep=False)
-        if len(params) != len(vars(self)):  # fitted, or with state that scikit-learn carries over
-            return super().__sklearn_clone__()
-        for name, value in params.items():
-            if type(value) not in _IMMUTABLE:
-                params[name] = clone(value, safe=False)
-        twin = type(self)(**params)
-        return twin if all(getattr(twin, name) is params[name] for name in params) else super().__sklearn_clone__()
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, building a default part when a key reaches into it."""
@@ -78,14 +54,8 @@ class Component(BaseEstimator):
         return self
 
     def _require_fitted(self, attribute: str) -> None:
-        # check_is_fitted builds the tags on each call, which costs as much as a one-query prediction.
         if attribute not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-
-@cache
-def _parameter_names(kind: Any) -> list[str]:
-    return [] if kind.__init__ is object.__init__ else sorted(set(signature(kind.__init__).parameters) - {"self"})
 
 
 def has_parameters(value: Any) -> bool:
@@ -95,7 +65,7 @@ def has_parameters(value: Any) -> bool:
 
 def check_number(value: Any, name: str, *, low: float = 0.0, high: float = np.inf, strict: bool = False) -> float:
     """Return a finite parameter in ``[low, high]`` as a float; ``strict`` excludes ``low``."""
-    is_number = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
     if not (is_number and math.isfinite(value) and low <= value <= high) or (strict and value == low):
         limits = f"{'above' if strict else 'at least'} {low:g}" + (f" and at most {high:g}" * (high < np.inf))
         raise ValueError(f"{name} must be a finite number, {limits}; got {value!r}.")
@@ -111,5 +81,5 @@ def check_count(value: Any, name: str, *, low: int = 1) -> int:
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
     """Refuse a parameter that is none of ``choices``."""
-    if (type(value) not in _IMMUTABLE and np.ndim(value) != 0) or value not in list(choices):
+    if np.ndim(value) != 0 or value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

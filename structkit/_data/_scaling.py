@@ -105,7 +105,7 @@ def variances(X: Array, weights: Array) -> Array:
     return _deviations(X, weights, 2, True, _same)
 
 
-def range_scaler(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Array], Array]:
+def outlier_clipper(X: Array, transform: Callable[[Array], Array] = _same) -> Callable[[Array], Array]:
     """``transform``, then clipping values far outside a sample's range, so that no outlier can set a scale.
 
     The range leaves out 2% at each end, and clipping starts five of its widths away, so clean data is untouched. So
@@ -141,7 +141,7 @@ def range_scaler(X: Array, transform: Callable[[Array], Array] = _same) -> Calla
 
 def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
     """1 over each feature's standard deviation without outliers, and 1 for a feature that is constant."""
-    clipped = range_scaler(X)
+    clipped = outlier_clipper(X)
     spread, mean = _array.to_host(_deviations(X, weights, 2, True, clipped)), _array.to_host(means(X, weights, clipped))
     return np.where(spread > 1e-26 * mean**2, spread, 1.0) ** -0.5
 

@@ -1,6 +1,6 @@
 """Joining a space to a regressor: the one place where the two meet."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -12,13 +12,13 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from .._backend import _array
-from .._backend._batches import dense
+from .._backend._batches import dense, rows_of
 from .._backend._memory import require_memory
 from .._base import Array, IncompatibleError
 from .._data._inputs import Weights, check_weights
 from .._data._settings import describe_settings
 from .._data._validation import all_finite, count_rows
-from ..parallel import Shards, as_shards, broadcast
+from ..parallel import Shards, as_shards, broadcast, threads_for
 from ..regressors import (
     EXACT_ROWS,
     MAY_CHANGE,
@@ -40,6 +40,29 @@ _LANDMARKS = 16
 def shares_weights(regressor: Any) -> bool:
     """Whether a regressor, or the default for None, is a smoother whose weights serve any targets."""
     return regressor is None or (isinstance(regressor, Smoother) and regressor.shares_weights)
+
+
+class Pair(NamedTuple):
+    """A fitted space and the regressor that estimates its encoding. A fit replaces it whole, and never changes it."""
+
+    space: Any
+    regressor: Any
+    #: Whether the encoding's constant last column was kept from the regressor, and is put back in its estimates.
+    adds_total: bool
+
+    def estimator(self, X: Any) -> tuple[Callable[[slice], np.ndarray], int]:
+        """Check the queries. Return a function from a span of them to its estimates, and their number."""
+        regressor = self.regressor
+        if not isinstance(regressor, Regressor):
+            G = estimates(regressor.predict(X), self.adds_total)
+            return G.__getitem__, len(G)
+        queries = regressor.check_queries(X)
+
+        def estimate(span: slice) -> np.ndarray:
+            with threads_for(queries, regressor.n_jobs):
+                return estimates(regressor.estimate(rows_of(queries, span)), self.adds_total)
+
+        return estimate, queries.shape[0]
 
 
 class Encoding:

@@ -1,6 +1,5 @@
 """The estimator: encode the outputs, regress the encoding, decode the estimate."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -10,24 +9,21 @@ from sklearn.utils import ClassifierTags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._backend import _array
-from .._backend._batches import rows_of
 from .._base import Component, IncompatibleError
 from .._data._inputs import check_weights
 from .._data._scaling import row_weights
-from ..parallel import MPIRows, Rows, Shards, as_shards, job, threads, threads_for
-from ..regressors import KernelRidge, Regressor, Smoother
-from ._pairing import aligned_outputs, continued, encoded, estimates, fit_targets, prepare, training_inputs
+from ..parallel import MPIRows, Rows, Shards, as_shards, job, threads
+from ..regressors import KernelRidge, Smoother
+from ._pairing import Pair, aligned_outputs, continued, encoded, fit_targets, prepare, training_inputs
 
 
 class Predictor(Component):
-    """The prediction methods of an estimator that has a fitted ``space_`` and ``regressor_``."""
+    """The prediction methods of an estimator that fits a `Pair`. A call reads it once, and so sees one model."""
 
     space: Any
     regressor: Any
     n_jobs: int | None
-    space_: Any
-    regressor_: Any
-    _adds_total: bool
+    pair_: Pair
     _default_parts: ClassVar = {"regressor": KernelRidge}
 
     def predict(
@@ -58,8 +54,9 @@ class Predictor(Component):
             arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info, **options}
             return shards.deliver(partial(self.predict, candidates=candidates, **arguments))
         with threads(self.n_jobs):
-            estimate, q = self._estimator(X)
-            return self.space_.decode_blocks(
+            pair = self._fitted()
+            estimate, q = pair.estimator(X)
+            return pair.space.decode_blocks(
                 estimate,
                 q,
                 candidates=candidates,
@@ -79,15 +76,17 @@ class Predictor(Component):
             arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info}
             return shards.deliver(partial(self.predict_topk, k=k, candidates=candidates, **arguments))
         with threads(self.n_jobs):
-            estimate, q = self._estimator(X)
-            return self.space_.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
+            pair = self._fitted()
+            estimate, q = pair.estimator(X)
+            return pair.space.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
 
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
         if (shards := self._shards(X)) is not None:
             return shards.deliver(self.predict_embedding)
         with threads(self.n_jobs):
-            estimate, q = self._estimator(X)
+            pair = self._fitted()
+            estimate, q = pair.estimator(X)
             return estimate(slice(0, q))
 
     def predict_risk(self, X: Any, candidates: Any) -> np.ndarray:
@@ -95,15 +94,15 @@ class Predictor(Component):
         if (shards := self._shards(X)) is not None:
             return shards.deliver(partial(self.predict_risk, candidates=candidates))
         with threads(self.n_jobs):
-            estimate, q = self._estimator(X)
-            return np.vstack([self.space_.risk(estimate(span), candidates) for span in self.space_.blocks(q)])
+            pair = self._fitted()
+            estimate, q = pair.estimator(X)
+            return np.vstack([pair.space.risk(estimate(span), candidates) for span in pair.space.blocks(q)])
 
     def weights(self, X: Any) -> np.ndarray:
         """The weight of each training example behind each answer, shape (q, n); ``beta`` under an operator.
 
         ``Other(...).aggregate(Y, model.weights(X))`` decodes for another loss without a new fit.
         """
-        self._require_fitted("regressor_")
         if not isinstance(self.regressor_, Smoother):
             raise IncompatibleError(
                 f"{type(self.regressor_).__name__} is not a linear smoother, so it has no weights. "
@@ -137,6 +136,16 @@ class Predictor(Component):
         return -float(total / weights.total)
 
     @property
+    def space_(self) -> Any:
+        """The fitted copy of the space."""
+        return self._fitted().space
+
+    @property
+    def regressor_(self) -> Any:
+        """The fitted copy of the regressor."""
+        return self._fitted().regressor
+
+    @property
     def n_features_in_(self) -> int:
         """The number of features seen in `fit`."""
         return self.regressor_.n_features_in_
@@ -151,34 +160,19 @@ class Predictor(Component):
         """The labels, for a space of classes."""
         return self.space_.classes_
 
+    def _fitted(self) -> Pair:
+        self._require_fitted("pair_")
+        return self.pair_
+
     def _shards(self, X: Any, per_query: bool = False, whole: bool = False) -> Shards | None:
         """The queries as shards, if they come that way. A mapped array is cut only if the call allows it."""
         if type(X) is np.ndarray:
             return None
-        self._require_fitted("regressor_")
+        self._fitted()
         shards = as_shards(X, mapped=not (per_query or whole))
         if per_query and shards is not None and not isinstance(shards, MPIRows):
             raise IncompatibleError("Options for each query cannot follow a Dask array. Use X.map_blocks.")
         return shards
-
-    def _estimator(self, X: Any) -> tuple[Callable[[slice], np.ndarray], int]:
-        """Check the queries. Return a function from a span of them to its estimates, and their number."""
-        self._require_fitted("regressor_")
-        regressor = self.regressor_
-        if not isinstance(regressor, Regressor):
-            G = estimates(regressor.predict(X), self._adds_total)
-            return G.__getitem__, len(G)
-        queries = regressor.check_queries(X)
-        q = queries.shape[0]
-
-        def estimate(span: slice) -> np.ndarray:
-            block = queries if span.stop - span.start == q else rows_of(queries, span)
-            if regressor.n_jobs is None and type(block) is np.ndarray:
-                return estimates(regressor.estimate(block), self._adds_total)
-            with threads_for(block, regressor.n_jobs):
-                return estimates(regressor.estimate(block), self._adds_total)
-
-        return estimate, q
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -250,13 +244,13 @@ class StructuredPredictor(Predictor):
             if known is not None and set(known) != set(classes):
                 raise ValueError(f"classes={list(classes)} differs from the model's labels, {list(known)}.")
             space = space if known is not None else clone(space).set_params(labels=np.unique(classes))
-        if "regressor_" not in vars(self):
+        if "pair_" not in vars(self):
             return self._fit(space, X, y, sample_weight, chunked=True)
         regressor = continued(self.space, self.regressor, self.space_, self.regressor_)
         X = training_inputs(X, regressor)
         with job(X, self.n_jobs):
-            T = encoded(self.space_, aligned_outputs(self.space_, X, y), self._adds_total)
-            self.regressor_ = fit_targets(regressor, X, T, sample_weight, chunked=True)
+            T = encoded(self.space_, aligned_outputs(self.space_, X, y), self.pair_.adds_total)
+            self.pair_ = self.pair_._replace(regressor=fit_targets(regressor, X, T, sample_weight, chunked=True))
         return self
 
     def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
@@ -264,5 +258,5 @@ class StructuredPredictor(Predictor):
         with job(X, self.n_jobs):
             X, _, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
             fitted = encoding.fit(regressor, X, weights.values, chunked)
-        self.regressor_, self.space_, self._adds_total = fitted, encoding.space, encoding.adds_total
+        self.pair_ = Pair(encoding.space, fitted, encoding.adds_total)
         return self

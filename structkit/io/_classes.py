@@ -13,6 +13,7 @@ from typing import Any
 _OURS = {
     "models": {
         "_models._predictor": "StructuredPredictor",
+        "_models._pairing": "Pair",
         "_models.search": "StructuredPredictorCV",
         "_models.parts": "SequenceTagger",
         "_models.conformal": "ConformalPredictor",

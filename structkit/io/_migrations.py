@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._models._pairing import Pair
+
 #: The format that `save` writes.
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -24,8 +26,14 @@ class Record:
     fields: dict[str, Any]
 
 
+def _from_format_1(record: Record) -> None:
+    fields = record.fields
+    if record.name in ("models.StructuredPredictor", "models.StructuredPredictorCV") and "space_" in fields:
+        fields["pair_"] = Pair(*map(fields.pop, ("space_", "regressor_", "_adds_total")))
+
+
 #: ``STEPS[n]`` is called on each object of a file whose format is ``n`` or older, and leaves it in format ``n + 1``.
-STEPS: dict[int, Callable[[Record], None]] = {}
+STEPS: dict[int, Callable[[Record], None]] = {1: _from_format_1}
 
 
 def migrate(record: Record, version: int) -> Record:

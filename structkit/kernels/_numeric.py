@@ -9,7 +9,7 @@ from scipy import sparse, special
 
 from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
-from .._data._scaling import deviations, inverse_deviations, range_scaler, scaled_columns, unit_rows
+from .._data._scaling import deviations, inverse_deviations, outlier_clipper, scaled_columns, unit_rows
 from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.
@@ -56,7 +56,7 @@ class RadialKernel(_NumericKernel):
         return _array.zeros((X.shape[0],), X) + 1.0
 
     def _typical_distance(self, X: Array, sample_weight: Array) -> float:
-        return float(deviations(X, sample_weight, 2, transform=range_scaler(X, self.transform)).sum()) ** (
+        return float(deviations(X, sample_weight, 2, transform=outlier_clipper(X, self.transform)).sum()) ** (
             self.distance_power / 2
         )
 
@@ -121,7 +121,7 @@ class Laplacian(RadialKernel):
         return 2 * super().cost(X)
 
     def _typical_distance(self, X: Array, sample_weight: Array) -> float:
-        return float(deviations(X, sample_weight, 1, transform=range_scaler(X, self.transform)).sum())
+        return float(deviations(X, sample_weight, 1, transform=outlier_clipper(X, self.transform)).sum())
 
 
 class Matern(RadialKernel):

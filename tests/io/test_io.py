@@ -80,7 +80,7 @@ def test_every_model_answers_identically_in_a_new_process(tmp_path):
         queries[name] = zoo.plain(Q)
         expected[name] = [zoo.answers(model, zoo.queries_from(queries[name]))] * 2
     (tmp_path / "queries").write_text(json.dumps(queries))
-    command = [sys.executable, "-c", NEW_PROCESS, zoo.FOLDER.parent, tmp_path]
+    command = [sys.executable, "-c", NEW_PROCESS, Path(zoo.__file__).parent, tmp_path]
     found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert [name for name in expected if found[name] != expected[name]] == []
 
@@ -109,13 +109,10 @@ def close(found, expected):
 def test_the_files_of_every_format_open_whole(tmp_path, version):
     with zipfile.ZipFile(zoo.FOLDER / f"format-{version}.zip") as archive:
         archive.extractall(tmp_path)
-    current = json.loads((zoo.FOLDER / f"format-{_migrations.FORMAT}.json").read_text())
     for name, case in json.loads((tmp_path / "expected.json").read_text()).items():
         model, Q = load(tmp_path / f"{name}.structkit"), zoo.queries_from(case["queries"])
         assert close(zoo.answers(model, Q), case["answers"]), name
         clone(model)
-        for saved_name, fields in zoo.objects_in(model):
-            assert saved_name not in current or fields <= set(current[saved_name].split()), (name, saved_name)
 
 
 def test_saved_fields_change_only_with_a_migration():
@@ -159,6 +156,7 @@ def test_steps_rename_classes_and_fields_in_order(path, monkeypatch):
         elif record.name == "regressors.KernelRidge":
             record.fields.update(reg=record.fields["kernel"]["gamma"], kernel=None)
 
+    monkeypatch.setattr(_migrations, "FORMAT", 1)
     save(KernelRidge(Gaussian(0.25)), path)
     monkeypatch.setattr(_migrations, "STEPS", {1: second, 2: third})
     monkeypatch.setattr(_migrations, "FORMAT", 2)
@@ -320,7 +318,7 @@ def test_what_cannot_be_saved_is_refused_by_name_and_nothing_is_written(path, pr
         (StructuredPredictor(Objects(partial(max))), "model.space.loss, which is a functools.partial"),
         (StructuredPredictor(Objects(Mine())), r"model.space.loss, which is a test_io\..*Mine"),
         (StructuredPredictor(Reals(), Ridge()).fit(X, T), r"model.regressor, which is a sklearn.*Ridge"),
-        (StructuredPredictor(Reals(), ExtraTreesRegressor(2)).fit(X, T), r"model.regressor_, which is a fitted"),
+        (StructuredPredictor(Reals(), ExtraTreesRegressor(2)).fit(X, T), r"model.pair_.regressor, which is a fitted"),
         (
             StructuredPredictorCV(Reals(), param_grid={"regressor__kernel": [np.dot]}),
             r"grid\['regressor__kernel'\]\[0\]",

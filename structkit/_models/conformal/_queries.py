@@ -246,9 +246,10 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
     require_local(X)
     model, X = final_model(estimator, X)
     if isinstance(model, Predictor):
-        estimate, q = model._estimator(X)
-        for span in spans(q, min(most or q, model.space_.blocks(q)[0].stop)):
-            yield np.arange(span.start, span.stop), _SpaceQueries(model.space_, estimate(span))
+        pair = model._fitted()
+        estimate, q = pair.estimator(X)
+        for span in spans(q, min(most or q, pair.space.blocks(q)[0].stop)):
+            yield np.arange(span.start, span.stop), _SpaceQueries(pair.space, estimate(span))
         return
     kind: Any = _TaggerQueries if isinstance(model, SequenceTagger) else _EnsembleQueries
     whole = kind(model, X)

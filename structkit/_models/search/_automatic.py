@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._backend import _array
-from ..._data._scaling import deviations, range_scaler
+from ..._data._scaling import deviations, outlier_clipper
 from ..._data._strings import holds_strings
 from ...kernels import Gaussian, Laplacian, Matern, RadialKernel, Substrings
 from ...regressors import Smoother
@@ -154,7 +154,7 @@ class AutomaticSearch:
         """No normalisation, and each one that would change the distances by much."""
         X = _array.to_host(Gaussian().check(self.pilot.X))
         options: list[str | None] = [None]
-        variances = deviations(X, None, 2, transform=range_scaler(X))
+        variances = deviations(X, None, 2, transform=outlier_clipper(X))
         variances = variances[variances > 0]
         # Scaling up a sparse table's rare features only adds noise.
         stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)

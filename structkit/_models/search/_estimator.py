@@ -108,8 +108,7 @@ class StructuredPredictorCV(Predictor):
         self.best_estimator_ = winner
         self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
         self.cv_results_ = trials.results()
-        self.space_, self.regressor_ = self.best_estimator_.space_, self.best_estimator_.regressor_
-        self._adds_total = self.best_estimator_._adds_total
+        self.pair_ = winner.pair_
         return self
 
     def _search(self, trials: Trials, training: Training, groups: Any, prefers_loo: bool) -> None:
