@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 import pandas as pd
-from mpi4py import MPI
 from placements import assert_serial, data
 from scipy import sparse
 
@@ -13,11 +12,9 @@ from structkit.parallel import MPIRows
 from structkit.regressors import LinearRidge, NystromRidge
 from structkit.spaces import Multilabel
 
-comm = MPI.COMM_WORLD
-X, T, _, _ = data()
-mine = [slice(193), slice(193, 300)][comm.rank]
 
-if sys.argv[1] == "serial":
+def serial(comm, mine):
+    X, T, _, _ = data()
     assert_serial(lambda array: MPIRows(array[mine]))
     assert_serial(lambda array: MPIRows(array[: 300 * comm.rank]))  # the first rank has no rows
 
@@ -36,13 +33,22 @@ if sys.argv[1] == "serial":
     unseeded = NystromRidge(n_centers=10).fit(MPIRows(X[mine]), T[mine]).predict(X)
     assert np.array_equal(*comm.allgather(unseeded))
     print("done")
-else:
+
+
+def error(comm, mine):
+    X, T, _, _ = data()
     X[200, 0] = np.nan
     named = pd.DataFrame(T, columns=list(["abcd", "dcba"][comm.rank]))
     for arguments in [(X[mine], T[mine]), (T[mine], T[mine][comm.rank :]), (named[mine], T[mine])]:
         try:
             LinearRidge().fit(MPIRows(arguments[0]), arguments[1])
-        except ValueError as error:
-            sys.stdout.write(f"caught on {comm.rank}: {error}\n")
+        except ValueError as caught:
+            sys.stdout.write(f"caught on {comm.rank}: {caught}\n")
             sys.stdout.flush()
     LinearRidge().fit(MPIRows(X[mine]), T[mine])
+
+
+if __name__ == "__main__":  # pytest imports this file too, perhaps without mpi4py
+    from mpi4py.MPI import COMM_WORLD
+
+    globals()[sys.argv[1]](COMM_WORLD, [slice(193), slice(193, 300)][COMM_WORLD.rank])
