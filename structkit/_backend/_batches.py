@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import _safe_indexing, indexable
 
 from .._base import Array
 
@@ -27,6 +28,15 @@ def rows_of(batch: Array, rows: Any) -> Array:
     starts = batch.indptr[start : max(start, stop) + 1]
     entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, batch.shape[1])
     return sparse.csr_array((batch.data[entries], batch.indices[entries], starts - starts[0]), shape)
+
+
+def take_rows(data: Any, rows: slice | np.ndarray) -> Any:
+    """These rows of data as users hold it, in the same form: a list, frame, array, sparse matrix, shards or None."""
+    if sparse.issparse(data):
+        return rows_of(data.tocsr(), rows)
+    if hasattr(data, "ndim") and not hasattr(data, "iloc"):
+        return data[rows]
+    return None if data is None else _safe_indexing(indexable(data)[0], rows)
 
 
 def row_cutter(batch: Array) -> Callable[[slice], Array]:
