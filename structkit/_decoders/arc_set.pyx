@@ -13,8 +13,6 @@ from libc.string cimport memcpy, memmove
 
 import numpy as np
 
-from .._finite import is_finite
-
 cdef enum:
     MAX_EXACT = 20
 
@@ -141,7 +139,7 @@ def best_ranks(const double[:, ::1] margins, Py_ssize_t m):
     cdef Py_ssize_t q = margins.shape[0], j
     if m < 1 or margins.shape[1] < m * (m - 1) // 2:
         raise ValueError(f"{m} items need {m * (m - 1) // 2} margins; got {margins.shape[1]}.")
-    if not is_finite(np.asarray(margins)):
+    if not np.isfinite(margins).all():
         raise ValueError("The weighted preferences overflow. Scale the weights down.")
     result = np.ones((q, m), np.int64), np.ones(q, bool), np.ones(q, bool)
     if m == 1:
