@@ -2,6 +2,7 @@
 
 Kernels and solvers do their arithmetic through these functions. Each pairs a fused pass for NumPy arrays with
 a short array expression that runs on torch and CuPy arrays. The type of the data chooses between them.
+When Numba compiles nothing, NumPy arrays take expressions too.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from .. import _jit
 from .._base import Array
@@ -25,9 +27,8 @@ _FEW_FEATURES = 24
 _DENSE_ENOUGH = 0.1
 # Packing an operand pays from about this many rows on each side.
 _FEW_ROWS = 4
-# Smaller triangular solves, and sparse products of fewer multiply-adds, would never repay compiling.
-_SMALL_TRIANGLE, _SPARSE_WORK = 64, 2**14
-_COMPRESSED = (sparse.csr_array, sparse.csc_array)
+# Smaller triangular solves would never repay compiling.
+_SMALL_TRIANGLE = 64
 # Smaller products gain nothing from half precision.
 _TENSOR_CORE_SIDE = 256
 
@@ -98,11 +99,12 @@ def as_float64(values: Array) -> Array:
 
 def add_diagonal_inplace(square: Array, value: float) -> None:
     """Add ``value`` to the diagonal."""
-    if type(square) is np.ndarray:
-        np.einsum("ii->i", square)[...] += value
-        return
     positions = to_device_of(np.arange(square.shape[0]), square)
     square[positions, positions] += value
+
+
+def _faster_than_blas(name: str, like: np.ndarray) -> Any:
+    return _jit.fallback.register_kernel(name, like.dtype, against_blas=True)
 
 
 def add_product_inplace(out: Array, A: Array, B: Array, scale: float = 1.0, *, add: bool = True) -> None:
@@ -120,9 +122,8 @@ def add_product_inplace(out: Array, A: Array, B: Array, scale: float = 1.0, *, a
     elif 0 in A.shape or 0 in B.shape:
         if not add:
             out[...] = 0
-    elif _jit.product.HAS_AVX512 and A.shape[0] >= _FEW_ROWS:
-        # Only with 512-bit vectors was our register block measured to beat OpenBLAS's.
-        _jit.product.accumulate_inplace(out, A, B.T, PRODUCT, scale, add)
+    elif A.shape[0] >= _FEW_ROWS and (accumulate := _faster_than_blas("accumulate_inplace", out)):
+        accumulate(out, A, B.T, PRODUCT, scale, add)
     else:
         (A, transpose_a), (B, transpose_b) = _blas_block(A), _blas_block(B)
         _blas.gemm_inplace(out, A, B, transpose_a, transpose_b, scale, add)
@@ -137,23 +138,10 @@ def _blas_block(block: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def product(A: Array, B: Array) -> Array:
     """``A @ B`` as a dense float64 array. Either may be sparse."""
-    if type(A) in _COMPRESSED and type(B) is np.ndarray and B.ndim == 2 and A.nnz * B.shape[1] >= _SPARSE_WORK:
-        return _sparse_product(A, as_float64(B))
     if not (type(A) is type(B) is np.ndarray) or A.shape[0] < _FEW_ROWS:
         return dense(A @ B)
     out = np.empty((A.shape[0], B.shape[1]))
     add_product_inplace(out, A, B, add=False)
-    return out
-
-
-def _sparse_product(A: Array, B: np.ndarray) -> np.ndarray:
-    if A.shape[1] != len(B):
-        raise ValueError(f"Cannot multiply tables of shapes {A.shape} and {B.shape}.")
-    by_columns = A.format == "csc"
-    out = (np.zeros if by_columns else np.empty)((A.shape[0], B.shape[1]))
-    kind = np.result_type(A.indptr, A.indices)
-    starts, indices = (np.ascontiguousarray(part, kind) for part in (A.indptr, A.indices))
-    _jit.sparse_dense.times_inplace(starts, indices, as_float64(A.data), B, out, by_columns)
     return out
 
 
@@ -172,9 +160,9 @@ def cholesky_inplace(block: Array) -> bool:
 def triangular_solve_inplace(B: Array, L: Array, *, from_right: bool = False, transpose: bool = False) -> None:
     """Multiply ``B`` by the inverse of lower-triangular ``L``, or of its transpose, on the given side."""
     if not on_device(B):
-        if _jit.product.HAS_AVX512 and len(L) >= _SMALL_TRIANGLE:
+        if len(L) >= _SMALL_TRIANGLE and (solve := _faster_than_blas("solve_lower_inplace", B)):
             target, order = B.T if from_right else B, -1 if transpose != from_right else 1
-            _jit.triangular.solve_lower_inplace(target[::order], L if order == 1 else L.T[::-1, ::-1], len(L))
+            solve(target[::order], L if order == 1 else L.T[::-1, ::-1], len(L))
         else:
             _blas.triangular_solve_inplace(B, L, from_right, transpose)
     elif hasattr(B, "addmm_"):
@@ -199,15 +187,18 @@ def pair_sums(A: Array, B: Array, term: int) -> Array:
         if any(sparse.issparse(side) and side.nnz < _DENSE_ENOUGH * math.prod(side.shape) for side in (A, B)):
             return _sparse_pair_sums(A, B, term)
     A, B = as_float64(A), as_float64(B)
+    if _jit.fallback.IS_INTERPRETED:
+        return A @ B.T if term == PRODUCT else cdist(A, B, "sqeuclidean" if term == SQUARED else "cityblock")
     out = np.empty((A.shape[0], B.shape[0]))
-    if min(out.shape) < _FEW_ROWS:
-        _jit.product.pair_by_pair_inplace(out, A, B, term)
-        return out
-    if term == PRODUCT or (term == SQUARED and A.shape[1] > _FEW_FEATURES):
+    is_large = min(out.shape) >= _FEW_ROWS
+    if is_large and (term == PRODUCT or (term == SQUARED and A.shape[1] > _FEW_FEATURES)):
         add_product_inplace(out, A, B.T, add=False)
-        if term == PRODUCT or _jit.product.products_to_distances_inplace(out, A, B):
+        if term == PRODUCT or _jit.distances.products_to_distances_inplace(out, A, B):
             return out
-    _jit.product.accumulate_inplace(out, A, B, term, 1.0, False)
+    if is_large and (accumulate := _jit.fallback.register_kernel("accumulate_inplace", out.dtype)):
+        accumulate(out, A, B, term, 1.0, False)
+    else:
+        _jit.distances.pair_by_pair_inplace(out, A, B, term)
     return out
 
 
@@ -215,12 +206,17 @@ def _sparse_pair_sums(A: Array, B: Array, term: int) -> np.ndarray:
     if 4 * A.shape[0] < B.shape[0]:
         return np.ascontiguousarray(_sparse_pair_sums(B, A, term).T)
     out = np.empty((A.shape[0], B.shape[0]))
-    _jit.sparse_product.sparse_pairs_inplace(out, *_csr_parts(A), *_csr_parts(B), term)
+    A, B = (side if sparse.issparse(side) else sparse.csr_array(side) for side in (A, B))
+    if not _jit.fallback.IS_INTERPRETED:
+        _jit.distances.sparse_pairs_inplace(out, *_csr_parts(A), *_csr_parts(B), term)
+        return out
+    for j in range(B.shape[0]):
+        copies = B[np.full(A.shape[0], j)].astype(np.float64)
+        out[:, j] = (A * copies if term == PRODUCT else abs(A - copies) ** (2 if term == SQUARED else 1)).sum(axis=1)
     return out
 
 
 def _csr_parts(block: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    block = block if sparse.issparse(block) else sparse.csr_array(block)
     return block.indptr.astype(np.int64), block.indices.astype(np.int64), block.data.astype(np.float64)
 
 
@@ -270,7 +266,7 @@ def gaussian(A: Array, B: Array, gamma: float) -> Array:
 
 def decay_inplace(distances: Array, rate: float) -> Array:
     """``exp(-rate * distances)``, written over its argument."""
-    if on_device(distances):
+    if on_device(distances) or _jit.fallback.IS_INTERPRETED:
         distances *= -rate
         return namespace(distances).exp(distances, out=distances)
     _jit.profile.decay_inplace(distances.reshape(-1), rate)
@@ -279,8 +275,8 @@ def decay_inplace(distances: Array, rate: float) -> Array:
 
 def matern_inplace(squared: Array, rate: float, linear: float, quadratic: float) -> Array:
     """``(1 + linear * r + quadratic * r**2) * exp(-r)`` with ``r = rate * sqrt(squared)``; reuses its argument."""
-    if on_device(squared):
-        r = rate * namespace(squared).sqrt(squared)
+    if on_device(squared) or _jit.fallback.IS_INTERPRETED:
+        r = (rate * namespace(squared).sqrt(squared)).clip(None, 1e3)  # or infinity would meet 0
         return (1 + r * (linear + quadratic * r)) * namespace(r).exp(-r)
     _jit.profile.matern_inplace(squared.reshape(-1), rate, linear, quadratic)
     return squared
@@ -288,7 +284,7 @@ def matern_inplace(squared: Array, rate: float, linear: float, quadratic: float)
 
 def cosine_inplace(turns: Array, amplitude: float) -> Array:
     """``amplitude * cos(2 * pi * turns)``; reuses its argument."""
-    if on_device(turns):
+    if on_device(turns) or _jit.fallback.IS_INTERPRETED:
         return amplitude * namespace(turns).cos(2 * math.pi * turns)
     _jit.profile.cosine_inplace(turns.reshape(-1), amplitude)
     return turns

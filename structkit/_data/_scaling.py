@@ -11,7 +11,7 @@ from .._base import Array
 from ..parallel import Rows, is_sparse
 
 _SAMPLE_ROWS = 200
-_MOST_TAMED_COLUMNS = 2**22
+_MOST_CLIPPED_COLUMNS = 2**22
 
 
 def _same(X: Array) -> Array:
@@ -24,11 +24,8 @@ def row_weights(X: Array, weights: Array) -> Array:
 
 
 def weighted_sum(weights: Array, table: Array) -> Array:
-    """``weights @ table`` in float64. SciPy's own transposes a sparse table first, which a small fit would notice."""
-    if not sparse.issparse(table):
-        return weights @ _array.as_float64(table)
-    entries = table.data * np.repeat(weights, np.diff(table.indptr))
-    return np.bincount(table.indices, entries, table.shape[1]).astype(np.float64, copy=False)
+    """``weights @ table`` in float64. The table may be sparse."""
+    return weights @ (table if sparse.issparse(table) else _array.as_float64(table))
 
 
 def weighted_means(terms: Callable[[Array, Array], tuple[Array, ...]], X: Array, weights: Array) -> list[Array]:
@@ -115,7 +112,7 @@ def outlier_clipper(X: Array, transform: Callable[[Array], Array] = _same) -> Ca
     n, d = sample.shape
     trim = -(-n // 50)
     columns: Array = slice(None)
-    if n < 20 or d > _MOST_TAMED_COLUMNS:
+    if n < 20 or d > _MOST_CLIPPED_COLUMNS:
         return transform
     if sparse.issparse(sample):  # the other columns are mostly zero
         columns = np.flatnonzero(np.bincount(sample.indices, minlength=d) >= n // 4)

@@ -14,6 +14,8 @@ from llvmlite.binding import get_host_cpu_name
 
 from . import compiling
 
+#: Under ``NUMBA_DISABLE_JIT`` kernels run as Python, so callers with much work take NumPy expressions instead.
+IS_INTERPRETED = bool(numba.config.DISABLE_JIT)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 # A helper that is not inlined exists twice, optimised differently. A process that has just compiled it would call one
 # copy and a process that loads the cache the other, and their results would differ in the last digit.
@@ -45,21 +47,28 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         versions: dict[np.dtype, Any] = {}
 
-        @wraps(function)
-        def call(*arguments: Any) -> Any:
-            dtype = arguments[0].dtype
+        def compiled(dtype: np.dtype) -> Any:
             if dtype not in versions:
                 with compiling:
                     if dtype not in versions:
                         versions[dtype] = _compile(function, signature, dtype)
-            return versions[dtype](*arguments)
+            return versions[dtype]
 
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            return compiled(arguments[0].dtype)(*arguments)
+
+        call.compiled = compiled  # type: ignore[attr-defined]
         return call
 
     return decorate
 
 
 def _compile(function: Any, signature: str, dtype: np.dtype) -> Any:
+    if IS_INTERPRETED:
+        # Compiled code returns NaN or infinity where `math` and Python's floats raise. So does NumPy.
+        function.__globals__["math"] = np
+        return np.errstate(all="ignore")(function)
     types = tuple(_parse(const, name, axes, dtype) for const, name, axes in _ARGUMENT.findall(signature))
     # Numba's cache index has no lock. With one index per dtype and CPU, racing writers write the same thing.
     version = FunctionType(function.__code__, function.__globals__, function.__name__)

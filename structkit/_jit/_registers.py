@@ -1,7 +1,7 @@
 """The innermost steps of products and triangular solves, on a block of vector registers.
 
 LLVM's vectoriser finds no such block in plain loops, so the steps are written as IR. They work on *panels*: packed
-copies of a few columns, whose rows are as wide as the block.
+copies of a few columns, whose rows are as wide as the block. No other file uses LLVM or Numba's internals.
 """
 
 from functools import partial
@@ -15,9 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ._compile import helper
-from ._ir import call, splat, suffix
-
-PRODUCT, SQUARED, ABSOLUTE = range(3)
+from .distances import PRODUCT, SQUARED
 
 _FEATURES = get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in _FEATURES
@@ -44,29 +42,34 @@ def _vector_at(builder: Any, vector: Any, base: Any, position: int) -> Any:
 
 
 def _splat(builder: Any, value: Any) -> Any:
-    return splat(builder, value, _vector(value.type).count)
+    """A vector with ``value`` in every lane."""
+    vector = _vector(value.type)
+    first = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _call(builder: Any, name: str, *operands: Any) -> Any:
-    """An LLVM function of scalars or vectors, all of one type."""
-    return call(builder, f"{name}.{suffix(operands[0].type)}", operands[0].type, *operands)
+    """An LLVM function of vectors, all of one type."""
+    kind = operands[0].type
+    name = f"llvm.{name}.v{kind.count}f{8 * _bytes(kind.element)}"
+    signature = ir.FunctionType(kind, [kind] * len(operands))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
 def _prefetch(builder: Any, pointer: Any) -> None:
     """Start loading a cache line. A bad address is harmless."""
-    flags = map(ir.IntType(32), (0, 3, 1))
-    call(builder, "prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *flags)
+    operands = [builder.bitcast(pointer, cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
+    signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), operands)
 
 
 def _add_term(builder: Any, term: int, a: Any, b: Any, total: Any) -> Any:
     if term == PRODUCT:
         return _call(builder, "fmuladd", a, b, total)
     gap = builder.fsub(a, b)
-    return (
-        _call(builder, "fmuladd", gap, gap, total)
-        if term == SQUARED
-        else builder.fadd(total, _call(builder, "fabs", gap))
-    )
+    if term == SQUARED:
+        return _call(builder, "fmuladd", gap, gap, total)
+    return builder.fadd(total, _call(builder, "fabs", gap))
 
 
 def _rows_within(builder: Any, rows: Any) -> list[Any]:
@@ -200,29 +203,3 @@ def pack(packed: np.ndarray, source: np.ndarray) -> None:
         for j in range(count - count % 4, count):
             for k in range(depth):
                 packed[k, np.uintp(j)] = source[np.uintp(j), k]
-
-
-@intrinsic
-def row_sum(_: Any, term: Any, first: Any, second: Any, count: Any) -> Any:
-    """The sum of a term over two float64 rows. LLVM's own vector loop needs 32 entries before it starts."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        code, count, scalar, lanes = values[0], values[3], ir.DoubleType(), VECTOR_BYTES // 8
-        rows = [builder.inttoptr(value, scalar.as_pointer()) for value in values[1:3]]
-        whole = builder.and_(count, count.type(-lanes))
-        vector_sum, total = (cgutils.alloca_once_value(builder, kind(None)) for kind in (_vector(scalar), scalar))
-        for term in range(3):
-            with builder.if_then(builder.icmp_signed("==", code, code.type(term))):
-                for slot, bounds in (
-                    (vector_sum, (count.type(0), whole, count.type(lanes))),
-                    (total, (whole, count, count.type(1))),
-                ):
-                    with cgutils.for_range_slice(builder, *bounds) as (k, _):
-                        a, b = (
-                            builder.load(builder.bitcast(builder.gep(row, [k]), slot.type), align=8) for row in rows
-                        )
-                        builder.store(_add_term(builder, term, a, b, builder.load(slot)), slot)
-        parts = builder.load(total), builder.load(vector_sum)
-        return call(builder, f"vector.reduce.fadd.v{lanes}f64", scalar, *parts, fastmath=("reassoc",))
-
-    return types.float64(types.intp, types.intp, types.intp, types.intp), generate

@@ -1,6 +1,7 @@
-"""Register-blocked sums over paired rows: products, squared distances and L1 distances.
+"""Register-blocked products, distances and triangular solves. Reach them through `fallback.register_kernel`.
 
-One loop nest serves all three. It packs the right operand into panels and keeps a block of the result in registers.
+One loop nest serves all sums. It packs the right operand into panels and keeps a block of the result in registers.
+Solves run at nearly the rate of a product, where OpenBLAS's reach less than half of it on blocks.
 """
 
 from typing import Any
@@ -8,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from ._compile import helper, kernel
-from ._registers import HAS_AVX512, PRODUCT, ROWS, SQUARED, VECTOR_BYTES, VECTORS, at, block, new_panels, pack, row_sum
+from ._registers import HAS_AVX512, ROWS, VECTOR_BYTES, VECTORS, at, block, new_panels, pack, substitute
+from .distances import PRODUCT
 
-__all__ = ["HAS_AVX512", "accumulate_inplace", "pair_by_pair_inplace", "products_to_distances_inplace"]
+__all__ = ["HAS_AVX512", "ROWS", "accumulate_inplace", "solve_lower_inplace"]
 
 # A packed slab of _DEPTH x _SLAB_BYTES stays in the second-level cache.
 _DEPTH = 256
 _SLAB_BYTES = 1920
 _STRIP_ROWS = 240
-# Norms and products lose four digits of a squared distance this small beside the squared norms.
-CANCELLATION = 1e-4
 
 
 @helper
@@ -67,39 +67,29 @@ def accumulate_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int,
     edge[0, 0] = panels.size and panels[0, 0, 0]
 
 
-@helper
-def _pair(A: np.ndarray, i: int, B: np.ndarray, j: int, term: int) -> float:
-    return row_sum(term, at(A, i, 0), at(B, j, 0), A.shape[1])
+@kernel("T[:, :], const T[:, :], intp")
+def solve_lower_inplace(B: np.ndarray, L: np.ndarray, bandwidth: int) -> None:
+    """Overwrite ``B`` with ``L^-1 B``. Views with swapped or reversed axes give the other triangular solves.
 
-
-@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1], intp")
-def pair_by_pair_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int) -> None:
-    """`accumulate_inplace` without packing, for a few rows on either side."""
-    for first in range(0, B.shape[0], 64):
-        for i in range(A.shape[0]):
-            row, others, step = at(A, i, 0), at(B, 0, 0), B.strides[0]
-            for j in range(first, min(first + 64, B.shape[0])):
-                out[i, np.uintp(j)] = row_sum(term, row, others + j * step, A.shape[1])
-
-
-@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1]")
-def products_to_distances_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray) -> bool:
-    """Turn products into squared distances, and redo each that cancels. Give up (False) if many do."""
-    norms = np.empty(B.shape[0])
-    for j in range(B.shape[0]):
-        norms[j] = _pair(B, j, B, j, PRODUCT)
-    allowance = out.size // 16 + A.shape[0]
-    for i in range(A.shape[0]):
-        norm = _pair(A, i, A, i, PRODUCT)
-        sound = 0
-        for j in range(B.shape[0]):
-            out[i, j] = norm + norms[j] - 2 * out[i, j]
-            sound += out[i, j] > CANCELLATION * (norm + norms[j])
-        if sound < B.shape[0]:
-            allowance -= B.shape[0] - sound
-            if allowance < 0:
-                return False
-            for j in range(B.shape[0]):
-                if not out[i, j] > CANCELLATION * (norm + norms[j]):
-                    out[i, j] = _pair(A, i, B, j, SQUARED)
-    return True
+    Beyond its bandwidth, ``L`` is read for up to `ROWS` more diagonals, which must be zero.
+    """
+    n, one = len(L), B.dtype.type(1)
+    panel = new_panels(1, n + ROWS, B)[0]
+    width = panel.shape[1]
+    for j in range(0, B.shape[1], width):
+        columns = B[:, j : j + width]
+        count = columns.shape[1]
+        panel[n:] = 0
+        if count < width:
+            panel[:] = 0
+        pack(panel, columns.T)
+        for i in range(0, n, ROWS):
+            rows, target, first = min(ROWS, n - i), at(panel, i, 0), max(i - bandwidth, 0)
+            left = (at(L, i, first), L.strides[0], L.strides[1], rows)
+            places = (target, panel.strides[0], *left, at(panel, first, 0), i - first)
+            block(PRODUCT, -(-count * VECTORS // width), places, -one, True)
+            substitute((target, at(L, i, i), L.strides[0], L.strides[1], rows), one)
+        if B.strides[1] == B.itemsize:
+            pack(columns, panel[:n, :count].T)
+        else:
+            pack(columns.T, panel[:n, :count])

@@ -1,12 +1,8 @@
 """Distances to kernel values. Numba's ``exp`` and ``cos`` do not vectorise, so this file has ones that do."""
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from ._compile import helper, kernel, reduction
 
@@ -22,15 +18,6 @@ _COSINE = tuple((-4 * math.pi**2) ** power / math.factorial(2 * power) for power
 SMALLEST_EXPONENT = -230.0
 
 
-@intrinsic
-def _low_bits_to_exponent(_: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(64))
-        return builder.bitcast(builder.shl(bits, bits.type(52)), ir.DoubleType())
-
-    return types.float64(types.float64), generate
-
-
 @helper
 def _exp(x: float) -> float:
     """``exp(x)`` for ``x <= 0``, to about 3e-16."""
@@ -40,7 +27,8 @@ def _exp(x: float) -> float:
     total = 0.0
     for coefficient in _TAYLOR:
         total = total * rest + coefficient
-    return 0.0 if x < SMALLEST_EXPONENT else total * _low_bits_to_exponent(rounded)
+    two_to_the_power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    return 0.0 if x < SMALLEST_EXPONENT else total * two_to_the_power
 
 
 @kernel("T[::1], T")

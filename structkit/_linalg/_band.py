@@ -5,6 +5,7 @@ It takes 4/3 n^3 flops, all in matrix products. An eigendecomposition takes seve
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from scipy import linalg
 
 from .. import _jit
 from .._backend import _array
@@ -57,17 +58,20 @@ class BandForm(Reflections):
 
     def solve(self, C: np.ndarray, shift: float) -> np.ndarray:
         """``(B + shift * I)^-1 C``."""
+        solve_lower = _jit.fallback.register_kernel("solve_lower_inplace", self.band.dtype)
+        if solve_lower is None:
+            return self._solve_by_lapack(C, 1.0, shift)
         n, width, factor = len(C), self.width, np.zeros(self.band.shape)
         _require(_jit.banded.factor_inplace(factor, self.band, shift))
         # The triangular solve takes a square, so this view shears the band, and the zeros before it, into one.
-        padded = np.hstack([np.zeros((n, _jit.triangular.ROWS)), factor[:, :-1], 1 / factor[:, -1:]])
+        padded = np.hstack([np.zeros((n, _jit.product.ROWS)), factor[:, :-1], 1 / factor[:, -1:]])
         L = as_strided(padded[0, -1:], (n, n), (padded.strides[0] - 8, 8), writeable=False)
         out = np.empty(C.shape)
 
         def substitute(group: slice) -> None:
             part = _array.copied(C[:, group])
-            _jit.triangular.solve_lower_inplace(part, L, width)
-            _jit.triangular.solve_lower_inplace(part[::-1], L.T[::-1, ::-1], width)
+            solve_lower(part, L, width)
+            solve_lower(part[::-1], L.T[::-1, ::-1], width)
             out[:, group] = part
 
         run(substitute, spans(C.shape[1], 24 if n > 500 else 96))
@@ -75,6 +79,8 @@ class BandForm(Reflections):
 
     def shrink(self, C: np.ndarray, scales: np.ndarray, shift: float) -> np.ndarray:
         """``(scales[j] * B + shift * I)^-1 C[:, j]`` for each column ``j``."""
+        if _jit.fallback.IS_INTERPRETED:
+            return np.hstack([self._solve_by_lapack(C[:, [j]], scale, shift) for j, scale in enumerate(scales)])
 
         def solve_columns(group: slice) -> np.ndarray:
             columns = np.array(C[:, group].T, order="C")
@@ -82,6 +88,13 @@ class BandForm(Reflections):
             return columns
 
         return np.vstack(run(solve_columns, spans(C.shape[1], 8))).T
+
+    def _solve_by_lapack(self, C: np.ndarray, scale: float, shift: float) -> np.ndarray:
+        band = scale * self.band
+        band[:, -1] += shift
+        factor, failure = linalg.lapack.dpbtrf(band.T)
+        _require(not failure and np.isfinite(factor).all())
+        return np.ascontiguousarray(linalg.cho_solve_banded((factor, False), _array.copied(C), check_finite=False))
 
 
 def _require(positive_definite: bool) -> None:

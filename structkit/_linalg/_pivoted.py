@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _jit
 from .._backend import _array
 from .._backend._memory import require_memory
 from .._backend._tiling import tiling
@@ -58,9 +57,7 @@ def pivoted_cholesky(
         block = entries(proposed, proposed)
         _array.add_product_inplace(block, known, known.T, -1.0)
         residual[proposed] = block.diagonal()
-        accepted = np.empty(len(proposed), dtype=bool)
-        _jit.pivots.accept_pivots_inplace(block, np.maximum(thresholds, _NOISE * diagonal[proposed]), accepted)
-        taken = np.flatnonzero(accepted)[: max_rank - rank]
+        taken = _eliminate_inplace(block, np.maximum(thresholds, _NOISE * diagonal[proposed]))[: max_rank - rank]
         if len(taken):
             factor = _widened(factor, rank + len(taken), max_rank)
             lower = np.tril(block[np.ix_(taken, taken)].T).copy()
@@ -74,6 +71,20 @@ def pivoted_cholesky(
             residual[pivots] = 0
         residual[residual <= 2 * _NOISE * diagonal] = 0
     return PivotedCholesky(pivots, factor[:, : len(pivots)])
+
+
+def _eliminate_inplace(block: np.ndarray, thresholds: np.ndarray) -> list[int]:
+    """The proposals whose residual is still above its threshold in their turn. Their rows become their factor's."""
+    taken: list[int] = []
+    residual = block.diagonal().copy()
+    for i, threshold in enumerate(thresholds):
+        if residual[i] > threshold:
+            block[i, i:] = (block[i, i:] - block[:i, i] @ block[:i, i:]) / residual[i] ** 0.5
+            residual[i:] -= block[i, i:] ** 2
+            taken.append(i)
+        else:
+            block[i] = 0
+    return taken
 
 
 def _widened(factor: np.ndarray, rank: int, max_rank: int) -> np.ndarray:

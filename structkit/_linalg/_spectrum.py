@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from .. import _jit
 from .._backend import _array
 from .._backend._memory import require_memory
 from .._base import Array
@@ -32,7 +33,7 @@ class Spectrum:
     def __init__(self, matrix: Symmetric, width: int | None = None) -> None:
         n = matrix.n
         is_narrow = width is not None and n >= _SMALLEST_FACTORED and width <= _NARROW_SHARE * n
-        if _array.on_device(matrix.like) or not (is_narrow or n > _LARGEST_WHOLE):
+        if _array.on_device(matrix.like) or not (is_narrow or n > _LARGEST_WHOLE) or _jit.fallback.IS_INTERPRETED:
             whole = _whole(matrix)
             self.factors: list[Any] = [whole]
             values, self.vectors = whole.values, whole.vectors

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from .. import _jit
 from .._backend import _array
 from .._backend._tiling import tiling
 from .._base import Array
@@ -17,8 +16,6 @@ from ..parallel import even_block, run, spans
 _PARTIAL_SUMS = 16
 # The multiply-adds and the rows from which a product is worth sharing between threads.
 _SHARED_WORK, _SHARED_ROWS = 2**22, 96
-# With at most this many columns, widening a float32 table would cost more than multiplying it.
-_NARROW = 8
 
 
 class Symmetric:
@@ -84,16 +81,11 @@ def multiply(A: Array, B: Array, constant: Array = None) -> Array:
         out = _array.as_float64(A) @ B if _array.on_device(A) else _array.product(A, B)
         return out if constant is None else operator.iadd(out, constant)
     out = np.empty((A.shape[0], B.shape[1]))
-    is_narrow = A.dtype == np.float32 and A.flags.c_contiguous and B.shape[1] <= _NARROW < A.shape[1] // 8
-    columns = _array.as_float64(B.T) if is_narrow else None
 
     def strip(rows: slice) -> None:
-        if constant is not None or is_narrow:
-            out[rows] = 0.0 if constant is None else constant
-        if is_narrow:
-            _jit.narrow.add_products_inplace(A[rows], columns, out[rows])
-        else:
-            _array.add_product_inplace(out[rows], A[rows].astype(np.float64, copy=False), B, add=constant is not None)
+        if constant is not None:
+            out[rows] = constant
+        _array.add_product_inplace(out[rows], A[rows].astype(np.float64, copy=False), B, add=constant is not None)
 
     work = A.shape[1] * (B.shape[1] + 16) + 16 * B.shape[1]
     if len(A) * work < _SHARED_WORK or len(A) < _SHARED_ROWS:

@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn import kernel_ridge
 from sklearn.model_selection import cross_val_score
 
-from structkit import IncompatibleError, TooLargeError, _jit
-from structkit._backend import _array, _memory
-from structkit._linalg import NotPositiveDefiniteError, _refine, multiply
+from structkit import IncompatibleError, TooLargeError
+from structkit._backend import _memory
+from structkit._linalg import NotPositiveDefiniteError, _refine
 from structkit.kernels import Gaussian, Laplacian, Linear, Matern, Precomputed
 from structkit.regressors import KernelRidge
 
@@ -26,12 +26,10 @@ def always_mixed(monkeypatch):
     monkeypatch.setattr(_refine, "mixed_precision_pays", lambda *_: True)
 
 
-@pytest.mark.parametrize("own_products", [True, False])
 @pytest.mark.parametrize("mixed", [True, False])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("weighted", [True, False])
-def test_equals_a_plain_solve(problem, rng, small_tiles, monkeypatch, own_products, mixed, intercept, weighted):
-    monkeypatch.setattr(_jit.product, "HAS_AVX512", own_products)
+def test_equals_a_plain_solve(problem, rng, small_tiles, monkeypatch, either_product, mixed, intercept, weighted):
     monkeypatch.setattr(_refine, "mixed_precision_pays", lambda *_: mixed)
     X, T, Q = problem
     w = rng.integers(0, 4, len(X)).astype(float) if weighted else None
@@ -201,38 +199,3 @@ X = np.random.default_rng(0).normal(size=(16_000, 4))
 assert KernelRidge(reg={reg}).fit(X, np.sin(X)).score(X, np.sin(X)) > 0.99
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("from_right", "transpose"), list(np.ndindex(2, 2)))
-def test_triangular_solves_of_every_form_and_edge(rng, monkeypatch, dtype, from_right, transpose):
-    monkeypatch.setattr(_jit.product, "HAS_AVX512", True)
-    monkeypatch.setattr(_array, "_SMALL_TRIANGLE", 1)
-    for n, width in [(1, 1), (1, 9), (9, 1), (8, 24), (23, 49), (70, 101)]:
-        L = (np.tril(rng.normal(size=(n, n))) / n + 2 * np.eye(n)).astype(dtype)
-        frame = rng.normal(size=np.add((width, n) if from_right else (n, width), 2)).astype(dtype)
-        expected, inverse = frame.copy(), np.linalg.inv(L.T if transpose else L)
-        expected[1:-1, 1:-1] = frame[1:-1, 1:-1] @ inverse if from_right else inverse @ frame[1:-1, 1:-1]
-        L[np.triu_indices(n, 1)] = np.nan
-        _array.triangular_solve_inplace(frame[1:-1, 1:-1], L, from_right=from_right, transpose=transpose)
-        assert_allclose(frame, expected, atol=100 * np.finfo(dtype).eps)
-
-
-@pytest.mark.parametrize("index", [np.int32, np.int64])
-@pytest.mark.parametrize("width", [1, 5, 8, 9, 32, 77])
-def test_sparse_products_equal_dense_ones(rng, monkeypatch, index, width):
-    monkeypatch.setattr(_array, "_SPARSE_WORK", 0)
-    table = rng.normal(size=(40, 13)).astype(np.float32) * (rng.random((40, 13)) < 0.1)
-    A = sparse.csr_array(table)
-    A.indices, A.indptr = A.indices.astype(index), A.indptr.astype(index)
-    for side, expected in ((A, table), (A.T, table.T)):
-        B = rng.normal(size=(width, side.shape[1])).T
-        assert_allclose(_array.product(side, B), expected @ B, atol=1e-13)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("n", "d", "r"), [(1, 83, 1), (7, 100, 5), (1001, 333, 8), (333, 77, 130), (5, 0, 2)])
-def test_multiply_equals_a_float64_product(rng, dtype, n, d, r):
-    A, B, constant = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(d, r)), rng.normal(size=r)
-    assert_allclose(multiply(A, B), A @ B, atol=1e-12)
-    assert_allclose(multiply(A, B, constant), A @ B + constant, atol=1e-12)

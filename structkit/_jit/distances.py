@@ -1,17 +1,58 @@
-"""Products and distances between the rows of two CSR blocks, in time proportional to their overlap."""
+"""Products and distances between rows, in plain loops. Sparse ones take time proportional to the rows' overlap."""
 
 import numpy as np
 
-from ._compile import helper, kernel
-from ._registers import PRODUCT, SQUARED
-from .product import CANCELLATION
+from ._compile import helper, kernel, reduction
 
+PRODUCT, SQUARED, ABSOLUTE = range(3)
+# Norms and products lose four digits of a squared distance this small beside the squared norms.
+CANCELLATION = 1e-4
 _CSR = "const int64[::1], const int64[::1], const T[::1]"
 
 
 @helper
 def _size(value: float, term: int) -> float:
     return value * value if term == SQUARED else abs(value)
+
+
+@reduction
+def _pair(A: np.ndarray, i: int, B: np.ndarray, j: int, term: int) -> float:
+    total = 0.0
+    for k in range(A.shape[1]):
+        total += A[i, k] * B[j, k] if term == PRODUCT else _size(A[i, k] - B[j, k], term)
+    return total
+
+
+@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1], intp")
+def pair_by_pair_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int) -> None:
+    """Set ``out[i, j] = sum_k term(A[i, k], B[j, k])``."""
+    for first in range(0, len(B), 64):
+        for i in range(len(A)):
+            for j in range(first, min(first + 64, len(B))):
+                out[i, np.uintp(j)] = _pair(A, i, B, np.uintp(j), term)
+
+
+@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1]")
+def products_to_distances_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray) -> bool:
+    """Turn products into squared distances, and redo each that cancels. Give up (False) if many do."""
+    norms = np.empty(B.shape[0])
+    for j in range(B.shape[0]):
+        norms[j] = _pair(B, j, B, j, PRODUCT)
+    allowance = out.size // 16 + A.shape[0]
+    for i in range(A.shape[0]):
+        norm = _pair(A, i, A, i, PRODUCT)
+        sound = 0
+        for j in range(B.shape[0]):
+            out[i, j] = norm + norms[j] - 2 * out[i, j]
+            sound += out[i, j] > CANCELLATION * (norm + norms[j])
+        if sound < B.shape[0]:
+            allowance -= B.shape[0] - sound
+            if allowance < 0:
+                return False
+            for j in range(B.shape[0]):
+                if not out[i, j] > CANCELLATION * (norm + norms[j]):
+                    out[i, j] = _pair(A, i, B, j, SQUARED)
+    return True
 
 
 @helper
