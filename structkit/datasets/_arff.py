@@ -1,170 +1,240 @@
-"""Multilabel data in Mulan's ARFF and XML files."""
+"""Multilabel data in ARFF files, as Weka, MEKA, MOA, Mulan and Clus write them."""
 
 import re
-from collections.abc import Iterator
+from array import array
+from calendar import timegm
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime
+from graphlib import CycleError, TopologicalSorter
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
 
-from .._base import Array, IncompatibleError, check_count
+from .._base import check_count
 from ._delimited import FilePath, line_error, read_lines
 
+# As in Weka, commas and white space both separate. The last choice catches a brace, or a quote that is not closed.
+_TOKEN = re.compile(r"""[^\s,{}%'"][^\s,{}%]*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[^\s,]""", re.ASCII)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "u001E": "\x1e"}
+_DATE_PART = re.compile(r"'(.*?)'|([a-zA-Z])\2*")  # quoted text, or a run of one of Java's letters
+_DATE_CODES = dict(yyyy="%Y", yy="%y", MMM="%b", M="%m", d="%d", H="%H", m="%M", s="%S", SSS="%f", Z="%z", X="%z")
+_TRUTH = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
 _FILE_ENDING = re.compile(r"([-_.](train|test))?(\.arff)?(\.gz)?$", re.IGNORECASE)
-_TRUTH = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+_Source = Iterator[tuple[int, list[str]]]
+_Parents = dict[str, list[str]]
+
+
+class _Attribute(NamedTuple):
+    kind: str
+    read: Callable[[str], float]
+    texts: Collection[str] = ()  # what each number stands for, in a nominal, string or hierarchical attribute
+    entries: Sequence[str] = ()  # a hierarchy's paths or edges
 
 
 def load_multilabel(path: FilePath, *, n_labels: int | None = None, xml: FilePath | None = None) -> Bunch:
-    """Read a dense or sparse ARFF file of features and 0/1 labels. Needs the ``datasets`` extra.
+    """Read a dense or sparse ARFF file of features and labels.
+
+    The labels are Clus's ``hierarchical`` attribute, or those in Mulan's XML file, or those that MEKA counts in the
+    relation's name: the first n for ``-C n``, and the last for ``-C -n``.
 
     Parameters
     ----------
     path : path
         The ARFF file.
     n_labels : int, optional
-        The labels are the last ``n_labels`` attributes.
+        The labels are the last ``n_labels`` attributes, unless the relation's name says that they come first.
     xml : path, optional
         Mulan's list of the labels. By default ``scene-train.arff`` uses ``scene.xml`` beside it.
 
     Returns
     -------
     Bunch
-        ``data`` (n, d), a CSR array if the file is sparse, with NaN for ``?``; ``target`` (n, m), a dense 0/1
-        array; ``feature_names``; ``target_names``. A nominal feature whose values are not numbers becomes one
-        column per value.
+        ``data`` (n, d), CSR if the file is sparse, with NaN for ``?``, a column per value of a nominal feature that
+        is not 0/1, and dates in seconds since 1970; ``target`` (n, m) of 0 and 1; ``feature_names``; ``target_names``;
+        ``hierarchy``, ``{label: [its parents]}`` or None; ``sample_weight`` (n,); ``strings``, ``{name: n texts}``.
     """
     if n_labels is not None and xml is not None:
         raise ValueError("Give n_labels or xml, not both.")
-    attributes, rows, lines = _parse(path)
-    names = [name for name, _ in attributes]
-    labels = _label_columns(Path(path), names, n_labels, xml)
-    stored = _stored_values(rows, len(names))
-    declared = [_declared_numbers(kind) for _, kind in attributes]
+    source = _tokenize(path)
+    relation, attributes = _read_header(path, source)
+    clus = [name for name, attribute in attributes.items() if attribute.kind == "hierarchical"]
+    hierarchy = {} if clus else _find_labels(Path(path), relation, list(attributes), n_labels, xml)
+    if len(clus) > 1 or not 0 < len(clus or hierarchy) < len(attributes):
+        raise ValueError(f"{path} must have features, and either 0/1 labels or one hierarchical attribute.")
+    stored, weights, lines, is_sparse = _read_rows(path, source, attributes)
 
-    target = np.empty((len(rows), len(labels)), dtype=np.int64)
-    for position, column in enumerate(labels):
-        values = _decoded(_column(stored, column), declared[column])
-        invalid = (values != 0) & (values != 1)
-        if invalid.any() or (declared[column] is None and isinstance(attributes[column][1], list)):
-            problem = f"the label {names[column]!r} must be 0 or 1. Check n_labels, or fill in a missing value."
-            raise line_error(path, lines[invalid.argmax()], problem)
-        target[:, position] = values
-
-    columns, feature_names = [], []
-    for column in sorted(set(range(len(names))) - set(labels)):
-        name, kind = attributes[column]
-        values = _column(stored, column)
-        if isinstance(kind, list) and declared[column] is None:
-            block = np.where(np.isnan(values)[:, None], np.nan, values[:, None] == np.arange(len(kind)))
-            feature_names += [f"{name}={value}" for value in kind]
+    labels, strings, feature_names, blocks = {}, {}, [], [sparse.csc_array((len(lines), 0))]
+    for column, (name, (kind, _, texts, entries)) in enumerate(attributes.items()):
+        span = slice(*stored.indptr[column : column + 2])
+        values = np.bincount(stored.indices[span], stored.data[span], len(lines))
+        is_label = name in hierarchy and not clus
+        if texts and (is_label or (kind == "nominal" and all(text.lower() in _TRUTH for text in texts))):
+            kind, values = "numeric", _look_up([_TRUTH.get(text.lower()) for text in texts], values).astype(float)
+        if is_label:
+            if (invalid := (values != 0) & (values != 1)).any():
+                problem = f"the label {name!r} must be 0 or 1. Check n_labels, or fill in a missing value."
+                raise line_error(path, lines[invalid.argmax()], problem)
+            labels[name] = values
+        elif kind == "hierarchical":
+            labels, hierarchy = _clus_labels(path, entries, _look_up(texts, values), lines)
+        elif kind == "string":
+            strings[name] = _look_up(texts, values)
+        elif kind == "nominal":
+            one_hot = values[:, None] == np.arange(len(texts))
+            blocks.append(sparse.csc_array(np.where(np.isnan(values)[:, None], np.nan, one_hot)))
+            feature_names += [f"{name}={text}" for text in texts]
         else:
-            block = _decoded(values, declared[column])[:, None]
+            blocks.append(sparse.csc_array(values[:, None]))
             feature_names.append(name)
-        columns.append(sparse.csc_array(block) if sparse.issparse(stored) else block)
-    data = sparse.hstack(columns).tocsr() if sparse.issparse(stored) else np.hstack(columns)
-    return Bunch(data=data, target=target, feature_names=feature_names, target_names=[names[k] for k in labels])
+    data = sparse.hstack(blocks).tocsr()
+    return Bunch(
+        data=data if is_sparse else data.toarray(),
+        target=np.column_stack(list(labels.values())).astype(np.int64),
+        feature_names=feature_names,
+        target_names=list(labels),
+        hierarchy=hierarchy if clus or any(hierarchy.values()) else None,
+        sample_weight=np.array(weights),
+        strings=strings,
+    )
 
 
-def _parse(path: FilePath) -> tuple[list[tuple[str, Any]], list[Any], list[int]]:
-    """The attributes, the rows with nominal values as their positions, and each row's line."""
-    try:
-        import arff
-    except ImportError:
-        raise ImportError(
-            'Reading ARFF needs liac-arff. Run pip install ".[datasets]" in a clone of structkit.'
-        ) from None
-    text = [line.strip() for line in read_lines(path)]
-    body = [line for line in text if line and line[0] not in "%@"]
-    layout = arff.LOD_GEN if all(line[0] == "{" for line in body) else arff.DENSE_GEN
-    number = 0
-
-    def counted() -> Iterator[str]:
-        nonlocal number
-        for line in text:
-            number += 1
-            # liac-arff wants a space after a keyword, where Weka also takes a tab.
-            yield line.replace("\t", " ") if line.startswith("@") else line
-
-    rows, lines = [], []
-    try:
-        content = arff.load(counted(), encode_nominal=True, return_type=layout)
-        if strings := [name for name, kind in content["attributes"] if kind == "STRING"]:
-            raise IncompatibleError(f"{path}: the attribute {strings[0]!r} is a string. Remove it or make it nominal.")
-        for row in content["data"]:
-            # liac-arff hands back the raw text of a dense row if one of its integers is malformed.
-            if isinstance(row, list) and any(isinstance(value, str) for value in row):
-                raise arff.BadNumericalValue
-            rows.append(row)
-            lines.append(number)
-    except IncompatibleError:
-        raise
-    except (arff.ArffException, ValueError, OverflowError) as error:
-        reasons = {
-            arff.BadDataFormat: "the row does not have one value per attribute, split by commas",
-            arff.BadNominalValue: "a value is not among those that its attribute declares",
-            arff.BadNumericalValue: "a numeric attribute has a value that is not a number",
-            arff.BadAttributeType: "an attribute must be numeric or nominal",
-            arff.BadAttributeName: "the attribute's name is repeated",
-        }
-        reason = reasons.get(type(error), "expected @relation, @attribute lines, @data, then rows of numbers")
-        raise line_error(path, number, f"{reason}: {text[number - 1][:60]!r}.") from None
-    if not rows:
-        raise ValueError(f"{path} has no rows after @data.")
-    return content["attributes"], rows, lines
+def _look_up(meanings: Collection, codes: np.ndarray) -> np.ndarray:
+    """An object array of what each code means, with None for NaN."""
+    return np.array([*meanings, None], dtype=object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
 
-def _label_columns(path: Path, names: list[str], n_labels: int | None, xml: FilePath | None) -> list[int]:
-    if n_labels is not None:
-        columns = list(range(len(names) - check_count(n_labels, "n_labels"), len(names)))
-    else:
-        beside = path.with_name(_FILE_ENDING.sub("", path.name, count=1) + ".xml")
-        if xml is None and not beside.exists():
-            raise ValueError(f"{beside} is not there to name the labels of {path.name}. Give n_labels= or xml=.")
-        xml = xml or beside
+def _tokenize(path: FilePath) -> _Source:
+    """The number and the tokens of each line that holds more than a comment."""
+    for number, line in enumerate(read_lines(path), 1):
+        if tokens := [token for token in _TOKEN.findall(line) if token[0] != "%"]:
+            yield number, tokens
+
+
+def _unquote(token: str) -> str:
+    if token[0] not in "'\"" or len(token) == 1:
+        return token
+    return re.sub(r"\\(u001E|.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
+
+
+def _read_header(path: FilePath, source: _Source) -> tuple[str, dict[str, _Attribute]]:
+    """The relation's name and the attributes, up to ``@data``."""
+    relation, attributes = "", {}
+    for number, tokens in source:
+        match [tokens[0].lower(), *map(_unquote, tokens[1:])]:
+            case ["@relation", *words]:
+                relation = " ".join(words)
+            case ["@attribute", name, kind, *details] if name not in attributes:
+                try:
+                    attributes[name] = _attribute(kind.lower(), details)
+                except (KeyError, ValueError):
+                    problem = f"{name!r} must be numeric, {{nominal}}, string, hierarchical or a date like yyyy-MM-dd."
+                    raise line_error(path, number, problem) from None
+            case ["@data"]:
+                return relation, attributes
+            case _:
+                problem = f"expected @relation, @data, or @attribute, a new name and a type: {' '.join(tokens)[:60]!r}."
+                raise line_error(path, number, problem)
+    raise ValueError(f"{path} has no @data line: expected @relation, @attribute lines, @data, then rows.")
+
+
+def _attribute(kind: str, details: list[str]) -> _Attribute:
+    if kind == "{":
+        codes = {text: code for code, text in enumerate(dict.fromkeys(details[: details.index("}")]))}
+        return _Attribute("nominal", codes.__getitem__, codes)
+    if kind in ("string", "hierarchical"):
+        codes = {"": 0}  # what a sparse row leaves out
+        return _Attribute(kind, lambda text: codes.setdefault(text, len(codes)), codes, details)
+    if kind == "date":
+        java = " ".join(details) or "yyyy-MM-dd'T'HH:mm:ss"
+        layout = _DATE_PART.sub(lambda part: part[1] or _DATE_CODES.get(part[0]) or _DATE_CODES[part[2]], java)
+        return _Attribute(kind, lambda text: timegm(datetime.strptime(text, layout).utctimetuple()))
+    return _Attribute(kind, {"numeric": float, "real": float, "integer": float}[kind])
+
+
+def _read_rows(path: FilePath, source: _Source, attributes: dict[str, _Attribute]) -> tuple:
+    """A CSC array of numbers and codes, each row's weight and line, and whether every row is written sparse."""
+    names, readers = list(attributes), [attribute.read for attribute in attributes.values()]
+    values, indices, starts = array("d"), array("i"), array("i", [0])
+    weights, lines, is_sparse = [], [], True
+    for number, tokens in source:
         try:
-            listed = {label.get("name", "") for label in ElementTree.parse(xml).iterfind(".//{*}label")}
-        except ElementTree.ParseError as error:
-            raise ValueError(f"{xml} is not valid XML: {error}.") from None
-        if unknown := sorted(listed - set(names)):
-            raise ValueError(f"{xml} names the label {unknown[0]!r}, which is not an attribute of {path}.")
-        columns = [column for column, name in enumerate(names) if name in listed]
-    if not 0 < len(columns) < len(names):
-        raise ValueError(f"{path} has {len(names)} attributes, so it cannot have features and {len(columns)} labels.")
-    return columns
+            weighted = len(tokens) > 3 and tokens[-3::2] == ["{", "}"]
+            weight, tokens = (float(tokens[-2]), tokens[:-3]) if weighted else (1.0, tokens)
+            if (tokens[0], tokens[-1]) == ("{", "}"):
+                cells = dict(zip(map(int, tokens[1:-1:2]), tokens[2:-1:2], strict=True))
+                if 2 * len(cells) + 2 != len(tokens) or not all(0 <= column < len(names) for column in cells):
+                    raise ValueError
+            else:
+                cells, is_sparse = dict(zip(range(len(names)), tokens, strict=True)), False
+        except ValueError:
+            problem = f"expected {len(names)} values split by commas, or {{index value, ...}} with each index once."
+            raise line_error(path, number, problem) from None
+        for column, token in cells.items():
+            try:
+                values.append(np.nan if token == "?" else readers[column](_unquote(token)))
+            except (KeyError, ValueError):
+                problem = f"{token!r} is not a value that the {attributes[names[column]].kind} {names[column]!r} takes."
+                raise line_error(path, number, problem) from None
+        indices.extend(cells)
+        starts.append(len(values))
+        weights.append(weight)
+        lines.append(number)
+    if not lines:
+        raise ValueError(f"{path} has no rows after @data.")
+    return sparse.csr_array((values, indices, starts), (len(lines), len(names))).tocsc(), weights, lines, is_sparse
 
 
-def _stored_values(rows: list[Any], width: int) -> Array:
-    """The rows as a matrix that is quick to read by column. None becomes NaN."""
-    if isinstance(rows[0], list):
-        return np.array(rows, dtype=np.float64, order="F")
-    values = np.array([value for row in rows for value in row.values()], dtype=np.float64)
-    columns = np.array([column for row in rows for column in row], dtype=np.int32)
-    starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
-    return sparse.csr_array((values, columns, starts), shape=(len(rows), width)).tocsc()
-
-
-def _column(stored: Array, column: int) -> np.ndarray:
-    if not sparse.issparse(stored):
-        return stored[:, column]
-    span = slice(*stored.indptr[column : column + 2])
-    return np.bincount(stored.indices[span], stored.data[span], stored.shape[0])
-
-
-def _declared_numbers(kind: Any) -> np.ndarray | None:
-    """What each value of a nominal attribute stands for, if they are all numbers or truth values."""
-    if not isinstance(kind, list):
-        return None
+def _find_labels(path: Path, relation: str, names: list[str], n_labels: int | None, xml: FilePath | None) -> _Parents:
+    """The attributes that are labels, each with the label that holds it in Mulan's XML."""
+    beside = path.with_name(_FILE_ENDING.sub("", path.name, count=1) + ".xml")
+    if xml is None and (n_labels is not None or not beside.exists()):
+        meka = re.search(r"(?:^|[\s:])-C\s+(-?\d+)", relation)
+        if not meka and n_labels is None:
+            raise ValueError(f"{beside} is not there to name the labels of {path.name}. Give n_labels= or xml=.")
+        count = int(meka[1]) if meka else -check_count(n_labels, "n_labels")
+        if n_labels not in (None, abs(count)):
+            raise ValueError(f"{path} says -C {count}, but n_labels is {n_labels}. Leave it out, or give xml=.")
+        return {name: [] for name in (names[:count] if count >= 0 else names[count:])}
     try:
-        return np.array([float(_TRUTH.get(value.lower(), value)) for value in map(str, kind)])
-    except ValueError:
-        return None
+        labels = ElementTree.parse(xml := xml or beside).findall(".//{*}label")
+    except ElementTree.ParseError as error:
+        raise ValueError(f"{xml} is not valid XML: {error}.") from None
+    parents: _Parents = {label.get("name", ""): [] for label in labels}
+    for label in labels:
+        for child in label.iterfind("{*}label"):
+            parents[child.get("name", "")].append(label.get("name", ""))
+    if unknown := sorted(set(parents) - set(names)):
+        raise ValueError(f"{xml} names the label {unknown[0]!r}, which is not an attribute of {path}.")
+    return parents
 
 
-def _decoded(values: np.ndarray, declared: np.ndarray | None) -> np.ndarray:
-    """Turn the positions of nominal values into their numbers, so that ``{1,0}`` reads as ``{0,1}`` does."""
-    if declared is None:
-        return values
-    return np.where(np.isnan(values), np.nan, declared[np.nan_to_num(values).astype(np.intp)])
+def _clus_labels(path: FilePath, entries: Sequence[str], cells: np.ndarray, lines: list[int]) -> tuple[dict, _Parents]:
+    """Each label's column, closed under ancestors, and its parents."""
+    # The header does not say which form it has. A graph lists only parent/child pairs, and its rows hold no paths.
+    if all(entry.count("/") == 1 for entry in entries) and not any("/" in cell for cell in cells if cell):
+        edges = [entry.removeprefix("root/").rpartition("/")[::2] for entry in dict.fromkeys(entries)]
+    else:
+        prefixes = (prefix for entry in entries for prefix in accumulate(entry.split("/"), "{}/{}".format))
+        edges = [(label.rpartition("/")[0], label) for label in dict.fromkeys([*entries, *prefixes])]
+    parents: _Parents = {label: [] for side in (1, 0) for edge in edges if (label := edge[side])}
+    for parent, child in edges:
+        if parent:
+            parents[child].append(parent)
+    columns = {label: np.zeros(len(cells), dtype=bool) for label in parents}
+    for row, cell in enumerate(cells):
+        for label in ("?" if cell is None else cell).split("@") if cell != "" else ():
+            if label not in columns:
+                raise line_error(path, lines[row], f"the label {label!r} is not in the hierarchy.")
+            columns[label][row] = True
+    try:
+        for label in reversed(list(TopologicalSorter(parents).static_order())):
+            for parent in parents[label]:
+                columns[parent] |= columns[label]
+    except CycleError as error:
+        raise ValueError(f"The hierarchy in {path} must have no cycle, but has {error.args[1]}.") from None
+    return columns, parents

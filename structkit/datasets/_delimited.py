@@ -3,11 +3,13 @@
 import csv
 import gzip
 import os
+import re
 import unicodedata
-from collections import Counter
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +21,8 @@ _DELIMITERS = "\t;|,"
 _FILLER = _DELIMITERS + ' "'
 # This many lines at the end, far from any title, show the layout.
 _SAMPLE = 50
+# A number whose mark must be the decimal one, unlike those of 1,200 and 1.200.
+_FRACTION = re.compile(r"[-+]?(?![1-9]\d{0,2}[.,]\d{3}$)\d*([.,])\d+([eE][-+]?\d+)?")
 
 
 def read_lines(path: FilePath, encoding: str = "utf-8-sig") -> list[str]:
@@ -27,8 +31,8 @@ def read_lines(path: FilePath, encoding: str = "utf-8-sig") -> list[str]:
     try:
         with opener(path, "rt", encoding=encoding) as file:
             return file.read().split("\n")
-    except (UnicodeDecodeError, EOFError, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} cannot be read: {error}. It must be UTF-8 text, in gzip if named .gz.") from None
+    except (UnicodeDecodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} cannot be read: {error}. It must be UTF-8 text, in whole gzip if .gz.") from None
 
 
 def line_error(path: FilePath, line: int, problem: str) -> ValueError:
@@ -44,7 +48,7 @@ class Table:
     header: list[str] | None
     rows: list[list[str]]
     lines: list[int]
-    decimal_comma: bool
+    decimal_mark: str  # empty if the file does not show which it is
 
     @property
     def width(self) -> int:
@@ -77,13 +81,10 @@ class Table:
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """Finite numbers, shape (rows, columns)."""
         cells = [row[column] for row in self.rows for column in columns]
-        spelled = [cell.replace(",", ".") for cell in cells] if self.decimal_comma else cells
-        try:
-            values = np.fromiter(map(float, spelled), np.float64, len(cells))
-        except ValueError:
-            values = np.array([float(cell) if _is_number(cell) else np.nan for cell in spelled])
-        values = values.reshape(len(self.rows), len(columns))
-        self.require(np.isfinite(values), columns, "a finite number, such as -1234.5")
+        known = {cell: _number(cell, self.decimal_mark) for cell in set(cells)}
+        values = np.array([known[cell] for cell in cells], dtype=np.float64).reshape(len(self.rows), len(columns))
+        example = f"-1234{self.decimal_mark or '.'}5"
+        self.require(np.isfinite(values), columns, f"a finite number such as {example}, with no mark between thousands")
         return values
 
     def integers(self, column: int, low: int = -(2**53), high: int = 2**53) -> np.ndarray:
@@ -117,42 +118,40 @@ def read_table(path: FilePath, *, encoding: str = "utf-8-sig", row_mark: str | N
 
     Blank rows, ``# `` comments, titles above the table, a header, an unnamed index column and empty columns at
     either side are set apart. Any other line must be a full row. So must a line of full width that holds
-    ``row_mark``, even if it has no number.
+    ``row_mark`` in the column where most do, even if it has no number.
     """
-    numbered = [
-        (number, line)
+    numbered = {
+        number: line
         for number, line in enumerate(read_lines(path, encoding), 1)
         if line.strip(_FILLER) and not line.lstrip().startswith("# ")  # "#N/A" is a cell, not a comment
-    ]
-    if not numbered:
-        raise ValueError(f"{path} has no rows of data.")
-    delimiter = _find_delimiter([line for _, line in numbered])
-    lines = [number for number, _ in numbered]
-    rows = [_split(path, number, line, delimiter) for number, line in numbered]
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    filled = len(range(width)[_used_columns(rows[-_SAMPLE:], width)])
-    start = next((index for index, row in enumerate(rows) if not _is_heading(row, filled, row_mark)), None)
-    if start is None:
+    }
+    sample = [line.strip() for line in list(numbered.values())[-_SAMPLE:]]
+    delimiter = next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in sample) >= len(sample)), None)
+    rows = [_split(path, number, line, delimiter) for number, line in numbered.items()]
+    width = mode(map(len, reversed(rows))) if rows else 0
+    full = [row for row in rows if len(row) == width]
+    filled = [column for column in range(width) if any(row[column].strip() for row in full)] or [0]
+    first, stop = filled[0], filled[-1] + 1
+    marked = max(filled, key=lambda column: sum(row_mark in row[column] for row in full)) if row_mark else 0
+    headings = (_is_heading(row, stop - first, row_mark, marked) for row in rows)
+    if (start := next((index for index, is_heading in enumerate(headings) if not is_heading), None)) is None:
         raise ValueError(f"{path} has no rows of data: no line holds a row of numbers.")
-    above = [[cell.strip() for cell in row] for row in rows[:start]]
-    rows, lines = rows[start:], lines[start:]
-    used = _used_columns(rows, width)
+    above, rows, lines = rows[:start], rows[start:], list(numbered)[start:]
     for row, line in zip(rows, lines, strict=True):
-        if len(row) < used.stop or "".join(row[used.stop :]).strip():
-            problem = f"found {len(row)} columns, but other rows have {used.stop}. Mend or remove the line."
-            raise line_error(path, line, problem)
+        if len(row) < stop or "".join(row[stop:]).strip():
+            raise line_error(path, line, f"found {len(row)} columns, but other rows have {stop}. Mend or remove it.")
     # Titles and group names leave cells empty, and units come after the names.
-    header = next((row for row in above if len(row) >= used.stop and all(row[used][1:])), None)
-    if header and not header[used.start]:
-        used = slice(used.start + 1, used.stop)  # the row index of a data frame
-    decimal_comma = delimiter == ";" and not any("." in line for _, line in numbered[start:])
-    return Table(path, header and header[used], [row[used] for row in rows], lines, decimal_comma)
-
-
-def _find_delimiter(lines: list[str]) -> str | None:
-    """The delimiter that most lines hold, or None for white space."""
-    sample = [line.strip() for line in lines[-_SAMPLE:]]
-    return next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in sample) >= len(sample)), None)
+    above = [[cell.strip() for cell in row[first:stop]] for row in above]
+    header = next((row for row in above if len(row) == stop - first and all(row[1:])), None)
+    if not header and above and 1 < len(above[-1]) == stop - first - 1:
+        raise line_error(path, lines[0], "the header is one name short. Name each column, or write no row names.")
+    if header and not header[0]:
+        header, first = header[1:], first + 1  # the row index of a data frame
+    rows, decimal_mark = [row[first:stop] for row in rows], "."
+    if delimiter in (";", "\t"):
+        marks = {match[1] for cell in set().union(*rows) if (match := _FRACTION.fullmatch(cell.strip()))}
+        decimal_mark = max(marks, default="")  # the point, if there are both
+    return Table(path, header, rows, lines, decimal_mark)
 
 
 def _split(path: FilePath, number: int, line: str, delimiter: str | None) -> list[str]:
@@ -170,28 +169,21 @@ def _plain(heading: str) -> str:
     return "".join(filter(str.isalnum, heading.casefold()))
 
 
-def _is_number(cell: str) -> bool:
+def _number(cell: str, decimal_mark: str) -> float | None:
     try:
-        float(cell)
+        return None if "." in cell and decimal_mark != "." else float(cell.replace(decimal_mark or ".", "."))
     except ValueError:
-        return False
-    return True
+        return None
 
 
-def _is_heading(row: list[str], width: int, row_mark: str | None) -> bool:
+def _is_heading(row: list[str], width: int, row_mark: str | None, marked: int) -> bool:
     """Whether a line above the data is a title or a header. A damaged row of data must not pass for one."""
-    cells = [cell.strip() for cell in row if cell.strip()]
-    if row_mark and len(row) >= width and any(row_mark in cell for cell in cells):
+    if row_mark and len(row) >= max(width, marked + 1) and row_mark in row[marked]:
         return False
-    numeric = [_is_number(cell.replace(",", ".")) for cell in cells]
-    if not any(numeric) or (len(cells) > 3 and cells == [str(column) for column in range(len(cells))]):
+    cells = [cell.strip() for cell in row if cell.strip()]
+    numbers = [cell for cell in cells if _number(cell.replace(",", "."), ".") is not None]
+    # A data frame numbers the columns that have no name. A short run of them could be data, unless it lacks the mark.
+    if not numbers or ((row_mark or len(numbers) > 3) and numbers == [str(column) for column in range(len(numbers))]):
         return True
-    reaches_end = len(row) >= width and numeric[-1] and row[width - 1].strip()
-    return not (numeric[0] or reaches_end) and 2 * sum(numeric) <= len(cells) < width
-
-
-def _used_columns(rows: list[list[str]], width: int) -> slice:
-    """The columns between those that are empty in all rows of the usual width."""
-    full = [row for row in rows if len(row) == width]
-    used = [column for column in range(width) if any(row[column].strip() for row in full)]
-    return slice(used[0], used[-1] + 1) if used else slice(0, width)
+    reaches_end = len(row) >= width and cells[-1] in numbers and row[width - 1].strip()
+    return not (cells[0] in numbers or reaches_end) and 2 * len(numbers) <= len(cells) < width

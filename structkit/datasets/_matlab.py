@@ -1,5 +1,7 @@
 """Label distributions in MATLAB files."""
 
+import zlib
+
 import numpy as np
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
@@ -8,9 +10,6 @@ from sklearn.utils import Bunch
 from .._backend._batches import dense
 from .._data._validation import check_matrix
 from ._delimited import FilePath
-
-# Published files round their shares to a few digits.
-_SUM_TOLERANCE = 1e-3
 
 
 def load_label_distributions(path: FilePath) -> Bunch:
@@ -24,7 +23,7 @@ def load_label_distributions(path: FilePath) -> Bunch:
     with open(path, "rb") as file:
         try:
             variables = loadmat(file)
-        except (MatReadError, NotImplementedError, ValueError, OSError, IndexError) as error:
+        except (MatReadError, NotImplementedError, ValueError, OSError, IndexError, zlib.error) as error:
             raise ValueError(f"{path} is not a MATLAB file up to version 7: {error}. Save it with -v7.") from None
     if not {"features", "labels"} <= set(variables):
         found = [name for name in variables if not name.startswith("__")]
@@ -34,7 +33,8 @@ def load_label_distributions(path: FilePath) -> Bunch:
     if data.shape[0] != len(target):
         raise ValueError(f"{path} has {data.shape[0]} rows of features and {len(target)} of labels. Give one each.")
     sums = target.sum(axis=1, keepdims=True)
-    invalid = (target < 0).any(axis=1) | (np.abs(sums[:, 0] - 1) > _SUM_TOLERANCE)
-    if invalid.any():
+    # Published files round each share, to two digits or more.
+    tolerance = min(0.1, target.shape[1] * (0.005 if np.allclose(target, target.round(2)) else 0.0005))
+    if (invalid := (target < 0).any(axis=1) | (np.abs(sums[:, 0] - 1) > tolerance)).any():
         raise ValueError(f"Row {invalid.argmax()} of 'labels' in {path} must be non-negative and sum to 1.")
     return Bunch(data=data, target=np.ascontiguousarray(target / sums))

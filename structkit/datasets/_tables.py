@@ -82,12 +82,14 @@ def load_label_ranking(path: FilePath) -> Bunch:
     # Otherwise a note such as "n/a" would become one more label, ranked first.
     compared = {label for ranking in ranks if len(ranking) > 1 for label in ranking}
     table.require(np.array([compared >= set(ranking) for ranking in ranks]), [column], "an ordering such as 'b>a>c'")
+    labels = sorted(compared, key=_natural_order)
+    if table.header and table.header[column] in labels:
+        raise table.error(0, f"the line above ranks only {table.header[column]!r}, or is a header. Add or mend one.")
     spellings: dict[str, str] = {}
     for row, ranking in enumerate(ranks):
         for label in ranking:
             if (known := spellings.setdefault(label.casefold(), label)) != label:
                 raise table.error(row, f"the labels {label!r} and {known!r} differ only in case. Spell them alike.")
-    labels = sorted(spellings.values(), key=_natural_order)
     target = np.array([[ranking.get(label, np.nan) for label in labels] for ranking in ranks])
     features = table.other_than(column)
     return Bunch(data=table.numbers(features), target=target, feature_names=table.names(features), target_names=labels)

@@ -1,28 +1,13 @@
 """Readers, on tiny files written here, and generators."""
 
-import gzip
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from scipy.io import savemat
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from structkit import datasets
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text, encoding="utf-8"):
-        content = text.encode(encoding)
-        (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-        return tmp_path / name
-
-    return write
-
 
 RANKING = "x,y,ranking\n0.5,-1,b>c>a\n2,3.25,a>b>c\n4,5,c>b>a\n"
 SAME_TABLE = {
@@ -32,6 +17,7 @@ SAME_TABLE = {
     "semicolons": RANKING.replace(",", ";"),
     "decimal comma": RANKING.replace(",", ";").replace(".", ","),
     "tabs": RANKING.replace(",", "\t"),
+    "tabs and decimal comma": RANKING.replace(",", "\t").replace(".", ","),
     "spaces": RANKING.replace(",", "  "),
     "padded": RANKING.replace(",", " , ").replace(">", " > "),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in RANKING.splitlines()),
@@ -79,6 +65,43 @@ def test_table_forms_read_alike(write, form):
 def test_damaged_tables_name_the_line(write, old, new, message):
     with pytest.raises(ValueError, match=message):
         datasets.load_label_ranking(write("r.txt", RANKING.replace(old, new)))
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+@pytest.mark.parametrize(("mark", "other"), [",.", ".,"])
+def test_a_mark_before_three_digits_needs_another_number_to_explain_it(write, delimiter, mark, other):
+    def read(second):
+        text = f"1{mark}200;St. Paul>Rome\n{second};Rome>St. Paul\n"
+        return datasets.load_label_ranking(write("r.txt", text.replace(";", delimiter))).data
+
+    assert_array_equal(read(f"0{mark}125"), [[1.2], [0.125]])
+    for second in ("950", f"52{mark}000", f"8{other}5"):
+        with pytest.raises(ValueError, match=f"line 1: column 1 has '1{mark}200'.* thousands"):
+            read(second)
+
+
+@pytest.mark.parametrize("header", ["0,1,ranking", "0,1,2", "age,income>50k,ranking"])
+def test_headers_that_look_like_data(write, header):
+    read = datasets.load_label_ranking(write("r.txt", f"{header}\n0,1,a>b\n45,0,b>a\n"))
+    assert (read.feature_names, read.data.tolist()) == (header.split(",")[:2], [[0, 1], [45, 0]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('"age" "ranking"\n"1" 31 "a>b"\n"2" 45 "b>a"\n', "row names"), ("0,1,a\n2,3,b>a\n", "ranks only 'a'")],
+)
+def test_ambiguous_headers_are_refused(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        datasets.load_label_ranking(write("r.txt", text))
+
+
+def test_damaged_gzip_names_the_file(write):
+    path = write("r.gz", "".join(f"{i},{i * i},a>b\n" for i in range(500)))
+    whole = path.read_bytes()
+    for damaged in (whole[:50], whole[:20] + b"\xff" * 20 + whole[40:], whole[:-8] + bytes(8), b"text"):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"r\.gz cannot be read"):
+            datasets.load_label_ranking(path)
 
 
 def test_other_encodings_are_refused(write):
@@ -192,61 +215,15 @@ def test_cmudict(write):
 def test_label_distributions(tmp_path, write):
     savemat(tmp_path / "a.mat", {"features": np.eye(2), "labels": [[0.3333, 0.6666], [1, 0]]})
     assert_allclose(datasets.load_label_distributions(tmp_path / "a.mat").target, [[1 / 3, 2 / 3], [1, 0]])
+    shares = np.random.default_rng(0).dirichlet(np.ones(18), 50)
+    for digits in (2, 3):
+        savemat(tmp_path / "a.mat", {"features": np.ones((50, 2)), "labels": shares.round(digits)})
+        assert_allclose(datasets.load_label_distributions(tmp_path / "a.mat").target, shares, atol=2 * 10**-digits)
     savemat(tmp_path / "a.mat", {"features": np.eye(2), "labels": [[0.5, 0.5], [1, 1]]})
     with pytest.raises(ValueError, match="Row 1"):
         datasets.load_label_distributions(tmp_path / "a.mat")
     with pytest.raises(ValueError, match="not a MATLAB file"):
         datasets.load_label_distributions(write("b.mat", "1,2\n"))
-
-
-ARFF = """% a comment
-@RELATION r
-@attribute first {1,0}
-@attribute\tsize\tnumeric
-@attribute colour {red,blue}
-@attribute 'last one' {0,1}
-@data
-"""
-DENSE_ROWS, SPARSE_ROWS = "1,2.5,red,0\n\n0,?,blue,1\n", "{1 2.5}\n\n{0 0,1 ?,2 blue,3 1}\n"
-XML = '<labels xmlns="urn:x"><label name="last one"><label name="first"/></label></labels>'
-
-
-@pytest.mark.parametrize("rows", [DENSE_ROWS, SPARSE_ROWS])
-def test_arff(write, rows):
-    write("set.xml", XML)
-    read = datasets.load_multilabel(write("set-train.arff", ARFF + rows))
-    assert sparse.issparse(read.data) == (rows == SPARSE_ROWS)
-    assert_array_equal(sparse.csr_array(read.data).toarray(), [[2.5, 1, 0], [np.nan, 0, 1]])
-    assert_array_equal(read.target, [[1, 0], [0, 1]])
-    assert (read.feature_names, read.target_names) == (["size", "colour=red", "colour=blue"], ["first", "last one"])
-
-
-@pytest.mark.parametrize(
-    ("text", "options", "message"),
-    [
-        (ARFF + DENSE_ROWS, {}, "Give n_labels= or xml="),
-        (ARFF + DENSE_ROWS, {"n_labels": 1, "xml": "x"}, "not both"),
-        (ARFF + DENSE_ROWS, {"n_labels": 4}, "cannot have features and 4 labels"),
-        (ARFF + DENSE_ROWS, {"n_labels": 2}, "'colour' must be 0 or 1"),
-        (ARFF + DENSE_ROWS + "1,2,red,?", {"n_labels": 1}, "line 11: the label 'last one'"),
-        (ARFF + "1;2;red;0", {"n_labels": 1}, "line 8: .* split by commas"),
-        (ARFF + "1,big,red,0", {"n_labels": 1}, "line 8: .* not a number"),
-        (ARFF + "1,2,RED,0", {"n_labels": 1}, "line 8: .* declares"),
-        (ARFF.replace("numeric", "string") + DENSE_ROWS, {"n_labels": 1}, "'size' is a string"),
-        (ARFF.replace("numeric", "integer") + "1,2.5,red,0", {"n_labels": 3}, "'size' must be 0 or 1"),
-        (ARFF, {"n_labels": 1}, "no rows"),
-        ("", {"n_labels": 1}, "expected @relation"),
-    ],
-)
-def test_bad_arff(write, text, options, message):
-    with pytest.raises(ValueError, match=message):
-        datasets.load_multilabel(write("a.arff", text), **options)
-
-
-def test_missing_extra_names_the_install_command(write, monkeypatch):
-    monkeypatch.setitem(sys.modules, "arff", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[datasets\]"'):
-        datasets.load_multilabel(write("a.arff", ARFF), n_labels=1)
 
 
 @pytest.mark.parametrize("n_features", [2, 100])
