@@ -1,12 +1,15 @@
-"""Build every Cython module against the stable ABI; the rest is in pyproject.toml."""
+"""Build every Cython module against the stable ABI, where there is one; the rest is in pyproject.toml."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECK_BOUNDS = os.environ.get("STRUCTKIT_BOUNDSCHECK") == "1"
+# Free-threaded Python has no limited API, so it gets a wheel of its own.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 extensions = [
     Extension(
@@ -14,8 +17,8 @@ extensions = [
         [source.as_posix()],
         include_dirs=[source.parent.as_posix()],
         depends=[header.as_posix() for header in source.parent.glob("*.h")],
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
-        py_limited_api=True,
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+        py_limited_api=STABLE_ABI,
         extra_compile_args=[] if os.name == "nt" else ["-O3", "-g0"],
     )
     for source in sorted(Path("structkit").rglob("*.pyx"))
@@ -33,5 +36,8 @@ setup(
             "cdivision": True,
         },
     ),
-    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": min(os.cpu_count() or 1, 4)}},
+    options={
+        "bdist_wheel": {"py_limited_api": "cp311"} if STABLE_ABI else {},
+        "build_ext": {"parallel": min(os.cpu_count() or 1, 4)},
+    },
 )
