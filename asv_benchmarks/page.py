@@ -1,176 +1,189 @@
-"""Regenerate docs/performance.md and its picture: ``python -m asv_benchmarks.page --data PATH``.
+"""Measure the jobs, and rewrite the performance page's tables, its picture and the README's headline.
 
-Naming sections runs only those; the others keep the results of the last run, which are cached in ``.asv``.
+``python -m asv_benchmarks.page [pattern]``. Jobs that the pattern leaves out keep their figures in ``results.json``.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
-import platform
 import re
-from importlib.metadata import version
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+
+from ._report import PAGE, ROOT, machine, replace_block, seconds, table
+from .benchmarks.job import SCALES, Job, find_jobs, job_files, jobs_of
+from .benchmarks.timing import FIRST_FIT, least_times, require_full_speed_blas
+
+RESULTS, README, PICTURE = (
+    Path(__file__).with_name("results.json"),
+    ROOT / "README.md",
+    PAGE.parent / "images/speed.png",
+)
+OURS, COLD_START = "structkit", "Cold start"
+PEER_FIRST_FIT = """
 import numpy as np
-from threadpoolctl import threadpool_info
-
-from structkit.parallel import thread_count
-
-from .compare import growth, regressors, ridge, scaling
-from .sweep import __main__ as sweep
-from .sweep._cells import Timed, product_rate
-
-DOCS = Path(__file__).parent.parent / "docs"
-CACHE = Path(__file__).parent / ".asv" / "page"
-SECTIONS = {
-    "ridge": ("Exact kernel ridge", ridge),
-    "regressors": ("The search and the other regressors", regressors),
-    "scaling": ("Threads, ranks, workers and disk", scaling),
-    "growth": ("Growth with the rows", growth),
-}
-NOTES = {
-    "ridge": "Gaussian kernel, float64, `reg=1e-4`, generated data unless one is named. Ours also fits an intercept.",
-    "regressors": "Losses are on held-out rows. The rows named by a class use its defaults on n = 5000, d = 16, "
-    "20 labels and 10,000 queries.",
-    "scaling": "Nystrom fits have d = 32, 20 labels, 1000 centres and the direct solver. Ranks and workers have "
-    "one thread each. A Dask worker that takes over another's last chunk adds 25 MB to what is sent.",
-    "growth": "A fit on d = 32 and 8 targets, and 1000 predictions. Memory is the peak of NumPy's arrays, beyond the "
-    "data. The powers are those between the two sizes; lower-order terms keep them under the "
-    "[stated](regressors.md) ones.",
-}
-# The first words of the rows that the README's picture shows, and their labels.
-HEADLINES = {
-    "Fit, n = 8000": "Exact fit, n = 8000",
-    "Predict 10,000 queries, d = 128": "Predict 10,000 queries, d = 128",
-    "Predict 10,000 queries, d = 16": "Predict 10,000 queries, d = 16",
-    "Predict one query, d = 128": "Predict one query",
-    "Covariance operator": "Covariance operator, n = 4000",
-    "Search over 10": "Search over 10 penalties",
-    "`NystromRidge` fit": "Nystrom fit, n = 100,000",
-    "`FourierRidge` fit": "Fourier fit, n = 100,000",
-}
+from sklearn.kernel_ridge import KernelRidge
+X = np.random.default_rng(0).normal(size=(200, 128))
+KernelRidge(kernel="rbf").fit(X, X[:, :20] > 0).predict(X)
+"""
 
 
-def measure(name, data):
-    if name == "sweep":
-        return list(sweep.run())
-    module = SECTIONS[name][1]
-    rows = [row for case in module.CASES for row in case()]
-    return rows + [row for case in getattr(module, "DATA_CASES", []) if data for row in case(data)]
+def _peak_memory(file: str, name: str, rows: int, side: str) -> int:
+    """Run one side, and return this process's peak bytes. ``ru_maxrss`` would inherit the parent's."""
+    case = jobs_of(file)[1][name].make(rows)
+    (case.ours if side == OURS else case.peers()[side])()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def machine():
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-    blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
-    forced = " (set by `OPENBLAS_CORETYPE`)" * ("OPENBLAS_CORETYPE" in os.environ)
-    names = ("numpy", "scipy", "numba", "scikit-learn", "himalaya", "dask", "mpi4py")
-    return (
-        f"{thread_count()} cores of an {processor}, Python {platform.python_version()}, "
-        f"{', '.join(f'{name} {version(name)}' for name in names)}. BLAS is {blas['internal_api']} with its "
-        f"{blas.get('architecture')} kernels{forced}. The fastest float64 matrix product runs at "
-        f"{product_rate() / 1e9:.0f} GFLOP/s."
-    )
+def _measure_size(job: Job, rows: int) -> dict:
+    case, answers = job.make(rows), {}
+    calls = {OURS: case.ours, **case.peers()}
 
+    def run(side: str) -> None:
+        answers[side] = calls[side]()
 
-def draw(rows):
-    """Each headline's ratio; the lowest, where it has several peers."""
-    ratios = {
-        label: min(float(row[3].partition("x")[0]) for row in rows if row[0].startswith(start))
-        for start, label in HEADLINES.items()
+    times = least_times([partial(run, side) for side in calls], turns=3 if job.is_headline else 2)
+    sides = {
+        side: {"seconds": float(f"{least:.4g}"), "loss": float(f"{case.loss(answers[side]):.4g}")}
+        for side, least in zip(calls, times, strict=True)
     }
-    figure, axes = plt.subplots(figsize=(6.4, 2.6), layout="constrained")
-    axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#3465a4"), fmt="%.1fx", padding=3)
+    return {"rows": rows, "sides": sides}
+
+
+def measure(file: str, job: Job) -> dict:
+    """A job's entry in the results."""
+    sizes = [_measure_size(job, scale * job.rows) for scale in SCALES]
+    for side, figures in sizes[-1]["sides"].items() if job.shows_memory else ():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            figures["bytes"] = process.submit(_peak_memory, file, job.name, sizes[-1]["rows"], side).result()
+    return {"machine": machine(), "about": job.about, "sizes": sizes}
+
+
+def measure_cold_start() -> dict:
+    """The times of new processes, the first of which finds Numba's cache empty."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        ours, peer = (
+            partial(subprocess.run, [sys.executable, "-c", script], check=True, cwd=ROOT, env=environment)
+            for script in (FIRST_FIT, PEER_FIRST_FIT)
+        )
+        start = time.perf_counter()
+        ours()
+        times = [time.perf_counter() - start, *least_times([ours, peer])]
+    return {"machine": machine(), "seconds": [round(value, 3) for value in times]}
+
+
+def _peers(size: dict) -> dict:
+    return {side: figures for side, figures in size["sides"].items() if side != OURS}
+
+
+def _ratio(size: dict, peer: str) -> float:
+    return size["sides"][peer]["seconds"] / size["sides"][OURS]["seconds"]
+
+
+def _cost(figures: dict) -> str:
+    return seconds(figures["seconds"]) + (f", {figures['bytes'] / 1e6:.0f} MB" if "bytes" in figures else "")
+
+
+def _rows(name: str, result: dict):
+    label = f"**{name}**: {result['about']}"
+    for size in result["sizes"]:
+        ours = size["sides"][OURS]
+        for peer, theirs in _peers(size).items():
+            costs = _cost(ours), f"{peer} {_cost(theirs)}", f"{_ratio(size, peer):.1f}x"
+            yield label, f"{size['rows']:,}", *costs, f"{ours['loss']:.4g} / {theirs['loss']:.4g}"
+            label = ""
+
+
+def _tables(results: dict) -> str:
+    machines: dict[str, list[str]] = {}
+    for name, result in results.items():
+        machines.setdefault(result["machine"], []).append(name)
+    main, *others = sorted(machines, key=lambda found: -len(machines[found]))
+    parts = [f"Measured on {main}.", *(f"On {other}: {'; '.join(machines[other])}." for other in others)]
+    for title, jobs in map(jobs_of, job_files()):
+        if rows := [row for name in jobs if name in results for row in _rows(name, results[name])]:
+            parts += [f"### {title}", table(["Job", "n", OURS, "Peer", "Ratio", "Loss, ours / peer's"], rows)]
+    if COLD_START in results:
+        compiling, cached, peer = map(seconds, results[COLD_START]["seconds"])
+        header = ["New process", "structkit, first ever run", "structkit, later runs", "scikit-learn"]
+        parts += [f"### {COLD_START}", table(header, [["Import, fit 200 rows and predict", compiling, cached, peer]])]
+    return "\n\n".join(parts)
+
+
+def _draw(headlines: dict) -> None:
+    peers = {name: next(iter(_peers(size))) for name, size in headlines.items()}
+    labels = [f"{name}, n = {size['rows']:,}" for name, size in headlines.items()]
+    ratios = [_ratio(size, peers[name]) for name, size in headlines.items()]
+    figure = Figure(figsize=(7.6, 0.8 + 0.26 * len(ratios)), layout="constrained")
+    axes = figure.subplots()
+    notes = [f"{ratio:.1f}x {peer.replace('`', '')}" for ratio, peer in zip(ratios, peers.values(), strict=True)]
+    axes.bar_label(axes.barh(labels, ratios, color="#3465a4"), notes, padding=3)
     axes.axvline(1, color="0.2", linewidth=1)
-    axes.set(xlabel="Times faster than scikit-learn (operator: SciPy)", xlim=(0, 1.1 * max(ratios.values())))
+    axes.set(xlabel="The peer's time over structkit's", xlim=(0, 1.5 * max(ratios)))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "images" / "speed.png", dpi=110)
+    figure.savefig(PICTURE, dpi=110)
 
 
-def sweep_lines(cells):
-    def ratio(group):
-        return f"{np.exp(np.mean([np.log(cell.ratio) for cell in group])):.1f}x" if group else ""
-
-    operations = list(dict.fromkeys(cell.operation for cell in cells))
-    lines = [
-        "## The sweep",
-        "",
-        "Each public operation against its fastest peer, or else fair NumPy, at small, usual and ten-times-usual",
-        "sizes; the slowest searches run only at the small one, and each model's file at the usual one.",
-        "Some peers do less: NumPy checks no input, pickle has no checksums and does not",
-        "flush to disk, and most keep float32 input in float32, where structkit computes in float64.",
+def _headline(results: dict) -> str:
+    names = "Exact fit", "Predict 10,000 queries", "Search over 10 penalties"
+    if not all(name in results for name in names):
+        return ""
+    fit, predict, search = (results[name]["sizes"][-1] for name in names)
+    memory = fit["sides"][OURS]["bytes"] / fit["sides"]["scikit-learn"]["bytes"]
+    ratios = [
+        min(_ratio(size, peer) for peer in _peers(size))
+        for result in results.values()
+        for size in result.get("sizes", ())
     ]
-    lines += [
-        "",
-        sweep.summary(cells),
-        "",
-        "Some ratios say more about fixed costs than about arithmetic: `sklearn.metrics` spends most of an `evaluate`",
-        "on its checks, and `GridSearchCV` refits for every fold. Without the `evaluate` and search cells the mean is",
-        f"{ratio([cell for cell in cells if cell.operation not in ('evaluate', 'search')])}.",
-        "Repeated calls are timed. So what a model works out once is left out of the weights and top-3 cells on both",
-        'sides, and for predictions it shows in the "fit and predict" cells.',
-        "",
-        "[Every cell](sweep.md) has its times and losses. The geometric means by subject:",
-        "",
-    ]
-    lines += [f"| | {' | '.join(operations)} |", "|---" * (len(operations) + 1) + "|"]
-    lines.append(f"| All | {' | '.join(ratio([c for c in cells if c.operation == name]) for name in operations)} |")
-    for subject in dict.fromkeys(cell.subject for cell in cells):
-        groups = ([cell for cell in cells if cell[:2] == (subject, operation)] for operation in operations)
-        lines.append(f"| {subject} | {' | '.join(map(ratio, groups))} |")
-    return lines
-
-
-def write(results):
-    cells = [Timed(*cell) for cell in results["sweep"]]
-    lines = [
-        "# Performance",
-        "",
-        "`python -m asv_benchmarks.page --data PATH` writes this page; it needs the `bench` extra.",
-    ]
-    lines += [
-        "Each row times both sides in one run, and takes the least of a few repeats.",
-        "",
-        f"Measured on {machine()}",
-        "",
-    ]
-    lines += [
-        "On a CPU with AVX-512, structkit's block products use it whichever kernels BLAS has chosen.",
-        "So BLAS kernels without it, such as Haswell's, slow the peers more than they slow structkit.",
-        "The pages of the output spaces, [ensembles](ensembles.md) and [GPUs](hpc.md) have their own figures.",
-        "",
-    ]
-    for name, (title, _) in SECTIONS.items():
-        beside = "Stated" if name == "growth" else "Peer"
-        lines += [f"## {title}", "", NOTES[name], "", f"| Work | structkit | {beside} | Result |", "|---|---|---|---|"]
-        lines += [*(f"| {' | '.join(row)} |" for row in results[name]), ""]
-    (DOCS / "performance.md").write_text("\n".join([*lines, *sweep_lines(cells), ""]), encoding="utf-8")
-    header = (
-        "| Subject | Operation | Shape | structkit | Peer | Ratio | Share of the product rate | Loss, ours / peer's |"
+    text = (
+        f"On {results[names[0]]['machine'].partition(' (')[0]}, an exact fit on {fit['rows']:,} rows runs at "
+        f"{_ratio(fit, 'scikit-learn'):.1f}x the speed of scikit-learn in {memory:.0%} of its memory, prediction at "
+        f"{_ratio(predict, 'scikit-learn'):.1f}x, and a search over ten penalties at "
+        f"{_ratio(search, '`GridSearchCV`'):.1f}x. Of {len(ratios)} timings of whole jobs, "
+        f"{sum(ratio < 1 for ratio in ratios)} are slower than their fastest peer."
     )
-    table = [header, "|---" * 8 + "|", *map(sweep.table_line, cells)]
-    intro = [
-        "---",
-        "orphan: true",
-        "---",
-        "",
-        "# The sweep",
-        "",
-        "[Performance](performance.md) gives the machine and the command.",
-        "",
-    ]
-    (DOCS / "sweep.md").write_text("\n".join([*intro, *table, ""]), encoding="utf-8")
-    draw(results["ridge"] + results["regressors"])
+    return f"![Speed against peers](docs/images/speed.png)\n\n{textwrap.fill(text, 120)}"
+
+
+def write(results: dict) -> None:
+    """Rewrite the page, the picture and the README's headline."""
+    replace_block(PAGE, "jobs", _tables(results) if results else "")
+    replace_block(README, "speed", _headline(results))
+    shown = [job.name for _, job in find_jobs() if job.is_headline and job.name in results]
+    if shown:
+        _draw({name: results[name]["sizes"][-1] for name in shown})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for 'module: name'; or 'cold'")
+    parser.add_argument("--redraw", action="store_true", help="measure nothing, and only rewrite the docs")
+    arguments, stored = parser.parse_args(), json.loads(RESULTS.read_text())
+    results = {name: stored[name] for name in [*(job.name for _, job in find_jobs()), COLD_START] if name in stored}
+    if not arguments.redraw:
+        require_full_speed_blas()
+        jobs = [] if arguments.pattern == "cold" else find_jobs(arguments.pattern)
+        tasks = {job.name: partial(measure, file, job) for file, job in jobs}
+        if arguments.pattern in ("", "cold"):
+            tasks[COLD_START] = measure_cold_start
+        for name, task in tasks.items():
+            start, results[name] = time.perf_counter(), task()
+            # An interrupted run keeps what it has measured.
+            RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+            print(f"{name}: measured in {time.perf_counter() - start:.0f} s", flush=True)
+    write(results)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="folder of public data sets")
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}, sweep")
-    arguments, names = parser.parse_args(), [*SECTIONS, "sweep"]
-    CACHE.mkdir(parents=True, exist_ok=True)
-    for name in arguments.sections or names:
-        (CACHE / f"{name}.json").write_text(json.dumps(measure(name, arguments.data)))
-    if all((CACHE / f"{name}.json").exists() for name in names):
-        write({name: json.loads((CACHE / f"{name}.json").read_text()) for name in names})
+    main()

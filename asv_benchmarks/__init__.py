@@ -1,0 +1,1 @@
+"""The benchmarks. docs/development.md lists their commands."""
