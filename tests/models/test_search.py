@@ -11,7 +11,6 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
 
 from structkit import StructuredPredictor, StructuredPredictorCV
-from structkit._backend import _memory
 from structkit._models._pairing import Encoding
 from structkit._models.search import _automatic, _estimator
 from structkit._models.search._automatic import descend
@@ -207,14 +206,6 @@ def test_a_setting_that_cannot_be_solved_loses(problem):
     search = StructuredPredictorCV(Multilabel(), param_grid={"regressor__reg": [1e-30, 1e-3]}).fit(X, Y)
     assert np.isnan(search.cv_results_["mean_test_score"][0])
     assert search.best_params_ == {"regressor__reg": 1e-3}
-
-
-def test_the_default_search_stays_within_memory(monkeypatch):
-    monkeypatch.setattr(_memory, "available_bytes", lambda: 70e6)
-    X, Y = make_multilabel(5000, random_state=0)
-    search = StructuredPredictorCV(Multilabel()).fit(X, Y)
-    assert isinstance(search.regressor_, NystromRidge)
-    assert search.score(X, Y) > -0.2
 
 
 def test_bad_input_is_refused_by_its_own_row_and_the_model_survives(problem):

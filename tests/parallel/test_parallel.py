@@ -173,8 +173,8 @@ def test_progress_shows_on_a_terminal_but_not_in_a_log(monkeypatch, terminal):
 @pytest.mark.parametrize(
     ("membership", "folder", "limit", "used"),
     [
-        ("0::/job/step", "job", "memory.max", "anon"),
-        ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss"),
+        ("0::/job/step", "job", "memory.max", "anon 200\nshmem 100"),
+        ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss 200\ntotal_shmem 100"),
     ],
 )
 def test_a_parent_cgroups_memory_limit_counts(tmp_path, membership, folder, limit, used):
@@ -182,8 +182,17 @@ def test_a_parent_cgroups_memory_limit_counts(tmp_path, membership, folder, limi
     (tmp_path / folder / "step").mkdir(parents=True)
     (tmp_path / folder / "step" / "memory.max").write_text("max\n")
     (tmp_path / folder / limit).write_text("1000\n")
-    (tmp_path / folder / "memory.stat").write_text(f"{used} 300\nfile 500\n")
+    (tmp_path / folder / "memory.stat").write_text(f"{used}\nfile 500\n")
     assert _memory._cgroup_room(tmp_path / "cgroup", tmp_path) == [700]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
+@pytest.mark.parametrize("name", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_a_limit_on_the_process_counts(monkeypatch, name):
+    import resource
+
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (10**6 if kind == getattr(resource, name) else -1, -1))
+    assert _memory.available_bytes() < 0
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -242,7 +251,8 @@ def test_an_interrupt_at_any_moment_leaves_no_deadlock():
 
 FORKED_WHILE_COMPILING = """
 import os, signal, threading, time, numpy as np
-from structkit import _array, _jit
+from structkit import _jit
+from structkit._backend import _array
 work = lambda: _array.decay_inplace(np.zeros(1), 1.0)
 threading.Thread(target=work).start()
 time.sleep(0.1)

@@ -336,10 +336,9 @@ def test_an_option_that_cannot_be_used_is_refused(problem, regressor):
         regressor.fit(*problem[:2]).predict(problem[2])
 
 
-def test_the_default_is_exact_while_that_is_affordable(monkeypatch):
-    assert [type(default_regressor(n, 5)) for n in (1000, 100_000)] == [KernelRidge, NystromRidge]
+def test_the_default_depends_on_the_rows_and_not_on_free_memory(monkeypatch):
     monkeypatch.setattr(_memory, "available_bytes", lambda: 10**8)
-    assert isinstance(default_regressor(8000, 5), NystromRidge)
+    assert [type(default_regressor(n)) for n in (8000, 100_000)] == [KernelRidge, NystromRidge]
 
 
 def test_the_linear_kernel_is_linear_ridge(problem):
