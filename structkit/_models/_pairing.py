@@ -1,24 +1,28 @@
 """Joining a space to a regressor: the one place where the two meet."""
 
+import math
+import pickle
 from collections.abc import Callable, Sized
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import _num_samples, has_fit_parameter
 
 from .._backend import _array
 from .._backend._batches import dense, rows_of
-from .._backend._memory import require_memory
-from .._base import Array, IncompatibleError
+from .._backend._memory import fits_in_memory, require_memory
+from .._base import Array, IncompatibleError, check_count
 from .._data._inputs import Weights, check_weights
 from .._data._settings import describe_settings
 from .._data._validation import all_finite, count_rows
-from ..parallel import Shards, as_shards, broadcast, threads_for
+from ..parallel import Shards, apply, as_shards, threads_for
 from ..regressors import (
     EXACT_ROWS,
     MAY_CHANGE,
@@ -31,7 +35,7 @@ from ..regressors import (
     shards_for,
 )
 from ..spaces import Space
-from ._sharded_outputs import witnesses
+from ._sharded_outputs import training_outputs, witnesses
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
@@ -54,6 +58,7 @@ class Pair(NamedTuple):
         """Check the queries. Return a function from a span of them to its estimates, and their number."""
         regressor = self.regressor
         if not isinstance(regressor, Regressor):
+            _require_room(_num_samples(X), 16 * self.space.n_columns_)
             G = estimates(regressor.predict(X), self.adds_total)
             return G.__getitem__, len(G)
         queries = regressor.check_queries(X)
@@ -63,6 +68,49 @@ class Pair(NamedTuple):
                 return estimates(regressor.estimate(rows_of(queries, span)), self.adds_total)
 
         return estimate, queries.shape[0]
+
+    def predict(self, X: Any, **options: Any) -> Any:
+        """The outputs of queries in memory."""
+        estimate, q = self.estimator(X)
+        self._require_room_for(q, 1, lambda count: self.space.decode(estimate(slice(0, count))))
+        return self.space.decode_blocks(estimate, q, **options)
+
+    def topk(self, X: Any, k: int, candidates: Any, candidates_per_query: Any, return_info: bool) -> Any:
+        """The ``k`` best outputs of each query, and their risks."""
+        estimate, q = self.estimator(X)
+        if candidates_per_query is None:  # else the result is no larger than those lists
+            k = check_count(k, "k")
+            self._require_room_for(
+                q, k, lambda count: self.space.topk(estimate(slice(0, count)), k, candidates=candidates)
+            )
+        return self.space.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
+
+    def embedding(self, X: Any) -> np.ndarray:
+        """The estimates, shape (q, r)."""
+        estimate, q = self.estimator(X)
+        _require_room(q, 8 * self.space.n_columns_ * (1 + self.adds_total))
+        return estimate(slice(0, q))
+
+    def risk(self, X: Any, candidates: Any) -> np.ndarray:
+        """The risks of the candidates, shape (q, c)."""
+        estimate, q = self.estimator(X)
+        _require_room(q, 16 * _num_samples(self.space.by_rows(candidates)))
+        return np.vstack([self.space.risk(estimate(span), candidates) for span in self.space.blocks(q)])
+
+    def losses(self, X: Any, Y: Any) -> np.ndarray:
+        """The task loss of each prediction."""
+        return self.space.evaluate(_array.to_host(Y), self.predict(X))
+
+    def _require_room_for(self, q: int, k: int, answers: Callable[[int], Any]) -> None:
+        """Refuse ``k`` outputs for each of ``q`` queries if they cannot fit, judging by the first few ``answers``."""
+        # Only decoding shows how many outputs there are, and how sparse, so it is tried if a dense result is too large.
+        if q > 2 and not fits_in_memory(16 * q * k * (1 + math.prod(training_outputs(self.space).shape[1:]))):
+            one, two = (len(pickle.dumps(answers(count))) for count in (1, 2))
+            _require_room(q, 2 * (two - one))  # blocks are held while they are joined
+
+
+def _require_room(q: int, bytes_each: int) -> None:
+    require_memory(q * bytes_each, f"The result for {q:,} queries", "Pass fewer queries at a time", size=q)
 
 
 class Encoding:
@@ -138,7 +186,7 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     if regressor is None and chunked:
         regressor = _default_for_chunks()
     elif regressor is None:
-        regressor = broadcast(default_regressor(n, encoding.T.shape[1], is_sharded), X)
+        regressor = default_regressor(n, is_sharded)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 
@@ -147,7 +195,7 @@ def _default_for_chunks() -> NystromRidge:
 
 
 def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) -> Any:
-    """The fitted regressor, ready for another chunk. Refuses any change of parameters that it could not follow."""
+    """A copy of the fitted regressor, ready for another chunk. Refuses a change of parameters that it cannot follow."""
     is_ours = isinstance(fitted, Regressor)
     is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
     # Labels that are not declared may have come from ``classes``.
@@ -163,21 +211,22 @@ def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) ->
                 f"The model was fitted with {used!r}, so a further chunk cannot use {given!r}. Call fit, or start a "
                 "new model."
             )
-    if regressor is None or not is_ours:
-        return fitted
-    return copy(fitted).set_params(**{name: getattr(regressor, name) for name in MAY_CHANGE if hasattr(fitted, name)})
+    if not is_ours:
+        return deepcopy(fitted)  # which learns in place
+    return copy(fitted).set_params(**{name: getattr(regressor, name) for name in MAY_CHANGE if regressor is not None})
 
 
 def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
     """Fit any regressor to encoded outputs, in the form that it takes them."""
+    options = {} if weights is None else {_weight_keyword(regressor): weights}
     if not isinstance(regressor, Regressor):
         n, r = T.shape
         require_memory(16 * n * r * sparse.issparse(T), f"Dense {n:,} x {r:,} targets", "Use KernelRidge.")
         T = dense(T)[:, 0] if r == 1 else dense(T)
         if r > 1 and not get_tags(regressor).target_tags.multi_output:
             regressor = MultiOutputRegressor(regressor)
-    options = {} if weights is None else {"sample_weight": weights}
-    (regressor.partial_fit if chunked else regressor.fit)(X, T, **options)
+    with config_context(enable_metadata_routing=False):  # the weights are ours to route, not the user's
+        (regressor.partial_fit if chunked else regressor.fit)(X, T, **options)
     return regressor
 
 
@@ -191,9 +240,7 @@ def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
 
 def encoded(space: Space, Y: Any, adds_total: bool) -> Array:
     """The regression targets of further outputs, under a fitted space."""
-    if isinstance(Y, Shards):
-        return Y.apply(lambda block: encoded(space, block, adds_total))
-    return _targets(space.encode(Y), adds_total)
+    return apply(lambda block: _targets(space.encode(block), adds_total), Y)
 
 
 def _targets(T: Array, adds_total: bool) -> Array:
@@ -214,7 +261,17 @@ def _check_foreign(regressor: Any, weights: np.ndarray | None) -> None:
         raise ValueError(f"regressor must be an object with fit and predict, such as KernelRidge(); got {regressor!r}.")
     if is_classifier(regressor):
         raise IncompatibleError(f"{regressor!r} is a classifier, but encoded outputs are real. Use a regressor.")
-    if weights is not None and not has_fit_parameter(regressor, "sample_weight"):
+    if weights is not None:
+        _weight_keyword(regressor)
+
+
+def _weight_keyword(regressor: Any) -> str:
+    """The argument of ``fit`` by which weights reach the regressor, or the last step of a pipeline."""
+    if isinstance(regressor, Pipeline):
+        name, last = regressor.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    if not has_fit_parameter(regressor, "sample_weight"):
         raise IncompatibleError(
             f"{type(regressor).__name__} takes no sample_weight. Drop it, or use another regressor."
         )
+    return "sample_weight"

@@ -1,19 +1,21 @@
 """The estimator: encode the outputs, regress the encoding, decode the estimate."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import ClassifierTags, get_tags
+from sklearn.utils import ClassifierTags, RegressorTags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._backend import _array
 from .._base import Component, IncompatibleError
 from .._data._inputs import check_weights
 from .._data._scaling import row_weights
-from ..parallel import MPIRows, Rows, Shards, as_shards, job, threads
+from ..parallel import MPIRows, Rows, apply, as_shards, fitting_lock, job, sharded, threads
 from ..regressors import KernelRidge, Smoother
+from ..spaces import Ordinal
 from ._pairing import Pair, aligned_outputs, continued, encoded, fit_targets, prepare, training_inputs
 
 
@@ -50,20 +52,9 @@ class Predictor(Component):
         **options
             Those of the space, such as ``items=`` for `Relevance`.
         """
-        if (shards := self._shards(X, candidates_per_query is not None or bool(options), return_info)) is not None:
-            arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info, **options}
-            return shards.deliver(partial(self.predict, candidates=candidates, **arguments))
-        with threads(self.n_jobs):
-            pair = self._fitted()
-            estimate, q = pair.estimator(X)
-            return pair.space.decode_blocks(
-                estimate,
-                q,
-                candidates=candidates,
-                candidates_per_query=candidates_per_query,
-                return_info=return_info,
-                **options,
-            )
+        per_query = candidates_per_query is not None or bool(options)
+        options.update(candidates=candidates, candidates_per_query=candidates_per_query, return_info=return_info)
+        return self._answer(partial(self._fitted().predict, **options), X, per_query=per_query, whole=return_info)
 
     def predict_topk(
         self, X: Any, k: int, candidates: Any = None, *, candidates_per_query: Any = None, return_info: bool = False
@@ -72,51 +63,35 @@ class Predictor(Component):
 
         There are fewer than ``k`` if no more exist. The options are those of `predict`.
         """
-        if (shards := self._shards(X, candidates_per_query is not None, whole=True)) is not None:
-            arguments = {"candidates_per_query": candidates_per_query, "return_info": return_info}
-            return shards.deliver(partial(self.predict_topk, k=k, candidates=candidates, **arguments))
-        with threads(self.n_jobs):
-            pair = self._fitted()
-            estimate, q = pair.estimator(X)
-            return pair.space.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
+        options = {"candidates": candidates, "candidates_per_query": candidates_per_query, "return_info": return_info}
+        topk = partial(self._fitted().topk, k=k, **options)
+        return self._answer(topk, X, per_query=candidates_per_query is not None, whole=True)
 
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
-        if (shards := self._shards(X)) is not None:
-            return shards.deliver(self.predict_embedding)
-        with threads(self.n_jobs):
-            pair = self._fitted()
-            estimate, q = pair.estimator(X)
-            return estimate(slice(0, q))
+        return self._answer(self._fitted().embedding, X)
 
     def predict_risk(self, X: Any, candidates: Any) -> np.ndarray:
         """The estimated expected loss of each candidate for each query, shape (q, c)."""
-        if (shards := self._shards(X)) is not None:
-            return shards.deliver(partial(self.predict_risk, candidates=candidates))
-        with threads(self.n_jobs):
-            pair = self._fitted()
-            estimate, q = pair.estimator(X)
-            return np.vstack([pair.space.risk(estimate(span), candidates) for span in pair.space.blocks(q)])
+        return self._answer(partial(self._fitted().risk, candidates=candidates), X)
 
     def weights(self, X: Any) -> np.ndarray:
         """The weight of each training example behind each answer, shape (q, n); ``beta`` under an operator.
 
         ``Other(...).aggregate(Y, model.weights(X))`` decodes for another loss without a new fit.
         """
-        if not isinstance(self.regressor_, Smoother):
+        if not isinstance(regressor := self.regressor_, Smoother):
             raise IncompatibleError(
-                f"{type(self.regressor_).__name__} is not a linear smoother, so it has no weights. "
+                f"{type(regressor).__name__} is not a linear smoother, so it has no weights. "
                 "Use KernelRidge, Neighbors, Forest or another smoother of structkit.regressors."
             )
         with threads(self.n_jobs):
-            return _array.to_host(self.regressor_.weights(X))
+            return _array.to_host(regressor.weights(X))
 
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
         """The task loss of each prediction against ``Y``, shape (q,)."""
-        if (shards := self._shards(X)) is not None:
-            return shards.deliver(self.evaluate, (aligned_outputs(self.space_, shards, Y),))
-        predicted = self.predict(X)
-        return self.space_.evaluate(_array.to_host(Y), predicted)
+        pair, X = self._fitted(), sharded(X)
+        return self._answer(pair.losses, X, aligned_outputs(pair.space, X, Y))
 
     def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
         """The space's ``aggregate``: minimisers of the weighted loss to ``Y``. Needs no fit."""
@@ -124,13 +99,9 @@ class Predictor(Component):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean task loss."""
-        X = X if (shards := self._shards(X)) is None else shards
+        pair, X = self._fitted(), sharded(X)
         with job(X, self.n_jobs):
-            losses = (
-                X.apply(self.evaluate, aligned_outputs(self.space_, X, y))
-                if shards is not None
-                else self.evaluate(X, y)
-            )
+            losses = apply(pair.losses, X, aligned_outputs(pair.space, X, y))
             weights = check_weights(sample_weight, X, len(losses))
             total = Rows(losses, weights.values).sum(lambda part, w: (row_weights(part, w) @ part,), len(losses))[0]
         return -float(total / weights.total)
@@ -164,15 +135,15 @@ class Predictor(Component):
         self._require_fitted("pair_")
         return self.pair_
 
-    def _shards(self, X: Any, per_query: bool = False, whole: bool = False) -> Shards | None:
-        """The queries as shards, if they come that way. A mapped array is cut only if the call allows it."""
-        if type(X) is np.ndarray:
-            return None
-        self._fitted()
+    def _answer(
+        self, method: Callable[..., Any], X: Any, *others: Any, per_query: bool = False, whole: bool = False
+    ) -> Any:
+        """A `Pair`'s method on the queries, wherever they are. A mapped array is cut only if the call allows it."""
         shards = as_shards(X, mapped=not (per_query or whole))
         if per_query and shards is not None and not isinstance(shards, MPIRows):
             raise IncompatibleError("Options for each query cannot follow a Dask array. Use X.map_blocks.")
-        return shards
+        with threads(self.n_jobs):
+            return method(X, *others) if shards is None else shards.deliver(method, others)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -181,6 +152,8 @@ class Predictor(Component):
         if getattr(self.space, "is_classification", False):
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
             tags.target_tags.multi_output = False
+        elif getattr(self.space, "estimator_type", None) == "regressor":
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
 
@@ -196,7 +169,7 @@ class StructuredPredictor(Predictor):
         What a valid output is, and its loss.
     regressor : estimator, optional
         One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. By default
-        `KernelRidge` up to 20,000 rows, while it fits in memory, and `NystromRidge` beyond.
+        `KernelRidge` up to 20,000 rows and `NystromRidge` beyond.
     n_jobs : int, optional
         Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
 
@@ -222,7 +195,8 @@ class StructuredPredictor(Predictor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit outputs ``y``, one per row of ``X``. A failed fit leaves the model as it was."""
-        return self._fit(self.space, X, y, sample_weight, chunked=False)
+        with fitting_lock(self):
+            return self._fit(self.space, X, y, sample_weight, chunked=False)
 
     def _takes_chunks(self) -> bool:
         regressor = getattr(self, "regressor_", self.regressor)
@@ -236,22 +210,28 @@ class StructuredPredictor(Predictor):
         space of classes, ``classes`` does the same, as in scikit-learn. Only the regressor's ``reg`` may change
         between chunks.
         """
-        space = self.space
-        if classes is not None:
-            if not space.is_classification:
-                raise IncompatibleError(f"classes is for Multiclass and Ordinal. Give {space!r} its own labels=.")
-            known = getattr(self, "classes_", space.labels)
-            if known is not None and set(known) != set(classes):
-                raise ValueError(f"classes={list(classes)} differs from the model's labels, {list(known)}.")
-            space = space if known is not None else clone(space).set_params(labels=np.unique(classes))
-        if "pair_" not in vars(self):
-            return self._fit(space, X, y, sample_weight, chunked=True)
-        regressor = continued(self.space, self.regressor, self.space_, self.regressor_)
-        X = training_inputs(X, regressor)
-        with job(X, self.n_jobs):
-            T = encoded(self.space_, aligned_outputs(self.space_, X, y), self.pair_.adds_total)
-            self.pair_ = self.pair_._replace(regressor=fit_targets(regressor, X, T, sample_weight, chunked=True))
+        with fitting_lock(self):
+            space = self.space if classes is None else self._space_with(classes)
+            if "pair_" not in vars(self):
+                return self._fit(space, X, y, sample_weight, chunked=True)
+            pair = self.pair_._replace(regressor=continued(self.space, self.regressor, self.space_, self.regressor_))
+            X = training_inputs(X, pair.regressor)
+            with job(X, self.n_jobs):
+                T = encoded(pair.space, aligned_outputs(pair.space, X, y), pair.adds_total)
+                self.pair_ = pair._replace(regressor=fit_targets(pair.regressor, X, T, sample_weight, chunked=True))
         return self
+
+    def _space_with(self, classes: Any) -> Any:
+        space = self.space
+        if not space.is_classification:
+            raise IncompatibleError(f"classes is for Multiclass and Ordinal. Give {space!r} its own labels=.")
+        known = getattr(self, "classes_", space.labels)
+        if known is not None and set(known) != set(classes):
+            raise ValueError(f"classes={list(classes)} differs from the model's labels, {list(known)}.")
+        # Numbers have an order of their own, and unordered classes are sorted as in scikit-learn.
+        is_ordered = isinstance(space, Ordinal) and np.asarray(list(classes)).dtype.kind not in "biuf"
+        labels = classes if is_ordered else np.unique(list(classes))
+        return space if known is not None else clone(space).set_params(labels=labels)
 
     def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
         X = training_inputs(X, self.regressor)

@@ -12,6 +12,11 @@ from ..parallel import Shards, joined, located
 from ..spaces import Space
 
 
+def training_outputs(space: Space) -> Array:
+    """The batch that a space was fitted on, less the rows of weight zero."""
+    return space._training.batch
+
+
 def witnesses(space: Space, Y: Shards, explicit: bool) -> Any:
     """A few of the outputs, on which a space learns the encoding that it would learn on all.
 

@@ -1,20 +1,22 @@
 """Where work runs: blocks of rows on threads, on disk, on a Dask cluster or on MPI ranks."""
 
 from ._mpi import MPIRows
-from ._placement import as_shards, broadcast, is_sparse, job, threads_for
+from ._placement import apply, as_shards, broadcast, is_sparse, job, sharded, threads_for
 from ._progress import progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
 from ._shards import Shards, joined, located
 from ._tasks import run
-from ._threads import thread_count, threads
+from ._threads import fitting_lock, thread_count, threads
 
 __all__ = [
     "MPIRows",
     "Rows",
     "Shards",
+    "apply",
     "as_shards",
     "broadcast",
     "even_block",
+    "fitting_lock",
     "is_sparse",
     "job",
     "joined",
@@ -22,6 +24,7 @@ __all__ = [
     "progress",
     "run",
     "sample_rows",
+    "sharded",
     "spans",
     "thread_count",
     "threads",

@@ -1,6 +1,6 @@
 """The type of ``X`` chooses where the work runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -16,8 +16,6 @@ from ._threads import thread_count, threads
 
 def as_shards(X: Any, mapped: bool = True) -> Shards | None:
     """``X`` as shards if it is a Dask array, `MPIRows` or, if ``mapped``, a large memory-mapped array."""
-    if type(X) is np.ndarray:
-        return None
     if isinstance(X, Shards):
         return X
     if isinstance(X, np.memmap):
@@ -28,6 +26,17 @@ def as_shards(X: Any, mapped: bool = True) -> Shards | None:
 
         return DaskRows.of(X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X)
     return None
+
+
+def sharded(X: Any) -> Any:
+    """``X`` as shards if `as_shards` takes it, else as it is."""
+    shards = as_shards(X)
+    return X if shards is None else shards
+
+
+def apply(function: Callable[..., Any], X: Any, *others: Any) -> Any:
+    """``function(X, *others)``, shard by shard if they are shards."""
+    return X.apply(function, *others) if isinstance(X, Shards) else function(X, *others)
 
 
 def job(X: Any, n_jobs: int | None) -> AbstractContextManager[Any]:

@@ -5,7 +5,8 @@ import threading
 import warnings
 from functools import cache
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import joblib
 
@@ -21,6 +22,7 @@ class _ThreadState(threading.local):
 
 
 _state = _ThreadState()
+_fitting: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 @cache
@@ -72,6 +74,11 @@ class threads:
             _blas_limit.release(self._blas_before)
 
 
+def fitting_lock(model: Any) -> Any:
+    """The lock that makes the fits of one model take turns. It is held beside the model, so copies get their own."""
+    return _fitting.setdefault(model, threading.RLock())
+
+
 def in_scope() -> bool:
     """Whether this thread is within a `threads` scope."""
     return _state.count > 0
@@ -85,8 +92,9 @@ def become_worker() -> None:
 
 
 def _forget_scope() -> None:
-    # A forked child does not hold its parent's limit on BLAS.
+    # A forked child does not hold its parent's limit on BLAS, nor run its fits.
     _state.count = 0
+    _fitting.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,6 +6,7 @@ import pytest
 from naive_ridge import gaussian, ridge_weights
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -15,10 +16,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from structkit import IncompatibleError, StructuredPredictor
+from structkit import IncompatibleError, StructuredPredictor, TooLargeError
+from structkit._backend import _memory
 from structkit.kernels import Gaussian, Linear, Polynomial, Precomputed
 from structkit.regressors import Forest, KernelRidge, NystromRidge, _default
-from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Rankings, Sequences
+from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Rankings, Reals, Sequences
 
 
 @pytest.fixture
@@ -190,3 +192,45 @@ def test_bad_input_is_named_and_the_model_survives(labelled, options, change, me
     assert_array_equal(model.predict(Q), before)
     with pytest.raises(ValueError, match="X has 3 features"):
         model.predict(Q[:, :3])
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_topk", "predict_risk", "predict_embedding", "score"])
+def test_a_call_that_overlaps_a_refit_uses_the_model_as_it_was(rng, method):
+    X = rng.normal(size=(60, 2))
+    old, new = np.where(X[:, 0] > 0, "m", "p"), np.where(X[:, 1] > 0, "a", "m")
+    model = StructuredPredictor(Multiclass()).fit(X, old)
+    arguments = {"predict_topk": [2], "predict_risk": [["m"]], "score": [old]}.get(method, [])
+
+    class Refitting:
+        def __array__(self, dtype=None, copy=None):
+            model.fit(X, new)
+            return X
+
+    expected = getattr(model, method)(X, *arguments)
+    np.testing.assert_equal(getattr(model, method)(Refitting(), *arguments), expected)
+
+
+@pytest.mark.parametrize("regressor", [None, Ridge()])
+def test_a_result_that_cannot_fit_is_refused(rng, monkeypatch, regressor):
+    X, Y, Q = rng.normal(size=(20, 1)), rng.normal(size=(20, 1000)), np.zeros((50_000, 1))
+    wide, narrow = (StructuredPredictor(Reals(), regressor).fit(X, y) for y in (Y, X))
+    labels = StructuredPredictor(Multilabel(), regressor).fit(X, Y[:, :30] > 0)
+    monkeypatch.setattr(_memory, "available_bytes", lambda: 10**8)
+    for call in [wide.predict, wide.predict_embedding, lambda Q: narrow.predict_risk(Q, Q)]:
+        with pytest.raises(TooLargeError, match="50,000 queries"):
+            call(Q)
+    with pytest.raises(TooLargeError, match="50,000 queries"):
+        labels.predict_topk(Q, 100)
+    two = StructuredPredictor(Multiclass(), regressor).fit(X, X[:, 0] > 0)
+    assert two.predict_topk(Q[:5000], 10**6)[1].shape == (5000, 2)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("last", [Ridge(), SVR()])
+def test_weights_reach_the_last_step_of_a_pipeline(problem, rng, last, routing):
+    X, T, Q = problem
+    w, scaler = rng.uniform(size=len(X)), StandardScaler().fit(X)
+    expected = [clone(last).fit(scaler.transform(X), t, w).predict(scaler.transform(Q)) for t in T.T]
+    with config_context(enable_metadata_routing=routing):
+        model = StructuredPredictor(Reals(), make_pipeline(StandardScaler(), make_pipeline(last))).fit(X, T, w)
+    assert_allclose(model.predict(Q), np.transpose(expected), atol=1e-9)

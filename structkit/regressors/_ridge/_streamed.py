@@ -7,7 +7,7 @@ from ..._base import Array, IncompatibleError
 from ..._data._scaling import row_weights
 from ..._data._settings import describe_settings
 from ..._linalg import Iteration, check_iteration
-from ...parallel import Shards
+from ...parallel import Shards, fitting_lock
 from .._base import own_copy, shards_for
 from ._base import Ridge
 from ._primal import FeatureSolution
@@ -32,7 +32,11 @@ class StreamedRidge(Ridge):
         there are features, and at least 1000. Until then the model holds those rows, and draws its features again
         each time that they double. So the first rows should be a fair sample. Only ``reg`` may change between calls.
         """
-        twin, X = self._unfitted_twin(), shards_for(X, self)
+        with fitting_lock(self):
+            return self._adopt(self._with_chunk(shards_for(X, self), y, sample_weight))
+
+    def _with_chunk(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        twin = self._unfitted_twin()
         twin._solve_directly()
         with self._job(X):
             if is_first := "solution_" not in vars(self):
@@ -50,12 +54,13 @@ class StreamedRidge(Ridge):
         twin.solution_.finish()
         twin.set_params(**self.get_params(deep=False))
         twin._settings = describe_settings(self, *MAY_CHANGE)
-        return self._adopt(twin)
+        return twin
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets ``y`` of shape (n,) or (n, r), dense or sparse. A failed fit leaves the model as it was."""
-        super().fit(X, y, sample_weight)
-        self._early_rows, self._settings = None, describe_settings(self, *MAY_CHANGE)
+        with fitting_lock(self):
+            super().fit(X, y, sample_weight)
+            self._early_rows, self._settings = None, describe_settings(self, *MAY_CHANGE)
         return self
 
     def _check_chunk(self, X: Any) -> None:
