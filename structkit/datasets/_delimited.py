@@ -143,8 +143,9 @@ def read_table(path: FilePath, *, encoding: str = "utf-8-sig", row_mark: str | N
     # Titles and group names leave cells empty, and units come after the names.
     above = [[cell.strip() for cell in row[first:stop]] for row in above]
     header = next((row for row in above if len(row) == stop - first and all(row[1:])), None)
-    if not header and above and 1 < len(above[-1]) == stop - first - 1:
-        raise line_error(path, lines[0], "the header is one name short. Name each column, or write no row names.")
+    if not header and above and len(above[-1]) < stop - first < 2 * len(above[-1]):
+        problem = "the header has too few names. Name each column, and write no row names or commas in numbers."
+        raise line_error(path, lines[0], problem)
     if header and not header[0]:
         header, first = header[1:], first + 1  # the row index of a data frame
     rows, decimal_mark = [row[first:stop] for row in rows], "."

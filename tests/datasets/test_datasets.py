@@ -88,7 +88,11 @@ def test_headers_that_look_like_data(write, header):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('"age" "ranking"\n"1" 31 "a>b"\n"2" 45 "b>a"\n', "row names"), ("0,1,a\n2,3,b>a\n", "ranks only 'a'")],
+    [
+        ('"age" "ranking"\n"1" 31 "a>b"\n"2" 45 "b>a"\n', "row names"),
+        ("x,y,ranking\n1,200,3,400,a>b\n", "too few names"),
+        ("0,1,a\n2,3,b>a\n", "ranks only 'a'"),
+    ],
 )
 def test_ambiguous_headers_are_refused(write, text, message):
     with pytest.raises(ValueError, match=message):
