@@ -1,13 +1,11 @@
 """Readers for public data formats, and seeded generators. Nothing here downloads or ships data."""
 
-from ._ads import make_ads
 from ._arff import load_multilabel
 from ._fingerprints import load_fingerprint
-from ._generators import make_multilabel, make_rankings, make_ratings, make_sequences
+from ._generators import make_ads, make_multilabel, make_rankings, make_ratings, make_sequences
 from ._language import load_cmudict, load_conllu
 from ._matlab import load_label_distributions
-from ._movielens import load_movielens
-from ._tables import load_connectomes, load_label_ranking, load_ocr, load_usps, load_wine_quality
+from ._tables import load_connectomes, load_label_ranking, load_movielens, load_ocr, load_usps, load_wine_quality
 
 __all__ = [
     "load_cmudict",
