@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -29,6 +30,11 @@ class Component(BaseEstimator):
     """
 
     _default_parts: ClassVar[Mapping[str, Callable[[], Any]]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Caches are rebuilt on demand, and may hold functions that no pickle can.
+        kind, state = type(self), super().__getstate__()
+        return {key: part for key, part in state.items() if not isinstance(getattr(kind, key, None), cached_property)}
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, building a default part when a key reaches into it."""

@@ -15,6 +15,7 @@ from ._base import Array
 from .regressors import Smoother
 from .spaces import Space
 from .spaces._continuous._objects import Objects
+from .spaces._decode._decoder import Refined
 
 __all__ = ["check_loss", "check_regressor"]
 
@@ -73,7 +74,7 @@ def check_loss(loss: Any, Y: Any, candidates: Any = None, *, rtol: float = 1e-7,
     _require_close(risk(G, Z), weights @ table, tolerance, "risk(weights @ encode(Y), Z)", "the weighted loss")
     _require_close(space.loss_.scorer(Z)(G), weights @ table, tolerance, "scorer(Z)(G)", "risk(G, Z)")
 
-    Z = Z[np.flatnonzero(space.loss_.admits(Z))]
+    Z = Z[np.flatnonzero(space.decoder_.admits(Z))]
     for total in (1.0, 0.3, 2.5):
         _check_decoder(space, total * G, Z, tolerance * total)
     _check_top(space, G, Z, tolerance)
@@ -86,7 +87,7 @@ def _given_candidates(space: Space, Y: Any, candidates: Any) -> list[Array]:
         Z = space.check_candidates(Y)
     except ValueError:  # Ratings and partial rankings are no predictions.
         return []
-    return [Z[np.flatnonzero(space.loss_.admits(Z))]]
+    return [Z[np.flatnonzero(space.decoder_.admits(Z))]]
 
 
 def _decode(space: Space, G: np.ndarray) -> tuple[Array, np.ndarray]:
@@ -123,8 +124,8 @@ def _check_decoder(space: Space, G: np.ndarray, Z: Array, tolerance: float) -> N
         f"decode is not exact under signed weights: its output has risk {found[query]:.8g}, and a candidate has "
         f"{best[query]:.8g}. Correct it, or return Decoded(outputs, exact=False).",
     )
-    if not loss.decodes:
-        start = space._training.search().best(G)[1][:, 0]
+    if isinstance(space.decoder_, Refined):
+        start = space.decoder_.alternatives.best(G)[1][:, 0]
         _require(np.all(found <= start + tolerance), "refine gives an output that is worse than its start.")
     alone = loss.risk(G, stack([_decode(space, row)[0] for row in G[:, None]])).diagonal()
     _require_close(alone, found, tolerance, "The risk of a query decoded alone", "that in a batch")

@@ -8,16 +8,12 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._base import Array
-from .._finite import is_finite
 
-_NATIVE_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _CSR = (sparse.csr_array, sparse.csr_matrix)
 
 
 def all_finite(values: np.ndarray) -> bool:
     """Whether an array of numbers holds no NaN or infinity. It makes no temporary as large as the array."""
-    if values.dtype in _NATIVE_FLOATS and values.flags.forc:
-        return is_finite(values)
     return values.dtype.kind != "f" or not values.size or bool(-np.inf < values.min() and values.max() < np.inf)
 
 

@@ -35,6 +35,7 @@ from ..regressors import (
     shards_for,
 )
 from ..spaces import Space
+from ..spaces._decode._decoding import Estimates
 from ._sharded_outputs import training_outputs, witnesses
 
 # The losses against this many outputs tell a forest which outputs are alike.
@@ -54,48 +55,48 @@ class Pair(NamedTuple):
     #: Whether the encoding's constant last column was kept from the regressor, and is put back in its estimates.
     adds_total: bool
 
-    def estimator(self, X: Any) -> tuple[Callable[[slice], np.ndarray], int]:
-        """Check the queries. Return a function from a span of them to its estimates, and their number."""
+    def estimates(self, X: Any) -> Estimates:
+        """Check the queries now, and estimate them on demand."""
         regressor = self.regressor
         if not isinstance(regressor, Regressor):
             _require_room(_num_samples(X), 16 * self.space.n_columns_)
             G = estimates(regressor.predict(X), self.adds_total)
-            return G.__getitem__, len(G)
+            return Estimates(G.__getitem__, len(G))
         queries = regressor.check_queries(X)
 
         def estimate(span: slice) -> np.ndarray:
             with threads_for(queries, regressor.n_jobs):
                 return estimates(regressor.estimate(rows_of(queries, span)), self.adds_total)
 
-        return estimate, queries.shape[0]
+        return Estimates(estimate, queries.shape[0])
 
     def predict(self, X: Any, **options: Any) -> Any:
         """The outputs of queries in memory."""
-        estimate, q = self.estimator(X)
-        self._require_room_for(q, 1, lambda count: self.space.decode(estimate(slice(0, count))))
-        return self.space.decode_blocks(estimate, q, **options)
+        G = self.estimates(X)
+        self._require_room_for(G.q, 1, lambda count: self.space.decode(G._replace(q=count)))
+        return self.space.decode(G, **options)
 
     def topk(self, X: Any, k: int, candidates: Any, candidates_per_query: Any, return_info: bool) -> Any:
         """The ``k`` best outputs of each query, and their risks."""
-        estimate, q = self.estimator(X)
+        G = self.estimates(X)
         if candidates_per_query is None:  # else the result is no larger than those lists
             k = check_count(k, "k")
-            self._require_room_for(
-                q, k, lambda count: self.space.topk(estimate(slice(0, count)), k, candidates=candidates)
-            )
-        return self.space.topk_blocks(estimate, q, k, candidates, candidates_per_query, return_info)
+            self._require_room_for(G.q, k, lambda count: self.space.topk(G._replace(q=count), k, candidates=candidates))
+        return self.space.topk(
+            G, k, candidates=candidates, candidates_per_query=candidates_per_query, return_info=return_info
+        )
 
     def embedding(self, X: Any) -> np.ndarray:
         """The estimates, shape (q, r)."""
-        estimate, q = self.estimator(X)
-        _require_room(q, 8 * self.space.n_columns_ * (1 + self.adds_total))
-        return estimate(slice(0, q))
+        G = self.estimates(X)
+        _require_room(G.q, 8 * self.space.n_columns_ * (1 + self.adds_total))
+        return G.rows(slice(0, G.q))
 
     def risk(self, X: Any, candidates: Any) -> np.ndarray:
         """The risks of the candidates, shape (q, c)."""
-        estimate, q = self.estimator(X)
-        _require_room(q, 16 * _num_samples(self.space.by_rows(candidates)))
-        return np.vstack([self.space.risk(estimate(span), candidates) for span in self.space.blocks(q)])
+        G = self.estimates(X)
+        _require_room(G.q, 16 * _num_samples(self.space.by_rows(candidates)))
+        return self.space.risk(G, candidates)
 
     def losses(self, X: Any, Y: Any) -> np.ndarray:
         """The task loss of each prediction."""
@@ -148,7 +149,7 @@ class Encoding:
     def _losses_against_landmarks(self) -> np.ndarray:
         n = self.T.shape[0]
         landmarks = self.space.decode(self.T[np.random.default_rng(0).permutation(n)[:_LANDMARKS]])
-        return np.vstack([self.space.risk(self.T[span], landmarks) for span in self.space.blocks(n)])
+        return self.space.risk(Estimates(lambda span: dense(self.T[span]), n), landmarks)
 
 
 class Training(NamedTuple):

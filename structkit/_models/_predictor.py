@@ -149,7 +149,7 @@ class Predictor(Component):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
         tags.input_tags = get_tags(KernelRidge() if self.regressor is None else self.regressor).input_tags
-        if getattr(self.space, "is_classification", False):
+        if getattr(self.space, "estimator_type", None) == "classifier":
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
             tags.target_tags.multi_output = False
         elif getattr(self.space, "estimator_type", None) == "regressor":
@@ -223,7 +223,7 @@ class StructuredPredictor(Predictor):
 
     def _space_with(self, classes: Any) -> Any:
         space = self.space
-        if not space.is_classification:
+        if space.estimator_type != "classifier":
             raise IncompatibleError(f"classes is for Multiclass and Ordinal. Give {space!r} its own labels=.")
         known = getattr(self, "classes_", space.labels)
         if known is not None and set(known) != set(classes):

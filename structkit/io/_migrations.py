@@ -30,6 +30,15 @@ def _from_format_1(record: Record) -> None:
     fields = record.fields
     if record.name in ("models.StructuredPredictor", "models.StructuredPredictorCV") and "space_" in fields:
         fields["pair_"] = Pair(*map(fields.pop, ("space_", "regressor_", "_adds_total")))
+    if "_allowed" in fields:
+        fields["allowed_"] = fields.pop("_allowed").candidates
+    fields.pop("preimages_", None)
+    for name in ("_wants_coordinates", "_needs_coordinates", "needs_coordinates", "_explicit"):
+        if name in fields:
+            fields["explicit"] = fields.pop(name)
+    for name in ("_keeps_norm", "_entropy_scale"):
+        if name in fields:
+            fields["explicit"] = not fields.pop(name)
 
 
 #: ``STEPS[n]`` is called on each object of a file whose format is ``n`` or older, and leaves it in format ``n + 1``.

@@ -15,12 +15,13 @@ from ._continuous._smooth import Smooth
 from ._continuous._spd import SPD
 from ._continuous._sphere import Sphere
 from ._continuous._wasserstein import Wasserstein
-from ._decode._decoding import Info
+from ._decode._answers import Decoded, Info
+from ._decode._decoder import Decoder
 from ._discrete._classes import Multiclass, Ordinal
 from ._discrete._f_beta import FBeta
 from ._discrete._multilabel import Multilabel
 from ._discrete._set_losses import PrecisionAtK
-from ._loss import Decoded, Loss
+from ._loss import Loss
 from ._orders._completion import Completion
 from ._orders._orderings import orderings_to_ranks, ranks_to_orderings
 from ._orders._rankings import Rankings
@@ -39,6 +40,7 @@ __all__ = [
     "Circle",
     "Completion",
     "Decoded",
+    "Decoder",
     "FBeta",
     "Huber",
     "Info",

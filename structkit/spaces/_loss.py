@@ -2,37 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from .._backend._batches import dense, distinct, row_keys
-from .._base import Array, Component, IncompatibleError
+from .._backend._batches import dense, distinct
+from .._base import Array, Component
 from ..parallel import Rows, spans
+from ._decode._candidates import TrainingOutputs, positions_among
+from ._decode._decoder import Decoder, Direct, Refined
 from ._decode._times import times
 
 # Pairs of outputs that the default `pairwise` hands to the loss at once.
 _PAIRS_PER_CALL = 16_384
 # Queries whose square of risks the default `paired_risk` forms at once.
 _PAIRED_BLOCK = 64
-
-
-class Decoded(NamedTuple):
-    """A decoder's outputs, with a flag for each (or one for all) that says how far to trust it."""
-
-    outputs: Array
-    exact: Any = True
-    converged: Any = True
-
-
-def flagged(result: Array | Decoded, q: int | None = None) -> Decoded:
-    """A decoder's result with one flag of each kind per query. There is one output per query unless ``q`` is given."""
-    outputs, exact, converged = result if isinstance(result, Decoded) else (result, True, True)
-    q = outputs.shape[0] if q is None else q
-    found = Decoded(outputs, np.empty(q, bool), np.empty(q, bool))
-    found.exact[...], found.converged[...] = exact, converged
-    return found
 
 
 class Loss(Component):
@@ -53,43 +38,35 @@ class Loss(Component):
 
     #: Whether the last column of `encode` is a constant 1, whose estimate is the sum of the weights.
     carries_total = False
+    #: Whether the encoding is one-hot over the training outputs. A subclass with its own `encode` is not.
+    anchored: Any = True
+    #: Whether the regressor has no shared weights, and so needs finite coordinates. Set before `fit`.
+    explicit = False
     #: Queries per call of `decode` or `refine`. Calls run on separate threads; keep each under about 0.1 s.
     decode_block = 4096
-    # How many such calls a search may spend on scoring one setting.
-    _scored_blocks = 64
-    # Whether `decode` always converges and has no large BLAS call, so that a small job needs no scope of threads.
-    _is_light = False
+    #: Optional method ``decode(G)``: minimise the risk over the whole space. It returns a batch of outputs, which
+    #: count as exact, or a `Decoded`.
+    decode: Any = None
+    #: Optional method ``refine(G, start)``, in place of `decode`: improve on each query's best training output, and
+    #: never return a worse one.
+    refine: Any = None
+    #: Optional method ``kbest(G, k)``: each query's ``k'`` distinct best outputs, where ``k'`` is ``k`` or the size of
+    #: the space. It returns a batch of ``q * k'`` outputs, query by query and best first, and their risks, shape
+    #: (q, k'). The flags of a `Decoded` are per query. None leaves the choice to the training outputs and `decode`.
+    kbest: Any = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.anchored is True and any("encode" in vars(base) for base in cls.__mro__ if base is not Loss):
+            cls.anchored = vars(cls).get("anchored", False)
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         """The loss of each prediction, shape (n,). It must not depend on `fit`."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(Y_true, Y_pred).")
 
-    @property
-    def anchored(self) -> bool:
-        """Whether the encoding is one-hot over the training outputs."""
-        return type(self).encode is Loss.encode
-
-    @property
-    def decodes(self) -> bool:
-        """Whether `decode` finds outputs without a list of candidates."""
-        return type(self).decode is not Loss.decode
-
     def within(self, space: Any) -> Self:
         """Optional: take what this loss needs from the space that uses it, such as declared labels."""
         return self
-
-    def explicit(self) -> "Loss":
-        """This loss in finite coordinates, for a regressor that has no shared weights. Called before `fit`."""
-        if self.anchored:
-            raise IncompatibleError(
-                f"{self!r} has no finite encoding, so it needs a linear smoother whose weights all outputs "
-                "share, such as KernelRidge without an operator. Use one, or list the possible outputs with "
-                "Tabulated(loss, candidates), which suits every regressor."
-            )
-        return self
-
-    def prepare(self, space: Any, Y: Any) -> None:
-        """Optional: read parameters that are outputs, in the form of the user's ``Y``. Called before `fit`."""
 
     def fit(self, Y: Array) -> Self:
         """Learn what `encode` needs from the training outputs."""
@@ -97,13 +74,9 @@ class Loss(Component):
             self.anchors_ = Y[distinct(Y)[0]]
         return self
 
-    def fit_encode(self, Y: Array) -> Array:
-        """`fit`, then `encode`. Override it if the two share work."""
-        return self.fit(Y).encode(Y)
-
     def encode(self, Y: Array) -> Array:
         """The regression targets, shape (n, r): a float64 array or a CSR array."""
-        found = _positions(self.anchors_, Y)
+        found = positions_among(self.anchors_, Y)
         if (found < 0).any():
             raise ValueError(
                 f"Y row {np.argmin(found)} is not a training output, and {self!r} can encode only those. "
@@ -131,45 +104,24 @@ class Loss(Component):
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """``G -> risk(G, Z)``, with the work that depends on ``Z`` alone done once."""
-        if type(self).risk is not Loss.risk:
+        if not self.anchored:
             return partial(self.risk, Z=Z)
         return partial(times, table=self.pairwise(self.anchors_, Z))
 
-    def _avoids_table(self, q: int, c: int) -> bool:
-        """Whether `_contenders` is cheaper than `scorer`, for so many queries and candidates."""
-        return False
-
-    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
-        """``G, k -> risks``, shape (q, c), that are right for each query's ``k`` best and no lower elsewhere."""
-        raise NotImplementedError
-
-    def decode(self, G: np.ndarray) -> Array | Decoded:
-        """Optional: minimise the risk over the whole space. Bare outputs count as exact."""
-        raise NotImplementedError
-
-    def _task_rows(self, G: np.ndarray) -> int:
-        """Queries per call of `decode`, for these estimates."""
-        return self.decode_block
-
-    def admits(self, Z: Array) -> np.ndarray:
-        """Optional: which of these outputs `decode` chooses among, if it leaves some valid ones out."""
-        return np.ones(Z.shape[0], dtype=bool)
-
-    def kbest(self, G: np.ndarray, k: int) -> tuple[Array | Decoded, np.ndarray] | None:
-        """Optional: each query's ``k'`` distinct best outputs, where ``k'`` is ``k`` or the size of the space.
-
-        Returns a batch of ``q * k'`` outputs, query by query and best first, and their risks, shape (q, k'). The
-        flags of a `Decoded` are per query. None leaves the choice to the training outputs and `decode`.
-        """
-        return None
-
-    def refine(self, G: np.ndarray, start: Array) -> Decoded:
-        """Optional: improve on ``start``, each query's best training output. Never return a worse one."""
-        return Decoded(start, exact=False)
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        """The `Decoder` of the fitted loss: by default one that calls `decode`, or else starts from ``training``."""
+        return (Refined if self.decode is None else Direct)(self, training)
 
 
 class BilinearLoss(Loss):
     """A loss whose risk is ``G @ coefficients(Z)``."""
+
+    def admits(self, Z: Array) -> np.ndarray:
+        """Which of these valid outputs `decode` chooses among."""
+        return np.ones(Z.shape[0], dtype=bool)
+
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return (Refined if self.decode is None else Direct)(self, training, self.admits)
 
     def coefficients(self, Z: Array) -> np.ndarray:
         """What each column of the encoding adds to the risk of each candidate, shape (r, c)."""
@@ -194,17 +146,6 @@ class FunctionLoss(Loss):
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         candidates = list(_widened(Z))
         return np.array([[self.function(y, z) for z in candidates] for y in _widened(Y)], dtype=np.float64)
-
-
-def _positions(listed: Array, Y: Array) -> np.ndarray:
-    """Where each of ``Y`` stands among the distinct outputs ``listed``, or -1."""
-    if type(Y) is type(listed) is np.ndarray and Y.dtype == listed.dtype != object and Y.shape[1:] == listed.shape[1:]:
-        if len(Y) == len(listed) and (listed == Y).all():  # the training outputs, and none repeats
-            return np.arange(len(Y))
-        found = distinct(np.concatenate([listed, Y]))[1][len(listed) :]
-        return np.where(found < len(listed), found, -1)
-    positions = {key: position for position, key in enumerate(row_keys(listed))}
-    return np.array([positions.get(key, -1) for key in row_keys(Y)])
 
 
 def _widened(batch: Array) -> np.ndarray:

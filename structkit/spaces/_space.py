@@ -1,26 +1,23 @@
-"""The space protocol: what a valid output is, and how outputs are encoded and scored."""
+"""The space protocol: what a valid output is, and the way from outputs to targets and back."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from .._base import Array
-from ..parallel import Rows, even_block
+from .._backend._batches import dense, rows_of
+from .._base import Array, Component, IncompatibleError, check_count
+from .._data._validation import check_matrix
+from ._decode._answers import Info
 from ._decode._candidates import TrainingOutputs
-from ._decode._decoding import Decoding
-from ._decode._weighted_sums import OwnColumns, weighted_sums
-from ._loss import Decoded, FunctionLoss, Loss
-
-# Entries of outputs that are worth scoring in blocks.
-_SCORED_ENTRIES = 2**16
-# Entries of estimates for which a light decoder needs no threads.
-_LIGHT_ENTRIES = 2**14
+from ._decode._decoder import Decoder, Queries
+from ._decode._decoding import Estimates, answers, as_estimates, candidate_search, decoder_for, lists_by_query
+from ._loss import FunctionLoss, Loss
 
 
-class Space(Decoding):
+class Space(Component):
     """Base class of output spaces. A subclass needs only `check`.
 
     Parameters
@@ -38,12 +35,12 @@ class Space(Decoding):
 
     #: The losses that the ``loss`` argument can name.
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {}
-    # Whether `check_pair` and the named losses treat each row of an array of numbers without regard to the others.
-    _checks_rows_alone: ClassVar[bool] = False
-    # Whether `_fit_targets` finds the loss unfitted, so that it can fit and encode in one step.
-    _fits_loss_late: ClassVar[bool] = False
-    # False for a copy that lives only as long as one call, and so may share the user's outputs.
-    _outlives_call = True
+    #: What scikit-learn takes a predictor for: "classifier" (the fitted space has ``classes_``), "regressor" or None.
+    estimator_type: ClassVar[str | None] = None
+
+    loss_: Loss
+    n_columns_: int
+    _training: TrainingOutputs
 
     def __init__(self, loss: Any = None) -> None:
         self.loss = loss
@@ -63,6 +60,10 @@ class Space(Decoding):
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         """Like `check`, for the two arguments of `evaluate`."""
         return self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
+
+    def restore(self, Z: Array) -> Any:
+        """Turn a batch of predictions into the form in which the user gave the training outputs."""
+        return Z
 
     def make_loss(self) -> Loss:
         """A new, unfitted loss object for the ``loss`` argument."""
@@ -86,41 +87,28 @@ class Space(Decoding):
         """``Y`` in a form that can be indexed by row, and that this space reads alike."""
         return Y
 
+    @property
+    def learns_from_others(self) -> bool:
+        """Whether the fitted encoding of a row depends on other rows' outputs, so that no row can be left out of it."""
+        return False
+
+    @cached_property
+    def decoder_(self) -> Decoder:
+        """What finds the best outputs of the fitted space: by default the loss's own choice."""
+        return self.loss_.decoder(self._training)
+
     def fit(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Self:
         """Learn the encoding from the training outputs. ``explicit`` asks for finite coordinates."""
         self.fit_encode(Y, sample_weight, explicit=explicit)
         return self
 
     def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
-        """`fit`, then return the regression targets of ``Y``, shape (n, r)."""
-        before = dict(vars(self))
-        self.__dict__.pop("loss_", None)
-        try:
-            return self._fit_encode(Y, sample_weight, explicit)
-        except BaseException:
-            self.__dict__ = before
-            raise
-
-    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        loss = self.make_loss().explicit() if explicit else self.make_loss()
-        batch = self.check(Y)
-        require_rows(batch.shape[0], sample_weight)
-        loss.prepare(self, Y)
-        self.loss_ = loss if self._fits_loss_late else loss.fit(batch)
-        T = self._fit_targets(Y, batch, sample_weight)
-        self.n_columns_ = T.shape[1]
-        self._training = TrainingOutputs(self.loss_, batch, sample_weight, copy=self._outlives_call)
+        """`fit`, then return the regression targets of ``Y``, shape (n, r). A failed fit changes nothing."""
+        twin = self._unfitted_twin()
+        T = twin._fit(Y, sample_weight, explicit)
+        twin.n_columns_ = T.shape[1]
+        self._adopt(twin)
         return T
-
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        """The targets of the training batch. Override it to learn more, such as the form of the raw ``Y``."""
-        if self._fits_loss_late:
-            if self._outlives_call or not self.loss_.anchored:
-                return self.loss_.fit_encode(batch)
-            self.loss_ = self.loss_.fit(batch)
-        if not self._outlives_call and self.loss_.anchored and _are_same(getattr(self.loss_, "anchors_", None), batch):
-            return OwnColumns((len(batch), len(batch)))
-        return self.loss_.encode(batch)
 
     def encode(self, Y: Any) -> Array:
         """The regression targets of ``Y``, shape (n, r); CSR when the loss is anchored or sparse."""
@@ -129,22 +117,50 @@ class Space(Decoding):
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         """The loss of each prediction, shape (n,). Needs no fit."""
-        if self._checks_rows_alone and _are_large(Y_true, Y_pred) and self._has_named_loss():
-            # In blocks, the checks and the loss work in the cache. A refusal is repeated below, with its true row.
-            with suppress(ValueError):
-                return Rows(Y_true, Y_pred).map(
-                    self._losses, even_block(len(Y_true), 1 + 4 * _SCORED_ENTRIES // Y_true[0].size)
-                )
-        return self._losses(Y_true, Y_pred)
+        return losses(self.make_loss(), *self.check_pair(Y_true, Y_pred))
 
-    def _has_named_loss(self) -> bool:
-        return isinstance(getattr(self, "loss", ""), str)
+    def risk(self, G: Any, candidates: Any) -> np.ndarray:
+        """The estimated expected loss of each candidate for each row of ``G``, shape (q, c)."""
+        G, search = as_estimates(self, G), candidate_search(self, candidates)
+        return G.map(lambda rows, _: search.risk(rows), self.n_columns_)
 
-    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        true, predicted = self.check_pair(Y_true, Y_pred)
-        if true.shape[0] != predicted.shape[0]:
-            raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
-        return np.asarray(self.make_loss()(true, predicted), dtype=np.float64)
+    def decode(
+        self,
+        G: Any,
+        *,
+        candidates: Any = None,
+        candidates_per_query: Any = None,
+        held_out: np.ndarray | None = None,
+        draft: bool = False,
+        return_info: bool = False,
+    ) -> Any:
+        """The output of least estimated risk for each row of ``G``, shape (q, r).
+
+        ``candidates`` restricts all queries to one list, and ``candidates_per_query`` each to its own.
+        ``held_out`` gives the training row that each query was, which then cannot propose its own output.
+        ``draft`` lets a slow search stop early, which is enough to compare settings.
+        """
+        G = as_estimates(self, G)
+        decoder = decoder_for(self, G.q, candidates, candidates_per_query)
+
+        def best(rows: np.ndarray, span: slice) -> Any:
+            return decoder.best(rows, Queries(span, None if held_out is None else held_out[span], draft))
+
+        return answers(self, G.map(best, self.n_columns_), return_info, decoder.warns and not draft)
+
+    def topk(
+        self, G: Any, k: int, *, candidates: Any = None, candidates_per_query: Any = None, return_info: bool = False
+    ) -> Any:
+        """The ``k`` distinct outputs of least risk for each row of ``G``, best first, and their risks (q, k).
+
+        Array outputs have shape (q, k, ...); others come as one list per query. There are fewer than ``k`` if
+        no more exist. A loss without a k-best decoder ranks the training outputs and its decoder's answer.
+        """
+        G, k = as_estimates(self, G), check_count(k, "k")
+        decoder = decoder_for(self, G.q, candidates, candidates_per_query)
+        found = G.map(lambda rows, span: decoder.topk(rows, k, Queries(span)), self.n_columns_)
+        listed = lists_by_query(self, found)
+        return (*listed, Info(found.exact, found.converged)) if return_info else listed
 
     def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
         """Minimise ``sum_i weights[j, i] * loss(Y[i], z)`` over ``z``, for each row ``j``. Needs no fit.
@@ -152,44 +168,41 @@ class Space(Decoding):
         ``weights`` has shape (q, n), and may be signed or sparse. The options are those of `decode`.
         """
         space = self._literal_twin()
-        estimate, q = weighted_sums(weights, space._fit_encode(Y, None, False))
-        if not options and q * space.n_columns_ <= _LIGHT_ENTRIES and space._decodes_lightly():
-            return space._light_answers(estimate(slice(0, q)))
-        return space.decode_blocks(estimate, q, **options)
+        T, weights = space.fit_encode(Y), check_matrix(weights, "weights")
+        if weights.shape[1] != T.shape[0]:
+            raise ValueError(
+                f"weights has {weights.shape[1]} columns, but Y has {T.shape[0]} rows. "
+                "Give one row of weights per query and one column per output."
+            )
+        G = Estimates(lambda span: np.ascontiguousarray(dense(rows_of(weights, span) @ T)), weights.shape[0])
+        return space.decode(G, **options)
 
-    def _decodes_lightly(self) -> bool:
-        """Whether the fitted loss is light, and its ``decode`` is all that this space does without candidates."""
-        return self.loss_._is_light
-
-    def _light_answers(self, G: np.ndarray) -> Any:
-        """`decode` for a few clean estimates, if `_decodes_lightly`."""
-        found = self.loss_.decode(G)
-        return self.restore(found.outputs if isinstance(found, Decoded) else found)
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        """Fit a blank space, and return the targets. Extend it to learn more, such as the form of the raw ``Y``."""
+        loss, batch = fittable(self.make_loss(), explicit), self.check(Y)
+        self._training = TrainingOutputs(batch, sample_weight)
+        self.loss_ = loss.fit(batch)
+        return self.loss_.encode(batch)
 
     def _literal_twin(self) -> Self:
-        """An unfitted copy for one call. It encodes outputs as they are, without any stage that smooths them."""
-        twin = self._unfitted_twin()
-        twin._outlives_call = False
-        return twin
+        """An unfitted copy that encodes outputs as they are, without any stage that smooths them."""
+        return self._unfitted_twin()
 
 
-def require_rows(n: int, sample_weight: np.ndarray | None) -> None:
-    """Refuse an empty training set, and weights for another number of rows."""
-    if n == 0:
-        raise ValueError("Y has no rows. Give at least one training output.")
-    if sample_weight is not None and len(sample_weight) != n:
-        raise ValueError(f"Y has {n} rows, but X has {len(sample_weight)}. Give one per row.")
+def fittable(loss: Loss, explicit: bool) -> Loss:
+    """An unfitted loss that knows whether finite coordinates are needed. One that has none is then refused."""
+    loss.explicit = explicit
+    if explicit and loss.anchored:
+        raise IncompatibleError(
+            f"{loss!r} has no finite encoding, so it needs a linear smoother whose weights all outputs "
+            "share, such as KernelRidge without an operator. Use one, or list the possible outputs with "
+            "Tabulated(loss, candidates), which suits every regressor."
+        )
+    return loss
 
 
-def _are_same(anchors: Any, batch: Array) -> bool:
-    """Whether both are the same array of numbers."""
-    are_alike = (
-        type(anchors) is type(batch) is np.ndarray and anchors.shape == batch.shape and batch.dtype.kind in "fiub"
-    )
-    return are_alike and bool((anchors == batch).all())
-
-
-def _are_large(Y_true: Any, Y_pred: Any) -> bool:
-    """Whether both are plain arrays of numbers, of one shape and more than one block."""
-    are_arrays = type(Y_true) is type(Y_pred) is np.ndarray and Y_true.size > _SCORED_ENTRIES
-    return are_arrays and Y_true.shape == Y_pred.shape and Y_true.dtype.kind in "fiu" and Y_pred.dtype.kind in "fiu"
+def losses(loss: Loss, true: Array, predicted: Array) -> np.ndarray:
+    """The loss of each prediction, for checked batches."""
+    if true.shape[0] != predicted.shape[0]:
+        raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
+    return np.asarray(loss(true, predicted), dtype=np.float64)

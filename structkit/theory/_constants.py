@@ -13,9 +13,9 @@ from .._base import Array, IncompatibleError
 from ..parallel import spans, threads
 from ..spaces import Loss, Space
 from ..spaces._composite._product import ProductLoss
-from ..spaces._composite._restricted import Restricted
 from ..spaces._composite._tabulated import Tabulated
 from ..spaces._continuous._simplex import Hellinger
+from ..spaces._decode._decoding import candidate_search
 from ..spaces._discrete._class_losses import ClassLoss, SimplexCoding, ZeroOne
 from ..spaces._discrete._f_beta import FBeta
 from ..spaces._discrete._set_losses import LabelHamming, PrecisionAtK
@@ -90,13 +90,9 @@ def _of_space(space: Any, candidates: Any = None) -> _Squares:
             "Use Relevance(completion=None)."
         )
     if candidates is not None:
-        return _over(loss, space._search(candidates).without_repeats().candidates, space.n_columns_)
-    if isinstance(space, Restricted):
-        return _over(loss, space._allowed.candidates, space.n_columns_)
-    if getattr(space, "preimage", False):
-        return _unknown(loss)
-    if not loss.decodes and type(loss).refine is Loss.refine:
-        return _over(loss, space._training.search().candidates, space.n_columns_)
+        return _over(loss, candidate_search(space, candidates).without_repeats().candidates, space.n_columns_)
+    if space.decoder_.only_chooses:
+        return _over(loss, space.decoder_.alternatives.candidates, space.n_columns_)
     # A user's subclass may change the encoding, so only our own classes get their closed form.
     return _closed_form(loss) if type(loss).__module__.startswith("structkit.") else _unknown(loss)
 
@@ -183,7 +179,7 @@ def _(loss: ExactMatch) -> _Squares:
 @_closed_form.register
 def _(loss: Jaccard) -> _Squares:
     u = loss.anchors_.shape[0]
-    return _Squares(u, u) if loss.every_set_ is None else _over(loss, loss.every_set_.candidates, u)
+    return _Squares(u, u)
 
 
 @_closed_form.register

@@ -9,7 +9,7 @@ import pytest
 import structkit
 
 LAYERS = [
-    {"_base", "_finite", "_jit", "_decoders", "__version__"},
+    {"_base", "_jit", "_decoders", "__version__"},
     {"_backend"},
     {"parallel"},
     {"_data"},

@@ -48,7 +48,9 @@ BOOSTING = dict.fromkeys(
 def does_not_apply(estimator):
     if isinstance(estimator, StructuredPredictor | StructuredPredictorCV):
         space = estimator.space
-        return (CLASSES if space.is_classification else {}) | (GRADES if isinstance(space, Ordinal) else {})
+        return (CLASSES if space.estimator_type == "classifier" else {}) | (
+            GRADES if isinstance(space, Ordinal) else {}
+        )
     if hasattr(estimator, "abstain"):
         return EXPERTS_VOTES | (BOOSTING if isinstance(estimator, ensemble.ESPBoost) else {})
     return {}

@@ -17,7 +17,6 @@ from ..._data._validation import count_rows
 from ...ensemble._experts import is_fitted
 from ...parallel import threads
 from .._predictor import Predictor
-from . import _outputs
 from ._queries import ask, by_rows, final_model, require_local, take
 
 # An adaptive radius spends one calibration row in this many on its floor.
@@ -100,7 +99,7 @@ class Calibrated(Component):
         model, n = final_model(self.estimator_)[0], count_rows(X, y)
         spent = self._floor_rows(n)
         rank(n - spent, self.coverage)
-        by_risk = not isinstance(model, Predictor) or _outputs.truths_are_predictions(model.space_)
+        by_risk = not isinstance(model, Predictor) or _truths_are_predictions(model.space_)
         self.conformity_ = ("risk" if by_risk else "loss") if self.conformity == "auto" else self.conformity
         y = by_rows(self.estimator_, y, "Y", n)
         losses, risks, (gaps, listed) = np.empty(n), np.empty(n), np.full((2, n), np.inf)
@@ -161,6 +160,19 @@ def rank(n: int, coverage: float, name: str = "coverage") -> int:
             f"got {n} sample(s). Give more rows, or lower it."
         )
     return position - 1
+
+
+def _truths_are_predictions(space: Any) -> bool:
+    """Whether the training outputs are possible predictions, so that a true output has an estimated risk."""
+    if not space.decoder_.rates_truths:
+        return False
+    try:
+        outputs = space.check_candidates(space.restore(space._training.distinct))
+        # An output that is never chosen may have a risk all the same. One of them tells.
+        space.decoder_.search(outputs[[space.decoder_.admits(outputs).argmin()]]).risk(np.zeros((1, space.n_columns_)))
+    except ValueError:
+        return False
+    return True
 
 
 def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:

@@ -16,12 +16,11 @@ from ...ensemble._base import Ensemble, mean_losses
 from ...ensemble._labels import encode
 from ...ensemble._table import Table, is_sequence
 from ...parallel import as_shards, spans
-from ...spaces import Sequences
+from ...spaces._decode._decoding import estimate_blocks
 from .._predictor import Predictor
 from ..parts import SequenceTagger
 from ..parts._constraints import read_labels
 from ..parts._positions import ranges
-from . import _outputs
 
 # Pairs of a query and an output that are compared at once.
 _PAIRS = 2**15
@@ -126,11 +125,11 @@ class _SpaceQueries(Queries):
         return table
 
     def listable(self, Y: Any) -> np.ndarray:
-        return _outputs.listable(self.space, Y)
+        return self.space.decoder_.lists(self.space.check_candidates(Y))
 
     def best(self, rows: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
         outputs, risks, info = self.space.topk(self.G[rows], k, return_info=True)
-        if not info.exact.all() and _outputs.enumerates(self.space):
+        if not info.exact.all() and self.space.decoder_.enumerates:
             raise ValueError("The decoder cannot prove its list of best outputs for these queries. Give candidates.")
         return outputs, risks
 
@@ -150,7 +149,7 @@ class _TaggerQueries(Queries):
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
         labels, lengths = read_labels(Y, "Y")
-        losses = Sequences().evaluate(split_rows(labels.tolist(), lengths, list), self.outputs[rows])
+        losses = self.model._losses(split_rows(labels.tolist(), lengths, list), self.outputs[rows])
         return np.where(lengths == self.lengths[rows], losses, np.inf)
 
     def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
@@ -247,9 +246,9 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
     model, X = final_model(estimator, X)
     if isinstance(model, Predictor):
         pair = model._fitted()
-        estimate, q = pair.estimator(X)
-        for span in spans(q, min(most or q, pair.space.blocks(q)[0].stop)):
-            yield np.arange(span.start, span.stop), _SpaceQueries(pair.space, estimate(span))
+        G = pair.estimates(X)
+        for span in spans(G.q, min(most or G.q, estimate_blocks(G.q, pair.space.n_columns_)[0].stop)):
+            yield np.arange(span.start, span.stop), _SpaceQueries(pair.space, G.rows(span))
         return
     kind: Any = _TaggerQueries if isinstance(model, SequenceTagger) else _EnsembleQueries
     whole = kind(model, X)

@@ -136,7 +136,10 @@ class SequenceTagger(Component):
         """The share of each sequence's positions that are predicted wrongly, shape (q,)."""
         predicted = self.predict(X)
         labels, lengths = _labels_for(Y, np.array(list(map(len, predicted))))
-        return Sequences().evaluate(split_rows(labels.tolist(), lengths, list), predicted)
+        return self._losses(split_rows(labels.tolist(), lengths, list), predicted)
+
+    def _losses(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return Sequences().evaluate(true, predicted)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean of `evaluate`. With the lengths as weights, this is the accuracy per position minus 1."""

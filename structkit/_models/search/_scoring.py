@@ -22,7 +22,6 @@ from .._predictor import StructuredPredictor
 SCORED_ROWS = 2000
 _MOST_TEST_ROWS = 20_000
 _FEWEST_SCORED_ROWS = 200
-_CANDIDATE_FLOPS = 8e9
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 
@@ -168,7 +167,7 @@ class Stage:
         for encoding, estimate, test, held_out, targets in parts:
             try:
                 G = estimates(estimate(value), encoding.adds_total)
-                predicted = encoding.space.decode(G, held_out=held_out)
+                predicted = encoding.space.decode(G, held_out=held_out, draft=held_out is not None)
             except (NotPositiveDefiniteError, UnboundedRiskError):
                 return FAILED
             losses.append(self.judge.evaluate(test.Y, predicted))
@@ -184,6 +183,5 @@ class Stage:
 
 
 def _scored_rows(encoding: Encoding) -> int:
-    loss, r = encoding.space.loss_, encoding.T.shape[1]
-    cheap = max(_FEWEST_SCORED_ROWS, min(2**24 / r, np.inf if loss.decodes else _CANDIDATE_FLOPS / r**2))
-    return int(min(cheap, loss._scored_blocks * loss.decode_block, SCORED_ROWS))
+    narrow = max(_FEWEST_SCORED_ROWS, 2**24 // encoding.T.shape[1])
+    return min(narrow, encoding.space.decoder_.scored_rows, SCORED_ROWS)

@@ -1,6 +1,6 @@
 """Outputs with several parts, each from its own space."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -12,10 +12,8 @@ from ..._base import Array
 from ..._data._frames import FrameForm, columns_of, frame_library, in_column_order
 from ..._data._validation import check_matrix
 from .._decode._candidates import TrainingOutputs
-from .._decode._topk import Ranked, per_query, ranked
 from .._discrete._classes import ordered_categories
-from .._loss import Decoded
-from .._space import Space, require_rows
+from .._space import Space
 from ._product_loss import ProductLoss, _parts, each_part, rows_of, zipped
 
 __all__ = ["Product"]
@@ -48,7 +46,6 @@ class Product(Space):
     """
 
     loss_: ProductLoss
-    _checks_rows_alone = True
 
     def __init__(self, spaces: Sequence[Space], weights: Any = None) -> None:
         self.spaces = spaces
@@ -94,19 +91,16 @@ class Product(Space):
         Y_pred = self._aligned(Y_pred, *self._frames(Y_true), "Y_pred")
         return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred")
 
-    def _has_named_loss(self) -> bool:
-        return all(space._has_named_loss() and space._checks_rows_alone for space in self.make_loss().spaces)
-
-    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        loss = self.make_loss()
-        if self._is_table(Y_true) and self._is_table(Y_pred) and len(Y_true) == len(Y_pred):
-            return loss.by_parts(Y_true.T.copy(), Y_pred.T.copy())
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        self.make_loss()
         space = self if "loss_" in vars(self) else type(self)(self._ordered_spaces(Y_true), self.weights)
-        return Space._losses(space, Y_true, Y_pred)
+        return Space.evaluate(space, Y_true, Y_pred)
+
+    @property
+    def learns_from_others(self) -> bool:
+        return any(space.learns_from_others for space in self.loss_.spaces)
 
     def restore(self, Z: Array) -> Any:
-        if Z.ndim == 2:  # from `_joined`
-            return Z
         if self._form == "batches":
             parts = zip(self._part_frames, _parts(Z), strict=True)
             return tuple(_batch(part) if frame is None else frame.build(np.array(part)) for frame, part in parts)
@@ -168,56 +162,20 @@ class Product(Space):
                 raise ValueError(f"{name} row {position} is {row!r}. Give a tuple of {count} parts, one per space.")
         return object_array(map(tuple, rows))
 
-    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        self.loss_ = self.make_loss().explicit() if explicit else self.make_loss()
-        is_table = self._is_table(Y)
-        # The parts decode themselves, so within one call nothing asks for the training rows.
-        batch = Y if is_table and not self._outlives_call else self._tuples(Y, "Y")
-        require_rows(len(batch), sample_weight)
-        self._frame, self._part_frames = (None, []) if is_table else self._frames(Y)
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        self.loss_, batch = self.make_loss(), self._tuples(Y, "Y")
+        self._training = TrainingOutputs(batch, sample_weight)
+        self._frame, self._part_frames = self._frames(Y)
         self._form = "batches" if self._part_frames else "tuples"
         if getattr(Y, "ndim", 1) == 2 or self._frame is not None:
             self._form = "objects" if self._frame is not None or Y.dtype == object else "table"
-        self.loss_.spaces = list(self.spaces) if is_table else self._ordered_spaces(Y)
-        T = self.loss_.fit_parts(Y.T.copy() if is_table else _parts(batch), sample_weight)
-        self.n_columns_, self._training = T.shape[1], TrainingOutputs(self.loss_, batch, sample_weight, copy=False)
-        return T
+        self.loss_.spaces, self.loss_.explicit = self._ordered_spaces(Y), explicit
+        return self.loss_.fit_parts(_parts(batch), sample_weight)
 
     def _literal_twin(self) -> Self:
         twin = super()._literal_twin()
         twin.spaces = [space._literal_twin() for space in self.make_loss().spaces]
         return twin
-
-    def _decodes_lightly(self) -> bool:
-        return all(space._decodes_lightly() for space in self.loss_.spaces)
-
-    def _light_answers(self, G: np.ndarray) -> Any:
-        pairs = zip(self.loss_.spaces, self.loss_.split(G), strict=True)
-        return self.restore(self._joined([space._light_answers(part) for space, part in pairs]))
-
-    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
-        def decode(G: np.ndarray, span: slice) -> Decoded:
-            found = self.loss_.decode_parts(G, None if held_out is None else held_out[span])
-            return found._replace(outputs=self._joined(found.outputs))
-
-        return decode
-
-    def _joined(self, parts: Sequence[Any]) -> np.ndarray:
-        """The outputs of the parts as tuples or, if that is where `restore` would take them, as a table of numbers."""
-        kinds = {part.dtype.kind if type(part) is np.ndarray and part.ndim == 1 else "O" for part in parts}
-        if self._form != "table" or not kinds <= {"f", "i"} or any(part.itemsize > 8 for part in parts):
-            return zipped(parts)
-        return np.array(parts, np.float64 if "f" in kinds else np.int64).T.copy()
-
-    def _by_query(self, found: Ranked) -> tuple[Any, np.ndarray]:
-        return per_query(found.outputs if self._form == "batches" else self.restore(found.outputs), found, False)
-
-    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], Ranked]:
-        def rank(G: np.ndarray, span: slice) -> Ranked:
-            found, risks = self.loss_.kbest_parts(G, k)
-            return ranked(found._replace(outputs=self._joined(found.outputs)), risks)
-
-        return rank
 
 
 def _length(item: Any) -> int | None:

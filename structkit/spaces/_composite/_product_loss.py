@@ -1,7 +1,6 @@
 """The loss of a `Product`, on batches that hold one tuple of parts per row."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -11,41 +10,29 @@ from scipy import sparse
 from ..._backend._batches import object_array
 from ..._base import Array
 from ..._data._frames import frame_library
-from .._decode._decoding import Info
+from .._decode._answers import Decoded, Ranked, padded_risks, ranked
+from .._decode._candidates import TrainingOutputs
+from .._decode._decoder import Decoder, Queries
+from .._decode._decoding import candidate_search
 from .._decode._kbest import best_sums
-from .._decode._weighted_sums import OwnColumns
-from .._loss import Decoded, Loss
+from .._loss import Loss
 from .._space import Space
 
 
 class ProductLoss(Loss):
     """The weighted sum of the parts' losses, on batches of tuples. The spaces of the parts do the work."""
 
-    _explicit = False
-
     def __init__(self, spaces: list[Space], weights: np.ndarray) -> None:
         self.spaces = spaces
         self.weights = weights
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return self.by_parts(_parts(Y_true), _parts(Y_pred))
-
-    def by_parts(self, true: Any, predicted: Any) -> Array:
-        """The loss, from one batch per space."""
-        total, *others = each_part(lambda space, *pair: space.evaluate(*pair), self.spaces, true, predicted)
-        first, *weights = self.weights.tolist()
-        total = first * total
-        for weight, losses in zip(weights, others, strict=True):
-            total += losses if weight == 1 else weight * losses
-        return total
+        losses = each_part(lambda space, *pair: space.evaluate(*pair), self.spaces, _parts(Y_true), _parts(Y_pred))
+        return self.weights @ np.array(losses)
 
     @property
     def anchored(self) -> bool:
         return any(space.make_loss().anchored for space in self.spaces)
-
-    def explicit(self) -> Self:
-        self._explicit = True
-        return self
 
     def fit(self, Y: Array) -> Self:
         return self
@@ -55,7 +42,7 @@ class ProductLoss(Loss):
         self.spaces = [space._unfitted_twin() for space in self.spaces]
         return _side_by_side(
             each_part(
-                lambda space, part: space.fit_encode(part, sample_weight, explicit=self._explicit), self.spaces, parts
+                lambda space, part: space.fit_encode(part, sample_weight, explicit=self.explicit), self.spaces, parts
             )
         )
 
@@ -71,7 +58,7 @@ class ProductLoss(Loss):
         return self.scorer(Z)(G)
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
-        searches = [space._search(part) for space, part in zip(self.spaces, _parts(Z), strict=True)]
+        searches = [candidate_search(space, part) for space, part in zip(self.spaces, _parts(Z), strict=True)]
 
         def score(G: np.ndarray) -> Array:
             terms = zip(self.weights, searches, self.split(G), strict=True)
@@ -79,29 +66,52 @@ class ProductLoss(Loss):
 
         return score
 
-    def decode(self, G: np.ndarray) -> Decoded:
-        parts, *flags = self.decode_parts(G, None)
-        return Decoded(zipped(parts), *flags)
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return SideBySide(self, training)
 
-    def decode_parts(self, G: np.ndarray, held_out: np.ndarray | None) -> Decoded:
-        """Like `decode`, with one batch of outputs per space."""
-        found = [
-            space.decode_blocks(part.__getitem__, len(G), held_out=held_out, return_info=True)
-            for space, part in zip(self.spaces, self.split(G), strict=True)
+
+class SideBySide(Decoder):
+    """Decodes each part of a `ProductLoss` by the decoder of its own space."""
+
+    def __init__(self, loss: ProductLoss, training: TrainingOutputs) -> None:
+        super().__init__(loss, training)
+        self.parts = [space.decoder_ for space in loss.spaces]
+        self.enumerates = all(part.enumerates for part in self.parts)
+        self.rates_truths = all(part.rates_truths for part in self.parts)
+        self.warns = any(part.warns for part in self.parts)
+
+    def best(self, G: np.ndarray, queries: Queries) -> Decoded:
+        found = [part.best(own, queries) for part, own in zip(self.parts, self.loss.split(G), strict=True)]
+        return self._joined([answer.outputs for answer in found], found)
+
+    def topk(self, G: np.ndarray, k: int, queries: Queries) -> Ranked:
+        found = [part.topk(own, k, queries) for part, own in zip(self.parts, self.loss.split(G), strict=True)]
+        costs = [padded_risks(listed, weight) for listed, weight in zip(found, self.loss.weights, strict=True)]
+        options, totals = best_sums(costs, k)
+        outputs = [
+            listed.outputs[((np.cumsum(listed.counts) - listed.counts)[:, None] + chosen).ravel()]
+            for listed, chosen in zip(found, np.moveaxis(options, 2, 0), strict=True)
         ]
-        parts, infos = zip(*found, strict=True)
-        return Decoded(parts, *_all(infos))
+        return ranked(self._joined(outputs, found), totals)
 
-    def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
-        (parts, *flags), risks = self.kbest_parts(G, k)
-        return Decoded(zipped(parts), *flags), risks
+    def admits(self, Z: Array) -> np.ndarray:
+        return np.all([part.admits(batch) for part, batch in self._checked(Z)], axis=0)
 
-    def kbest_parts(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
-        """Like `kbest`, with one batch of outputs per space."""
-        pairs = zip(self.spaces, self.split(G), strict=True)
-        lists, risks, infos = zip(*(space.topk(part, k, return_info=True) for space, part in pairs), strict=True)
-        options, totals = best_sums([weight * part for weight, part in zip(self.weights, risks, strict=True)], k)
-        return Decoded(list(map(_chosen, lists, np.moveaxis(options, 2, 0))), *_all(infos)), totals
+    def lists(self, Z: Array) -> np.ndarray:
+        return np.all([part.lists(batch) for part, batch in self._checked(Z)], axis=0)
+
+    @property
+    def scored_rows(self) -> int:
+        return min(part.scored_rows for part in self.parts)
+
+    def _checked(self, Z: Array) -> list[tuple[Decoder, Array]]:
+        pairs = zip(self.loss.spaces, _parts(Z), strict=True)
+        return [(space.decoder_, space.check_candidates(part)) for space, part in pairs]
+
+    def _joined(self, batches: list[Array], flags: Sequence[Any]) -> Decoded:
+        outputs = zipped([space.restore(batch) for space, batch in zip(self.loss.spaces, batches, strict=True)])
+        exact, converged = np.all([(part.exact, part.converged) for part in flags], axis=0)
+        return Decoded(outputs, exact, converged)
 
 
 def each_part(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
@@ -140,21 +150,7 @@ def _parts(batch: np.ndarray) -> list[Any]:
     ]
 
 
-def _chosen(listed: Any, options: np.ndarray) -> Any:
-    """The outputs at ``options`` (q, k) in each query's list, as one batch."""
-    if isinstance(listed, np.ndarray):
-        return listed[np.arange(len(listed))[:, None], options].reshape(options.size, *listed.shape[2:])
-    return [
-        outputs[at] for outputs, places in zip(map(rows_of, listed), options.tolist(), strict=True) for at in places
-    ]
-
-
-def _all(infos: Sequence[Info]) -> list[np.ndarray]:
-    return [reduce(np.logical_and, flags) for flags in zip(*infos, strict=True)]
-
-
 def _side_by_side(targets: list[Array]) -> Array:
     if all(type(T) is np.ndarray for T in targets):
         return np.concatenate(targets, axis=1)
-    blocks = [sparse.eye_array(T.shape[0]) if type(T) is OwnColumns else T for T in targets]
-    return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return sparse.hstack(list(map(sparse.csr_array, targets)), format="csr")

@@ -1,21 +1,18 @@
 """Any space, with its predictions restricted to a list."""
 
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ..._base import Array
-from .._decode._candidates import CandidateSearch
-from .._decode._topk import Ranked, among_candidates
-from .._loss import Decoded, Loss
+from .._decode._decoder import AmongCandidates, Decoder
+from .._decode._decoding import candidate_search
+from .._loss import Loss
 from .._space import Space
 from ._tabulated import positions_in
 
 __all__ = ["Restricted"]
-
-# A light job times this many candidates is too small a product for BLAS to start its threads.
-_FEW_ALLOWED = 16
 
 
 class Restricted(Space):
@@ -43,9 +40,12 @@ class Restricted(Space):
         self.allowed = allowed
 
     @property
-    def is_classification(self) -> bool:  # type: ignore[override]
-        """Whether an output is one class."""
-        return self._inner.is_classification
+    def estimator_type(self) -> str | None:  # type: ignore[override]
+        return self._inner.estimator_type
+
+    @property
+    def learns_from_others(self) -> bool:
+        return self.space_.learns_from_others
 
     @property
     def classes_(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class Restricted(Space):
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         batch = self.space_.check_candidates(Z, name)
-        positions_in(self._allowed.candidates, batch, name, "the allowed outputs")
+        positions_in(self.allowed_, batch, name, "the allowed outputs")
         return batch
 
     def restore(self, Z: Array) -> Any:
@@ -93,32 +93,18 @@ class Restricted(Space):
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         return self._inner.evaluate(Y_true, Y_pred)
 
-    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        self.__dict__.pop("space_", None)
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         self.space_: Any = self._inner._unfitted_twin()
         T = self.space_.fit_encode(Y, sample_weight, explicit=explicit)
-        self.loss_, self.n_columns_, self._training = self.space_.loss_, T.shape[1], self.space_._training
-        search = self.space_._search(self.allowed, "allowed")
-        # Ties go to the first, so only a top-k list would show a repeat.
-        self._allowed: CandidateSearch = search.without_repeats() if self._outlives_call else search
+        self.loss_, self._training = self.space_.loss_, self.space_._training
+        self.allowed_ = candidate_search(self.space_, self.allowed, "allowed").without_repeats().candidates
         return T
 
     def _literal_twin(self) -> Self:
-        twin = type(self)(self._inner._literal_twin(), self.allowed)
-        twin._outlives_call = False
-        return twin
+        return type(self)(self._inner._literal_twin(), self.allowed)
 
-    def _decodes_lightly(self) -> bool:
-        return self.loss_._is_light and self._allowed.candidates.shape[0] <= _FEW_ALLOWED
-
-    def _light_answers(self, G: np.ndarray) -> Any:
-        return self.restore(self._allowed.choose_lightly(G))
-
-    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
-        return lambda G, span: self._allowed.choose(G)
-
-    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], Ranked]:
-        return lambda G, span: among_candidates(self._allowed, G, k)
-
-    def _by_query(self, found: Ranked) -> tuple[Any, np.ndarray]:
-        return self.space_._by_query(found)
+    @cached_property
+    def decoder_(self) -> Decoder:
+        decoder = AmongCandidates(self.space_.decoder_.search(self.allowed_))
+        decoder.rates_truths = self.space_.decoder_.rates_truths
+        return decoder

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 from ..._backend._batches import distinct
 from ..._backend._memory import require_memory
 from ..._base import Array
+from .._decode._candidates import TrainingOutputs, positions_among
+from .._decode._decoder import Decoder, Direct
 from .._decode._kbest import smallest
-from .._loss import Loss, _positions
+from .._loss import Loss
 
 __all__ = ["Tabulated"]
 
@@ -43,12 +44,8 @@ class Tabulated(Loss):
         self.loss = loss
         self.candidates = candidates
 
-    def __sklearn_clone__(self) -> Self:
-        # Each `evaluate` clones the loss. The candidates are only read, so they need no copy.
-        return type(self)(clone(self.loss, safe=False), self.candidates)
-
     def within(self, space: Any) -> Self:
-        space = copy(space)
+        self._space, space = space, copy(space)
         space.loss = self.loss
         self._inner = space.make_loss()
         return self
@@ -56,7 +53,8 @@ class Tabulated(Loss):
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return self._inner(Y_true, Y_pred)
 
-    def prepare(self, space: Any, Y: Any) -> None:
+    def fit(self, Y: Array) -> Self:
+        space = vars(self).pop("_space")
         if (self.candidates.shape[0] if sparse.issparse(self.candidates) else len(self.candidates)) == 0:
             raise ValueError("The candidates of Tabulated are empty. Give at least one output.")
         try:
@@ -64,6 +62,7 @@ class Tabulated(Loss):
         except ValueError as error:
             raise ValueError(str(error).replace("Y_pred", "candidates").replace("Y_true", "Y")) from None
         self.candidates_ = batch[distinct(batch)[0]]
+        return self
 
     def encode(self, Y: Array) -> Array:
         n, c = Y.shape[0], self.candidates_.shape[0]
@@ -78,8 +77,8 @@ class Tabulated(Loss):
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return G[:, positions_in(self.candidates_, Z, "candidates", "the candidates of Tabulated")]
 
-    def admits(self, Z: Array) -> np.ndarray:
-        return _find(self.candidates_, Z) >= 0
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return Direct(self, training, lambda Z: positions_among(self.candidates_, Z) >= 0)
 
     def decode(self, G: np.ndarray) -> Array:
         return self.candidates_[G.argmin(axis=1)]
@@ -91,14 +90,7 @@ class Tabulated(Loss):
 
 def positions_in(listed: Array, batch: Array, name: str, list_name: str) -> np.ndarray:
     """Where each row of ``batch`` stands in ``listed``. A row that is not there is refused."""
-    found = _find(listed, batch)
+    found = positions_among(listed, batch)
     if found.min() < 0:
         raise ValueError(f"{name} row {found.argmin()} is not among {list_name}. Drop it, or add it there.")
     return found
-
-
-def _find(listed: Array, batch: Array) -> np.ndarray:
-    if not sparse.issparse(batch) and {batch.dtype.kind, listed.dtype.kind} <= set("biuf"):
-        common = np.result_type(listed, batch)
-        listed, batch = listed.astype(common, copy=False), batch.astype(common, copy=False)
-    return _positions(listed, batch)

@@ -1,25 +1,26 @@
 """What the continuous spaces share: numeric outputs, bounds, and the report of a search that did not converge."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize
-from sklearn.exceptions import ConvergenceWarning
 
 from ..._backend._batches import dense
 from ..._base import Array
 from ..._data._frames import column_names, in_column_order
 from ..._data._validation import check_matrix
-from ...parallel import Rows, even_block, run, spans
-from .._loss import Decoded, flagged
+from ...parallel import even_block, run, spans
+from .._decode._answers import Decoded
+from .._decode._candidates import CandidateSearch, TrainingOutputs
+from .._decode._decoder import Decoder, Direct, Queries, in_blocks
+from .._loss import Loss
 from .._space import Space
 from ._descent import Box
 
-# Leave-one-out decodes a hundred settings. Beyond this many training rows, it takes drafts, so many at a time.
+# A draft is only worth its error beyond this many training rows. Drafts are quick, so a block holds at least so many.
 _DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
 # Entries of paired outputs that are worth threads.
 _PAIRED_ENTRIES = 2**19
@@ -30,22 +31,8 @@ class UnboundedRiskError(ValueError):
     """The weights of a query leave its risk without a minimum."""
 
 
-class ReportingSpace(Space):
-    """A space that reads frames by column name, and warns of an unconverged search unless asked for the flags.
-
-    It may define ``_clean_losses(Y_true, Y_pred)``, which checks and scores two float arrays of one shape in one
-    pass. That returns None unless every row is valid, and leaves refusals to `check`.
-    """
-
-    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        """The loss of each prediction, shape (n,). Needs no fit."""
-        # A subclass may have a stricter check or another loss, so it does not inherit the short cut.
-        score = type(self).__dict__.get("_clean_losses")
-        if score and type(Y_true) is type(Y_pred) is np.ndarray and Y_true.shape == Y_pred.shape:
-            kinds = Y_true.dtype.kind + Y_pred.dtype.kind
-            if kinds == "ff" and Y_true.ndim and Y_true.size and (losses := score(self, Y_true, Y_pred)) is not None:
-                return losses
-        return super().evaluate(Y_true, Y_pred)
+class ShapedSpace(Space):
+    """A space whose candidates and predictions must have the shape of the true outputs."""
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         true = self.check(Y_true, "Y_true")
@@ -58,62 +45,64 @@ class ReportingSpace(Space):
         """``Z`` as a batch in the shape of ``model``. A frame is read in the order of ``columns``."""
         return shaped_like(model, self.check(in_column_order(Z, columns, name), name), name)
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         self._columns = column_names(Y)
-        return super()._fit_targets(Y, batch, sample_weight)
-
-    def decode_blocks(self, estimate: Callable[[slice], np.ndarray], q: int, **options: Any) -> Any:
-        outputs, info = super().decode_blocks(estimate, q, **{**options, "return_info": True})
-        if options.get("return_info"):
-            return outputs, info
-        if options.get("held_out") is None and np.count_nonzero(info.converged) < q:
-            warnings.warn(
-                f"The search did not converge for {np.sum(~info.converged)} of {q} queries, first for row "
-                f"{np.argmin(info.converged)}. They got the best valid output found; return_info=True marks them.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        return outputs
+        return super()._fit(Y, sample_weight, explicit)
 
 
-class ContinuousSpace(ReportingSpace):
-    """A space whose outputs are float arrays of one shape.
-
-    A decoder that sets ``can_draft`` also takes ``decode(G, draft=True)``, which cuts its search short. One whose
-    fit leaves work for later does it in ``ready(draft)``: once, before the threads start. Callers may race there, so
-    it must publish its results whole.
-    """
-
-    _checks_rows_alone = _fits_loss_late = True
+class ContinuousSpace(ShapedSpace):
+    """A space whose outputs are float arrays of one shape."""
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
         return self.loss_.encode(ContinuousSpace.check_candidates(self, Y, "Y"))
 
-    def _solver(self) -> Any:
-        """The object whose ``decode`` minimises the risk."""
-        return self.loss_
 
-    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
-        if not self.loss_.decodes:
-            return super()._own_decoder(held_out)
-        solver = self._solver()
-        decode, block = solver.decode, self.loss_.decode_block
-        if (
-            draft := held_out is not None
-            and len(self._training.rows) > _DRAFT_ROWS
-            and getattr(solver, "can_draft", False)
-        ):
-            decode, block = partial(decode, draft=True), max(block, _DRAFT_BLOCK)
+class NumericLoss(Loss):
+    """A loss on float arrays, whose `decode` may descend, and whose best candidates may be found without a table."""
 
-        def by_blocks(G: np.ndarray, span: slice) -> Decoded:
-            if len(G) <= block:
-                return flagged(decode(G))
-            if hasattr(solver, "ready"):
-                solver.ready(draft)
-            return Rows(G).map(lambda rows: flagged(decode(rows)), even_block(len(G), block), "Decoding")
+    #: Whether ``decode(G, draft=True)`` cuts the search short.
+    can_draft = False
 
-        return by_blocks
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return NumericDecoder(self, training)
+
+    def _avoids_table(self, q: int, c: int) -> bool:
+        """Whether `_contenders` is cheaper than `scorer`, for so many queries and candidates."""
+        return False
+
+    def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
+        """``G, k -> risks``, shape (q, c), that are right for each query's ``k`` best and no lower elsewhere."""
+        raise NotImplementedError
+
+
+class PrunedSearch(CandidateSearch):
+    """A search that takes a `NumericLoss`'s way around the table of losses, where that is cheaper."""
+
+    def _shortcut(self, G: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray] | None:
+        if not self.loss._avoids_table(len(G), self.candidates.shape[0]):
+            return super()._shortcut(G)
+        if "contenders" not in self._scorers:
+            self._scorers["contenders"] = self.loss._contenders(self.candidates)
+        return self._scorers["contenders"]
+
+
+class NumericDecoder(Direct):
+    """Runs the ``decode`` of a `NumericLoss`, or of a ``solver`` that minimises its risk over a subset."""
+
+    warns = True
+
+    def __init__(self, loss: NumericLoss, training: TrainingOutputs, solver: Any = None) -> None:
+        super().__init__(loss, training)
+        self.solver = solver or loss
+
+    def best(self, G: np.ndarray, queries: Queries) -> Decoded:
+        if queries.draft and self.solver.can_draft and len(self.training.rows) > _DRAFT_ROWS:
+            return in_blocks(partial(self.solver.decode, draft=True), max(self.loss.decode_block, _DRAFT_BLOCK), G)
+        return in_blocks(self.solver.decode, self.loss.decode_block, G)
+
+    def search(self, Z: Array) -> CandidateSearch:
+        return PrunedSearch(self.loss, Z)
 
 
 def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings: float) -> tuple[np.ndarray, bool]:
@@ -129,11 +118,6 @@ def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings:
         return kernel(np.ascontiguousarray(Y[rows], dtype), np.ascontiguousarray(Z[rows], dtype), *settings, out[rows])
 
     return out, all(run(score, spans(len(Y), even_block(len(Y), max(1, 4 * _PAIRED_ENTRIES // Y[0].size)))))
-
-
-def if_valid(losses: np.ndarray, valid: bool) -> np.ndarray | None:
-    """What `paired` found, as ``_clean_losses`` returns it."""
-    return losses if valid else None
 
 
 def shaped_like(model: Array, batch: Array, name: str) -> Array:

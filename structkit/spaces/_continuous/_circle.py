@@ -8,7 +8,7 @@ import numpy as np
 from ... import _jit
 from ..._base import Array, check_number
 from .._loss import Loss
-from ._base import ContinuousSpace, check_table, if_valid, paired
+from ._base import ContinuousSpace, NumericLoss, check_table, paired
 from ._piecewise import Knots
 from ._weights import rescaled
 
@@ -56,14 +56,9 @@ class Circle(ContinuousSpace):
     def _period(self) -> float:
         return check_number(self.period, "period", strict=True)
 
-    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        return if_valid(*paired(_jit.line.squared_arcs, Y_true, Y_pred, self._period())) if Y_true.ndim == 1 else None
 
-
-class SquaredArc(Loss):
+class SquaredArc(NumericLoss):
     """The squared distance on a circle, between angles in ``[0, period)``."""
-
-    _is_light = True
 
     def __init__(self, period: float) -> None:
         self.period = period

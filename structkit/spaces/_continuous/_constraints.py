@@ -8,8 +8,8 @@ import numpy as np
 from scipy import optimize
 
 from ..._backend._batches import row_keys
+from .._decode._answers import Decoded, flagged
 from .._decode._candidates import CandidateSearch
-from .._loss import Decoded, flagged
 from ._base import check_table, evenly
 from ._descent import Objective, descend
 from ._real_losses import RealLoss, Squared

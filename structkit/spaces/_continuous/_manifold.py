@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,11 @@ from ... import _jit
 from ..._base import Array
 from ..._data._validation import all_finite
 from ...parallel import Rows, spans
+from .._decode._answers import Decoded
 from .._decode._kbest import least
 from .._decode._times import times
-from .._loss import Decoded, Loss
-from ._base import ContinuousSpace, check_arrays, evenly
+from .._loss import Loss
+from ._base import ContinuousSpace, NumericLoss, check_arrays, evenly
 from ._descent import Minima, descend, restart
 from ._weights import normalised
 
@@ -65,15 +66,8 @@ class Manifold(ContinuousSpace):
     def check(self, Y: Any, name: str = "Y") -> Array:
         return check_arrays(Y, name)
 
-    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        if Y_true.size > _ENTRIES_PER_CALL or not (callable(self.exp) and callable(self.log)):
-            return None
-        # The maps get copies, which they may overwrite.
-        Y, Z = Y_true.astype(np.float64, "C"), Y_pred.astype(np.float64, "C")
-        return _squared_lengths(_velocities(self.log, Z, Y)) if all_finite(Y) and all_finite(Z) else None
 
-
-class SquaredGeodesic(Loss):
+class SquaredGeodesic(NumericLoss):
     """The squared length of ``log(z, y)``."""
 
     can_draft = True
@@ -102,13 +96,11 @@ class SquaredGeodesic(Loss):
         # Maps of the wrong shapes are refused here, not at the first prediction.
         with np.errstate(all="ignore"):
             self._move(first.copy(), self._from_each(first, first))
-        self.landmarks_: tuple[np.ndarray, np.ndarray] | None = None
         return self
 
-    def ready(self, draft: bool) -> None:
-        """Find the points at which other basins are sought, and their losses. Drafts never ask."""
-        if draft or self.landmarks_ is not None:
-            return
+    @cached_property
+    def _landmarks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points at which other basins are sought, and their losses. Drafts never ask."""
         chosen = self.anchors_[evenly(len(self.anchors_), _LANDMARKS)]
         starts, ends = chosen[_spread_pairs(len(chosen))]
         # Far apart, the maps may have no value. Such a landmark is of no use, and no fault.
@@ -117,7 +109,7 @@ class SquaredGeodesic(Loss):
             points = np.concatenate([chosen, points[np.isfinite(points).reshape(len(points), -1).all(axis=1)]])
             table = self.pairwise(self.anchors_, points)
         usable = slice(None) if all_finite(table) else np.isfinite(table).all(axis=0)
-        self.landmarks_ = points[usable], table[:, usable]
+        return points[usable], table[:, usable]
 
     def _starts(self, G: np.ndarray) -> np.ndarray:
         heaviest, weights = least(-G, _JUDGES)
@@ -131,7 +123,6 @@ class SquaredGeodesic(Loss):
         return points[np.arange(len(G)), np.where(weights[:, 0, :_STARTS] > 0, risks, np.inf).argmin(axis=1)]
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        self.ready(draft)
         G, queries = normalised(G).weights, np.arange(len(G))
         objective = partial(self._objective, G)
 
@@ -142,8 +133,8 @@ class SquaredGeodesic(Loss):
         found = run(queries, self._starts(G))
         if not all_finite(found.values):
             raise ValueError("log gives NaN or infinity between training outputs. log(Z, Z) must be 0.")
-        if not draft and self.landmarks_ is not None and len(self.landmarks_[0]):
-            landmarks, losses = self.landmarks_
+        if not draft and len(self._landmarks[0]):
+            landmarks, losses = self._landmarks
 
             def distances(points: np.ndarray) -> np.ndarray:
                 return np.ascontiguousarray(self.pairwise(points, landmarks))

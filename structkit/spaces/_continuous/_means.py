@@ -5,7 +5,6 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from sklearn.base import clone
 
 from ... import _jit
 from ..._base import Array
@@ -26,7 +25,6 @@ class MeanLoss(Loss):
     """
 
     carries_total = True
-    _keeps_norm = _is_light = True
 
     def coordinates(self, Y: Array) -> np.ndarray:
         """Outputs as rows of numbers."""
@@ -34,11 +32,6 @@ class MeanLoss(Loss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return paired(_jit.means.squared_distances, self.coordinates(Y_true), self.coordinates(Y_pred))[0]
-
-    def explicit(self) -> Loss:
-        twin = clone(self)
-        twin.__dict__.update(vars(self), _keeps_norm=False)
-        return twin
 
     def fit(self, Y: Array) -> Self:
         return self._fit(self.coordinates(Y), Y.shape[1:])
@@ -53,12 +46,8 @@ class MeanLoss(Loss):
     def encode(self, Y: Array) -> Array:
         return self._encode(self.coordinates(Y))
 
-    def fit_encode(self, Y: Array) -> Array:
-        rows = self.coordinates(Y)
-        return self._fit(rows, Y.shape[1:])._encode(rows)
-
     def _encode(self, rows: np.ndarray) -> np.ndarray:
-        T = np.empty((len(rows), len(self.centre_) + 1 + self._keeps_norm))
+        T = np.empty((len(rows), len(self.centre_) + 2 - self.explicit))
         _jit.means.encode(rows, self.centre_, self.spread_, _FAINT, T)
         return T
 
@@ -88,15 +77,13 @@ class MeanLoss(Loss):
     def _coefficients(self, Z: Array) -> np.ndarray:
         """What each column of the `_centred` estimates adds to the risk of each candidate, shape (c, d + 2)."""
         out = np.empty((len(Z), len(self.centre_) + 2))
-        _jit.means.coefficients(
-            self.coordinates(Z), self.centre_, self.spread_ / _FAINT if self._keeps_norm else 1.0, out
-        )
+        _jit.means.coefficients(self.coordinates(Z), self.centre_, 1.0 if self.explicit else self.spread_ / _FAINT, out)
         return out
 
     def _centred(self, G: np.ndarray) -> np.ndarray:
         """The sums of the coordinates less the centre, of their squared norms, and of the weights."""
-        if self._keeps_norm and not self.centre_.any():
+        if not (self.explicit or self.centre_.any()):
             return G
         sums, totals = self.sums(G)
         sums = sums - totals * self.centre_
-        return np.column_stack([sums, G[:, -2] if self._keeps_norm else np.vecdot(sums, sums), totals])
+        return np.column_stack([sums, np.vecdot(sums, sums) if self.explicit else G[:, -2], totals])

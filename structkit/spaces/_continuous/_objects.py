@@ -1,6 +1,7 @@
 """Outputs of any type, decoded by choosing among candidates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,21 +11,23 @@ from ..._backend._batches import dense, object_array
 from ..._base import Array, IncompatibleError, check_choice
 from ..._data._frames import in_column_order
 from ..._data._inputs import check_objects
-from ...parallel import Rows
-from .._decode import _topk
-from .._decode._candidates import CandidateSearch
-from .._loss import Decoded, Loss, flagged
-from ._base import ReportingSpace, check_arrays, check_bounds, shaped_like
+from .._decode._answers import Decoded, Ranked, flagged
+from .._decode._candidates import CandidateSearch, TrainingOutputs
+from .._decode._decoder import Decoder, Queries, Refined, in_blocks
+from .._decode._topk import among_candidates
+from .._loss import Loss
+from .._space import losses
+from ._base import ShapedSpace, check_arrays, check_bounds, shaped_like
 from ._output_kernel import OutputKernel, samples
 from ._preimage import Preimages
 
 __all__ = ["Objects"]
 
-# Queries that descend together. The loss's own block is smaller, to tell a search that each is slow.
-_DESCENT_BLOCK, _SLOW_BLOCK = 64, 4
+# Queries that descend together, and those that a search can afford for each setting.
+_DESCENT_BLOCK, _SCORED_ROWS = 64, 256
 
 
-class Objects(ReportingSpace):
+class Objects(ShapedSpace):
     """Any Python values, or the rows of an array. A prediction is the candidate of least estimated risk.
 
     The candidates are the distinct training outputs, unless ``predict`` is given others. The choice among them
@@ -94,49 +97,52 @@ class Objects(ReportingSpace):
         batch = shaped_like(model, batch, name)
         return sparse.csr_array(batch) if sparse.issparse(model) else dense(batch)
 
-    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        loss = vars(self).get("loss_", self.loss)
-        if type(loss) is not OutputKernel or Y_true.ndim != 2 or self.preimage is not False or self.bounds is not None:
-            return None
-        return loss.clean_losses(Y_true, Y_pred)
-
-    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         loss = getattr(self, "loss_", None)
-        if not isinstance(loss, OutputKernel):
-            return super()._losses(Y_true, Y_pred)
-        true, predicted = self.check_pair(Y_true, Y_pred)
-        if true.shape[0] != predicted.shape[0]:
-            raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
-        return loss(true, predicted)
+        return losses(loss if isinstance(loss, OutputKernel) else self.make_loss(), *self.check_pair(Y_true, Y_pred))
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        if self.preimage and isinstance(self.loss_, OutputKernel):
-            self.preimages_ = Preimages(self.loss_, check_bounds(self.bounds, batch.shape[1:]))
-            self.loss_.decode_block = _SLOW_BLOCK
-        return super()._fit_targets(Y, batch, sample_weight)
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        T = super()._fit(Y, sample_weight, explicit)
+        check_bounds(self.bounds, self._training.batch.shape[1:])
+        return T
 
-    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
-        if not self.preimage:
-            return super()._own_decoder(held_out)
+    @cached_property
+    def decoder_(self) -> Decoder:
+        if self.preimage:
+            return _PreimageDecoder(self.loss_, self._training, self.bounds)
+        decoder = self.loss_.decoder(self._training)
+        return _AmongTrainingOutputs(self.loss_, self._training) if decoder.only_chooses else decoder
 
-        def descend(G: np.ndarray, span: slice) -> Decoded:
-            excluded = None if held_out is None else self._training.own_candidate(held_out[span])
-            start = self._training.search().choose(G, excluded).outputs
-            return Rows(G, start).map(lambda *rows: flagged(self.preimages_.refine(*rows)), _DESCENT_BLOCK)
 
-        return descend
+class _AmongTrainingOutputs(Refined):
+    """With nothing to improve on them, the training outputs are the whole space, and the best of them is exact."""
 
-    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], _topk.Ranked]:
-        if type(self.loss_) is OutputKernel and not self.preimage:
-            return lambda G, span: _topk.among_training_outputs(self._training.search(), G, k)
-        if self.bounds is None:
-            return super()._own_ranker(k)
-        outputs, decode = self._training.batch, self._own_decoder(None)
-        inside = self.preimages_.box.clip(outputs.reshape(len(outputs), -1)).reshape(outputs.shape)
-        search = CandidateSearch(self.loss_, inside).without_repeats()
-        return lambda G, span: _topk.with_own_answer(search, decode(G, span), G, k)
+    def best(self, G: np.ndarray, queries: Queries) -> Decoded:
+        return flagged(self.start(G, queries))
 
-    def _refine(self, G: np.ndarray, start: Array) -> Decoded:
-        # With nothing to improve on them, the training outputs are the whole space.
-        searches_further = type(self.loss_).refine is not Loss.refine
-        return self.loss_.refine(G, start) if searches_further else Decoded(start)
+    def topk(self, G: np.ndarray, k: int, queries: Queries) -> Ranked:
+        return among_candidates(self.alternatives, G, k)._replace(exact=np.full(len(G), k == 1))
+
+
+class _PreimageDecoder(Refined):
+    """Descends from the best training output, within bounds."""
+
+    warns = True
+    scored_rows = _SCORED_ROWS
+
+    def __init__(self, loss: Any, training: TrainingOutputs, bounds: Any) -> None:
+        super().__init__(loss, training)
+        self.only_chooses, self.preimages = False, Preimages(loss, check_bounds(bounds, training.batch.shape[1:]))
+
+    def best(self, G: np.ndarray, queries: Queries) -> Decoded:
+        return in_blocks(self.preimages.refine, _DESCENT_BLOCK, G, self.start(G, queries))
+
+    @cached_property
+    def starts(self) -> CandidateSearch:
+        return self.search(self.training.distinct)
+
+    @cached_property
+    def alternatives(self) -> CandidateSearch:
+        outputs = self.training.batch
+        inside = self.preimages.box.clip(outputs.reshape(len(outputs), -1))
+        return self.search(inside.reshape(outputs.shape)).without_repeats()

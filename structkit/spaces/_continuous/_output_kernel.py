@@ -7,15 +7,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from ... import _jit
 from ..._backend._batches import distinct
-from ..._base import Array, IncompatibleError, check_choice, check_count, check_number
+from ..._base import Array, IncompatibleError, check_choice, check_count
 from ...kernels import Gaussian, Kernel, as_kernel
 from ...kernels._features import Nystrom
 from ...parallel import Rows
 from .._decode._times import times
 from .._loss import Loss
-from ._base import if_valid, paired
 
 __all__ = ["OutputKernel"]
 
@@ -48,7 +46,6 @@ class OutputKernel(Loss):
     """
 
     _default_parts: ClassVar = {"kernel": Gaussian}
-    _wants_coordinates = False
 
     def __init__(
         self,
@@ -65,12 +62,7 @@ class OutputKernel(Loss):
 
     @property
     def anchored(self) -> bool:
-        return not self._wants_coordinates and self.n_components is None
-
-    def explicit(self) -> Loss:
-        twin = clone(self)
-        twin._wants_coordinates = True
-        return twin
+        return not self.explicit and self.n_components is None
 
     def new_kernel(self) -> Kernel:
         """An unfitted copy of the kernel."""
@@ -105,17 +97,6 @@ class OutputKernel(Loss):
             kernel.fit(Y_true)
         true, predicted = kernel.transform(Y_true), kernel.transform(Y_pred)
         return (kernel.diagonal(true) + kernel.diagonal(predicted) - 2 * kernel.paired(true, predicted)).clip(0)
-
-    def clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        """The losses of unchecked rows of floats in one pass, if the kernel is a plain Gaussian and they are finite."""
-        kernel = vars(self).get("kernel_", self.kernel)
-        if type(kernel) is not Gaussian or kernel.normalize is not None:
-            return None
-        if (gamma := kernel.gamma if kernel is self.kernel else kernel.gamma_) is None:
-            return None
-        return if_valid(
-            *paired(_jit.means.gaussian_distances, Y_true, Y_pred, check_number(gamma, "gamma", strict=True))
-        )
 
     def encode(self, Y: Array) -> Array:
         Y = samples(self.kernel_, Y, "Y")

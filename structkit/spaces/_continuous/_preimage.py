@@ -9,7 +9,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from ...kernels import Constant, Gaussian, Kernel, Laplacian, Linear, Matern, Polynomial, Product, RadialKernel, Sum
-from .._loss import Decoded
+from .._decode._answers import Decoded
 from ._descent import Box, Objective, descend, differences
 from ._output_kernel import OutputKernel
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from ... import _jit
 from ..._base import Array, check_number
+from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
-from .._loss import Decoded, Loss
-from ._base import check_bounds, paired
+from .._loss import Loss
+from ._base import NumericLoss, check_bounds, paired
 from ._means import MeanLoss
 from ._piecewise import Knots
 from ._weights import Scaled, rescaled
@@ -22,7 +23,7 @@ _LARGEST_SCAN = 10**9
 _CHEAP_TABLE = 2**22
 
 
-class RealLoss(Loss):
+class RealLoss(NumericLoss):
     """A loss on real outputs whose `decode` keeps within the ``bounds`` of its space."""
 
     _bounds: Any = None
@@ -42,11 +43,8 @@ class RealLoss(Loss):
         return self
 
     def fit(self, Y: Array) -> Self:
-        self._fit_box(Y)
-        return super().fit(Y)
-
-    def _fit_box(self, Y: Array) -> None:
         self.shape_, self.box_ = Y.shape[1:], check_bounds(self._bounds, Y.shape[1:])
+        return super().fit(Y)
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         """The gradient of each pair's loss in the prediction. All three have shape (n, d)."""
@@ -59,10 +57,6 @@ class RealLoss(Loss):
 
 class Squared(RealLoss, MeanLoss):
     """``||y - z||**2``."""
-
-    def fit_encode(self, Y: Array) -> Array:
-        self._fit_box(Y)
-        return super().fit_encode(Y)
 
     def decode(self, G: np.ndarray) -> Array:
         if self._bounds is None:
@@ -117,8 +111,6 @@ class SeparableLoss(RealLoss):
 
 class PiecewiseLoss(SeparableLoss):
     """A separable loss of linear and quadratic pieces, whose risk one sweep along the line finds at every candidate."""
-
-    _is_light = True
 
     def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
         """The `Knots` of the loss of predictions above these values, or with ``side=-1`` of its mirror image."""

@@ -1,18 +1,17 @@
 """Real numbers and vectors, under plain, robust or constrained regression."""
 
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ... import _jit
 from ..._base import Array, IncompatibleError
-from .._decode import _topk
 from .._decode._candidates import CandidateSearch
+from .._decode._decoder import AmongCandidates, Decoder
 from .._loss import FunctionLoss, Loss
-from ._base import ContinuousSpace, check_table, if_valid, paired, refuse_rows
+from ._base import ContinuousSpace, NumericDecoder, PrunedSearch, check_table, refuse_rows
 from ._constraints import Points, Region, make_region
-from ._real_losses import Absolute, Pinball, RealLoss, Squared
+from ._real_losses import Absolute, RealLoss, Squared
 from ._smooth import SmoothFunction
 
 __all__ = ["Reals"]
@@ -44,6 +43,7 @@ class Reals(ContinuousSpace):
     """
 
     named_losses: ClassVar = {"squared": Squared, "absolute": Absolute}
+    estimator_type = "regressor"
     region_: Region | None
 
     def __init__(self, loss: Any = "squared", *, bounds: Any = None, constraint: Any = None) -> None:
@@ -64,15 +64,6 @@ class Reals(ContinuousSpace):
     def check(self, Y: Any, name: str = "Y") -> Array:
         return check_table(Y, name, ndim=0)
 
-    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        loss, Y, Z = self.loss, Y_true.reshape(len(Y_true), -1), Y_pred.reshape(len(Y_true), -1)
-        if Y_true.ndim > 2 or type(loss) not in (str, Pinball):
-            return None
-        if loss == "squared":
-            return if_valid(*paired(_jit.means.squared_distances, Y, Z))
-        loss = self.make_loss() if type(loss) is str else loss
-        return if_valid(*loss.scored(Y, Z))
-
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         batch = super().check_candidates(Z, name)
         if self.region_ is not None:
@@ -80,26 +71,26 @@ class Reals(ContinuousSpace):
             refuse_rows(outside, name, lambda row: "breaks the space's bounds or constraint. Drop it.")
         return batch
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        T, self.region_ = super()._fit_targets(Y, batch, sample_weight), None
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        T, self.region_ = super()._fit(Y, sample_weight, explicit), None
         if isinstance(self.loss_, RealLoss) and (self.bounds is not None or self.constraint is not None):
-            rows = batch.reshape(len(batch), -1)
+            rows = self._training.batch.reshape(len(self._training.rows), -1)
             self.region_ = make_region(self.loss_, self.constraint, rows, self.bounds is not None)
         return T
 
-    def _decodes_lightly(self) -> bool:
-        return self.region_ is None and self.loss_._is_light
-
-    def _solver(self) -> Any:
-        return self.loss_ if self.region_ is None else self.region_
-
-    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], _topk.Ranked]:
+    @cached_property
+    def decoder_(self) -> Decoder:
         if self.region_ is None:
-            return super()._own_ranker(k)
-        outputs = self._training.batch
-        points = self.region_.samples(outputs.reshape(len(outputs), -1))
-        search = CandidateSearch(self.loss_, self.region_.loss.shaped(points)).without_repeats()
+            return self.loss_.decoder(self._training)
         if isinstance(self.region_, Points):
-            return lambda G, span: _topk.among_candidates(search, G, k)
-        decode = self._own_decoder(None)
-        return lambda G, span: _topk.with_own_answer(search, decode(G, span), G, k)
+            return AmongCandidates(PrunedSearch(self.loss_, self.region_.loss.shaped(self.region_.points)))
+        return _WithinRegion(self.region_.loss, self._training, self.region_)
+
+
+class _WithinRegion(NumericDecoder):
+    """Minimises over a `Region`, whose own points stand in for the training outputs."""
+
+    @cached_property
+    def alternatives(self) -> CandidateSearch:
+        outputs = self.training.distinct
+        return self.search(self.loss.shaped(self.solver.samples(outputs.reshape(len(outputs), -1)))).without_repeats()

@@ -3,12 +3,13 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
 
 from ... import _jit
 from ..._base import Array, check_number
+from .._decode._candidates import TrainingOutputs
+from .._decode._decoder import Decoder, Direct
 from .._loss import BilinearLoss, Loss
-from ._base import ContinuousSpace, check_table, if_valid, paired
+from ._base import ContinuousSpace, check_table, paired
 from ._sphere import SquaredAngle
 from ._wasserstein import Wasserstein
 
@@ -21,7 +22,7 @@ _SUM_TOLERANCE, _BIN_TOLERANCE, _LARGEST_TOLERANCE = 2e-3, 5e-5, 0.1
 class Hellinger(BilinearLoss):
     """``sum((sqrt(y) - sqrt(z))**2)``."""
 
-    carries_total = _is_light = True
+    carries_total = True
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return paired(_jit.histograms.hellinger, Y_true, Y_pred, 0.0)[0]
@@ -61,12 +62,13 @@ class KL(Loss):
     array([[0.6, 0.3, 0.1]])
     """
 
-    # The last column is the entropy, which only `risk` needs. It is faint, to stay out of a forest's splits.
-    _entropy_scale = 2.0**-20
-    _is_light = True
-
     def __init__(self, floor: float = 1e-8) -> None:
         self.floor = floor
+
+    @property
+    def _entropy_scale(self) -> float:
+        """The last column is the entropy, which only `risk` needs. It is faint, to stay out of a forest's splits."""
+        return 0.0 if self.explicit else 2.0**-20
 
     def _floor(self, m: int) -> float:
         return check_number(self.floor, f"floor, for {m} bins,", high=1 / m, strict=True)
@@ -76,11 +78,6 @@ class KL(Loss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return (Y_true * (self._logs(Y_true) - self._logs(Y_pred))).sum(axis=1)
-
-    def explicit(self) -> Loss:
-        twin = clone(self)
-        twin._entropy_scale = 0.0
-        return twin
 
     def fit(self, Y: Array) -> Self:
         self.n_bins_, self.floor_ = Y.shape[1], self._floor(Y.shape[1])
@@ -95,8 +92,8 @@ class KL(Loss):
         own = G[:, -1] / self._entropy_scale if self._entropy_scale else (shares * self._logs(shares)).sum(axis=1)
         return own[:, None] - shares @ self._logs(Z).T
 
-    def admits(self, Z: Array) -> np.ndarray:
-        return Z.min(axis=1) >= self.floor_ * (1 - 1e-9)
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return Direct(self, training, lambda Z: Z.min(axis=1) >= self.floor_ * (1 - 1e-9))
 
     def decode(self, G: np.ndarray) -> Array:
         shares = _positive_shares(G, self.n_bins_, squares=False)
@@ -154,11 +151,6 @@ class Simplex(ContinuousSpace):
         if total == 0:
             raise ValueError(f"{name} row {row} is all zeros, which is no distribution. Drop the row.")
         raise ValueError(f"{name} row {row} sums to {total:.6g}, not 1. Divide each row of counts by its sum.")
-
-    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        if Y_true.ndim != 2 or type(self.loss) is not str or self.loss != "hellinger":
-            return None
-        return if_valid(*paired(_jit.histograms.hellinger, Y_true, Y_pred, _tolerance(Y_true.shape[1])))
 
 
 def _tolerance(m: int) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..._base import Array
 from ...parallel import spans
+from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
-from .._loss import Decoded, FunctionLoss
+from .._loss import FunctionLoss
 from ._base import evenly
 from ._descent import Box, descend, differences
 from ._real_losses import RealLoss

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, ClassVar, Self
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ... import _jit
 from ..._base import Array
+from .._decode._answers import Decoded
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
-from .._loss import Decoded, Loss
 from . import _spectra
-from ._base import ContinuousSpace, check_arrays, refuse_rows
+from ._base import ContinuousSpace, NumericLoss, check_arrays, refuse_rows
 from ._descent import descend
 from ._means import MeanLoss
 from ._weights import normalised
@@ -51,7 +51,7 @@ class LogEuclidean(MeanLoss):
         return Decoded(*_representable(*_spectra.decomposed((self.means(G) / scales).take(places, 1))))
 
 
-class AffineInvariant(Loss):
+class AffineInvariant(NumericLoss):
     """``||log(Z^(-1/2) Y Z^(-1/2))||**2`` in the Frobenius norm.
 
     A descent's point is a whitener ``W``, with ``W Z W' = I``. Steps are symmetric matrices in the whitened frame,
@@ -68,19 +68,14 @@ class AffineInvariant(Loss):
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return _spectra.by_blocks(_spectra.squared_distances, Y_true, Y_pred)
 
-    def fit(self, Y: Array) -> Self:
-        # Only a descent needs these, so the first one makes them.
-        self.factors_: Array = None
-        self.logs_: Array = None
-        return super().fit(Y)
+    @cached_property
+    def _factors(self) -> np.ndarray:
+        # Cholesky's factors stay accurate when the variables' scales differ widely.
+        return np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
 
-    def ready(self, draft: bool) -> None:
-        """Make what `fit` left out. A model that is saved meanwhile may hold only one of the two."""
-        if self.factors_ is None:
-            # Cholesky's factors stay accurate when the variables' scales differ widely.
-            self.factors_ = np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
-        if self.logs_ is None:
-            self.logs_ = _spectra.by_blocks(_spectra.logarithms, self.anchors_)
+    @cached_property
+    def _logs(self) -> np.ndarray:
+        return _spectra.by_blocks(_spectra.logarithms, self.anchors_)
 
     def _avoids_table(self, q: int, c: int) -> bool:
         u, d, _ = self.anchors_.shape
@@ -117,9 +112,8 @@ class AffineInvariant(Loss):
         return floors
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        self.ready(draft)
         G, _, signed = normalised(G)
-        logs, vectors = _spectra.decomposed((G @ self.logs_.reshape(G.shape[1], -1)).reshape(-1, *self.logs_.shape[1:]))
+        logs, vectors = _spectra.decomposed((G @ self._logs.reshape(G.shape[1], -1)).reshape(-1, *self._logs.shape[1:]))
         start = (vectors * np.exp(-0.5 * _bounded(logs))[:, None]).mT
         found = descend(partial(self._objective, G), _move, start, 0.5, draft=draft)
         _, singular, vectors = np.linalg.svd(found.points)
@@ -127,7 +121,7 @@ class AffineInvariant(Loss):
         return Decoded(outputs, whole & found.converged & ~signed, found.converged)
 
     def _objective(self, G: np.ndarray, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        logs, sums = _spectra.whitened_logs(W, self.factors_, G, rows)
+        logs, sums = _spectra.whitened_logs(W, self._factors, G, rows)
         return sums[0], -2 * logs, sums[1] + 1e-6
 
 

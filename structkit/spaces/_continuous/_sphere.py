@@ -9,11 +9,12 @@ import numpy as np
 
 from ... import _jit
 from ..._base import Array
+from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
 from .._decode._times import times
-from .._loss import Decoded, Loss
-from ._base import ContinuousSpace, check_table, evenly, if_valid, paired
+from .._loss import Loss
+from ._base import ContinuousSpace, NumericLoss, check_table, evenly, paired
 from ._descent import Minima, descend, restart
 from ._weights import Scaled, rescaled
 
@@ -62,12 +63,8 @@ class Sphere(ContinuousSpace):
             f"{name} row {row} has length {length:.6g}, not 1. Scale the rows with sklearn.preprocessing.normalize."
         )
 
-    def _clean_losses(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray | None:
-        is_table = Y_true.ndim == 2 and Y_true.shape[1] > 1
-        return if_valid(*paired(_jit.sphere.squared_angles, Y_true, Y_pred)) if is_table else None
 
-
-class SquaredAngle(Loss):
+class SquaredAngle(NumericLoss):
     """The squared angle between unit vectors."""
 
     #: Whether the search stays among vectors with no negative coordinate.

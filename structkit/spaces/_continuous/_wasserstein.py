@@ -8,8 +8,8 @@ import numpy as np
 from ... import _jit
 from ..._base import Array, IncompatibleError, check_number
 from ...parallel import Rows, even_block
-from .._loss import Decoded, Loss
-from ._base import check_table
+from .._decode._answers import Decoded
+from ._base import NumericLoss, check_table
 from ._piecewise import Knots
 from ._sinkhorn import Transport
 from ._weights import normalised
@@ -22,7 +22,7 @@ _CHEAP_TABLE, _CHEAP_PAIRS = 2**20, 2**14
 _UNEVEN = 1e3
 
 
-class Wasserstein(Loss):
+class Wasserstein(NumericLoss):
     """The least cost of moving the mass of a histogram ``y`` to make a histogram ``z``.
 
     Without a ``cost`` the bins lie on a line, and the loss is the squared 2-Wasserstein distance. Decoding is exact

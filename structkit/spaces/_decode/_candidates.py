@@ -1,19 +1,17 @@
 """Decoding by search over a list of candidate outputs."""
 
 from collections.abc import Callable
-from copy import copy
-from functools import partial
-from typing import Any, NoReturn
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from ..._backend._batches import distinct, stack
+from ..._backend._batches import distinct, row_keys
 from ..._base import Array
-from ..._decoders import select
-from ..._finite import is_finite
 from ...parallel import Rows, even_block, spans
-from .._loss import Decoded, Loss, flagged
-from ._kbest import smallest
+from ._answers import Decoded, flagged
+from ._kbest import least
 from ._partial_tables import WeightedRows, weighted_anchors
 
 # Sizes in float64 entries: one table of losses, all tables kept between calls, one block of risks.
@@ -22,8 +20,6 @@ _KEPT_ENTRIES = 2**26
 _RISK_ENTRIES = 2**18
 # Risks that are not worth a second thread.
 _SERIAL_ENTRIES = 2**16
-# Lists up to this long are found in one compiled pass.
-_SHORT_LIST = 32
 # A table is built row by row from this many candidates on, if the queries weigh at most one anchor in so many.
 _LONG_ROW, _ANCHORS_PER_ROW = 256, 8
 
@@ -37,7 +33,7 @@ class CandidateSearch:
     calls while they are small enough. They are left out of pickles.
     """
 
-    def __init__(self, loss: Loss, candidates: Array) -> None:
+    def __init__(self, loss: Any, candidates: Array) -> None:
         self.loss = loss
         self.candidates = candidates
         self._scorers: dict[int | str, Any] = {}
@@ -54,16 +50,12 @@ class CandidateSearch:
 
     def without_repeats(self) -> "CandidateSearch":
         """A search over the first copy of each candidate."""
-        return CandidateSearch(self.loss, self.candidates[distinct(self.candidates)[0]])
+        first = distinct(self.candidates)[0]
+        return self if len(first) == self.candidates.shape[0] else type(self)(self.loss, self.candidates[first])
 
     def choose(self, G: np.ndarray, excluded: np.ndarray | None = None) -> Decoded:
         """The best candidate of each query."""
         return flagged(self.candidates[self.best(G, 1, excluded)[0][:, 0]])
-
-    def choose_lightly(self, G: np.ndarray) -> Array:
-        """The outputs of `choose`, for a job too small to need blocks or threads."""
-        everything = slice(0, self.candidates.shape[0])
-        return self.candidates[self._best_within(everything, self._scorer(everything, G), 1, G)[0][:, 0]]
 
     def best(self, G: np.ndarray, k: int = 1, excluded: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positions and risks of the ``k`` best candidates, each (q, min(k, c)). Ties go to the first.
@@ -87,41 +79,27 @@ class CandidateSearch:
         return _first(positions, risks, k)
 
     def _shortcut(self, G: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray] | None:
-        """What finds the best for these queries without the whole table of losses, if that is cheaper."""
-        loss, c = self.loss, self.candidates.shape[0]
-        make: Callable[[Array], Any]
-        if loss._avoids_table(len(G), c):
-            key, make = "contenders", loss._contenders
-        elif _needs_few_rows(loss, G, c):
-            key, make = "rows", partial(WeightedRows, loss)
-        else:
+        """What finds the best for these queries without the whole table of losses, if that is cheaper.
+
+        It maps ``G, k`` to risks, shape (q, c), that are right for each query's ``k`` best and no lower elsewhere.
+        """
+        if not _needs_few_rows(self.loss, G, self.candidates.shape[0]):
             return None
-        if key not in self._scorers:
-            self._scorers[key] = make(self.candidates)
-        return self._scorers[key]
+        return self._scorers.setdefault("rows", WeightedRows(self.loss, self.candidates))
 
     def _best_within(self, span: slice, scorer: Scorer, k: int, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if k > _SHORT_LIST:
-            risks = self._checked(span, scorer, G)
-            positions = smallest(risks, k)
-            return positions + span.start, np.take_along_axis(risks, positions, 1)
-        risks = _scores(scorer, G)
-        positions, least, are_finite = select.smallest(risks, k)
-        if not are_finite:
-            self._refuse(span, risks)
-        return positions + span.start if span.start else positions, least
+        positions, risks = least(self._checked(span, scorer, G), k)
+        return positions + span.start, risks
 
     def _checked(self, span: slice, scorer: Scorer, G: np.ndarray) -> np.ndarray:
-        risks = _scores(scorer, G)
-        if not is_finite(risks):
-            self._refuse(span, risks)
+        with np.errstate(invalid="ignore"):
+            risks = np.ascontiguousarray(scorer(G), np.float64)
+        if not (finite := np.isfinite(risks)).all():
+            raise ValueError(
+                f"{self.loss!r} gives NaN or infinity for candidate {span.start + np.argwhere(~finite)[0, 1]}. "
+                "A loss must return a finite number for every pair of outputs."
+            )
         return risks
-
-    def _refuse(self, span: slice, risks: np.ndarray) -> NoReturn:
-        raise ValueError(
-            f"{self.loss!r} gives NaN or infinity for candidate {span.start + np.argwhere(~np.isfinite(risks))[0, 1]}. "
-            "A loss must return a finite number for every pair of outputs."
-        )
 
     def _spans(self, G: np.ndarray) -> list[slice]:
         return spans(self.candidates.shape[0], max(1, _TABLE_ENTRIES // max(G.shape[1], 256)))
@@ -136,56 +114,57 @@ class CandidateSearch:
 
 
 class TrainingOutputs:
-    """The default candidates: the distinct training outputs of positive weight, found on first use."""
+    """A copy of the training outputs of positive weight: the default candidates."""
 
-    def __init__(self, loss: Loss, batch: Array, sample_weight: np.ndarray | None, copy: bool = True) -> None:
-        self.loss = loss
-        self.rows = np.arange(batch.shape[0]) if sample_weight is None else np.flatnonzero(sample_weight)
-        self.batch = batch[self.rows] if sample_weight is not None else batch.copy() if copy else batch
-        self._search: CandidateSearch | None = None
+    rows: np.ndarray
+    batch: Array
 
-    def search(self) -> CandidateSearch:
-        """A search over these candidates."""
-        if self._search is None:
-            first, self._candidate_of_row = distinct(self.batch)
-            self._search = CandidateSearch(self.loss, self.batch if len(first) == len(self.rows) else self.batch[first])
-        return self._search
+    def __init__(self, batch: Array, sample_weight: np.ndarray | None) -> None:
+        n = batch.shape[0]
+        if n == 0:
+            raise ValueError("Y has no rows. Give at least one training output.")
+        if sample_weight is not None and len(sample_weight) != n:
+            raise ValueError(f"Y has {n} rows, but X has {len(sample_weight)}. Give one per row.")
+        self.rows = np.arange(n) if sample_weight is None else np.flatnonzero(sample_weight)
+        self.batch = batch[self.rows]
+
+    @cached_property
+    def _copies(self) -> tuple[np.ndarray, np.ndarray]:
+        return distinct(self.batch)
+
+    @property
+    def distinct(self) -> Array:
+        """The first copy of each output."""
+        return self.batch[self._copies[0]]
 
     def own_candidate(self, rows: np.ndarray) -> np.ndarray:
-        """For each training row, the candidate that it alone supplies, or -1."""
-        self.search()
+        """For each training row, the position in `distinct` of the output that it alone supplies, or -1."""
         positions = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
-        own = self._candidate_of_row[positions]
-        alone = (np.bincount(self._candidate_of_row)[own] == 1) & (self.rows[positions] == rows)
+        own = self._copies[1][positions]
+        alone = (np.bincount(self._copies[1])[own] == 1) & (self.rows[positions] == rows)
         return np.where(alone, own, -1)
 
 
-def each_search(
-    function: Callable[[CandidateSearch, np.ndarray], Any], searches: list[CandidateSearch]
-) -> Callable[[np.ndarray, slice], Any]:
-    """What applies ``function`` to a span of queries, with one search for all or one for each."""
-    if len(searches) == 1:
-        return lambda G, span: function(searches[0], G)
-    # A copy has no tables, and those that it builds for its one query go with it.
-    return lambda G, span: stack(list(map(function, map(copy, searches[span]), G[:, None])))
+def positions_among(listed: Array, Y: Array) -> np.ndarray:
+    """Where each of ``Y`` stands among the distinct outputs ``listed``, or -1."""
+    if not sparse.issparse(Y) and {Y.dtype.kind, listed.dtype.kind} <= set("biuf"):
+        common = np.result_type(listed, Y)
+        listed, Y = listed.astype(common, copy=False), Y.astype(common, copy=False)
+    positions = {key: position for position, key in enumerate(row_keys(listed))}
+    return np.array([positions.get(key, -1) for key in row_keys(Y)], dtype=np.intp)
 
 
-def _needs_few_rows(loss: Loss, G: np.ndarray, c: int) -> bool:
+def _needs_few_rows(loss: Any, G: np.ndarray, c: int) -> bool:
     """Whether the risk is a product with a large table, and the weights are as sparse as those of neighbours."""
-    if c < _LONG_ROW or type(loss).risk is not Loss.risk or type(loss).scorer is not Loss.scorer:
+    if c < _LONG_ROW or not loss.anchored:
         return False
     most = G.shape[1] // _ANCHORS_PER_ROW
     return bool(np.count_nonzero(G[:1]) < most) and len(weighted_anchors(G)) < most
 
 
-def _scores(scorer: Scorer, G: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return np.ascontiguousarray(scorer(G), np.float64)
-
-
 def _first(positions: np.ndarray, risks: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    kept = np.arange(len(risks))[:, None], smallest(risks, k)
-    return positions[kept], risks[kept]
+    order, risks = least(risks, k)
+    return np.take_along_axis(positions, order, 1), risks
 
 
 def _block(span: slice, G: np.ndarray) -> int:

@@ -1,12 +1,12 @@
 """The best candidates under an anchored loss, from only the rows or columns of its table that the queries need."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from ..._base import Array
 from ...parallel import run, spans
-from .._loss import Loss
 from ._kbest import least
 
 # A floor may exceed its risk by this share of the terms' magnitudes, through rounding.
@@ -36,7 +36,7 @@ class _Lines:
 class WeightedRows:
     """Scores every candidate against only the anchors that have weight."""
 
-    def __init__(self, loss: Loss, Z: Array) -> None:
+    def __init__(self, loss: Any, Z: Array) -> None:
         self.rows = _Lines(lambda at: loss.pairwise(loss.anchors_[at], Z), Z.shape[0])
 
     def __call__(self, G: np.ndarray, k: int) -> np.ndarray:
@@ -49,7 +49,7 @@ class WeightedRows:
 class PrunedColumns:
     """Scores candidates in the order of their ``floors(G)``, which no risk is below, until the best are certain."""
 
-    def __init__(self, loss: Loss, Z: Array, floors: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, loss: Any, Z: Array, floors: Callable[[np.ndarray], np.ndarray]) -> None:
         self.floors = floors
         self.columns = _Lines(lambda at: loss.pairwise(loss.anchors_, Z[at]), len(loss.anchors_))
 

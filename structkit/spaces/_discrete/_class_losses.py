@@ -20,7 +20,6 @@ class ClassLoss(BilinearLoss):
     """A loss that can tell the risk of every class at once."""
 
     _alphabet: Alphabet | None = None
-    _is_light = True
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
@@ -42,6 +41,9 @@ class ClassLoss(BilinearLoss):
 
     def coefficients(self, Z: Array) -> np.ndarray:
         return self.pairwise(self.alphabet_.labels, Z)
+
+    def admits(self, Z: Array) -> np.ndarray:
+        return self.alphabet_.codes(Z) >= 0
 
     def class_risks(self, G: np.ndarray) -> np.ndarray:
         """The risk of each class, shape (q, classes)."""

@@ -19,7 +19,7 @@ __all__ = ["Multiclass", "Ordinal"]
 
 
 class _Classes(Space):
-    is_classification = _checks_rows_alone = True
+    estimator_type = "classifier"
     labels: Any
 
     def check(self, Y: Any, name: str = "Y") -> Array:
@@ -39,10 +39,11 @@ class _Classes(Space):
             return self
         return clone(self).set_params(labels=clone(self).fit(Y).classes_)
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        alphabet = getattr(self.loss_, "alphabet_", None) or self._known_alphabet() or Alphabet.found_in(batch)
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        T = super()._fit(Y, sample_weight, explicit)
+        alphabet = getattr(self.loss_, "alphabet_", None) or self._known_alphabet() or Alphabet.found_in(self.check(Y))
         self.classes_ = alphabet.labels
-        return self.loss_.encode(batch)
+        return T
 
     def _known_alphabet(self) -> Alphabet | None:
         return known_alphabet(self)
@@ -134,9 +135,9 @@ class Ordinal(_Classes):
             space._categories = categories
         return Space.evaluate(space, Y_true, Y_pred)
 
-    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         self._categories = ordered_categories(Y)
-        return super()._fit_encode(Y, sample_weight, explicit)
+        return super()._fit(Y, sample_weight, explicit)
 
     def _known_alphabet(self) -> Alphabet | None:
         if self.labels is None:

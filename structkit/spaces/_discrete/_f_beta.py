@@ -9,8 +9,8 @@ from ..._backend._batches import dense
 from ..._base import Array, check_number
 from ..._data._labels import Alphabet, row_finder, sorted_distinct
 from ..._decoders import f_lanes, f_measure
+from .._decode._answers import Decoded
 from .._decode._kbest import best_subsets, require_room, rows_per_call
-from .._loss import Decoded
 from ._indicators import indicator_targets, listed_ones, with_last
 from ._label_matrix import SPARE_LABELS, LabelColumns, set_sizes
 from ._set_losses import SetLoss
@@ -41,7 +41,7 @@ class FBeta(SetLoss):
     array([[1, 1, 0]])
     """
 
-    carries_total = _is_light = True
+    carries_total = True
 
     def __init__(self, beta: float = 1.0) -> None:
         self.beta = beta

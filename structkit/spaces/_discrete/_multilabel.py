@@ -67,7 +67,6 @@ class Multilabel(Space):
         "exact": ExactMatch,
         "jaccard": Jaccard,
     }
-    _fits_loss_late = _checks_rows_alone = True
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss
@@ -111,12 +110,12 @@ class Multilabel(Space):
             return Z
         return in_column_order(self._frame.build(Z), self._given_columns, "Y")
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        batch = self.check(Y)
         self._frame: FrameForm | None = None
+        # From now on Hamming divides by this number, whichever labels a later batch has.
         self.n_labels_ = self._count_labels(batch)
         if holds_sets(batch):
-            # From now on Hamming divides by this number, whichever labels a later batch has.
-            self.loss_.within(self)
             kind = type(next(iter(Y))).__name__
             self._form = kind if kind in _CONTAINERS else "set"
         elif type(batch) is not np.ndarray:
@@ -127,7 +126,7 @@ class Multilabel(Space):
             if frame_library(Y):
                 self._frame = FrameForm(in_column_order(Y, self._column_names(Y), "Y"))
                 self._given_columns = list(Y.columns)
-        return self.loss_.fit_encode(batch)
+        return super()._fit(batch, sample_weight, explicit)
 
     def _count_labels(self, batch: Array) -> int:
         if not holds_sets(batch):

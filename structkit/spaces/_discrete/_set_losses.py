@@ -11,8 +11,11 @@ from ..._backend._memory import require_memory
 from ..._base import Array, check_count
 from ..._data._labels import Alphabet
 from ..._decoders import hamming
+from .._decode._answers import Decoded
+from .._decode._candidates import TrainingOutputs
+from .._decode._decoder import Decoder
 from .._decode._kbest import best_labellings, best_subsets, least, require_room, rows_per_call, smallest_mask
-from .._loss import BilinearLoss, Decoded
+from .._loss import BilinearLoss
 from ._indicators import listed_ones, ones_at, starts_of, with_last
 from ._label_matrix import SPARE_LABELS, LabelColumns, holds_sets, labels_in, overlaps, set_sizes, sets_to_matrix
 
@@ -21,9 +24,6 @@ __all__ = ["PrecisionAtK"]
 
 class SetLoss(BilinearLoss):
     """A loss on label sets that depends on their sizes and on the size of their intersection."""
-
-    # Its calls are short, so that threads can share a few queries.
-    _scored_blocks = 256
 
     _alphabet: Alphabet | None = None
     _n_labels: int | None = None
@@ -47,6 +47,16 @@ class SetLoss(BilinearLoss):
         shared = true @ predicted.toarray() if Y.shape[1] <= Y.shape[0] else (true @ predicted).toarray()
         return self._from_counts(shared, set_sizes(Y)[:, None], set_sizes(Z))
 
+    def admits(self, Z: Array) -> np.ndarray:
+        return set_sizes(self.columns_.matrix(Z)) == set_sizes(Z)
+
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        decoder = super().decoder(training)
+        decoder.enumerates &= self.columns_.complete
+        # Its calls are short, so that threads can share a few queries.
+        decoder.scored_blocks *= 4
+        return decoder
+
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -63,7 +73,7 @@ class SetLoss(BilinearLoss):
 class _LabelwiseLoss(SetLoss):
     """A loss that encodes a set as its 0/1 row and a 1."""
 
-    carries_total = _is_light = True
+    carries_total = True
 
     def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet, spare)
@@ -174,7 +184,7 @@ class PrecisionAtK(_LabelwiseLoss):
         return np.vstack([-hits, np.ones(Z.shape[0])])
 
     def admits(self, Z: Array) -> np.ndarray:
-        return set_sizes(Z) == self.k
+        return super().admits(Z) & (set_sizes(Z) == self.k)
 
     def decode(self, G: np.ndarray) -> Array:
         return self.columns_.batch(smallest_mask(-G[:, :-1], self.k))

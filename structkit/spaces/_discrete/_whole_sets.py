@@ -1,6 +1,5 @@
 """Anchored losses on label sets: exact match and Jaccard."""
 
-from copy import copy
 from typing import Self
 
 import numpy as np
@@ -9,9 +8,10 @@ from scipy import sparse
 from ..._backend._batches import dense, stack
 from ..._base import Array
 from ..._decoders import jaccard
-from .._decode._candidates import CandidateSearch
+from .._decode._answers import Decoded
+from .._decode._candidates import CandidateSearch, TrainingOutputs
+from .._decode._decoder import AmongCandidates, Decoder
 from .._decode._kbest import least, require_room, rows_per_call
-from .._loss import Decoded
 from ._label_matrix import LabelColumns, set_sizes
 from ._set_losses import SetLoss
 
@@ -75,39 +75,23 @@ class Jaccard(_AnchoredSetLoss):
     training set and from the empty set.
     """
 
-    every_set_: CandidateSearch | None = None
-
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         joint = true + predicted - shared
         return (joint - shared) / np.maximum(joint, 1)
 
-    @property
-    def decodes(self) -> bool:
-        return self.every_set_ is not None
-
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        self.every_set_, m = None, len(self.columns_)
         anchors = sparse.csr_array(self.columns_.matrix(self.anchors_))
-        if m <= 16 and anchors.shape[0] << m <= _ENUMERATED_ENTRIES:
-            # The copy keeps the fitted state free of cycles.
-            self.every_set_ = CandidateSearch(copy(self), self._numbered_sets(np.arange(1 << m)))
-        else:
-            holders = anchors.tocsc()
-            self.structure_ = [part.astype(np.int64) for part in (set_sizes(anchors), holders.indptr, holders.indices)]
-            self.decode_block = rows_per_call(anchors.nnz + m)
+        holders = anchors.tocsc()
+        self.structure_ = [part.astype(np.int64) for part in (set_sizes(anchors), holders.indptr, holders.indices)]
+        self.decode_block = rows_per_call(anchors.nnz + len(self.columns_))
         return self
 
-    def decode(self, G: np.ndarray) -> Array:
-        if self.every_set_ is None:
-            raise NotImplementedError("There are too many label sets to try. Decode through the space instead.")
-        return self.every_set_.candidates[self.every_set_.best(G)[0][:, 0]]
-
-    def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray] | None:
-        if self.every_set_ is None:
-            return None
-        best, risks = self.every_set_.best(G, k)
-        return self.every_set_.candidates[best.ravel()], risks
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        m = len(self.columns_)
+        if m <= 16 and self.anchors_.shape[0] << m <= _ENUMERATED_ENTRIES:
+            return AmongCandidates(CandidateSearch(self, self._numbered_sets(np.arange(1 << m))))
+        return super().decoder(training)
 
     def refine(self, G: np.ndarray, start: Array) -> Decoded:
         chosen = np.zeros((2, len(G), len(self.columns_)), np.uint8)

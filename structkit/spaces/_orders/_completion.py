@@ -162,8 +162,6 @@ class Completion(Component):
 class CompletedUtilities(SortedUtilities):
     """Sorting by estimates of completed utilities. The risk is that against the completed ratings."""
 
-    _is_light = False
-
     def __init__(self, loss: Any, completion: Completion) -> None:
         self.loss = loss
         self.completion = completion

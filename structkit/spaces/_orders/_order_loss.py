@@ -10,19 +10,16 @@ from ..._backend._batches import stack
 from ..._backend._memory import require_memory
 from ..._base import Array
 from ..._decoders import arc_set, kendall
-from ...parallel import even_block, spans
+from ...parallel import spans
+from .._decode._answers import Decoded, flagged
 from .._decode._times import times
-from .._loss import BilinearLoss, Decoded, flagged
+from .._loss import BilinearLoss
 from ._pair_orders import kbest_by_margins
 
 # Coordinates are stored for each sample up to this width, or up to the number of samples.
 _WIDEST = 2**12
-# With more items, even a few queries may be worth threads.
-_LIGHT_ITEMS = 12
 # Float64 entries of scratch space for one call.
 _SCRATCH_ENTRIES = 2**24
-# Estimates that are worth a task of their own.
-_TASK_ENTRIES = 2**14
 
 
 class OrderLoss(BilinearLoss):
@@ -39,7 +36,6 @@ class OrderLoss(BilinearLoss):
         The number of coordinates, whether or not they are stored.
     """
 
-    _needs_coordinates = False
     # Forming the anchors' coordinates costs about as much as using them for this many queries.
     _shared_queries = 8
 
@@ -49,38 +45,24 @@ class OrderLoss(BilinearLoss):
         return vars(self).get("anchored_", False)
 
     @property
-    def _is_light(self) -> bool:  # type: ignore[override]
-        return not self.anchored and self.n_items_ <= _LIGHT_ITEMS
-
-    @property
     def decode_block(self) -> int:  # type: ignore[override]
         """Queries that take about 0.05 s, and whose coordinates fit in the scratch space."""
         fewest = self._shared_queries if self.anchored else 1
         block = max(fewest, min(4096, int(0.05 / self._seconds_per_query())))
         return max(1, min(block, _SCRATCH_ENTRIES // self.width_))
 
-    def _task_rows(self, G: np.ndarray) -> int:
-        if self.anchored or G.size <= _TASK_ENTRIES:
-            return self.decode_block
-        return even_block(len(G), min(self.decode_block, 1 + 4 * _TASK_ENTRIES // G.shape[1]))
-
-    def explicit(self) -> Self:
-        """Store the coordinates of each sample, however many they are."""
-        self._needs_coordinates = True
-        return self
-
     def fit(self, Y: Array) -> Self:
         """Choose the encoding from the shape of the training outputs."""
         n, self.n_items_ = Y.shape
         self.width_ = self._width(Y)
         is_wide = self.width_ > max(_WIDEST, n, 2 * self.n_items_ + 1)
-        self.anchored_ = is_wide and not self._needs_coordinates
+        self.anchored_ = is_wide and not self.explicit
         if is_wide:
             require_memory(
                 8 * self.width_ * (8 if self.anchored_ else 2 * n),
                 f"Ranking {self.n_items_:,} items under {self!r}",
                 "Rank fewer items, or use a loss that sorts, such as 'spearman' or 'ndcg'."
-                + " A linear smoother such as KernelRidge needs far less." * self._needs_coordinates,
+                + " A linear smoother such as KernelRidge needs far less." * self.explicit,
             )
         return super().fit(Y)
 

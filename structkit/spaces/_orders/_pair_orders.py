@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._decoders import arc_set, subsets, swaps
 from ...parallel import spans
+from .._decode._answers import Decoded
 from .._decode._kbest import best_sums
-from .._loss import Decoded
 from ._permutations import SHORT_LIST, kbest_by_swaps, lead_with
 
 # The recursion over all subsets handles this many of them in the time that the other way lists one ranking.

@@ -9,9 +9,9 @@ from ..._base import Array, check_choice
 from ..._data._frames import column_names, frame_library, in_column_order
 from .._decode._candidates import TrainingOutputs
 from .._loss import Loss
-from .._space import Space
+from .._space import Space, fittable
 from ._item_tables import are_permutations, read_ranks, refuse_rows
-from ._order_loss import OrderLoss, require_items
+from ._order_loss import require_items
 from ._permutations import midranks, sorted_ranks
 from ._rank_losses import Footrule, Kendall, PermutationHamming, PlacementLoss, Spearman
 
@@ -23,7 +23,6 @@ _MISSING = ("ignore", "last")
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
-    _checks_rows_alone = True
     # The columns of the training frame. Predictions are arrays in that order.
     _item_names: list[Any] | None = None
 
@@ -54,15 +53,17 @@ class RankedSpace(Space):
         """Whole ranks as integers, also when a loss chose them from a list of its own."""
         return Z.astype(np.int64) if Z.dtype.kind == "f" and (Z.round() == Z).all() else Z
 
-    def _fit_encode(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        T = super()._fit_encode(Y, sample_weight, explicit)
-        if not self.loss_.decodes:
-            self._training = TrainingOutputs(self.loss_, self._as_predictions(self.check(Y)), sample_weight, copy=False)
-        return T
-
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        loss, batch = fittable(self.make_loss(), explicit), self.check(Y)
         self.n_items_, self._item_names = batch.shape[1], column_names(Y)
-        return super()._fit_targets(Y, batch, sample_weight)
+        self._training = TrainingOutputs(batch, sample_weight)
+        self.loss_ = self._fit_loss(loss, batch, sample_weight)
+        if self.loss_.decode is None:
+            self._training = TrainingOutputs(self._as_predictions(batch), sample_weight)
+        return self.loss_.encode(batch)
+
+    def _fit_loss(self, loss: Loss, batch: Array, sample_weight: np.ndarray | None) -> Loss:
+        return loss.fit(batch)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
         """Predictions as a table of ranks, which may have ties."""
@@ -143,13 +144,6 @@ class Rankings(RankedSpace):
                 np.isnan(predicted) > np.isnan(true), "Y_pred", "has NaN for an item that Y_true ranks. Rank it."
             )
         return true, predicted
-
-    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        loss: Any = self.make_loss() if type(self.loss) is str else None
-        is_plain = isinstance(loss, OrderLoss) and type(self.missing) is str and self.missing in _MISSING
-        if is_plain and are_permutations(Y_true) and are_permutations(Y_pred) and Y_true.shape == Y_pred.shape:
-            return loss._of_permutations(np.ascontiguousarray(Y_true, np.int64), np.ascontiguousarray(Y_pred, np.int64))
-        return super()._losses(Y_true, Y_pred)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
         return self.check(Z, name)

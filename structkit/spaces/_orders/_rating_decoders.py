@@ -14,7 +14,7 @@ from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError
 from ..._decoders import arc_set, precision, ratings, subsets, swaps
 from ...parallel import Rows, even_block
-from .._loss import Decoded
+from .._decode._answers import Decoded
 from . import _rated_lists
 from ._item_tables import (
     append_columns,
@@ -71,8 +71,6 @@ class RatingDecoder(OrderLoss):
 
 class SortedUtilities(RatingDecoder):
     """A risk that is linear in one utility per item, so that sorting is exact."""
-
-    _is_light = True
 
     def encode(self, Y: Array) -> Array:
         """The utility of each item, and last whether the row has any."""
@@ -224,15 +222,13 @@ class RelevantPairs(RatingDecoder):
 class RatedLists(RatingDecoder):
     """NDCG or average precision over each row's own items. Places then differ from row to row: it is anchored."""
 
-    def explicit(self) -> Self:
-        """Refuse: there are no finite coordinates."""
-        raise IncompatibleError(
-            f"{self.loss!r} has no finite encoding on ratings with gaps, so it needs a linear smoother such as "
-            "KernelRidge without an operator. Use one, or Relevance(completion='auto')."
-        )
-
     def fit(self, Y: sparse.csr_array) -> Self:
         """Keep the distinct training outputs."""
+        if self.explicit:
+            raise IncompatibleError(
+                f"{self.loss!r} has no finite encoding on ratings with gaps, so it needs a linear smoother such as "
+                "KernelRidge without an operator. Use one, or Relevance(completion='auto')."
+            )
         super().fit(Y)
         self.anchored_ = True
         super(OrderLoss, self).fit(Y)
@@ -271,7 +267,8 @@ def literal_decoder(loss: RatingLoss, Y: Array) -> RatingDecoder:
         kind = RatedPairs if isinstance(loss, Pairwise) else RatedLists
     else:
         kind = RelevantPairs if isinstance(loss, AveragePrecision) else SortedUtilities
-    decoder = kind(loss).explicit() if loss.needs_coordinates else kind(loss)
+    decoder = kind(loss)
+    decoder.explicit = loss.explicit
     return decoder.fit(Y if kind is SortedUtilities else without_gaps(Y))
 
 

@@ -34,7 +34,6 @@ class RatingLoss(Loss):
 
     unrated = "ignored"
     offset = 1.0
-    needs_coordinates = False
 
     def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
         if type(Y_true) is np.ndarray:  # inside another loss, such as Tabulated, it is unchecked and may have gaps
@@ -53,11 +52,6 @@ class RatingLoss(Loss):
             raise IncompatibleError(
                 f"{self!r} scores a ranking against ratings, which {type(space).__name__} does not hold. Use Relevance."
             )
-        return self
-
-    def explicit(self) -> Self:
-        """Ask for an encoding in finite coordinates."""
-        self.needs_coordinates = True
         return self
 
     def fit(self, Y: Array) -> Self:

@@ -1,18 +1,19 @@
 """Rankings that are judged against ratings."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from ..._backend._batches import stack
 from ..._base import Array
 from ..._data._frames import frame_library, in_column_order
-from ...parallel import Rows, threads
-from .._decode._decoding import Info
-from .._loss import Loss, flagged
+from .._decode._answers import Decoded
+from .._decode._decoder import Decoder, in_blocks
+from .._decode._decoding import answers, as_estimates
+from .._loss import Loss
 from ._completion import CompletedUtilities, Completion
 from ._item_tables import are_permutations, kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
 from ._order_loss import require_items
@@ -81,9 +82,7 @@ class Relevance(RankedSpace):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         """Ratings as a CSR array or, if none is missing or the loss is the user's own, as a dense table."""
-        return self._ratings(Y, name, self.make_loss())
-
-    def _ratings(self, Y: Any, name: str, loss: Loss) -> Array:
+        loss = self.make_loss()
         table, has_nan = read_table(Y, name, "Give one rating per item, and NaN for an unrated one.")
         if not isinstance(loss, RatingLoss):
             return np.array(with_gaps(table))
@@ -91,75 +90,59 @@ class Relevance(RankedSpace):
         loss.check(ratings, name)
         return ratings
 
-    def _losses(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
-        loss = self.make_loss()
-        if isinstance(loss, RatingLoss) and type(Y_true) in (np.ndarray, sparse.csr_array):
-            true, predicted = self._ratings(Y_true, "Y_true", loss), self._check_predictions(Y_pred, "Y_pred")
-            if true.shape == predicted.shape:
-                return loss.losses(true, predicted)
-        return super()._losses(Y_true, Y_pred)
-
-    def decode(self, G: Any, **options: Any) -> Any:
-        """The ranking of least estimated risk for each row of ``G``. See `decode_blocks` for ``items``."""
-        G = self._check_estimates(G)
-        return self.decode_blocks(G.__getitem__, len(G), **options)
-
-    def decode_blocks(
-        self,
-        estimate: Callable[[slice], np.ndarray],
-        q: int,
-        *,
-        items: Any = None,
-        held_out: np.ndarray | None = None,
-        return_info: bool = False,
-        **choices: Any,
-    ) -> Any:
-        """`Space.decode_blocks`, with one more option.
+    def decode(self, G: Any, *, items: Any = None, return_info: bool = False, **options: Any) -> Any:
+        """`Space.decode`, with one more option.
 
         ``items`` gives each query its own items to rank: q lists of column indices, a boolean table, or a sparse
         one whose stored entries count. They take the first ranks, and the others follow in column order.
         """
         if items is None:
-            return super().decode_blocks(estimate, q, held_out=held_out, return_info=return_info, **choices)
-        loss = self.loss_
-        if given := [name for name, value in choices.items() if value is not None]:
+            return super().decode(G, return_info=return_info, **options)
+        G, loss = as_estimates(self, G), self.loss_
+        if given := [name for name, value in options.items() if value is not None]:
             raise ValueError(f"Give items or {given[0]}, not both.")
         if not isinstance(loss, RatingDecoder):
             raise ValueError("items needs one of the built-in losses. For your own, give candidates_per_query.")
         if frame_library(items) and np.asarray(items).dtype == bool:
             items = in_column_order(items, self._item_names, "items")
-        chosen = _check_items(items, q, self.n_items_)
+        chosen = _check_items(items, G.q, self.n_items_)
 
-        def decode(G: np.ndarray, marks: sparse.csr_array) -> Any:
-            return flagged(loss.decode_items(G, marks.toarray()))
-
-        with threads():
-            found = stack(
-                [Rows(estimate(span), chosen[span]).map(decode, loss.decode_block) for span in self.blocks(q)]
+        def best(rows: np.ndarray, span: slice) -> Decoded:
+            return in_blocks(
+                lambda own, marks: loss.decode_items(own, marks.toarray()), loss.decode_block, rows, chosen[span]
             )
-        return (found.outputs, Info(found.exact, found.converged)) if return_info else found.outputs
+
+        return answers(self, G.map(best, self.n_columns_), return_info)
+
+    @cached_property
+    def decoder_(self) -> Decoder:
+        decoder = self.loss_.decoder(self._training)
+        decoder.rates_truths = False
+        return decoder
+
+    @property
+    def learns_from_others(self) -> bool:
+        return self.completion_ is not None
 
     def _literal_twin(self) -> Self:
         twin = super()._literal_twin()
         twin.completion = None
         return twin
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
-        loss, stage = self.loss_, self._make_completion()
-        self.completion_ = None
-        if isinstance(loss, RatingLoss):
-            if stage is not None and has_gaps(batch):
-                utilities = loss.utilities(batch)
-                if (informative(utilities) * (1 if sample_weight is None else sample_weight)).any():
-                    self.completion_ = stage.fit(utilities, sample_weight)
-            if self.completion_ is None:
-                self.loss_ = literal_decoder(loss, batch)
-            else:
-                self.loss_ = CompletedUtilities(loss, self.completion_).fit(batch)
-        return super()._fit_targets(Y, batch, sample_weight)
+    def _fit_loss(self, loss: Loss, batch: Array, sample_weight: np.ndarray | None) -> Loss:
+        stage = self._make_completion(loss)
+        self.completion_: Completion | None = None
+        if not isinstance(loss, RatingLoss):
+            return loss.fit(batch)
+        if stage is not None and has_gaps(batch):
+            utilities = loss.utilities(batch)
+            if (informative(utilities) * (1 if sample_weight is None else sample_weight)).any():
+                self.completion_ = stage.fit(utilities, sample_weight)
+                return CompletedUtilities(loss, self.completion_).fit(batch)
+        return literal_decoder(loss, batch)
 
-    def _make_completion(self) -> Completion | None:
-        applies = isinstance(self.loss_, RatingLoss) and self.loss_.unrated == "ignored"
+    def _make_completion(self, loss: Loss) -> Completion | None:
+        applies = isinstance(loss, RatingLoss) and loss.unrated == "ignored"
         if self.completion is None or (isinstance(self.completion, str) and self.completion == "auto"):
             return Completion() if applies and self.completion else None
         if not isinstance(self.completion, Completion):

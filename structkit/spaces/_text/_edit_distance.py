@@ -11,8 +11,9 @@ from ..._base import Array, check_count
 from ..._data._labels import Alphabet, label_array
 from ..._decoders import edit, text
 from ...parallel import Rows, run, spans, thread_count
+from .._decode._answers import Decoded
 from .._discrete._indicators import ones_at, starts_of
-from .._loss import Decoded, Loss
+from .._loss import Loss
 
 #: The longest training output. A step of the search takes time and memory in the square of the length.
 LONGEST = 2000

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..._backend._batches import object_array
 from ...parallel import Rows
+from .._decode._answers import Decoded, Ranked, flagged
 from .._decode._candidates import CandidateSearch, TrainingOutputs
+from .._decode._decoder import Queries, Refined
 from .._decode._kbest import least, smallest
-from .._decode._topk import Ranked, among_candidates
-from .._loss import Decoded, flagged
+from .._decode._topk import among_candidates
 from ._edit_distance import EditDistance
 
 # Short strings are all listed, while there are this few of them and of their distances to the anchors.
@@ -22,33 +23,35 @@ _COMPARED, _SHORTLIST = 4096, 16
 _MOST_STARTS = 8
 
 
-class MedianSearch:
+class MedianSearch(Refined):
     """Steepest descent by single edits, from the best short strings or the best training outputs."""
 
-    def __init__(self, loss: EditDistance, training: TrainingOutputs) -> None:
-        self.loss, self.training = loss, training
+    def __init__(self, loss: EditDistance, training: TrainingOutputs, is_bounded: bool) -> None:
+        super().__init__(loss, training, loss.admits)
+        self.is_bounded = is_bounded
         most, a = min(_LISTED, _LISTED_DISTANCES // len(loss.anchors_)), len(loss.symbols_)
         #: Every string up to this length could be listed.
         self.reach, listed = 0, 1
         while self.reach < loss.max_length_ and (listed := listed + a ** (self.reach + 1)) <= most and self.reach < 64:
             self.reach += 1
-        self.lists = self.reach >= loss.anchor_lengths.max()
-        self.is_complete = self.lists and self.reach == loss.max_length_
-        if self.lists:
+        self.lists_short = self.reach >= loss.anchor_lengths.max()
+        self.is_complete = self.lists_short and self.reach == loss.max_length_
+        if self.lists_short:
             strings = chain.from_iterable(product(loss.symbols_, repeat=size) for size in range(self.reach + 1))
             self.candidates = CandidateSearch(loss, object_array(strings))
         else:
-            self.candidates = training.search()
+            self.candidates = self.alternatives
             self.columns = loss.encode(self.candidates.candidates).indices
 
-    def decode(self, G: np.ndarray, held_out: np.ndarray | None = None) -> Decoded:
-        """Each query's answer. A row that is ``held_out`` does not start from its own output."""
+    def best(self, G: np.ndarray, queries: Queries) -> Decoded:
+        self._require_bounded(G, queries)
         if self.is_complete:
             return self.candidates.choose(G)
-        return self._descend(G, self._starts(G, self._n_starts(), held_out)[0])[0]
+        return self._descend(G, self._starts(G, self._n_starts(), queries.held_out)[0])[0]
 
-    def rank(self, G: np.ndarray, k: int) -> Ranked:
+    def topk(self, G: np.ndarray, k: int, queries: Queries) -> Ranked:
         """The ``k`` best of the answer, the strings one edit from it and the starts."""
+        self._require_bounded(G, queries)
         if self.is_complete:
             return among_candidates(self.candidates, G, k)
         starts, risks = self._starts(G, max(k, self._n_starts()), None)
@@ -69,6 +72,15 @@ class MedianSearch:
         exact = self._beats_unlisted(G, risks[np.cumsum(counts) - 1]) | (own.exact & (k == 1))
         return Ranked(object_array(outputs), risks, counts, exact, own.converged)
 
+    def _require_bounded(self, G: np.ndarray, queries: Queries) -> None:
+        """Refuse a query whose risk does not grow with the length of a long string."""
+        totals = G.sum(axis=1)
+        if not self.is_bounded and (bad := totals <= 1e-12 * G.max(axis=1).clip(min=0)).any():
+            raise ValueError(
+                f"The weights of query {queries.span.start + bad.argmax()} sum to {totals[bad.argmax()]:.3g}, which is "
+                "zero or less, so ever longer strings do no worse. Use fit_intercept=True, or set max_length."
+            )
+
     def _n_starts(self) -> int:
         return min(_MOST_STARTS, self.loss.decode_block // 16 + 1)
 
@@ -79,8 +91,8 @@ class MedianSearch:
     def _starts(self, G: np.ndarray, k: int, held_out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Up to ``k`` strings for each query, best first, and their risks. A query may have some twice."""
         strings = self.candidates.candidates
-        excluded = None if held_out is None or self.lists else self.training.own_candidate(held_out)
-        if self.lists or len(strings) <= _COMPARED:
+        excluded = None if held_out is None or self.lists_short else self.training.own_candidate(held_out)
+        if self.lists_short or len(strings) <= _COMPARED:
             positions, risks = self.candidates.best(G, k, excluded)
             return strings[np.where(np.isinf(risks), positions[:, :1], positions)], risks
 
@@ -106,7 +118,7 @@ class MedianSearch:
 
     def _beats_unlisted(self, G: np.ndarray, risks: np.ndarray) -> np.ndarray:
         """Whether strings too long to be listed cannot have less than these risks."""
-        if not self.lists:
+        if not self.lists_short:
             return np.zeros(len(G), dtype=bool)
         # Such a string z is between len(z) - len(y) and len(z) edits from an anchor y.
         totals = G.sum(axis=1)

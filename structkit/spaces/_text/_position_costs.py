@@ -11,6 +11,8 @@ from ..._base import Array
 from ..._data._labels import Alphabet, differ, join_rows, label_array, row_finder, sorted_distinct, split_rows
 from ..._decoders import hamming, zero_one
 from ...parallel import Rows
+from .._decode._candidates import TrainingOutputs
+from .._decode._decoder import Decoder
 from .._decode._kbest import best_labellings, least, rows_per_call
 from .._discrete._costs import check_costs, cost_alphabet
 from .._discrete._indicators import as_bytes, indicator_targets, starts_of, with_last
@@ -59,10 +61,7 @@ class PositionCosts(BilinearLoss):
     length if lengths vary, then a 1.
     """
 
-    # Its calls are short, so that threads can share a few queries.
-    _scored_blocks = 256
-
-    carries_total = _is_light = True
+    carries_total = True
     _alphabet: Alphabet | None = None
 
     def __init__(self, costs: Any = None) -> None:
@@ -138,6 +137,17 @@ class PositionCosts(BilinearLoss):
         labels, lengths = flatten(Y)
         self._require_seen(Alphabet(self.lengths_).codes(lengths), int)
         return self._targets(self._keys(labels, lengths), lengths)
+
+    def admits(self, Z: Array) -> np.ndarray:
+        labels, lengths = flatten(Z)
+        unknown = np.bincount(np.repeat(np.arange(len(Z)), lengths), self.alphabet_.codes(labels) < 0, len(Z))
+        return (unknown == 0) & (self.lengths_[0] <= lengths) & (lengths <= self.lengths_[-1])
+
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        decoder = super().decoder(training)
+        # Its calls are short, so that threads can share a few queries.
+        decoder.scored_blocks *= 4
+        return decoder
 
     @property
     def _is_ragged(self) -> bool:

@@ -46,7 +46,6 @@ class Sequences(Space):
     """
 
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"hamming": PositionCosts}
-    _fits_loss_late = True
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
         self.loss = loss
@@ -113,12 +112,13 @@ class Sequences(Space):
             return object_array(map(_CONTAINERS[self._form], Z))
         return Z if self._frame is None else self._frame.build(Z)
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        T = super()._fit(Y, sample_weight, explicit)
         self._frame = FrameForm(Y) if frame_library(Y) else None
-        if batch.ndim == 1:
+        if self._training.batch.ndim == 1:
             kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in Y}
             self._form = kinds.pop() if len(kinds) == 1 and kinds <= set(_CONTAINERS) else "list"
-        return self.loss_.fit_encode(batch)
+        return T
 
     def _known_alphabet(self) -> Alphabet | None:
         return known_alphabet(self)

@@ -10,8 +10,8 @@ from ..._backend._batches import object_array
 from ..._base import Array
 from ..._data._labels import Alphabet, join_rows, label_array, row_finder
 from ..._data._strings import check_strings
-from .._decode._topk import Ranked
-from .._loss import Decoded, FunctionLoss, Loss
+from .._decode._decoder import Decoder
+from .._loss import FunctionLoss, Loss
 from .._space import Space
 from ._edit_distance import EditDistance
 from ._median_search import MedianSearch
@@ -51,7 +51,6 @@ class Strings(Space):
     """
 
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"edit": EditDistance}
-    _fits_loss_late = True
 
     def __init__(self, loss: Any = "edit", *, labels: Any = None, max_length: int | None = None) -> None:
         self.loss = loss
@@ -81,7 +80,7 @@ class Strings(Space):
     def restore(self, Z: Array) -> Any:
         return object_array(map(_CONTAINERS[self._form], Z))
 
-    def _fit_targets(self, Y: Any, batch: Array, sample_weight: np.ndarray | None) -> Array:
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         kinds = set(map(type, check_strings(Y, "Y")))
         forms = (kind.__name__ for kind in (str, bytes, tuple) if all(issubclass(found, kind) for found in kinds))
         self._form = next(forms, "list")
@@ -89,30 +88,10 @@ class Strings(Space):
             for label in self.labels:
                 if not isinstance(label, str) or len(label) != 1:
                     raise ValueError(f"Y holds strings, so labels must be single characters; got {label!r}.")
-        self.__dict__.pop("_median", None)
-        return self.loss_.fit_encode(batch)
+        return super()._fit(Y, sample_weight, explicit)
 
     @cached_property
-    def _median(self) -> MedianSearch:
-        assert isinstance(self.loss_, EditDistance)
-        return MedianSearch(self.loss_, self._training)
-
-    def _own_decoder(self, held_out: np.ndarray | None) -> Callable[[np.ndarray, slice], Decoded]:
+    def decoder_(self) -> Decoder:
         if not isinstance(self.loss_, EditDistance):
-            return super()._own_decoder(held_out)
-        return lambda G, span: self._median.decode(self._bounded(G, span), None if held_out is None else held_out[span])
-
-    def _own_ranker(self, k: int) -> Callable[[np.ndarray, slice], Ranked]:
-        if not isinstance(self.loss_, EditDistance):
-            return super()._own_ranker(k)
-        return lambda G, span: self._median.rank(self._bounded(G, span), k)
-
-    def _bounded(self, G: np.ndarray, span: slice) -> np.ndarray:
-        """``G``, if the risk of each of its rows grows with the length of a long string."""
-        totals = G.sum(axis=1)
-        if self.max_length is None and (bad := totals <= 1e-12 * G.max(axis=1).clip(min=0)).any():
-            raise ValueError(
-                f"The weights of query {span.start + bad.argmax()} sum to {totals[bad.argmax()]:.3g}, which is zero or "
-                "less, so ever longer strings do no worse. Use fit_intercept=True, or set max_length."
-            )
-        return G
+            return self.loss_.decoder(self._training)
+        return MedianSearch(self.loss_, self._training, is_bounded=self.max_length is not None)

@@ -125,7 +125,7 @@ def test_a_restriction_ties_the_parts_of_a_product():
 
 def test_a_restriction_forwards_classes_and_leaves_its_space_unfitted():
     space = Restricted(Ordinal(), [2, 4]).fit([1, 2, 5])
-    assert space.is_classification
+    assert space.estimator_type == "classifier"
     assert_array_equal(space.classes_, [1, 2, 5])
     assert not hasattr(space.space, "loss_")
     assert_array_equal(space.decode(np.eye(3)), [2, 2, 4])

@@ -37,20 +37,20 @@ def test_a_draft_scores_like_the_full_search(rng, space, outputs, tolerance):
     X = rng.normal(size=(140, 2))
     Y = outputs(np.sin(X @ rng.normal(size=(2, 4))) + rng.normal(size=(140, 4)) / 4)
     G = KernelRidge(reg=1e-4).fit(X[:110], X[:110]).weights(X[110:]) @ space.fit_encode(Y[:110])
-    draft, full = space.decode(G, held_out=np.arange(30)), space.decode(G)
+    draft, full = space.decode(G, held_out=np.arange(30), draft=True), space.decode(G)
     assert space.evaluate(Y[110:], draft).mean() == pytest.approx(space.evaluate(Y[110:], full).mean(), rel=tolerance)
 
 
 def test_few_rows_are_decoded_in_full(rng):
     space = SPD().fit(matrices(rng.normal(size=(30, 4))))
     G = rng.dirichlet(np.ones(30), 3)
-    np.testing.assert_array_equal(space.decode(G, held_out=np.arange(3)), space.decode(G))
+    np.testing.assert_array_equal(space.decode(G, held_out=np.arange(3), draft=True), space.decode(G))
 
 
 def test_a_draft_calls_a_function_of_single_outputs_only_once_per_pair(rng):
     calls = []
     space = Reals(lambda y, z: calls.append(0) or ((y - z) ** 2).sum()).fit(rng.normal(size=(110, 2)))
-    space.decode(rng.dirichlet(np.ones(110), 3), held_out=np.arange(3))
+    space.decode(rng.dirichlet(np.ones(110), 3), held_out=np.arange(3), draft=True)
     calls.clear()
-    space.decode(rng.dirichlet(np.ones(110), 3), held_out=np.arange(3))
+    space.decode(rng.dirichlet(np.ones(110), 3), held_out=np.arange(3), draft=True)
     assert not calls

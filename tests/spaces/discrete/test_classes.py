@@ -86,7 +86,7 @@ def test_labels_come_back_as_they_came(Y):
     space = Multiclass()
     assert list(space.decode(space.fit_encode(Y))) == list(Y)
     assert list(space.classes_) == sorted(Y)
-    assert space.is_classification
+    assert space.estimator_type == "classifier"
 
 
 def test_a_single_column_is_one_label_per_row():

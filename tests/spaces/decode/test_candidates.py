@@ -86,7 +86,7 @@ def test_sparse_weights_build_only_their_rows_and_keep_them(rng, monkeypatch):
     y, G = rng.normal(size=400), np.zeros((3, 400))
     G[:, [5, 70, 399]] = rng.uniform(size=(3, 3))
     space = s.Reals(s.Cauchy()).fit(y)
-    risks, search = space.risk(G, y), space._training.search()
+    risks, search = space.risk(G, y), space.decoder_.alternatives
     pairs = count_pairs(monkeypatch, s.Cauchy)
     for _ in range(2):
         assert_array_equal(search.best(G, 4)[0], risks.argsort(axis=1)[:, :4])

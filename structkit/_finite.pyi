@@ -1,3 +1,0 @@
-import numpy as np
-
-def is_finite(values: np.ndarray) -> bool: ...
