@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from ._compile import helper, kernel, reduction
-from ._row_sums import magnitude
 
 # Matrices side by side, and those that one step of a vector loop takes.
 _LANES, _STEP = 64, 16
@@ -249,7 +248,10 @@ def decompose(matrices: np.ndarray, are_definite: bool, values: np.ndarray, vect
             # No eigenvalue is larger than the largest sum of a row's magnitudes.
             scales[lane] = 1e-300
             for r in range(d):
-                scales[lane] = max(scales[lane], magnitude((matrices[first + lane, r],), ())[0])
+                total = 0.0
+                for c in range(d):
+                    total += abs(matrices[first + lane, r, c])
+                scales[lane] = max(scales[lane], total)
             _place(A, lane, matrices[first + lane], 1 / scales[lane])
             for r in range(d):
                 A[r, r, lane] += shift
