@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from ._backend._batches import dense, object_array, row_keys, stack
 from ._base import Array
-from .regressors import Smoother
+from .regressors import Smoother, Transformed
 from .spaces import Space
 from .spaces._continuous._objects import Objects
 from .spaces._decode._decoder import Refined
@@ -224,6 +224,8 @@ def _split(model: Any, X: Array, rows: np.ndarray, queried: np.ndarray) -> tuple
 
 
 def _check_leave_one_out(fitted: Smoother, X: Array, T: np.ndarray, tolerance: float) -> None:
+    while isinstance(fitted, Transformed):  # whose transformer stays as it is on all rows
+        fitted, X = fitted.regressor_, _indexable(fitted.transformer_.transform(X))
     name, n = fitted.path_parameter, len(T)
     value = None if name is None else getattr(fitted, f"{name}_", getattr(fitted, name))
     left_out = np.arange(n)[:: max(1, n // _LEFT_OUT)]

@@ -11,6 +11,7 @@ from .._backend._batches import row_cutter, rows_of
 from .._backend._memory import require_memory
 from .._backend._tiling import tiling
 from .._base import Array, Component, IncompatibleError, check_number
+from .._data._axis import Axis
 from .._data._inputs import check_features, check_objects
 from ..parallel import Rows, even_block, run, spans, threads_for
 
@@ -46,6 +47,10 @@ class Kernel(Component):
     def fit(self, X: Array, sample_weight: Array = None) -> Self:
         """Check the parameters and settle those that come from the data, such as a width."""
         return self
+
+    def axes(self) -> list[Axis]:
+        """What a search may move, counted from the fitted defaults."""
+        return []
 
     def transform(self, X: Array) -> Array:
         """A checked batch as the methods below take it."""
@@ -111,8 +116,6 @@ class Kernel(Component):
         """``matrix(X, Z) @ coefficients + constant``, holding one tile per thread."""
         q, n, sizes = X.shape[0], Z.shape[0], tiling(X)
         is_small = q * n * (min(self.cost(Z), 1e4) + coefficients.shape[1]) <= _THREADS_PAY and q <= 4 * sizes.rows
-        if is_small and n <= sizes.columns * max(1, sizes.rows // q):
-            return operator.iadd(_array.product(self.tile(X, Z), coefficients), constant)
         out, references = _array.empty((q, coefficients.shape[1]), coefficients), row_cutter(Z)
 
         def fill(block: Array, target: Array) -> None:

@@ -9,6 +9,7 @@ from scipy import sparse, special
 
 from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
+from .._data._axis import Axis
 from .._data._scaling import deviations, inverse_deviations, outlier_clipper, scaled_columns, unit_rows
 from ._base import TiledKernel
 
@@ -46,6 +47,9 @@ class RadialKernel(_NumericKernel):
         else:
             self.gamma_ = _inverse(self._typical_distance(X, sample_weight))
         return self
+
+    def axes(self) -> list[Axis]:
+        return [Axis("gamma", lambda power: self.gamma_ * 4.0**power, (-6, 12))] if self.gamma is None else []
 
     def transform(self, X: Array) -> Array:
         if self.normalize is None:

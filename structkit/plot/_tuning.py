@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base import check_choice, check_count
 from .._models.search import StructuredPredictorCV
+from .._models.search._trials import path_key
 from ._axes import PLAIN_TEXT, axes_or_new, last_step, name_ticks, plain_legend, shortened, slant
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def _choose_keys(search: Any, settings: list[dict[str, Any]], param: str | None,
     if not keys:
         raise ValueError("The search tuned no parameter. Give it a param_grid, or leave a setting as None.")
     counts = {key: len({_identity(setting.get(key)) for setting in settings}) for key in keys}
-    path = f"regressor__{getattr(search.regressor_, 'path_parameter', None)}"
+    path = path_key(search.regressor_) or ""
     if param is None:
         param = path if counts.get(path, 0) > 1 else max(keys, key=counts.__getitem__)
     param = _full_key(param, keys, "param")

@@ -1,7 +1,9 @@
 """Ways to estimate the weights. Each is also an ordinary scikit-learn regressor."""
 
+from .._data._axis import Axis
 from ._base import Regressor, shards_for
 from ._default import EXACT_ROWS, default_regressor
+from ._foreign import axes_of
 from ._local._averages import NadarayaWatson, Neighbors
 from ._local._forest import Forest
 from ._ridge._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
@@ -10,10 +12,12 @@ from ._ridge._linear_ridge import LinearRidge
 from ._ridge._operator_kernel import OperatorKernelRidge
 from ._ridge._streamed import MAY_CHANGE
 from ._smoother import Smoother
+from ._transformed import Transformed
 
 __all__ = [
     "EXACT_ROWS",
     "MAY_CHANGE",
+    "Axis",
     "Forest",
     "FourierRidge",
     "KernelRidge",
@@ -25,6 +29,8 @@ __all__ = [
     "Regressor",
     "SketchedRidge",
     "Smoother",
+    "Transformed",
+    "axes_of",
     "default_regressor",
     "shards_for",
 ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,15 +13,16 @@ from sklearn.utils.validation import validate_data
 from .._backend import _array
 from .._backend._batches import object_array
 from .._base import Array, Component, IncompatibleError
+from .._data._axis import Axis, nested
 from .._data._inputs import check_features, check_weights
 from .._data._scaling import row_weights, weighted_means
 from .._data._strings import holds_strings
 from .._data._validation import check_matrix, count_rows
 from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
+from ..kernels._choices import first_choices, rivals_of
 from ..parallel import Rows, Shards, as_shards, job, threads_for
 
 _COPIED_BYTES = 2**27
-_NAMELESS = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Component):
@@ -96,6 +96,25 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         """About how many rows like ``X`` a search can score a kernel on in a second or two."""
         return 6000
 
+    def variants(self, X: Any, best: dict[str, Any] | None = None) -> list[dict[str, Any]]:
+        """Parameters for a search to compare, each along its own `axes`. It asks again with the ``best`` of them.
+
+        ``self`` was fitted to the few rows ``X``.
+        """
+        return [{}] if best is None else []
+
+    def axes(self, n_rows: int) -> list[Axis]:
+        """What a search may move in fits on ``n_rows`` rows. ``self`` was fitted to a few, to find the defaults."""
+        name = self.path_parameter
+        if name is None or getattr(self, name) is not None or not self.follows_path:
+            return []
+        steps = (1.0, 0.5, 0.25)
+        if name == "reg":
+            default, start = vars(self)["reg_"], (-2.0, -1.0, 0.0, 1.0, 2.0)
+            return [Axis(name, lambda power: default * 10.0**power, (-6, 9), "path", start, steps, per_row=True)]
+        most = np.log2(max(1, n_rows // 2))  # any other path counts rows
+        return [Axis(name, lambda power: int(2.0**power), (0, most), "path", (0, 1, 2, 3, 4, 5), steps)]
+
     def validation_path(self, X: Any, T: Any, queries: Any, sample_weight: Any = None) -> Callable[[Any], Array]:
         """A function from a value of `path_parameter` to the estimates at ``queries``. The fits share what they can."""
         twin, X = self._unfitted_twin(), shards_for(X, self)
@@ -128,8 +147,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         return check_features(X)
 
     def _check_names(self, X: Any, reset: bool) -> None:
-        if type(X) not in _NAMELESS or "feature_names_in_" in self.__dict__:
-            validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
+        validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         if isinstance(X, Shards):
@@ -137,7 +155,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         else:
             self._check_names(X, reset=True)
             X = self._check_inputs(X if self._runs_on_devices else _array.to_host(X))
-            T = _array.to_device_of(_checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
+            T = _array.to_device_of(checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
         n = self.n_samples_fit_ = X.shape[0]
         if T.shape[0] != n:
             raise ValueError(f"X has {n} rows, but y has {T.shape[0]}. Give one target per row.")
@@ -164,7 +182,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
                 raise ValueError(f"X has the columns {_names(block)}, but row 0 has {names}. Order them alike.")
             return checker._check_inputs(block)
 
-        return _checked_alike(X, check, "X"), _checked_alike(X.align(y, "y"), _checked_targets, "y")
+        return _checked_alike(X, check, "X"), _checked_alike(X.align(y, "y"), checked_targets, "y")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -177,6 +195,16 @@ class KernelMixin(Regressor):
 
     kernel: Any
     _default_parts: ClassVar = {"kernel": Gaussian}
+
+    def variants(self, X: Any, best: dict[str, Any] | None = None) -> list[dict[str, Any]]:
+        if self.kernel is not None:
+            return super().variants(X, best)
+        return [{"kernel": kernel} for kernel in (first_choices(X) if best is None else rivals_of(best["kernel"]))]
+
+    def axes(self, n_rows: int) -> list[Axis]:
+        # A key can reach only into a kernel that was given, or into the Gaussian that None stands for.
+        is_reachable = self.kernel is not None or isinstance(self.kernel_, Gaussian)
+        return nested("kernel", self.kernel_.axes() if is_reachable else []) + super().axes(n_rows)
 
     def _check_inputs(self, X: Any) -> Array:
         if "kernel_" not in self.__dict__:
@@ -213,10 +241,6 @@ def shards_for(X: Any, regressor: Any) -> Any:
 
 def own_copy(batch: Array) -> Array:
     """A copy for the fitted model to hold, which the caller cannot change."""
-    if type(batch) is sparse.csr_array:  # whose own copy checks it all again
-        twin = copy(batch)
-        twin.data, twin.indices, twin.indptr = batch.data.copy(), batch.indices.copy(), batch.indptr.copy()
-        return twin
     return _array.namespace(batch).asarray(batch, copy=True) if _array.on_device(batch) else batch.copy()
 
 
@@ -243,7 +267,8 @@ def _checked_alike(shards: Shards, check: Callable[[Any], Array], name: str) -> 
     return shards.apply(checked)
 
 
-def _checked_targets(y: Any) -> Array:
+def checked_targets(y: Any) -> Array:
+    """A vector or a table of finite numbers."""
     if _array.on_device(y) and y.ndim == 2:
         return check_features(y, "y")
     return check_matrix(_array.to_host(y), "y", (np.float64, np.float32), ndim=0)

@@ -21,6 +21,11 @@ class Smoother(Regressor):
         """Whether the same weights serve any targets, as a loss with no finite encoding needs."""
         return True
 
+    @property
+    def weighs_as_copies(self) -> bool:
+        """Whether a row of weight 2 gives the same fit as two copies of the row."""
+        return False
+
     def weights(self, X: Any) -> Array:
         """``alpha(x)`` for each query, shape (q, n). Ridge weights are signed.
 
@@ -38,8 +43,7 @@ class Smoother(Regressor):
 
         The kernel's width, any centres and ``n * reg`` stay as they are on all rows. ``self`` is not changed.
         """
-        if not self.has_leave_one_out:
-            raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
+        self._require_leave_one_out()
         twin, X = self._unfitted_twin(), shards_for(X, self)
         with self._job(X):
             X, T, weights = twin._check_training(X, T, sample_weight)
@@ -56,6 +60,10 @@ class Smoother(Regressor):
     def loo_path(self, X: Any, T: Any, values: Iterable[Any], rows: Any = None, sample_weight: Any = None) -> Iterator:
         """Yield the (len(rows), r) leave-one-out estimates for each value of `path_parameter`."""
         return map(self.leave_one_out(X, T, rows, sample_weight), values)
+
+    def _require_leave_one_out(self) -> None:
+        if not self.has_leave_one_out:
+            raise IncompatibleError(f"{self!r} has no exact leave-one-out. Use cross-validation with folds.")
 
     def _weights(self, queries: Array) -> Array:
         raise NotImplementedError

@@ -7,19 +7,37 @@ from naive_ridge import gaussian
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
 
-from structkit import StructuredPredictor, StructuredPredictorCV
+from structkit import StructuredPredictor, StructuredPredictorCV, TooLargeError
+from structkit._backend import _memory
 from structkit._models._pairing import Encoding
-from structkit._models.search import _automatic, _estimator
+from structkit._models.search import _estimator
 from structkit._models.search._automatic import descend
 from structkit._models.search._scoring import SCORED_ROWS, Score, _scored_rows
 from structkit.datasets import make_multilabel, make_rankings
 from structkit.kernels import Gaussian, Laplacian, Matern, Precomputed
 from structkit.operators import ConditionalCovariance
-from structkit.regressors import KernelRidge, LinearRidge, NadarayaWatson, Neighbors, NystromRidge, Smoother
-from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Product, Rankings
+from structkit.regressors import (
+    Axis,
+    Forest,
+    KernelRidge,
+    LinearRidge,
+    NadarayaWatson,
+    Neighbors,
+    NystromRidge,
+    Smoother,
+    Transformed,
+    axes_of,
+)
+from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Product, Rankings, Reals
 
 GRID = {"regressor__kernel__gamma": np.array([0.1, 1.0]), "regressor__reg": np.array([1e-4, 1e-2, 1.0])}
 
@@ -75,6 +93,7 @@ def test_one_decomposition_serves_every_penalty(problem, monkeypatch):
 def test_groups_are_never_split(rng):
     X, y, groups = rng.normal(size=(30, 3)).repeat(4, axis=0), rng.integers(2, size=30).repeat(4), np.arange(120) // 4
     search = StructuredPredictorCV(Multiclass(), Neighbors(1))
+    X = X + 1e-3 * rng.normal(size=X.shape)
     assert search.fit(X, y).best_score_ == 0
     assert search.fit(X, y, groups=groups).best_score_ < -0.25
 
@@ -106,7 +125,7 @@ def test_hundreds_of_labels_are_scored_on_every_row_that_the_search_allows(rng, 
 
 
 def test_the_walk_over_widths_ends_at_its_limits(problem, monkeypatch):
-    monkeypatch.setattr(_automatic, "_WIDTH_LIMITS", (0.0, 0.0))
+    monkeypatch.setattr(Gaussian, "axes", lambda self: [Axis("gamma", lambda power: 4.0**power, (0, 0))])
     monkeypatch.setattr(_estimator, "_SCREEN_ROWS", 20)
     X, T, _ = problem
     search = StructuredPredictorCV(Multilabel(), KernelRidge(Gaussian())).fit(X, T > 0)
@@ -144,12 +163,25 @@ def test_the_default_search_copes_with_mixed_units():
         (NadarayaWatson(), ["kernel", "kernel__gamma"]),
         (Neighbors(), ["n_neighbors"]),
         (LinearRidge(), ["reg"]),
-        (Ridge(), []),
+        (Ridge(), ["alpha"]),
+        (Ridge(alpha=3.0), []),
+        (SVR(epsilon=0.2), ["C", "gamma"]),
+        (KNeighborsRegressor(), ["n_neighbors"]),
+        (MultiOutputRegressor(SVR(C=2.0, epsilon=0.2)), ["estimator__gamma"]),
+        (make_pipeline(StandardScaler(), Ridge()), ["ridge__alpha"]),
+        (make_pipeline(StandardScaler(), LinearRidge()), ["linearridge__reg"]),
+        (Forest(RandomForestRegressor(3, max_features=2)), ["estimator__min_samples_leaf"]),
+        (GradientBoostingRegressor(n_estimators=2, learning_rate=0.5), ["max_depth"]),
+        (
+            Transformed(StandardScaler(), KernelRidge()),
+            ["regressor__kernel", "regressor__kernel__gamma", "regressor__reg"],
+        ),
+        (Transformed(StandardScaler(), SVR(C=2.0, epsilon=0.2)), ["regressor__gamma"]),
     ],
 )
 def test_only_what_was_left_open_is_searched(regressor, keys, monkeypatch):
     monkeypatch.setattr(_estimator, "_SCREEN_ROWS", 60)
-    X, Y = make_multilabel(120, random_state=0)
+    X, Y = make_multilabel(120, n_labels=2, random_state=0)
     search = StructuredPredictorCV(Multilabel(), regressor).fit(X, Y)
     assert sorted(search.best_params_) == [f"regressor__{key}" for key in keys]
     results = search.cv_results_
@@ -202,10 +234,55 @@ def test_settings_that_change_the_loss_are_judged_by_the_given_one(problem):
 
 
 def test_a_setting_that_cannot_be_solved_loses(problem):
-    X, Y = np.vstack([problem[0]] * 3), np.vstack([problem[1]] * 3) > 2
+    X, Y = np.vstack([problem[0] + 1e-12 * copy for copy in range(3)]), np.vstack([problem[1]] * 3) > 2
     search = StructuredPredictorCV(Multilabel(), param_grid={"regressor__reg": [1e-30, 1e-3]}).fit(X, Y)
     assert np.isnan(search.cv_results_["mean_test_score"][0])
     assert search.best_params_ == {"regressor__reg": 1e-3}
+
+
+def test_free_memory_may_refuse_a_search_but_never_changes_it(monkeypatch):
+    X, Y = make_multilabel(1000, random_state=0)
+    search = StructuredPredictorCV(Multilabel(), KernelRidge(Gaussian(0.1)))
+    expected = search.fit(X, Y).cv_results_["mean_test_score"]
+    monkeypatch.setattr(_memory, "available_bytes", lambda: 80e6)
+    assert_array_equal(search.fit(X, Y).cv_results_["mean_test_score"], expected)
+    monkeypatch.setattr(_memory, "available_bytes", lambda: 1e6)
+    with pytest.raises(TooLargeError):
+        search.fit(X, Y)
+
+
+def test_a_forest_gets_larger_leaves_on_noisy_outputs(rng, monkeypatch):
+    monkeypatch.setitem(Forest._default_parts, "estimator", lambda: ExtraTreesRegressor(5, min_samples_leaf=2))
+    X = rng.normal(size=(200, 2))
+    search = StructuredPredictorCV(Reals(), Forest()).fit(X, X[:, 0] + 2 * rng.normal(size=200))
+    assert search.best_params_["regressor__estimator__min_samples_leaf"] >= 4
+
+
+def test_a_parameter_that_is_set_under_another_name_is_left_alone():
+    lightgbm = pytest.importorskip("lightgbm")
+    axes = axes_of(lightgbm.LGBMRegressor(min_data_in_leaf=3, num_leaves=7), None, 100)
+    assert [axis.key for axis in axes] == ["learning_rate"]
+
+
+class Shifted(Reals):
+    def __init__(self, loss="squared", shift=3.0):
+        super().__init__(loss)
+        self.shift = shift
+
+    def axes(self):
+        return [Axis("shift", lambda step: 3.0 + step, (-9, 9), "decode")]
+
+    def decode(self, G, **options):
+        return super().decode(G, **options) + self.shift
+
+
+@pytest.mark.parametrize(("cv", "fits"), [(None, 1), (3, 3)])
+def test_a_space_is_tuned_on_shared_estimates(problem, monkeypatch, cv, fits):
+    calls, name = [], "validation_path" if cv else "leave_one_out"
+    original = getattr(Smoother, name)
+    monkeypatch.setattr(Smoother, name, lambda *arguments: calls.append(1) or original(*arguments))
+    search = StructuredPredictorCV(Shifted(), LinearRidge(), cv=cv).fit(problem[0], problem[0][:, 0])
+    assert (search.space_.shift, len(calls)) == (0, fits)
 
 
 def test_bad_input_is_refused_by_its_own_row_and_the_model_survives(problem):

@@ -1,31 +1,24 @@
-"""The search without a grid: the kernel family, its normalisation, its width and the penalty.
+"""The search without a grid. It compares the regressor's variants, and walks the axes that the parts describe.
 
-Every axis is logarithmic and counts from the regressor's own data-driven default. Families are screened on a
-subsample. The best is then tuned again on as many rows as is affordable.
+Variants are screened on a subsample. The best is then tuned again on as many rows as is affordable.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-from scipy import sparse
-
-from ..._backend import _array
-from ..._data._scaling import deviations, outlier_clipper
-from ..._data._strings import holds_strings
-from ...kernels import Gaussian, Laplacian, Matern, RadialKernel, Substrings
-from ...regressors import Smoother
+from ..._data._axis import Axis, nested
+from ...regressors import Regressor, axes_of
 from ._scoring import Score, Stage
 from ._trials import Trials
 
-# Limits of the search: the penalty in decades and gamma in factors of four, from their defaults.
-_PENALTY_LIMITS = (-6.0, 9.0)
-_WIDTH_LIMITS = (-6.0, 12.0)
 # On many rows, a step must gain this many standard errors for the next to be tried.
 _WORTHWHILE = 0.1
 # Rows that find the regressor's defaults.
 _PILOT_ROWS = 600
+
+#: A position for the key of each axis.
+Place = dict[str, float]
 
 
 def descend(
@@ -46,124 +39,133 @@ def descend(
     return seen[best()], best()
 
 
+def _walk(score: Callable[[Place], Score], axes: list[Axis], place: Place) -> tuple[Score, Place]:
+    """Descend along each axis in turn. ``score`` must remember its results."""
+    place = {axis.key: place.get(axis.key, 0.0) for axis in axes}
+
+    def along(key: str, position: float) -> Score:
+        return score({**place, key: position})
+
+    for axis in axes:
+        place[axis.key] = descend(partial(along, axis.key), axis.start, axis.steps, axis.limits)[1]
+    return score(place), place
+
+
 class _Found(NamedTuple):
     score: Score
-    kernel: Any
-    width: float
-    penalty: float
+    #: Parameters of the regressor.
+    variant: dict[str, Any]
+    #: On the axes that need a refit, and on the others.
+    place: Place
+    cheap_place: Place
 
 
 class AutomaticSearch:
-    """Tunes whichever of the kernel, ``gamma`` and the path parameter the base regressor leaves as None."""
+    """Tunes whatever the parts of the base model leave open."""
 
-    def __init__(self, trials: Trials, screen: Stage, final: Stage, n: int) -> None:
-        self.trials, self.screen, self.final, self.n = trials, screen, final, n
+    def __init__(self, trials: Trials, screen: Stage, final: Stage, n_effective: float) -> None:
+        self.trials, self.screen, self.final, self.n_effective = trials, screen, final, n_effective
         regressor = trials.model.regressor
-        name = regressor.path_parameter
-        uses_path = name is not None and getattr(regressor, name) is None and regressor.follows_path
-        self.path_name = name if uses_path else None
-        self.has_kernel = isinstance(regressor, Smoother) and hasattr(regressor, "kernel")
-        self.pilot = screen.data.take(np.sort(screen.sample[:_PILOT_ROWS]))
-        self._defaults: dict[str, Any] = {}
-        self._scored: dict[Any, tuple[Score, float]] = {}
+        self.pilot = screen.restricted(_PILOT_ROWS).data if getattr(regressor, "can_subsample", True) else screen.data
+        self._pilots: dict[str, Any] = {}
+        self._scored: dict[Any, tuple[Score, Place]] = {}
 
     def run(self) -> None:
         """Score settings until the best is found. They are recorded in the trials."""
-        if self.has_kernel and self.trials.model.regressor.kernel is None and holds_strings(self.pilot.X):
-            found = [self._tune(self.screen, Substrings())]
-        elif self.has_kernel and self.trials.model.regressor.kernel is None:
-            found = [self._tune(self.screen, Gaussian(normalize=option)) for option in self._normalisations()]
-            normalize = _ranked(found)[0].kernel.normalize
-            for kernel in (Matern(0.5, normalize=normalize), Laplacian(normalize=normalize)):
-                found.append(self._tune(self.screen, kernel))
-        else:
-            found = [self._tune(self.screen, None)]
+        found = [self._tune(self.screen, variant) for variant in self._variants(None)]
+        found += [self._tune(self.screen, variant) for variant in self._variants(_ranked(found)[0].variant)]
         best, *others = _ranked(found)
         if self.final is self.screen:
-            self._tune(self.final, best.kernel, best, (0.5,))
+            self._tune(self.final, best.variant, best, refine=True)
             return
         # A subsample cannot tell close rivals apart, so the runner-up gets one try on more rows.
         rivals = [best, *(other for other in others[:1] if other.score.loss < best.score.loss + best.score.error)]
-        best = _ranked([self._tune(self.final, rival.kernel, rival, ()) for rival in rivals])[0]
-        # Each width now costs seconds. More rows usually favour a narrower kernel, so try that side first.
-        for step in (0.5, -0.5):
-            start = best
-            while _WIDTH_LIMITS[0] <= best.width + step <= _WIDTH_LIMITS[1]:
-                trial = self._tune(self.final, best.kernel, best._replace(width=best.width + step), ())
+        best = _ranked([self._tune(self.final, rival.variant, rival) for rival in rivals])[0]
+        for axis in self._axes(self.final, best.variant):
+            if axis.stage == "refit":
+                best = self._creep(axis, best)
+
+    def _creep(self, axis: Axis, start: _Found) -> _Found:
+        """Move while it pays, for a refit now costs seconds. Up first, as more rows favour a narrower kernel."""
+        best = start
+        for step in (axis.steps[-1], -axis.steps[-1]):
+            while axis.limits[0] <= (position := best.place[axis.key] + step) <= axis.limits[1]:
+                trial = self._tune(self.final, best.variant, best._replace(place={**best.place, axis.key: position}))
                 if not trial.score.loss < best.score.loss - _WORTHWHILE * best.score.error:
                     break
                 best = trial
             if best is not start:
-                return
+                break
+        return best
 
-    def _tune(
-        self,
-        stage: Stage,
-        kernel: Any,
-        start: _Found | None = None,
-        width_steps: Iterable[float] = (1.0,),
-    ) -> _Found:
-        """The best width and penalty for one kernel, or for the regressor's own if that is None."""
-        params = {} if kernel is None else {"regressor__kernel": kernel}
-        fitted = self._fitted_defaults(params)
-        given = getattr(fitted, "kernel_", None) if self.has_kernel else None
-        tunes_width = isinstance(given, RadialKernel) and given.gamma is None
-        penalties: dict[float, float] = {} if start is None else {start.width: start.penalty}
+    def _tune(self, stage: Stage, variant: dict[str, Any], start: _Found | None = None, refine: bool = False) -> _Found:
+        """The best place for one variant. From a ``start``, the axes that need a refit move only to ``refine`` it."""
+        axes = self._axes(stage, variant)
+        costly = [axis for axis in axes if axis.stage == "refit"]
+        cheap = [axis for axis in axes if axis.stage != "refit"]
+        visited = {} if start is None else {tuple(start.place.values()): start.cheap_place}
 
-        def at_width(width: float) -> Score:
-            key = (id(stage), repr(kernel), width if tunes_width else None)
+        def score(place: Place) -> Score:
+            here, values = tuple(place.values()), _values(costly, place)
+            key = (id(stage), repr(variant), repr(values))
             if key not in self._scored:
-                gamma = {"regressor__kernel__gamma": fitted.kernel_.gamma_ * 4.0**width} if tunes_width else {}
-                nearest = penalties[min(penalties, key=lambda other: abs(other - width))] if penalties else None
-                self._scored[key] = self._tune_path(stage, {**params, **gamma}, fitted, nearest)
-            score, penalties[width] = self._scored[key]
-            return score
+                nearest = min(visited, key=partial(_distance, here), default=None)
+                params = {**_of_regressor(variant), **values}
+                self._scored[key] = self._tune_fit(stage, params, axes, cheap, visited.get(nearest, {}))  # type: ignore[arg-type]
+            found, visited[here] = self._scored[key]
+            return found
 
-        first = [start.width] if start is not None else [0.0, -1.0, 1.0] if tunes_width else [0.0]
-        score, width = descend(at_width, first, width_steps if tunes_width else (), _WIDTH_LIMITS)
-        return _Found(score, kernel, width, penalties[width])
+        if start is None:
+            route = [axis._replace(steps=axis.steps[:1]) for axis in costly]
+        else:
+            route = [a._replace(start=(start.place[a.key],), steps=a.steps[-1:] if refine else ()) for a in costly]
+        best, place = _walk(score, route, {} if start is None else start.place)
+        return _Found(best, variant, place, visited[tuple(place.values())])
 
-    def _tune_path(self, stage: Stage, params: dict[str, Any], fitted: Any, near: float | None) -> tuple[Score, float]:
-        if self.path_name is None:
-            return self.trials.path(stage, params)(), 0.0
-        default, key = getattr(fitted, f"{self.path_name}_"), f"regressor__{self.path_name}"
-        if self.path_name == "reg":
-            # Holding n * reg fixed carries a penalty from a subsample to all the rows.
-            score = self.trials.path(stage, params, key, self.n / stage.n_rows)
-            start = [-2.0, -1.0, 0.0, 1.0, 2.0] if near is None else [near - 1, near, near + 1]
-            steps = (1.0, 0.5, 0.25) if stage is self.final else (1.0, 0.5)
-            # The block system's iterations grow as the penalty falls.
-            limits = _PENALTY_LIMITS if isinstance(fitted, Smoother) else (-2.0, _PENALTY_LIMITS[1])
-            return descend(lambda power: score(default * 10.0**power), start, steps, limits)
-        score = cache(self.trials.path(stage, params, key))
-        most = np.log2(max(1, stage.fewest_training_rows(self.trials.model) // 2))
-        start = np.arange(min(most, 5) + 0.01).tolist()
-        return descend(lambda power: score(int(2.0**power)), start, (1.0, 0.5, 0.25), (0.0, most))
+    def _tune_fit(
+        self, stage: Stage, params: dict[str, Any], axes: list[Axis], cheap: list[Axis], near: Place
+    ) -> tuple[Score, Place]:
+        """The best place on the ``cheap`` axes for one fit, starting from that of a fit ``near`` it."""
+        factors = {axis.key: self.n_effective / stage.n_effective for axis in axes if axis.per_row}
+        scorer = self.trials.scorer(stage, params, factors)
+        score = cache(lambda values: scorer(dict(values)))
+        route = [
+            axis._replace(
+                start=tuple(near[axis.key] + step for step in (-1, 0, 1)) if near else axis.start,
+                steps=axis.steps if stage is self.final else axis.steps[:2],
+            )
+            for axis in cheap
+        ]
+        return _walk(lambda place: score(tuple(_values(cheap, place).items())), route, near)
 
-    def _fitted_defaults(self, params: dict[str, Any]) -> Any:
-        """The regressor fitted to a few rows with its defaults, which the axes count from."""
-        if self.path_name is None and not self.has_kernel:
-            return None
-        if repr(params) not in self._defaults:
-            model = self.trials.configured(params)
-            pilot = self.pilot if model.regressor.can_subsample else self.screen.data
-            self._defaults[repr(params)] = model.fit(pilot.X, pilot.Y, pilot.weights).regressor_
-        return self._defaults[repr(params)]
+    def _variants(self, best: dict[str, Any] | None) -> list[dict[str, Any]]:
+        if isinstance(self.trials.model.regressor, Regressor):
+            return self._fitted({}).variants(self.pilot.X, best)
+        return [{}] if best is None else []
 
-    def _normalisations(self) -> list[str | None]:
-        """No normalisation, and each one that would change the distances by much."""
-        X = _array.to_host(Gaussian().check(self.pilot.X))
-        options: list[str | None] = [None]
-        variances = deviations(X, None, 2, transform=outlier_clipper(X))
-        variances = variances[variances > 0]
-        # Scaling up a sparse table's rare features only adds noise.
-        stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)
-        if len(variances) and variances.max() > 4 * variances.min() and stored > 0.1 * np.prod(X.shape):
-            options.append("features")
-        lengths = np.sqrt((X.astype(np.float64) ** 2).sum(axis=1))
-        if X.shape[1] >= 16 and lengths.std() > 0.1 * lengths.mean():
-            options.append("rows")
-        return options
+    def _axes(self, stage: Stage, variant: dict[str, Any]) -> list[Axis]:
+        model = self.trials.model
+        own = axes_of(model.regressor, partial(self._fitted, variant), stage.fewest_training_rows(model))
+        return nested("regressor", own) + nested("space", getattr(stage.judge, "axes", list)())
+
+    def _fitted(self, variant: dict[str, Any]) -> Any:
+        """The regressor fitted to a few rows with its defaults, which its axes count from."""
+        if repr(variant) not in self._pilots:
+            model, pilot = self.trials.configured(_of_regressor(variant)), self.pilot
+            self._pilots[repr(variant)] = model.fit(pilot.X, pilot.Y, pilot.fit_weights).regressor_
+        return self._pilots[repr(variant)]
+
+
+def _of_regressor(variant: dict[str, Any]) -> dict[str, Any]:
+    return {f"regressor__{key}": value for key, value in variant.items()}
+
+
+def _values(axes: list[Axis], place: Place) -> dict[str, Any]:
+    return {axis.key: axis.value(place[axis.key]) for axis in axes}
+
+
+def _distance(first: tuple[float, ...], second: tuple[float, ...]) -> float:
+    return sum(abs(a - b) for a, b in zip(first, second, strict=True))
 
 
 def _ranked(found: list[_Found]) -> list[_Found]:

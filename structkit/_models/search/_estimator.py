@@ -10,30 +10,33 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
 from sklearn.utils import check_random_state, get_tags, indexable
 
-from ..._backend._memory import fits_in_memory
 from ..._base import check_count
-from ..._linalg import decomposition_bytes
-from ...parallel import Shards, broadcast, job, sample_rows, ticker
-from ...regressors import KernelRidge, Regressor
+from ...parallel import Shards, broadcast, job, ticker
+from ...regressors import Regressor
 from .._pairing import Training, prepare, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
-from ._scoring import SCORED_ROWS, Data, Folds, Stage
-from ._trials import Trials
+from ._copies import find_copies
+from ._sample import Data, draw
+from ._scoring import SCORED_ROWS, Folds, Stage
+from ._trials import Trials, path_key, seeded
 
 _FOLDS = 5
-# No automatic search decomposes a wider matrix: beyond it the regressors work on features.
-_LARGEST_DECOMPOSITION = 6000
+# Up to this share of copies, any regressor is nearly the same with each set of them as one heavier row.
+_FEW_COPIES = 0.05
 # Rows on which kernel families are screened, with leave-one-out and with refits.
 _SCREEN_ROWS = 1250
 _SCREEN_ROWS_WITH_FOLDS = 750
+# Rows on which another library's regressor is tuned.
+_FOREIGN_ROWS = 20_000
 
 
 class StructuredPredictorCV(Predictor):
     """A `StructuredPredictor` that chooses its settings by held-out task loss, then refits on all rows.
 
     Each setting is decoded and scored with the space's own loss. Leave-one-out is exact and takes one
-    decomposition per kernel; regressors without it are scored on five shuffled folds.
+    decomposition per kernel; regressors without it are scored on five shuffled folds. Copies of a row are held out
+    together.
 
     Parameters
     ----------
@@ -41,12 +44,12 @@ class StructuredPredictorCV(Predictor):
         As for `StructuredPredictor`.
     param_grid : dict or list of dicts, optional
         Values to try, under keys such as ``"regressor__reg"`` and ``"regressor__kernel__gamma"``. Without a grid,
-        the search covers whichever of ``kernel``, its ``gamma``, ``reg`` and ``n_neighbors`` the regressor leaves
-        as None, and widens each range while the best value is at its edge.
+        the search covers what the regressor leaves at its default, such as the ``kernel``, its ``gamma`` and the
+        penalty, and widens each range while the best value is at its edge.
     cv : int, splitter or iterable of splits, optional
         Use these folds in place of leave-one-out. An integer means shuffled folds, which keep ``groups`` whole.
     random_state : int, RandomState or None, default=0
-        Seeds the folds and the subsamples.
+        Seeds the folds, the subsamples, and every part whose own ``random_state`` is None.
 
     Attributes
     ----------
@@ -89,85 +92,100 @@ class StructuredPredictorCV(Predictor):
         """Search, then refit the winner. With ``groups``, no group is both trained on and scored."""
         X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
+            seed = broadcast(int(check_random_state(self.random_state).randint(2**31)), X)
+            space, regressor = seeded((self.space, self.regressor), seed)
             # Fitting the space to all rows finds a bad output, by its own row number, before any work.
-            training = prepare(self.space, self.regressor, X, y, sample_weight)
-            model = StructuredPredictor(self.space, training.regressor, n_jobs=self.n_jobs)
+            training = prepare(space, regressor, X, y, sample_weight)
+            model = StructuredPredictor(space, training.regressor, n_jobs=self.n_jobs)
             # A subset may lack a label that the loss refers to.
-            on_subsets = StructuredPredictor(self.space.with_labels_of(training.encoding.seen), training.regressor)
+            on_subsets = StructuredPredictor(space.with_labels_of(training.encoding.seen), training.regressor)
+            judge = training.encoding.space
+            if on_subsets.space is not space:
+                judge = clone(on_subsets.space).fit(training.encoding.seen)
             with ticker("Tuning") as tick:
-                trials = Trials(on_subsets, tick)
-                self._search(trials, training, groups, prefers_loo=self.cv is None and groups is None)
-                if broadcast(trials.all_failed, X) and self.cv is None:
+                trials = Trials(on_subsets, seed, tick)
+                prefers_loo = self.cv is None and groups is None and not judge.learns_from_others
+                self._search(trials, training, judge, groups, prefers_loo)
+                if broadcast(trials.all_failed, X) and prefers_loo:
                     # A model that interpolates a row has no leave-one-out formula there.
                     trials.done = []
-                    self._search(trials, training, groups, prefers_loo=False)
+                    self._search(trials, training, judge, groups, prefers_loo=False)
             trials.done = broadcast(trials.done, X)
             best_index = trials.best_index()
             best = trials.done[best_index]
-            winner = clone(model).set_params(**clone(best.params, safe=False)).fit(X, y, sample_weight)
+            winner = clone(model).set_params(**seeded(best.params, seed)).fit(X, y, sample_weight)
         self.best_estimator_ = winner
         self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
         self.cv_results_ = trials.results()
         self.pair_ = winner.pair_
         return self
 
-    def _search(self, trials: Trials, training: Training, groups: Any, prefers_loo: bool) -> None:
+    def _search(self, trials: Trials, training: Training, judge: Any, groups: Any, prefers_loo: bool) -> None:
         X, Y, (weights, _, n_rows), encoding, regressor = training
         if n_rows < 2:
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
-        (n, r), random = (
-            encoding.T.shape,
-            np.random.RandomState(broadcast(check_random_state(self.random_state).randint(2**31), X)),
-        )
+        n, random = encoding.T.shape[0], np.random.RandomState(trials.seed)
         grid = None if self.param_grid is None else list(ParameterGrid(self.param_grid))
         if grid == []:
             raise ValueError("param_grid is empty. Give at least one setting, or None for the automatic search.")
         first = regressor if grid is None else trials.configured(grid[0]).regressor
         X = first.check_samples(X) if isinstance(first, Regressor) else indexable(X)[0]
         Y = Y if isinstance(Y, Shards) else indexable(self.space.by_rows(Y))[0]
-        data, folds = (
-            Data(X, Y, weights, get_tags(first).input_tags.pairwise),
-            self._folds(X, Y, n, weights, groups, random),
-        )
-        judge = encoding.space if trials.model.space is self.space else clone(trials.model.space).fit(encoding.seen)
+        weights, pairwise = None if weights is None else weights[:], get_tags(first).input_tags.pairwise
+        origins = find_copies(X, encoding.T, weights, pairwise)
+        if origins is not None and prefers_loo:
+            # Leave-one-out holds copies out together once the first has the weight of all. Otherwise folds must.
+            merged = np.bincount(origins, weights, n).astype(np.float64)
+            are_few = np.count_nonzero(merged) >= (1 - _FEW_COPIES) * n_rows
+            prefers_loo = all(
+                getattr(other, "has_leave_one_out", False) and (are_few or other.weighs_as_copies)
+                for other in (params.get("regressor", regressor) for params in grid or [{}])
+            )
+            weights = merged if prefers_loo else weights
+        data = Data(X, Y, weights, origins, pairwise)
+        folds = self._folds(data, n, groups, random.randint(2**31))
 
         def whole(size: int) -> Stage:
-            return Stage(data, n_rows, sample_rows(n, weights, size, random), folds, judge, prefers_loo)
+            return Stage(data, n, draw(n, weights, size, random), folds, judge, prefers_loo)
 
         if grid is not None:
-            # The default regressor promises to fit in memory, so its search takes a sample if it must.
-            is_exact_default = self.regressor is None and isinstance(regressor, KernelRidge)
-            size = _rows_that_fit(n_rows, r, n_rows, False) if is_exact_default else n_rows
-            _search_grid(trials, whole(SCORED_ROWS) if size == n_rows else whole(size).restricted(size), grid, n_rows)
+            _search_grid(trials, whole(SCORED_ROWS), grid)
         elif not isinstance(regressor, Regressor):
-            trials.path(whole(SCORED_ROWS), {})()
+            # No screening: little is known of how its parameters carry over from a few rows.
+            final = (stage := whole(_FOREIGN_ROWS)).restricted(_FOREIGN_ROWS)
+            AutomaticSearch(trials, final, final, stage.n_effective).run()
         elif not regressor.can_subsample:
-            AutomaticSearch(trials, stage := whole(SCORED_ROWS), stage, n_rows).run()
+            AutomaticSearch(trials, stage := whole(SCORED_ROWS), stage, stage.n_effective).run()
         else:
             uses_loo = prefers_loo and regressor.has_leave_one_out
             size = min(n_rows, regressor.tuning_rows(X) // (1 if uses_loo else 2))
-            size = broadcast(_rows_that_fit(size, r, _LARGEST_DECOMPOSITION, not uses_loo), X)
-            final = whole(size).restricted(size)
+            final = (stage := whole(size)).restricted(size)
             size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
-            AutomaticSearch(trials, final.restricted(size) if final.n_rows > 1.4 * size else final, final, n_rows).run()
+            screen = final.restricted(size) if final.n_rows > 1.4 * size else final
+            AutomaticSearch(trials, screen, final, stage.n_effective).run()
 
-    def _folds(self, X: Any, Y: Any, n: int, weights: Any, groups: Any, random: Any) -> Callable[[], Folds]:
+    def _folds(self, data: Data, n: int, groups: Any, seed: int) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
+        X, Y, weights, origins, _ = data
+        is_count = self.cv is None or isinstance(self.cv, Integral)
         if isinstance(X, Shards):
-            Y, groups = None if self.cv is None or isinstance(self.cv, Integral) else Y[:], _gathered(X, groups)
+            Y, groups = None if is_count else Y[:], _gathered(X, groups)
         if groups is not None and len(groups) != n:
             raise ValueError(f"groups has {len(groups)} entries, but X has {n} rows. Give one per row.")
-        splitter, seed = self.cv, random.randint(2**31)
-        if splitter is None or isinstance(splitter, Integral):
+        if is_count:
+            groups = origins if groups is None else groups
             units = n if groups is None else len(np.unique(np.asarray(groups)))
-            count = min(_FOLDS, units) if splitter is None else check_count(splitter, "cv", low=2)
+            count = min(_FOLDS, units) if self.cv is None else check_count(self.cv, "cv", low=2)
             splitter = (KFold if groups is None else GroupKFold)(count, shuffle=True, random_state=seed)
-        splitter = check_cv(splitter)
+        else:
+            splitter = seeded(check_cv(self.cv), seed)
 
         @cache
         def folds() -> Folds:
-            live = np.ones(n, bool) if weights is None else weights[:] > 0
-            splits = ((_row_numbers(a, n), _row_numbers(b, n)) for a, b in splitter.split(np.empty((n, 1)), Y, groups))
+            live = np.ones(n, bool) if weights is None else weights > 0
+            splits = [(_row_numbers(a, n), _row_numbers(b, n)) for a, b in splitter.split(np.empty((n, 1)), Y, groups)]
+            if origins is not None and is_count:  # the user's groups may share copies
+                splits = [(train[~np.isin(origins[train], origins[test])], test) for train, test in splits]
             return [(train, test) for train, test in splits if live[train].any() and live[test].any()]
 
         return folds
@@ -184,25 +202,16 @@ def _gathered(X: Shards, groups: Any) -> Any:
     return None if groups is None else X.align(groups, "groups")[:]
 
 
-def _rows_that_fit(size: int, r: int, widest: int, diagonal: bool) -> int:
-    """At most ``size`` rows: as many as can be decomposed in half of the free memory."""
-    while size > 500 and not fits_in_memory(
-        2 * decomposition_bytes(min(size, widest), min(size, r) + SCORED_ROWS, diagonal)
-    ):
-        size = min(size, widest) * 3 // 4
-    return size
-
-
-def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]], n_rows: int) -> None:
+def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> None:
     """Score every setting. Those that differ only in the path parameter share their decomposition."""
     groups: dict[Any, list[int]] = {}
     for position, params in enumerate(grid):
-        key = f"regressor__{getattr(params.get('regressor', trials.model.regressor), 'path_parameter', None)}"
+        key = path_key(params.get("regressor", trials.model.regressor))
         rest = tuple((name, id(value)) for name, value in sorted(params.items()) if name != key)
         groups.setdefault((key if key in params else None, rest), []).append(position)
     for (key, _), positions in groups.items():
-        score = trials.path(stage, grid[positions[0]], key, n_rows / stage.n_rows if key == "regressor__reg" else 1)
+        score = trials.scorer(stage, grid[positions[0]], {})
         for position in positions:
-            score(grid[position].get(key))
+            score({key: grid[position][key]} if key else {})
     order = np.argsort(np.concatenate(list(groups.values())))
     trials.done = [trials.done[position] for position in order]

@@ -1,11 +1,13 @@
 """The record of the settings that a search has scored."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
+from ..._base import has_parameters
 from .._predictor import StructuredPredictor
 from ._scoring import FAILED, Score, Stage
 
@@ -21,34 +23,34 @@ class Trial(NamedTuple):
 class Trials:
     """Scores settings of a base model, and keeps every result."""
 
-    def __init__(self, model: StructuredPredictor, tick: Callable[[], object]) -> None:
-        self.model, self.tick = model, tick
+    def __init__(self, model: StructuredPredictor, seed: int, tick: Callable[[], object]) -> None:
+        self.model, self.seed, self.tick = model, seed, tick
         self.done: list[Trial] = []
 
     def configured(self, params: dict[str, Any]) -> StructuredPredictor:
         """A new model with these parameters."""
-        return clone(self.model).set_params(**clone(params, safe=False))
+        return clone(self.model).set_params(**seeded(params, self.seed))
 
-    def path(
-        self, stage: Stage, params: dict[str, Any], key: str | None = None, factor: float = 1
-    ) -> Callable[..., Score]:
-        """A function that scores ``params`` with a value for ``key``, the regressor's path parameter.
+    def scorer(
+        self, stage: Stage, params: dict[str, Any], factors: dict[str, float]
+    ) -> Callable[[dict[str, Any]], Score]:
+        """A function that scores ``params`` with further ones, which need no refit.
 
-        The stage sees the value times ``factor``. Without a ``key``, the function takes no value.
+        The stage sees each value times its entry of ``factors``, if it has one.
         """
-        model = self.configured(params)
-        space_key = repr([(name, id(value)) for name, value in sorted(params.items()) if name.startswith("space")])
-        score, name = stage.scorer(model, space_key), getattr(model.regressor, "path_parameter", None)
 
-        def record(value: Any = None) -> Score:
-            if key is None:
-                result, setting = score(None if name is None else getattr(model.regressor, name)), params
-            else:
-                result, setting = (
-                    score(value if factor == 1 or value is None else value * factor),
-                    {**params, key: value},
-                )
-            self.done.append(Trial(setting, result, stage.n_rows))
+        def scaled(values: dict[str, Any]) -> dict[str, Any]:
+            return {key: value * factors[key] if key in factors else value for key, value in values.items()}
+
+        model = self.configured(scaled(params))
+        space_key = repr([(name, id(value)) for name, value in sorted(params.items()) if name.startswith("space")])
+        score, key = stage.scorer(model, space_key), path_key(model.regressor)
+        given = key and attrgetter(key.replace("__", "."))(model)
+
+        def record(further: dict[str, Any]) -> Score:
+            decoding = scaled(further)
+            result = score(decoding.pop(key or "", given), decoding)
+            self.done.append(Trial({**params, **further}, result, stage.n_rows))
             self.tick()
             return result
 
@@ -90,3 +92,27 @@ class Trials:
             return trial.score == FAILED, -trial.n_samples, trial.score[:2]
 
         return sorted(range(len(self.done)), key=merit)
+
+
+def path_key(regressor: Any) -> str | None:
+    """The predictor's key for the parameter that its regressor varies cheaply, if there is one."""
+    name = getattr(regressor, "path_parameter", None)
+    return name and f"regressor__{name}"
+
+
+def seeded(value: Any, seed: int) -> Any:
+    """An unfitted copy of estimators, a splitter or parameters, with ``seed`` for every ``random_state`` of None."""
+
+    def sow(part: Any) -> None:
+        if has_parameters(part):
+            if (params := part.get_params(deep=False)).get("random_state", seed) is None:
+                part.set_params(random_state=seed)
+            sow(params)
+        elif isinstance(part, dict | list | tuple):
+            for item in part.values() if isinstance(part, dict) else part:
+                sow(item)
+        elif hasattr(part, "get_n_splits") and getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+
+    sow(value := clone(value, safe=False))
+    return value

@@ -167,6 +167,10 @@ class NadarayaWatson(KernelMixin, LocalAverage):
     def has_leave_one_out(self) -> bool:
         return True
 
+    @property
+    def weighs_as_copies(self) -> bool:
+        return True
+
     def tuning_rows(self, X: Array) -> int:
         return 100_000
 

@@ -10,9 +10,11 @@ from sklearn.utils import check_random_state
 from ..._backend import _array
 from ..._backend._batches import dense
 from ..._base import Array, IncompatibleError
+from ..._data._axis import Axis, nested
 from ..._data._scaling import offsets, shifted
 from ..._data._validation import check_matrix
 from ...parallel import Rows, thread_count
+from .._foreign import FOREST_AXES, axes_of
 from ._averages import LocalAverage
 from ._trees import READABLE, Trees, grown_trees
 
@@ -67,6 +69,12 @@ class Forest(LocalAverage):
         twin = self._unfitted_twin()
         twin._guide = guide
         return self._adopt(super(Forest, twin).fit(X, y, sample_weight))
+
+    def axes(self, n_rows: int) -> list[Axis]:
+        if self.estimator is not None:
+            return nested("estimator", axes_of(self.estimator, lambda: None, n_rows))
+        leaves, features = FOREST_AXES
+        return nested("estimator", [leaves._replace(start=(1, 0, 2)), features])
 
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
         forest, random = self._fresh_part("estimator"), check_random_state(self.random_state)

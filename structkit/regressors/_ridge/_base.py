@@ -89,6 +89,10 @@ class Ridge(Smoother):
         return self.operator is None and self.filter is None
 
     @property
+    def weighs_as_copies(self) -> bool:
+        return True
+
+    @property
     def follows_path(self) -> bool:
         return getattr(self.filter, "uses_reg", True)
 

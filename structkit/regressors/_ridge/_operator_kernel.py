@@ -10,6 +10,7 @@ from sklearn.base import clone
 from ..._backend import _array
 from ..._backend._memory import fits_in_memory
 from ..._base import Array, IncompatibleError, check_choice, check_number
+from ..._data._axis import Axis
 from ..._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, check_iteration, conjugate_gradients, multiply
 from ...kernels import Gaussian, Kernel, MatrixFunction, MatrixKernel, as_kernel
 from ...operators import Fixed, Operator
@@ -125,6 +126,10 @@ class OperatorKernelRidge(Regressor):
 
     def tuning_rows(self, X: Array) -> int:
         return 2000
+
+    def axes(self, n_rows: int) -> list[Axis]:
+        # The block system's iterations grow as the penalty falls.
+        return [axis._replace(limits=(-2, axis.limits[1])) for axis in super().axes(n_rows)]
 
     def estimate(self, queries: Array) -> Array:
         return sum(term.times(queries, self.X_fit_, self.dual_coef_) for term in self.terms_) + self.intercept_

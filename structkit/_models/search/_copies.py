@@ -1,0 +1,104 @@
+"""Finding the rows that are copies of others, so that a search can hold them out together.
+
+Equal rows need not be copies. Where the inputs take few values, independent draws repeat each other, and so will new
+queries. Holding out all the rows of one such input and output would leave only those that contradict them.
+"""
+
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from ..._backend import _array
+from ..._backend._batches import dense, distinct, object_array, row_keys, take_rows
+from ..._base import Array
+from ...parallel import Rows, Shards, spans
+
+# Inputs repeat by nature once this share of the repeated rows has an input that is also found with another output.
+_CONTRADICTED = 0.1
+_BLOCK_ENTRIES = 2**18
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) -> np.ndarray | None:
+    """For each row, the first that it is a copy of, or itself. None if no row of positive weight is a copy."""
+    keys = _first_at_no_distance(X) if pairwise and not sparse.issparse(X) else _hashes(X)
+    rows = np.arange(len(keys)) if weights is None else np.flatnonzero(weights)
+    _, firsts, inputs, repeats = np.unique(keys[rows], return_index=True, return_inverse=True, return_counts=True)
+    if len(firsts) == len(rows):
+        return None
+    outputs = np.unique(_hashes(T)[rows], return_inverse=True)[1]
+    _, leaders, pairs, counts = np.unique(inputs * len(rows) + outputs, True, True, True)
+    size = counts[pairs]  # of each row's set of copies
+    if (size < repeats[inputs])[repeats[inputs] > 1].mean() >= _CONTRADICTED:
+        # Equal rows are then chance, unless outputs are too fine to coincide, or the whole table is there many times.
+        is_fine = np.bincount(outputs[leaders])[outputs[leaders]] == 1
+        if min(is_fine.mean(), is_fine[pairs].mean()) < 1 - _CONTRADICTED:
+            size = np.full(len(rows), np.gcd.reduce(counts))
+    elif len(firsts) ** 2 <= len(rows) or _fill_a_grid(X, rows[firsts]):
+        return None
+    if size.max() == 1:
+        return None
+    order, origins = np.argsort(pairs, kind="stable"), np.arange(len(keys))
+    place = np.arange(len(rows))
+    origins[rows[order]] = rows[order[place - (place - (np.cumsum(counts) - counts)[pairs[order]]) % size[order]]]
+    return origins
+
+
+def _fill_a_grid(X: Any, rows: np.ndarray) -> bool:
+    """Whether these distinct inputs are a tenth of the combinations of their columns' values, as categories are."""
+    shape = getattr(X, "shape", ())
+    if len(shape) != 2 or len(rows) * shape[1] > _BLOCK_ENTRIES:
+        return False
+    # Columns that group the rows alike, as the two indicators of a binary category do, count once.
+    groupings = np.unique([distinct(column)[1] for column in _batch(dense(take_rows(X, rows))).T], axis=0)
+    entropies = [special.entr(np.bincount(grouping) / len(rows)).sum() for grouping in groupings]
+    # A column of measurements tells the inputs apart by itself.
+    return sum(entropies) <= np.log(10 * len(rows)) and max(entropies) < np.log(0.9 * len(rows))
+
+
+def _first_at_no_distance(K: Array) -> np.ndarray:
+    """For each row of a kernel or distance matrix, the first sample that only rounding tells from it."""
+    K = _batch(K)
+    own, tolerance = K.diagonal().astype(np.float64), 1e-5 if K.dtype == np.float32 else 1e-7
+
+    def first(span: slice) -> np.ndarray:
+        gaps = abs(own[span, None] + own - 2 * K[span])
+        return (gaps <= tolerance * gaps.mean(axis=1, keepdims=True)).argmax(axis=1)
+
+    if K.shape[0] != K.shape[1]:  # which the regressor will refuse
+        return np.arange(len(K))
+    return np.concatenate([first(span) for span in spans(len(K), _BLOCK_ENTRIES // len(K) + 1)])
+
+
+def _hashes(X: Any) -> np.ndarray:
+    """64 bits for each row, which are the same for equal rows in any shard or process."""
+    if isinstance(X, Shards):
+        return np.concatenate(X.collect(lambda _, block: _hashes(block)))
+    X = _batch(X)
+    if X.dtype.kind not in "biuf":
+        digests = (blake2b(repr(key).encode(), digest_size=8).digest() for key in row_keys(X))
+        return np.frombuffer(b"".join(digests), np.uint64)
+    if sparse.issparse(X):
+        totals = np.cumsum(np.append(np.uint64(0), _entry_hashes(X.data, X.indices)))
+        return np.diff(totals[X.indptr])
+    X = X.reshape(len(X), -1)
+    columns = np.arange(X.shape[1])
+    return Rows(X).map(lambda rows: _entry_hashes(rows, columns).sum(axis=1), _BLOCK_ENTRIES // X.shape[1] + 1)
+
+
+def _entry_hashes(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A zero hashes to zero, so it does not matter whether a sparse row stores it."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
+    for factor in (_MULTIPLIER, (2 * columns.astype(np.uint64) + np.uint64(1)) * _MULTIPLIER, _MULTIPLIER):
+        bits ^= bits >> np.uint64(32)
+        bits *= factor
+    return bits
+
+
+def _batch(X: Any) -> Array:
+    if sparse.issparse(X):
+        return sparse.csr_array(X)
+    X = _array.to_host(X)
+    return np.asarray(X) if hasattr(X, "__array__") else object_array(X)

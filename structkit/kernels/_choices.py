@@ -1,0 +1,38 @@
+"""The kernels that a search compares when the user names none."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._backend import _array
+from .._data._scaling import deviations, outlier_clipper
+from .._data._strings import holds_strings
+from ._base import Kernel
+from ._numeric import Gaussian, Laplacian, Matern
+from ._strings import Substrings
+
+
+def first_choices(X: Any) -> list[Kernel]:
+    """For numbers, the Gaussian with no normalisation, and with each one that would change the distances by much."""
+    if holds_strings(X):
+        return [Substrings()]
+    X = _array.to_host(Gaussian().check(X))
+    options: list[str | None] = [None]
+    variances = deviations(X, None, 2, transform=outlier_clipper(X))
+    variances = variances[variances > 0]
+    # Scaling up a sparse table's rare features only adds noise.
+    stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)
+    if len(variances) and variances.max() > 4 * variances.min() and stored > 0.1 * np.prod(X.shape):
+        options.append("features")
+    lengths = np.sqrt((X.astype(np.float64) ** 2).sum(axis=1))
+    if X.shape[1] >= 16 and lengths.std() > 0.1 * lengths.mean():
+        options.append("rows")
+    return [Gaussian(normalize=option) for option in options]
+
+
+def rivals_of(best: Kernel) -> list[Kernel]:
+    """Rougher families, normalised as the best of the first choices is."""
+    if not isinstance(best, Gaussian):
+        return []
+    return [Matern(0.5, normalize=best.normalize), Laplacian(normalize=best.normalize)]

@@ -1,0 +1,171 @@
+"""A held-out score is what new rows would get."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from naive_ridge import gaussian
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+from structkit import StructuredPredictorCV, spaces
+from structkit._models.search._copies import find_copies
+from structkit._models.search._sample import draw
+from structkit.kernels import Gaussian, Precomputed
+from structkit.operators import Covariance
+from structkit.regressors import Forest, FourierRidge, KernelRidge, NadarayaWatson, Neighbors, NystromRidge
+from structkit.spaces import Multiclass, Objects, OutputKernel, Product, Reals
+
+
+def unit(rng, n):
+    Y = rng.normal(size=(n, 3))
+    return Y / np.linalg.norm(Y, axis=1, keepdims=True)
+
+
+def ratings(rng, n):
+    return np.where(rng.random((n, 200)) < 0.08, rng.integers(1, 6, (n, 200)), np.nan)
+
+
+def matrices(rng, n):
+    A = rng.normal(size=(n, 2, 4))
+    return A @ A.transpose(0, 2, 1)
+
+
+def normal(rng, n):
+    return rng.normal(size=(n, 4))
+
+
+NOISE = [
+    (Multiclass(), lambda rng, n: rng.integers(3, size=n)),
+    (spaces.Ordinal(), lambda rng, n: rng.integers(5, size=n)),
+    (spaces.Multilabel("f1"), lambda rng, n: rng.random((n, 6)) < 0.4),
+    (spaces.Rankings(), lambda rng, n: rng.random((n, 5)).argsort(axis=1) + 1),
+    (spaces.Relevance(), ratings),
+    (spaces.Sequences(), lambda rng, n: rng.integers(3, size=(n, 4)).tolist()),
+    (spaces.Strings(), lambda rng, n: ["".join(word) for word in rng.choice(list("abcd"), (n, 4))]),
+    (Reals(), normal),
+    (spaces.Circle(), lambda rng, n: rng.uniform(0, 6.28, n)),
+    (spaces.Sphere(), unit),
+    (spaces.Simplex(), lambda rng, n: rng.dirichlet(np.ones(3), n)),
+    (spaces.SPD(), matrices),
+    (Objects(OutputKernel(Gaussian(0.3))), normal),
+    (Objects(OutputKernel(Gaussian(0.3), n_components=20)), normal),
+    (Objects(OutputKernel(Gaussian(0.3), n_components=40, sketch="uniform")), normal),
+    (
+        Product([Multiclass(), spaces.Relevance()]),
+        lambda rng, n: [(1, row) for row in ratings(rng, n)],
+    ),
+]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize(("space", "noise"), NOISE, ids=[repr(space) for space, _ in NOISE])
+def test_no_space_finds_anything_in_noise(rng, space, noise, copies):
+    n, grid = 100, {"regressor__kernel__gamma": [0.1, 3.0], "regressor__reg": [1e-5, 1e-2, 1.0]}
+    X, Y, rows = rng.normal(size=(3 * n, 4)), noise(rng, 3 * n), np.tile(np.arange(n), copies)
+    search = StructuredPredictorCV(space, param_grid=grid).fit(X[rows], [Y[row] for row in rows])
+    chance = search.evaluate(X[n:], Y[n:])
+    assert -search.best_score_ > chance.mean() - 3 * chance.std() * np.sqrt(1 / n + 1 / len(chance))
+
+
+FORMS = {
+    "dense": (lambda X: X, None),
+    "sparse": (lambda X: sparse.csr_array(X * (X > -1)), None),
+    "frame": (pd.DataFrame, None),
+    "strings": (lambda X: [f"{row[0]:.6f}" for row in X], None),
+    "kernel": (lambda X: gaussian(X, X, 0.3), KernelRidge(Precomputed())),
+    "average": (lambda X: X, NadarayaWatson()),
+}
+
+
+@pytest.mark.parametrize(("form", "regressor"), FORMS.values(), ids=FORMS)
+def test_copies_score_as_one_heavier_row(rng, form, regressor):
+    X, y, counts = rng.normal(size=(40, 3)), rng.normal(size=40), rng.integers(1, 4, 40)
+    grid = {"regressor__kernel__gamma": [1.0]} if isinstance(regressor, NadarayaWatson) else {"regressor__reg": [1e-3]}
+    search, rows = StructuredPredictorCV(Reals(), regressor, grid), rng.permutation(np.arange(40).repeat(counts))
+    assert_allclose(search.fit(form(X[rows]), y[rows]).best_score_, search.fit(form(X), y, counts).best_score_, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("regressor", "options", "groups"),
+    [
+        (Neighbors(), {}, None),
+        (Neighbors(metric="precomputed"), {}, None),
+        (KNeighborsRegressor(), {}, None),
+        (Forest(ExtraTreesRegressor(3, max_features=2)), {}, None),
+        (KernelRidge(Gaussian(3.0), operator=Covariance()), {}, None),
+        (KernelRidge(Gaussian(3.0)), {"cv": 4}, None),
+        (KernelRidge(Gaussian(3.0)), {}, np.arange(240) % 17),
+    ],
+    ids=str,
+)
+def test_folds_keep_copies_together(rng, regressor, options, groups):
+    X, y = np.tile(rng.normal(size=(80, 3)), (3, 1)), np.tile(rng.normal(size=80), 3)
+    X = cdist(X, X) if getattr(regressor, "metric", "") == "precomputed" else X
+    assert -StructuredPredictorCV(Reals(), regressor, **options).fit(X, y, groups=groups).best_score_ > 0.8 * y.var()
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_copies_in_different_shards(rng, cv):
+    array = pytest.importorskip("dask.array")
+    X, y = np.tile(rng.normal(size=(40, 3)), (2, 1)), np.tile(rng.normal(size=40), 2)
+    search = StructuredPredictorCV(Reals(), FourierRidge(n_components=60), {"regressor__reg": [1e-4]}, cv=cv)
+    assert_allclose(search.fit(array.from_array(X, (30, 3)), y).best_score_, search.fit(X, y).best_score_, 1e-4)
+
+
+@pytest.mark.parametrize("levels", [(3,), (26,), (2, 2, 2, 2, 2, 2), (5, 6)])
+@pytest.mark.parametrize("noise", [0.0, 0.2])
+def test_categories_repeat_by_nature(rng, levels, noise):
+    codes = np.column_stack([rng.integers(count, size=300) for count in levels])
+    X = np.hstack([np.eye(count)[column] for count, column in zip(levels, codes.T, strict=True)])
+    y = (codes.sum(axis=1) + (rng.random(300) < noise)) % 2
+    assert find_copies(X, y[:, None], None, False) is None
+
+
+def test_copies_among_inputs_that_repeat_by_nature(rng):
+    X, twice = rng.integers(2, size=(100, 6)), np.tile(np.arange(100), 2)
+    labels, numbers = rng.integers(2, size=(100, 1)), rng.normal(size=(100, 1))
+    origins = find_copies(X[twice], labels[twice], None, False)
+    assert set(np.bincount(origins)) == {0, 2}
+    assert_array_equal(np.c_[X, labels][twice][origins], np.c_[X, labels][twice])
+    assert_array_equal(find_copies(X[twice[:130]], numbers[twice[:130]], None, False), twice[:130])
+
+
+def test_one_column_of_measurements_is_no_category(rng):
+    X, twice = rng.normal(size=(50, 1)), np.tile(np.arange(50), 2)
+    assert_array_equal(find_copies(X[twice], 1 * (X[twice] > 0), None, False), twice)
+
+
+def test_a_sample_has_the_heavy_rows_and_stands_for_all():
+    weights = np.r_[np.full(5, 200.0), np.ones(1000), np.zeros(50)]
+    totals = []
+    for seed in range(200):
+        rows, stand_for = draw(len(weights), weights, 100, np.random.RandomState(seed)).first(40)
+        assert_array_equal(np.c_[rows[:5], stand_for[:5]], np.c_[np.arange(5), weights[:5]])
+        assert rows.max() < 1005
+        totals.append(stand_for[5:].sum())
+    assert_allclose(np.mean(totals), 1000, rtol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("space", "options"),
+    [
+        (Reals(), {"regressor": NystromRidge(Gaussian(1.0), n_centers=5)}),
+        (Reals(), {"regressor": make_pipeline(ExtraTreesRegressor(2, max_features=1, min_samples_leaf=2))}),
+        (Reals(), {"param_grid": {"regressor": [FourierRidge(n_components=5)]}}),
+        (Reals(), {"param_grid": {"regressor__reg": [0.1]}, "cv": ShuffleSplit(2)}),
+        (Reals(), {"param_grid": {"regressor__reg": [0.1]}, "cv": KFold(2, shuffle=True)}),
+        (Product([Objects(OutputKernel(n_components=3, sketch="uniform"))]), {"param_grid": {"regressor__reg": [0.1]}}),
+    ],
+)
+def test_the_seed_reaches_every_part(problem, space, options):
+    X, T, Q = problem
+    search, Y = StructuredPredictorCV(space, **options), (T,) if isinstance(space, Product) else T
+    before = repr(search)
+    first, second = ((search.fit(X, Y).best_score_, search.predict_embedding(Q).tolist()) for _ in range(2))
+    assert first == second
+    assert repr(search) == before
