@@ -35,8 +35,9 @@ class Transformed(Smoother):
     Parameters
     ----------
     transformer : scikit-learn transformer
-        It takes ``X`` as it was given. It also gets the targets, unless all its parts are known to need none, as
-        scikit-learn's scalers and text vectorisers are. If it gets them, a search scores on folds, and refits it.
+        It takes ``X`` as it was given. It also gets the targets (in a predictor, the table of encoded outputs), unless
+        all its parts are known to need none, as scikit-learn's scalers and text vectorisers are. If it gets them, a
+        search scores on folds, and refits it in each.
     regressor : estimator
     n_jobs : int, optional
 

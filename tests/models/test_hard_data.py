@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
 
-from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
+from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV, TooLargeError
 from structkit._backend import _memory
 from structkit._data._validation import all_finite
 from structkit.kernels import CurlFree, Gaussian, Laplacian, Linear, Matern
@@ -145,11 +145,13 @@ def test_a_fixed_number_of_neighbours_is_scored_on_all_rows(rng):
     assert list(StructuredPredictorCV(Reals(), Neighbors(1300)).fit(X, X).cv_results_["n_samples"]) == [2000]
 
 
-def test_a_grid_on_the_default_regressor_stays_within_memory(xor, monkeypatch):
+def test_a_grid_is_scored_on_all_rows_or_refused_whatever_memory_is_free(xor, monkeypatch):
+    search = StructuredPredictorCV(Multiclass(), param_grid={"regressor__reg": [1e-4, 10.0]})
     monkeypatch.setattr(_memory, "available_bytes", lambda: 2e8)
-    search = StructuredPredictorCV(Multiclass(), param_grid={"regressor__reg": [1e-4, 10.0]}).fit(*xor)
-    assert search.cv_results_["n_samples"].max() < 1500
-    assert search.best_params_ == {"regressor__reg": 1e-4}
+    assert list(search.fit(*xor).cv_results_["n_samples"]) == [1500, 1500]
+    monkeypatch.setattr(_memory, "available_bytes", lambda: 1e8)
+    with pytest.raises(TooLargeError, match="NystromRidge"):
+        search.fit(*xor)
 
 
 def test_the_block_systems_penalty_is_tuned(rng):

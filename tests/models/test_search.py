@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from structkit import StructuredPredictor, StructuredPredictorCV, TooLargeError
+from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit._backend import _memory
 from structkit._models._pairing import Encoding
 from structkit._models.search import _estimator
@@ -240,15 +240,12 @@ def test_a_setting_that_cannot_be_solved_loses(problem):
     assert search.best_params_ == {"regressor__reg": 1e-3}
 
 
-def test_free_memory_may_refuse_a_search_but_never_changes_it(monkeypatch):
+def test_free_memory_does_not_change_a_search(monkeypatch):
     X, Y = make_multilabel(1000, random_state=0)
     search = StructuredPredictorCV(Multilabel(), KernelRidge(Gaussian(0.1)))
     expected = search.fit(X, Y).cv_results_["mean_test_score"]
     monkeypatch.setattr(_memory, "available_bytes", lambda: 80e6)
     assert_array_equal(search.fit(X, Y).cv_results_["mean_test_score"], expected)
-    monkeypatch.setattr(_memory, "available_bytes", lambda: 1e6)
-    with pytest.raises(TooLargeError):
-        search.fit(X, Y)
 
 
 def test_a_forest_gets_larger_leaves_on_noisy_outputs(rng, monkeypatch):

@@ -41,7 +41,7 @@ def test_a_list_of_texts():
 @pytest.mark.parametrize("wrap", [lambda step: step, make_pipeline])
 def test_a_transformer_that_saw_a_target_never_scores_it(rng, wrap):
     X, y = rng.normal(size=(60, 2000)), rng.normal(size=60)
-    regressor = Transformed(wrap(SelectKBest(f_regression, k=20)), LinearRidge())
+    regressor = Transformed(wrap(SelectKBest(lambda X, T: f_regression(X, T[:, 0]), k=20)), LinearRidge())
     assert -StructuredPredictorCV(Reals(), regressor).fit(X, y).best_score_ > 0.8 * y.var()
     with pytest.raises(IncompatibleError, match="leave-one-out"):
         regressor.leave_one_out(X, y)

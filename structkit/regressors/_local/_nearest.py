@@ -14,7 +14,7 @@ from ... import _jit
 from ..._backend import _array
 from ..._backend._batches import dense, rows_of
 from ..._base import Array
-from ...parallel import Rows, even_block, spans, thread_count, threads
+from ...parallel import Rows, even_block, spans, thread_count
 from .._base import own_copy
 
 _TERMS = {
@@ -22,8 +22,6 @@ _TERMS = {
     **dict.fromkeys(("manhattan", "l1", "cityblock"), _array.ABSOLUTE),
 }
 _TILE_ROWS, _TILE_COLUMNS = 120, 960
-# Below this many multiply-adds, a second thread costs more than it saves.
-_POOL_WORK = 2**23
 
 
 class NearestRows:
@@ -50,8 +48,7 @@ class NearestRows:
             with threadpool_limits(index.n_jobs, "openmp") if index.n_jobs < thread_count(-1) else nullcontext():
                 return index.kneighbors(self._like_points(queries), k, return_distance=False)
         if not self._suits_a_tree():
-            with threads(1 if queries.shape[0] * self.n * (queries.shape[1] + 32) < _POOL_WORK else None):
-                return Rows(queries).map(lambda rows: self._by_tiles(rows, k), _TILE_ROWS, "Searching")
+            return Rows(queries).map(lambda rows: self._by_tiles(rows, k), _TILE_ROWS, "Searching")
         tree, power = self._built(), 2 if self._term == _array.SQUARED else 1
         block = max(256, even_block(queries.shape[0], 1024))
         found = Rows(queries).map(
