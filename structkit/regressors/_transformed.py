@@ -135,7 +135,7 @@ class Transformed(Smoother):
         return self.regressor.validation_path(features, T, twin.transformer_.transform(queries), sample_weight)
 
     @property
-    def n_features_in_(self) -> int:  # type: ignore[override]
+    def n_features_in_(self) -> int:
         """The number of features that the transformer saw."""
         return self.transformer_.n_features_in_
 

@@ -40,15 +40,16 @@ def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) ->
         return None
     if size.max() == 1:
         return None
-    order, origins = np.argsort(pairs, kind="stable"), np.arange(len(keys))
-    place = np.arange(len(rows))
-    origins[rows[order]] = rows[order[place - (place - (np.cumsum(counts) - counts)[pairs[order]]) % size[order]]]
+    # Sorted by pair, each run of equal rows is cut into sets of that size.
+    order, origins, place = np.argsort(pairs, kind="stable"), np.arange(len(keys)), np.arange(len(rows))
+    within_run: Array = place - (np.cumsum(counts) - counts)[pairs[order]]
+    origins[rows[order]] = rows[order[place - within_run % size[order]]]
     return origins
 
 
 def _fill_a_grid(X: Any, rows: np.ndarray) -> bool:
     """Whether these distinct inputs are a tenth of the combinations of their columns' values, as categories are."""
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     if len(shape) != 2 or len(rows) * shape[1] > _BLOCK_ENTRIES:
         return False
     # Columns that group the rows alike, as the two indicators of a binary category do, count once.
