@@ -135,6 +135,14 @@ def test_copies_among_inputs_that_repeat_by_nature(rng):
     assert_array_equal(find_copies(X[twice[:130]], numbers[twice[:130]], None, False), twice[:130])
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_copies_in_a_frame_of_mixed_types(rng, library):
+    columns = {"size": rng.normal(size=30), "day": np.arange(30).astype("M8[D]"), "kind": rng.choice(["a", "b"], 30)}
+    columns["size"][3], twice = np.nan, np.tile(np.arange(30), 2)
+    X = pytest.importorskip(library).DataFrame({name: column[twice] for name, column in columns.items()})
+    assert_array_equal(find_copies(X, np.ones((60, 1)), None, False), twice)
+
+
 def test_one_column_of_measurements_is_no_category(rng):
     X, twice = rng.normal(size=(50, 1)), np.tile(np.arange(50), 2)
     assert_array_equal(find_copies(X[twice], 1 * (X[twice] > 0), None, False), twice)

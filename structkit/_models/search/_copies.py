@@ -7,6 +7,7 @@ queries. Holding out all the rows of one such input and output would leave only 
 from hashlib import blake2b
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse, special
 
@@ -53,7 +54,7 @@ def _fill_a_grid(X: Any, rows: np.ndarray) -> bool:
     if len(shape) != 2 or len(rows) * shape[1] > _BLOCK_ENTRIES:
         return False
     # Columns that group the rows alike, as the two indicators of a binary category do, count once.
-    groupings = np.unique([distinct(column)[1] for column in _batch(dense(take_rows(X, rows))).T], axis=0)
+    groupings = np.unique([distinct(column)[1] for column in _columns(take_rows(X, rows))], axis=0)
     entropies = [special.entr(np.bincount(grouping) / len(rows)).sum() for grouping in groupings]
     # A column of measurements tells the inputs apart by itself.
     return sum(entropies) <= np.log(10 * len(rows)) and max(entropies) < np.log(0.9 * len(rows))
@@ -77,6 +78,8 @@ def _hashes(X: Any) -> np.ndarray:
     """64 bits for each row, which are the same for equal rows in any shard or process."""
     if isinstance(X, Shards):
         return np.concatenate(X.collect(lambda _, block: _hashes(block)))
+    if nw.dependencies.is_into_dataframe(X):  # whose columns may have no common type
+        return _hashes(np.column_stack([_hashes(column) for column in _columns(X)]))
     X = _batch(X)
     if X.dtype.kind not in "biuf":
         digests = (blake2b(repr(key).encode(), digest_size=8).digest() for key in row_keys(X))
@@ -96,6 +99,12 @@ def _entry_hashes(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         bits ^= bits >> np.uint64(32)
         bits *= factor
     return bits
+
+
+def _columns(X: Any) -> list[np.ndarray]:
+    if nw.dependencies.is_into_dataframe(X):
+        return [column.to_numpy() for column in nw.from_native(X, eager_only=True).iter_columns()]
+    return list(dense(_batch(X)).T)
 
 
 def _batch(X: Any) -> Array:
