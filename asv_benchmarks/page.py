@@ -150,8 +150,8 @@ def _headline(results: dict) -> str:
         f"On {results[names[0]]['machine'].partition(' (')[0]}, an exact fit on {fit['rows']:,} rows runs at "
         f"{_ratio(fit, 'scikit-learn'):.1f}x the speed of scikit-learn in {memory:.0%} of its memory, prediction at "
         f"{_ratio(predict, 'scikit-learn'):.1f}x, and a search over ten penalties at "
-        f"{_ratio(search, '`GridSearchCV`'):.1f}x. Of {len(ratios)} timings of whole jobs, "
-        f"{sum(ratio < 1 for ratio in ratios)} are slower than their fastest peer."
+        f"{_ratio(search, '`GridSearchCV`'):.1f}x. The fastest peer wins "
+        f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} timings of whole jobs."
     )
     return f"![Speed against peers](docs/images/speed.png)\n\n{textwrap.fill(text, 120)}"
 
