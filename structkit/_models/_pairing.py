@@ -36,7 +36,7 @@ from ..regressors import (
 )
 from ..spaces import Space
 from ..spaces._decode._decoding import Estimates
-from ._sharded_outputs import training_outputs, witnesses
+from ._witnesses import training_outputs, witnesses
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
