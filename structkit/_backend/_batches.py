@@ -17,7 +17,7 @@ def object_array(items: Iterable[Any]) -> np.ndarray:
 
 def dense(batch: Array) -> Array:
     """The batch itself, or its dense form if it is sparse."""
-    return batch.toarray() if type(batch) is not np.ndarray and sparse.issparse(batch) else batch
+    return batch.toarray() if sparse.issparse(batch) else batch
 
 
 def rows_of(batch: Array, rows: Any) -> Array:
@@ -41,7 +41,7 @@ def take_rows(data: Any, rows: slice | np.ndarray) -> Any:
 
 def row_cutter(batch: Array) -> Callable[[slice], Array]:
     """A function from a span to those rows. Cutting a sparse table is slow, so each of its cuts is kept."""
-    if type(batch) is np.ndarray or not sparse.issparse(batch):
+    if not sparse.issparse(batch):
         return batch.__getitem__
     cuts = {(0, batch.shape[0]): batch}
 
@@ -61,13 +61,19 @@ def stack(batches: Sequence[Any]) -> Any:
     if isinstance(first, tuple):
         fields = [stack(field) for field in zip(*batches, strict=True)]
         return getattr(type(first), "_make", tuple)(fields)
-    if any(type(batch) is not np.ndarray and sparse.issparse(batch) for batch in batches):
+    if any(map(sparse.issparse, batches)):
         return sparse.vstack([b if sparse.issparse(b) else sparse.csr_array(b) for b in batches], format="csr")
     if isinstance(first, np.ndarray):
         return np.concatenate(batches)
     from array_api_compat import array_namespace
 
     return array_namespace(first).concat(batches)
+
+
+def with_column(table: Array, value: float) -> Array:
+    """A dense or CSR table with one more column, which is constant."""
+    column = np.full((table.shape[0], 1), value)
+    return sparse.hstack([table, sparse.csr_array(column)], "csr") if sparse.issparse(table) else np.c_[table, column]
 
 
 def distinct(batch: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,6 @@
 import math
 import pickle
 from collections.abc import Callable, Sized
-from copy import copy, deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,23 +19,20 @@ from .._backend._batches import dense, rows_of
 from .._backend._memory import fits_in_memory, require_memory
 from .._base import Array, IncompatibleError, check_count
 from .._data._inputs import Weights, check_weights
-from .._data._settings import describe_settings
 from .._data._validation import all_finite, count_rows
 from ..parallel import Shards, apply, as_shards, threads_for
 from ..regressors import (
     EXACT_ROWS,
-    MAY_CHANGE,
     Forest,
-    KernelRidge,
-    NystromRidge,
     Regressor,
     Smoother,
+    default_for_chunks,
     default_regressor,
     shards_for,
 )
 from ..spaces import Space
 from ..spaces._decode._decoding import Estimates
-from ._witnesses import training_outputs, witnesses
+from ._witnesses import shard_witnesses, training_outputs
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
@@ -126,12 +122,16 @@ class Encoding:
         if regressor is not None and not isinstance(regressor, Regressor):
             _check_foreign(regressor, weights)
         self.space, explicit = clone(space), not shares_weights(regressor)
-        #: The outputs that the space was fitted on: all, or a few from each shard.
-        self.seen = witnesses(space, Y, explicit) if isinstance(Y, Shards) else Y
-        T = self.space.fit_encode(self.seen, None if isinstance(Y, Shards) else weights, explicit=explicit)
+        is_sharded = isinstance(Y, Shards)
+        few = shard_witnesses(space, Y, explicit) if is_sharded else None
+        if is_sharded and few is None and weights is not None:
+            weights = weights[:]
+        #: The outputs that the space was fitted on: all, gathered if need be, or a few from each shard.
+        self.seen = few if few is not None else Y[:] if is_sharded else Y
+        T = self.space.fit_encode(self.seen, weights if few is None else None, explicit=explicit)
         # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
         self.adds_total = self.space.loss_.carries_total and explicit
-        self.T = encoded(self.space, Y, self.adds_total) if isinstance(Y, Shards) else _targets(T, self.adds_total)
+        self.T = encoded(self.space, Y, self.adds_total) if is_sharded else _targets(T, self.adds_total)
         if n not in (None, self.T.shape[0]):
             raise ValueError(f"X has {n} rows, but Y has {self.T.shape[0]}. Give one output per row.")
 
@@ -176,45 +176,16 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     n, is_sharded = count_rows(X, y), isinstance(X, Shards)
     weights = check_weights(sample_weight, X, n)
     Y = aligned_outputs(space, X, y)
-    try:
-        encoding = Encoding(space, regressor, Y, weights.values, n)
-    except IncompatibleError:
-        if not is_sharded or X.is_remote:
-            raise
-        # The inputs can still be read from disk piece by piece, with the outputs in memory.
+    encoding = Encoding(space, regressor, Y, weights.values, n)
+    if is_sharded and not X.is_remote and encoding.space.loss_.anchored:
+        # A coefficient for each distinct output can be spared if the rows stay at hand, as they do on disk.
         X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
         encoding = Encoding(space, regressor, Y, weights.values, n)
     if regressor is None and chunked:
-        regressor = _default_for_chunks()
+        regressor = default_for_chunks()
     elif regressor is None:
         regressor = default_regressor(n, is_sharded)
     return Training(X, Y, weights, encoding, clone(regressor))
-
-
-def _default_for_chunks() -> NystromRidge:
-    return NystromRidge(random_state=0)  # each chunk pays for a solve, so with fewer centres
-
-
-def continued(space: Space, regressor: Any, fitted_space: Space, fitted: Any) -> Any:
-    """A copy of the fitted regressor, ready for another chunk. Refuses a change of parameters that it cannot follow."""
-    is_ours = isinstance(fitted, Regressor)
-    is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
-    # Labels that are not declared may have come from ``classes``.
-    comparisons = [(space, fitted_space, ("labels",) * (getattr(space, "labels", None) is None))]
-    # Setting ``regressor__reg`` turns None into a KernelRidge, though the default for chunks is another.
-    if regressor is not None:
-        is_default = describe_settings(regressor, *MAY_CHANGE) == describe_settings(KernelRidge(), *MAY_CHANGE)
-        wanted = _default_for_chunks() if is_default else regressor
-        comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
-    for given, used, free in comparisons:
-        if describe_settings(given, *free) != describe_settings(used, *free):
-            raise IncompatibleError(
-                f"The model was fitted with {used!r}, so a further chunk cannot use {given!r}. Call fit, or start a "
-                "new model."
-            )
-    if not is_ours:
-        return deepcopy(fitted)  # which learns in place
-    return copy(fitted).set_params(**{name: getattr(regressor, name) for name in MAY_CHANGE if regressor is not None})
 
 
 def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
@@ -234,6 +205,7 @@ def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -
 def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
     """A user's outputs on the host, cut like ``X`` if that is shards."""
     if not isinstance(X, Shards):
+        y = y if (shards := as_shards(y, mapped=False)) is None else shards[:]
         return np.asarray(y) if hasattr(y, "__array__") and not isinstance(y, Sized) else _array.to_host(y)
     # A tuple may hold one part per space, not one output per row.
     return X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y")

@@ -16,7 +16,8 @@ from .._data._scaling import row_weights
 from ..parallel import MPIRows, Rows, apply, as_shards, fitting_lock, job, sharded, threads
 from ..regressors import KernelRidge, Smoother
 from ..spaces import Ordinal
-from ._pairing import Pair, aligned_outputs, continued, encoded, fit_targets, prepare, training_inputs
+from ._chunks import continued, with_chunk
+from ._pairing import Pair, aligned_outputs, prepare, training_inputs
 
 
 class Predictor(Component):
@@ -206,19 +207,19 @@ class StructuredPredictor(Predictor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Add a chunk of rows, with a regressor that has ``partial_fit``. The default is `NystromRidge`.
 
-        The first chunk settles the encoding, so declare any label that it lacks with the space's ``labels=``. For a
-        space of classes, ``classes`` does the same, as in scikit-learn. Only the regressor's ``reg`` may change
-        between chunks.
+        A chunk may bring new labels, sizes or items: the encoding grows. Only a regressor from outside structkit needs
+        them declared, by the space's ``labels=`` or, as in scikit-learn, by ``classes``. Only the regressor's ``reg``
+        may change between chunks. Calls from several threads take turns.
         """
         with fitting_lock(self):
             space = self.space if classes is None else self._space_with(classes)
             if "pair_" not in vars(self):
                 return self._fit(space, X, y, sample_weight, chunked=True)
-            pair = self.pair_._replace(regressor=continued(self.space, self.regressor, self.space_, self.regressor_))
+            pair = continued(self.space, self.regressor, self.pair_)
             X = training_inputs(X, pair.regressor)
             with job(X, self.n_jobs):
-                T = encoded(pair.space, aligned_outputs(pair.space, X, y), pair.adds_total)
-                self.pair_ = pair._replace(regressor=fit_targets(pair.regressor, X, T, sample_weight, chunked=True))
+                pair = with_chunk(pair, X, y, sample_weight)
+            self.pair_ = pair
         return self
 
     def _space_with(self, classes: Any) -> Any:

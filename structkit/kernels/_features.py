@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .._backend import _array
-from .._backend._batches import rows_of
+from .._backend._batches import rows_of, stack
 from .._backend._tiling import tiling
 from .._base import Array, check_number
 from .._data._scaling import means, offsets, shifted, variances
@@ -21,6 +21,8 @@ from . import Kernel
 
 # Centres whose Cholesky pivots fall below this are nearly dependent, and go through pivoting instead.
 _INDEPENDENT = 1e-7
+# Rows are covered if no more than this share of their size lies outside the span.
+_NEGLIGIBLE = 1e-3
 # A feature whose mean is this many deviations from zero is centred.
 _FAR_OFFSET = 10.0
 # Up to this many columns of coefficients, it is cheaper to apply a sketch to them than to the kernel values.
@@ -40,6 +42,10 @@ class FeatureMap:
     def raw(self, X: Array) -> Array:
         """The features of a block of checked samples before whitening, as a new array."""
         raise NotImplementedError
+
+    def covers(self, X: Array) -> bool:
+        """Whether these features suit ``X`` as well as the rows that they were drawn from."""
+        return True
 
     def without_whitener(self) -> Self:
         """A light copy, to send to workers that need only `raw`."""
@@ -186,8 +192,39 @@ class Nystrom(FeatureMap):
         sketch = sparse.csr_array((entries, (rows, np.repeat(np.arange(m), counts))), shape=(len(used), m))
         return cls.on_rows(kernel, X, used, _array.to_device_of(sketch.toarray() if density > 0.02 else sketch, X))
 
+    def covers(self, X: Array) -> bool:
+        """Whether ``X`` lies as near to the span as each centre does to that of the others, up to sampling noise."""
+        own = 1 / np.maximum(_array.to_host((self.whitener**2).sum(axis=1)), 1e-300)
+        sizes = _array.to_host(self.kernel.diagonal(self.kernel.transform(X)))
+        outside = sizes - _array.to_host((self(X) ** 2).sum(axis=1))
+        noise = own.std() * math.sqrt(1 / len(outside) + 1 / len(own))
+        return outside.mean() <= own.mean() + 4 * noise + _NEGLIGIBLE * sizes.mean()
+
+    def merged(self, other: Self, count: int, m: int, random: np.random.RandomState) -> tuple[Self, Array]:
+        """At most ``m`` features, ``count`` of them from ``other``, and the matrix that projects these on them."""
+        count = min(count, other.width)
+        (kept, kept_sketch), (added, added_sketch) = self._some(m - count, random), other._some(count, random)
+        centres, sketch = stack([kept, added]), None
+        if self.sketch is not None:
+            sketch = _array.to_device_of(sparse.block_diag([kept_sketch, added_sketch], "csr"), centres)
+        new = self.on_centres(self.kernel, centres, centres, sketch)
+        products = new.whitened(new._raw(self.centres))
+        products = products if self.sketch is None else _array.product(self.sketch.T, products)
+        return new, multiply(self.whitener.T, products)
+
+    def _some(self, count: int, random: np.random.RandomState) -> tuple[Array, Array]:
+        """The centres and the sketch of a random choice of the features."""
+        chosen = np.sort(random.permutation(self.width)[:count])
+        if self.sketch is None:
+            return self.centres[chosen], None
+        sketch = sparse.csr_array(_array.to_host(self.sketch))[:, chosen]
+        used = np.flatnonzero(np.diff(sketch.indptr))
+        return self.centres[used], sketch[used]
+
     def raw(self, X: Array) -> Array:
-        X = self.kernel.transform(X)
+        return self._raw(self.kernel.transform(X))
+
+    def _raw(self, X: Array) -> Array:
         if self.sketch is None:
             return self.kernel.matrix(X, self.centres)
         return _sketched(self.kernel, X, self.centres, self.sketch)

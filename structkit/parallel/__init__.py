@@ -1,10 +1,10 @@
 """Where work runs: blocks of rows on threads, on disk, on a Dask cluster or on MPI ranks."""
 
 from ._mpi import MPIRows
-from ._placement import apply, as_shards, broadcast, is_sparse, job, sharded, threads_for
+from ._placement import apply, as_shards, broadcast, first_rows, is_sparse, job, sharded, threads_for
 from ._progress import progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
-from ._shards import Shards, joined, located
+from ._shards import Shards, joined, located, row_count
 from ._tasks import run
 from ._threads import fitting_lock, thread_count, threads
 
@@ -16,12 +16,14 @@ __all__ = [
     "as_shards",
     "broadcast",
     "even_block",
+    "first_rows",
     "fitting_lock",
     "is_sparse",
     "job",
     "joined",
     "located",
     "progress",
+    "row_count",
     "run",
     "sample_rows",
     "sharded",

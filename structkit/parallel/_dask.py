@@ -1,17 +1,20 @@
-"""Dask arrays. Every task is pure, so the scheduler can redo the work of a lost worker."""
+"""Dask arrays and frames. Every task is pure, so the scheduler can redo the work of a lost worker."""
 
 import copy
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import dask
 import dask.array as da
 import numpy as np
+from scipy import sparse
 
+from .._backend._batches import take_rows
 from .._base import IncompatibleError
 from ._mapped import MappedRows
-from ._shards import Shards, add_fields, added, located, require_rows
+from ._shards import Shards, add_fields, added, joined, located, require_rows
 from ._threads import threads
 
 
@@ -22,12 +25,18 @@ class DaskRows(Shards):
         self.blocks, self.sizes, self.homes = blocks, sizes, homes or [None] * len(blocks)
 
     @classmethod
-    def of(cls, array: Any) -> Self:
-        """Cut a Dask array by its own chunks of rows."""
-        array = _with_known_sizes(array).rechunk(dict.fromkeys(range(1, array.ndim), -1))
-        blocks, client = list(array.to_delayed().ravel()), _current_client()
-        held = {} if client is None else client.who_has(client.futures_of(array))
-        return cls(blocks, list(array.chunks[0]), [held.get(block.key) for block in blocks])
+    def of(cls, rows: Any) -> Self:
+        """Cut a Dask array, frame or series by its own chunks of rows. A frame's blocks stay frames."""
+        if isinstance(rows, da.Array):
+            rows = rows.copy().compute_chunk_sizes() if np.isnan(rows.shape).any() else rows
+            rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
+            blocks, sizes = list(rows.to_delayed().ravel()), rows.chunks[0]
+        else:
+            blocks = rows.to_delayed()
+            sizes = dask.compute(*map(dask.delayed(len), blocks))
+        client = _current_client()
+        held = {} if client is None else client.who_has(client.futures_of(rows))
+        return cls(blocks, list(sizes), [held.get(block.key) for block in blocks])
 
     def derive(self, function: Callable[..., Any], others: tuple[Any, ...], sizes: list[int]) -> Self:
         # As a task of its own, a function and the arrays that it holds travel to each worker once.
@@ -65,31 +74,42 @@ class DaskRows(Shards):
         return added(map(copy.deepcopy, client.gather(list(sums.values()))))
 
     def align(self, values: Any, name: str) -> Self:
-        if isinstance(values, DaskRows):
-            return values  # type: ignore[return-value]
-        if isinstance(values, da.Array):
-            values = _with_known_sizes(values)
-            require_rows(len(values), len(self), name)
-            if values.chunks[0] == tuple(self.sizes):
-                return self.of(values)
-            return type(self)([self.of(values[a:b].rechunk(-1)).blocks[0] for a, b in self._spans()], self.sizes)
-        pieces = MappedRows(int, self.sizes).align(values, name)
-        return type(self)([dask.delayed(pieces.piece(i), traverse=False) for i in range(len(self.sizes))], self.sizes)
+        if not isinstance(values, DaskRows) and not dask.is_dask_collection(values):
+            pieces = map(MappedRows(int, self.sizes).align(values, name).piece, range(len(self.sizes)))
+            return type(self)([dask.delayed(piece, traverse=False) for piece in pieces], self.sizes)
+        other: Any = values if isinstance(values, DaskRows) else self.of(values)
+        require_rows(len(other), len(self), name)
+        if other.sizes == self.sizes:
+            return other
+        return type(self)([other._span(a, b) if a < b else None for a, b in pairwise(self.bounds)], self.sizes)
 
     def deliver(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> Any:
         first = function(self.head, *(None if other is None else other.head for other in others))
-        if not hasattr(first, "dtype"):
-            raise IncompatibleError("Only array results can be lazy. Call this on a block, with X.map_blocks.")
-        results, tail = self.apply(function, *others), first.shape[1:]
+        results = self.apply(function, *others)
+        if hasattr(first, "iloc"):
+            from dask.dataframe import from_delayed
+
+            if not hasattr(self.head, "iloc"):  # the queries have no index, so rows are numbered across the chunks
+                results = results.derive(_numbered, (), self.sizes)
+            with dask.config.set({"dataframe.convert-string": False}):
+                return from_delayed([b for b in results.blocks if b is not None], first.iloc[:0], verify_meta=False)
+        if not isinstance(first, np.ndarray) and not sparse.issparse(first):
+            raise IncompatibleError("Only arrays and pandas frames can be lazy. Call this with X.map_blocks.")
         chunks = [
-            da.from_delayed(block, (size, *tail), first.dtype, meta=first[:0])
+            da.from_delayed(block, (size, *first.shape[1:]), first.dtype, meta=first[:0])
             for block, size in zip(results.blocks, self.sizes, strict=True)
             if size
         ]
         return da.concatenate(chunks)
 
-    def _spans(self) -> Any:
-        return zip(self.bounds, self.bounds[1:], strict=False)
+    def _span(self, start: int, stop: int) -> Any:
+        """These rows as one delayed block."""
+        pieces = [
+            dask.delayed(take_rows)(block, slice(max(start - a, 0), stop - a))
+            for block, (a, b) in zip(self.blocks, pairwise(self.bounds), strict=True)
+            if max(a, start) < min(b, stop)
+        ]
+        return dask.delayed(joined)(pieces)
 
     def _tasks(self, function: Callable[..., Any], others: tuple[Any, ...]) -> list[Any]:
         return [task for task in self.derive(function, others, self.sizes).blocks if task is not None]
@@ -113,8 +133,8 @@ def _add(first: Any, second: Any) -> list[Any]:
     return totals
 
 
-def _with_known_sizes(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+def _numbered(first_row: int, frame: Any) -> Any:
+    return frame.set_axis(range(first_row, first_row + len(frame)))
 
 
 def _current_client() -> Any:

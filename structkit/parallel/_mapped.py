@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import _safe_indexing, indexable
 
+from .._backend._batches import take_rows
 from ._progress import progress
 from ._shards import Shards, added, joined, require_rows, row_count
 
@@ -46,8 +46,8 @@ class MappedRows(Shards):
         require_rows(row_count(values), len(self), name)
         if isinstance(values, MappedRows) and values.sizes == self.sizes:
             return values  # type: ignore[return-value]
-        values, bounds = np.asarray(values) if isinstance(values, np.memmap) else indexable(values)[0], self.bounds
-        return type(self)(lambda i: _safe_indexing(values, slice(bounds[i], bounds[i + 1])), self.sizes)
+        values, bounds = np.asarray(values) if isinstance(values, np.memmap) else values, self.bounds
+        return type(self)(lambda i: take_rows(values, slice(bounds[i], bounds[i + 1])), self.sizes)
 
     def deliver(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> Any:
         return joined(self.apply(function, *others).collect(lambda _, block: block))

@@ -1,6 +1,5 @@
 """Rows spread over the ranks of an MPI communicator."""
 
-import copy
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +37,21 @@ class _Team:
             raise RuntimeError(
                 "The MPI ranks have fallen out of step. All must make the same calls with the same model."
             )
+
+    def sum(self, terms: Any) -> list[Any]:
+        """The sum, field by field, of each rank's terms or None. All get the same bits, and so take the same branches.
+
+        It goes up a tree of messages, since ``allreduce`` cannot send more than 2 GiB.
+        """
+        comm, gap = self.comm.Dup(), 1  # apart from the user's own messages
+        while gap < comm.size and not comm.rank & gap:
+            if comm.rank + gap < comm.size:
+                terms = added(filter(None, [terms, comm.recv(source=comm.rank + gap)]))
+            gap *= 2
+        if comm.rank:
+            comm.send(terms, comm.rank - gap)
+        comm.Free()
+        return list(self.comm.bcast(terms))
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -100,8 +114,7 @@ class MPIRows(Shards):
     def total(self, function: Callable[..., Any], others: tuple[Any, ...] = ()) -> list[Any]:
         mine = self._run(lambda first_row, *blocks: located(function, first_row, *blocks), others)
         self.team.meet("total")
-        # Every rank gets the very same bits, so all take the same branches afterwards.
-        return self.team.comm.allreduce(mine, op=_add)
+        return self.team.sum(mine)
 
     def align(self, values: Any, name: str) -> Self:
         if isinstance(values, type(self)) and values.sizes == self.sizes:
@@ -143,8 +156,3 @@ class MPIRows(Shards):
 
 def _no_rows(result: Any) -> Any:
     return getattr(type(result), "_make", tuple)(map(_no_rows, result)) if isinstance(result, tuple) else result[:0]
-
-
-def _add(first: Any, second: Any) -> Any:
-    present = [terms for terms in (first, second) if terms is not None]
-    return added([copy.deepcopy(present[0]), *present[1:]]) if present else None

@@ -15,7 +15,7 @@ from ._threads import thread_count, threads
 
 
 def as_shards(X: Any, mapped: bool = True) -> Shards | None:
-    """``X`` as shards if it is a Dask array, `MPIRows` or, if ``mapped``, a large memory-mapped array."""
+    """``X`` as shards if it is a Dask array or frame, `MPIRows` or, if ``mapped``, a large memory-mapped array."""
     if isinstance(X, Shards):
         return X
     if isinstance(X, np.memmap):
@@ -24,7 +24,7 @@ def as_shards(X: Any, mapped: bool = True) -> Shards | None:
     if type(X).__module__.startswith("dask"):
         from ._dask import DaskRows
 
-        return DaskRows.of(X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X)
+        return DaskRows.of(X)
     return None
 
 
@@ -62,4 +62,9 @@ def broadcast(value: Any, X: Array) -> Any:
 
 def is_sparse(batch: Array) -> bool:
     """Whether a batch, or each of its shards, is sparse."""
-    return sparse.issparse(batch.head if isinstance(batch, Shards) else batch)
+    return sparse.issparse(first_rows(batch))
+
+
+def first_rows(X: Any) -> Any:
+    """Rows in this process that show the form of all: the first of shards, or else ``X`` itself."""
+    return X.head if isinstance(X, Shards) else X

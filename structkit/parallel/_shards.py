@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
-from .._backend._batches import stack
+from .._backend._batches import object_array, stack, take_rows
 from .._base import Array
 
 
@@ -91,7 +91,7 @@ class Shards:
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
         wanted, positions = np.unique(rows, return_inverse=True)
         parts = self.subset(wanted).collect(lambda _, block: block)
-        return _safe_indexing(joined(parts), positions)
+        return take_rows(joined(parts), positions)
 
 
 def located(function: Callable[..., Any], first_row: int, *blocks: Any) -> Any:
@@ -111,15 +111,37 @@ def row_count(values: Any) -> int:
 
 def _rows_within(rows: np.ndarray, first_row: int, block: Any) -> Any:
     start, stop = np.searchsorted(rows, [first_row, first_row + row_count(block)])
-    return _safe_indexing(block.tocsr() if sparse.issparse(block) else block, rows[start:stop] - first_row)
+    return take_rows(block, rows[start:stop] - first_row)
 
 
 def joined(parts: list[Any]) -> Any:
-    """Join batches, lists or frames by rows."""
-    library = type(parts[0]).__module__.partition(".")[0]
-    if library in ("pandas", "polars"):
-        return __import__(library).concat(parts)
-    return [row for part in parts for row in part] if isinstance(parts[0], list | tuple) else stack(parts)
+    """Join data as users hold it by rows. Frames are matched by name, and a mix of forms takes the most general."""
+    if all(isinstance(part, tuple) and not isinstance(part[0], tuple) and np.iterable(part[0]) for part in parts):
+        return tuple(joined(list(field)) for field in zip(*parts, strict=True))  # one batch for each part of a product
+    libraries = {type(part).__module__.partition(".")[0] for part in parts}
+    if libraries == {"pandas"}:
+        return __import__("pandas").concat(parts)
+    tables = [nw.from_native(part, eager_only=True, pass_through=True) for part in parts]
+    if frames := [table for table in tables if isinstance(table, nw.DataFrame)]:
+        return nw.concat([_as_frame(table, frames[0]) for table in tables], how="diagonal").to_native()
+    if any(map(sparse.issparse, parts)):
+        return stack(parts)
+    if libraries == {"polars"}:
+        return __import__("polars").concat(parts)
+    arrays = [np.asarray(part) for part in parts if hasattr(part, "__array__")]
+    if len(arrays) == len(parts) and len({(array.dtype.kind in "US", array.shape[1:]) for array in arrays}) == 1:
+        return stack(arrays)
+    rows = [row for part in parts for row in (np.asarray(part).tolist() if hasattr(part, "__array__") else part)]
+    return object_array(rows) if any(array.dtype == object and array.ndim == 1 for array in arrays) else rows
+
+
+def _as_frame(table: Any, like: Any) -> Any:
+    is_frame = isinstance(table, nw.DataFrame)
+    if is_frame and table.implementation == like.implementation:
+        return table
+    columns = [column.to_numpy() for column in table.iter_columns()] if is_frame else np.asarray(table).T
+    names = table.columns if is_frame else like.columns
+    return nw.from_dict(dict(zip(names, columns, strict=True)), backend=like.implementation)
 
 
 def added(terms: Iterable[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from ._progress import progress
-from ._threads import become_worker, in_scope, threads
+from ._threads import become_worker, threads
 from ._workers import workers
 
 Item = TypeVar("Item")
@@ -43,10 +43,6 @@ def run(
         raise CancelledError  # so that Ctrl-C need not wait for the end of a long task
     results: list[Result] = []
     take = consume or results.append
-    if len(items) <= 1 and in_scope():
-        for item in items:
-            take(function(item))
-        return results
     with threads() as scope:
         count = min(scope.count, len(items))
         if count <= 1:

@@ -79,11 +79,6 @@ def fitting_lock(model: Any) -> Any:
     return _fitting.setdefault(model, threading.RLock())
 
 
-def in_scope() -> bool:
-    """Whether this thread is within a `threads` scope."""
-    return _state.count > 0
-
-
 def become_worker() -> None:
     """Put this thread in a one-thread scope for good, so that calls nested in its tasks run inline."""
     if not _state.count:

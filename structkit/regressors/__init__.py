@@ -2,7 +2,7 @@
 
 from .._data._axis import Axis
 from ._base import Regressor, shards_for
-from ._default import EXACT_ROWS, default_regressor
+from ._default import EXACT_ROWS, default_for_chunks, default_regressor
 from ._foreign import axes_of
 from ._local._averages import NadarayaWatson, Neighbors
 from ._local._forest import Forest
@@ -31,6 +31,7 @@ __all__ = [
     "Smoother",
     "Transformed",
     "axes_of",
+    "default_for_chunks",
     "default_regressor",
     "shards_for",
 ]

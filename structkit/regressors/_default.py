@@ -14,3 +14,8 @@ def default_regressor(n: int, sharded: bool = False) -> KernelRidge | NystromRid
     Free memory has no say: the same data must give the same model on every machine, or a refusal.
     """
     return KernelRidge() if n <= EXACT_ROWS and not sharded else NystromRidge(n_centers=_CENTRES, random_state=0)
+
+
+def default_for_chunks() -> NystromRidge:
+    """Nystrom with fewer centres, since each chunk pays for a solve."""
+    return NystromRidge(random_state=0)

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from placements import assert_serial, data
 from scipy import sparse
+from sklearn.base import clone
 
 from structkit import StructuredPredictor
 from structkit.parallel import MPIRows
 from structkit.regressors import LinearRidge, NystromRidge
-from structkit.spaces import Multilabel
+from structkit.spaces import Multiclass, Multilabel
 
 
 def serial(comm, mine):
@@ -32,6 +33,18 @@ def serial(comm, mine):
 
     unseeded = NystromRidge(n_centers=10).fit(MPIRows(X[mine]), T[mine]).predict(X)
     assert np.array_equal(*comm.allgather(unseeded))
+
+    from mpi4py.util import pkl5
+
+    pkl5._bigmpi.blocksize = 1000  # what counts as too large for one message, in place of 2 GiB
+    total = MPIRows(X[mine]).total(lambda rows: (np.full(10**5, len(rows)), rows.sum(axis=0)))
+    assert (total[0] == 300).all()
+    assert np.allclose(total[1], X.sum(axis=0))
+
+    classes = data()[2]
+    model = StructuredPredictor(Multiclass(), LinearRidge()).partial_fit(X[:50], classes[:50])
+    expected = clone(model).fit(np.vstack([X[:50], X]), [*classes[:50], *classes]).predict_embedding(X)
+    assert np.allclose(model.partial_fit(MPIRows(X[mine]), classes[mine]).predict_embedding(X), expected)
     print("done")
 
 

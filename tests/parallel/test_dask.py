@@ -1,16 +1,19 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from placements import SIZES, assert_serial, data
+from placements import SIZES, assert_serial, data, streams_and_shards
+from sklearn.base import clone
 
-from structkit import IncompatibleError, StructuredPredictor
+from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit.parallel import as_shards
 from structkit.regressors import KernelRidge, LinearRidge, NystromRidge
-from structkit.spaces import Multiclass, Multilabel, Objects, Relevance
+from structkit.spaces import Multiclass, Multilabel, Objects, Reals, Relevance
 
 da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
 
@@ -82,14 +85,8 @@ def test_a_bad_output_is_located(client):
 
 def test_what_trains_on_one_node_says_so():
     X, T, _, w = data()
-    ratings = np.where(T > -0.5, T, np.nan)
-    for model, Y in [
-        (StructuredPredictor(Multilabel(), KernelRidge()), T > 0),
-        (StructuredPredictor(Objects()), T),
-        (StructuredPredictor(Relevance()), ratings),
-    ]:
-        with pytest.raises(IncompatibleError, match="one node"):
-            model.fit(put(X), put(Y))
+    with pytest.raises(IncompatibleError, match="one node"):
+        StructuredPredictor(Multilabel(), KernelRidge()).fit(put(X), put(T > 0))
     with pytest.raises(ValueError, match="X has 300 rows, but y has 299"):
         LinearRidge().fit(put(X), w[1:])
 
@@ -105,3 +102,45 @@ def test_work_goes_to_the_worker_that_holds_a_chunk(client, rng):
         assert task.dask.layers[task.key].annotations["workers"] == list(homes[persisted.name, chunk, 0])
     lazy = LinearRidge().fit(persisted, X[:, 0]).predict(persisted)
     assert_allclose(lazy.compute(), LinearRidge().fit(X, X[:, 0]).predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(("space", "Y"), streams_and_shards())
+def test_what_fits_in_memory_fits_on_shards(space, Y):
+    X, _, _, w = data()
+    model = StructuredPredictor(space, LinearRidge())
+    found, expected = clone(model).fit(put(X), Y, w), model.fit(X, Y, w)
+    assert_allclose(found.predict_embedding(X), expected.predict_embedding(X), atol=1e-6)
+    assert_allclose(found.score(put(X), Y), expected.score(X, Y))
+
+
+def test_spaces_that_need_all_outputs_gather_them():
+    X, T, _, w = data()
+    for space, Y in [(Objects(), T), (Relevance(), np.where(T > -0.5, T, np.nan))]:
+        model = StructuredPredictor(space, LinearRidge())
+        assert_array_equal(clone(model).fit(put(X), put(Y), w).predict(X), model.fit(X, Y, w).predict(X))
+    search = StructuredPredictorCV(Objects(), LinearRidge(), {"regressor__reg": [0.1, 1.0]})
+    assert_allclose(clone(search).fit(put(X), put(T)).best_score_, search.fit(X, T).best_score_)
+
+
+def test_a_lazy_result_comes_from_the_model_as_it_was():
+    X, T, _, _ = data()
+    model = StructuredPredictor(Reals(), LinearRidge()).fit(X, T)
+    calls = [model.predict, model.predict_embedding, lambda X: model.evaluate(X, T)]
+    lazy, expected = [call(put(X)) for call in calls], [call(X) for call in calls]
+    model.partial_fit(X, -T)
+    for found, wanted in zip(lazy, expected, strict=True):
+        assert_allclose(found.compute(), wanted, atol=1e-9)
+
+
+def test_frames_are_read_by_name_and_predicted_lazily():
+    X, T, _, w = data()
+    X, Y = pd.DataFrame(X, columns=list("abcd")), pd.DataFrame(T > 0, columns=list("pqrs"))
+    table, labels = dd.from_pandas(X, 3), dd.from_pandas(Y, 4)
+    model = StructuredPredictor(Multilabel(), LinearRidge())
+    expected = clone(model).fit(X, Y, w).predict(X)
+    model.fit(table, labels, dd.from_pandas(pd.Series(w), 2))
+    assert_array_equal(model.predict(table).compute(), expected)
+    assert_allclose(model.score(table, labels[list("srqp")]), model.score(X, Y))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(table[list("dcba")])
+    pd.testing.assert_frame_equal(model.fit(X.to_numpy(), labels, w).predict(put(X.to_numpy())).compute(), expected)

@@ -111,7 +111,9 @@ def test_a_predictor_takes_chunks():
     model.partial_fit(X[:100], classes[:100]).partial_fit(X[100:], classes[100:])
     assert_allclose(model.predict_embedding(X), expected, atol=1e-9)
     with pytest.raises(ValueError, match="row 180"):
-        StructuredPredictor(Multiclass()).partial_fit(X[:100], classes[:100]).partial_fit(X[100:], classes[100:])
+        clone(model).set_params(space__labels=list("abcd")).partial_fit(X[:99], classes[:99]).partial_fit(
+            X[100:], classes[100:]
+        )
     with pytest.raises(IncompatibleError, match="in chunks"):
         StructuredPredictor(Objects()).partial_fit(X, T)
     assert not hasattr(StructuredPredictor(Multilabel(), KernelRidge()), "partial_fit")

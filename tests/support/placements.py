@@ -6,12 +6,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
 from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian, Laplacian, Polynomial
 from structkit.operators import ConditionalCovariance
 from structkit.regressors import FourierRidge, LinearRidge, NystromRidge, SketchedRidge
-from structkit.spaces import Multiclass, Multilabel, Rankings
+from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Sequences
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 # Uneven, with empty shards at the start and inside.
@@ -25,6 +27,35 @@ def data():
     classes = np.array(list("abcd"))[T.argmax(axis=1)]
     X[280:, 0], classes[280:] = 6, "z"  # a label that only the last shard holds
     return X, T, classes, rng.integers(0, 3, 300) * (np.arange(300) // 100 != 1)
+
+
+def streams_and_shards():
+    """Spaces, with outputs for `data` whose first rows lack labels, sizes or gaps that later ones have."""
+    _, T, classes, _ = data()
+    row = np.arange(300)[:, None]
+    labels = (T > 0) & (row > [0, 60, 120, 200])
+    labels[:170, 1] = labels[:170, 0]  # two labels that come apart only later
+    sets = [{"wxyz"[j] for j in np.flatnonzero(marks)} if i >= 30 else set() for i, marks in enumerate(labels)]
+    words = ["".join("dcba"[j] for j in np.argsort(t)[: 1 + i // 80]) for i, t in enumerate(T)]
+    ranks = np.where((row > 200) & (T > 0.8), np.nan, T.argsort(axis=1) + 1)
+    grades = (T[:, 0] * row[:, 0] / 50).round()
+    return [
+        (Multiclass(), classes),
+        (Multiclass("simplex"), list(classes)),
+        (Multiclass(1 - np.eye(5)), pd.Series(classes)),
+        (Ordinal(), grades),
+        (Ordinal("squared"), grades),
+        (Multilabel(), sets),
+        (Multilabel("f1"), sets),
+        (Multilabel("f1"), sparse.csr_array(labels)),
+        (Multilabel("f1"), pd.DataFrame(labels, columns=list("wxyz"))),
+        (Sequences(), words),
+        (Rankings("spearman"), ranks),
+        (Rankings("kendall"), ranks),
+        (Relevance("ndcg"), np.where(labels, 3, np.nan)),
+        (Reals(), T),
+        (Product([Multiclass(), Multilabel("f1")]), list(zip(classes, sets, strict=True))),
+    ]
 
 
 def battery(put):

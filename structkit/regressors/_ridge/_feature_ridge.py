@@ -22,6 +22,8 @@ _DEFAULT_WIDTH = 1000
 _FALKON_PASSES = 22
 # Random pivots are drawn among this many rows per centre, which bounds their memory.
 _ROWS_PER_PIVOT = 10
+# Rows of a chunk that show whether the centres cover it.
+_PROBED_ROWS = 256
 
 
 class _ApproximateRidge(KernelMixin, StreamedRidge):
@@ -42,6 +44,18 @@ class _ApproximateRidge(KernelMixin, StreamedRidge):
         features = self._features(X, weights, np.random.RandomState(seed))
         self.rank_ = features.width
         return FeatureSolution(features, X, T, weights, penalty, self._kernel_scale(X, weights))
+
+    def _covering(self, solution: FeatureSolution, X: Array, weights: Array) -> FeatureSolution:
+        old: Any = solution.features
+        m, random = self._settling_rows(), np.random.RandomState(self.n_samples_fit_ % 2**32)
+        is_drawn = isinstance(getattr(self, "centers", ""), str) and not self.kernel_.pairwise
+        # As in reservoir sampling, every row so far has the same chance of being a centre.
+        count = random.binomial(m, X.shape[0] / self.n_samples_fit_)
+        if not (is_drawn and count) or broadcast(old.covers(X[_some_rows(X, weights, _PROBED_ROWS, random)]), X):
+            return solution
+        new, projection = old.merged(self._features(X, weights, random), count, m, random)
+        self.rank_ = new.width
+        return solution.replaced(features=new, moments=solution.moments.projected(projection))
 
 
 class NystromRidge(_ApproximateRidge, IterativeRidge):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._backend import _array
+from ..._backend._batches import with_column
 from ..._backend._tiling import tiling
 from ..._base import Array
 from ..._data._scaling import row_weights, scaled_rows
@@ -50,6 +51,17 @@ class Moments(NamedTuple):
             max(self.least_reg, other.least_reg),
         )
 
+    def projected(self, P: Array) -> "Moments":
+        """The moments of the features ``F @ P``."""
+        gram = multiply(P.T, multiply(self.gram, P))
+        return self._replace(feature_mean=self.feature_mean @ P, gram=gram, cross=multiply(P.T, self.cross))
+
+    def recoded(self, A: Array) -> "Moments":
+        """The moments of the targets ``[T, 1] @ A``."""
+        second = None if self.second is None else recoded(recoded(self.second, A, 0.0).T, A, 0.0)
+        mean = recoded(self.target_mean[None], A)[0]
+        return self._replace(target_mean=mean, cross=recoded(self.cross, A, 0.0), second=second)
+
     def about(self, centre_features: bool, centre_targets: bool) -> "Moments":
         """The same moments about zero on each side that is not centred. That side's mean becomes zero."""
         f, t = self.feature_mean * (not centre_features), self.target_mean * (not centre_targets)
@@ -57,6 +69,11 @@ class Moments(NamedTuple):
         cross = self.cross if centre_features or centre_targets else self.cross + f[:, None] * t
         second = None if self.second is None else self.second + t[:, None] * t
         return Moments(self.feature_mean - f, self.target_mean - t, gram, cross, second, self.least_reg)
+
+
+def recoded(T: Array, A: Array, constant: float = 1.0) -> Array:
+    """``[T, constant] @ A``, for a sparse ``A``."""
+    return _array.to_device_of(with_column(_array.to_host(T), constant) @ A, T)
 
 
 class _SomeColumns:

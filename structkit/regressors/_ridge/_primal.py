@@ -99,10 +99,15 @@ class FeatureSolution:
 
     def extended(self, X: Array, T: Array, weights: Array, share: float) -> Self:
         """A copy that has also seen these rows, which have this share of all the weight. It keeps no rows."""
-        twin = copy.copy(self)
-        twin.X, twin.T, twin.sample_weight, twin.explained = X, T, weights, {}
+        twin = self.replaced(X=X, T=T, sample_weight=weights, explained={})
         twin.moments = self.moments.mixed(twin._find_moments(self._least_reg(self.penalty.reg), gram=True), share)
         twin.X = None
+        return twin
+
+    def replaced(self, **fields: Any) -> Self:
+        """A copy with these fields."""
+        twin = copy.copy(self)
+        vars(twin).update(fields)
         return twin
 
     def predict(self, X: Array) -> Array:

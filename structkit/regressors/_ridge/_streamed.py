@@ -1,5 +1,6 @@
 """What the regressors on finite features add to ridge: shards, chunks and conjugate gradients."""
 
+from copy import copy
 from typing import Any, Self
 
 from ..._backend._batches import stack
@@ -7,9 +8,10 @@ from ..._base import Array, IncompatibleError
 from ..._data._scaling import row_weights
 from ..._data._settings import describe_settings
 from ..._linalg import Iteration, check_iteration
-from ...parallel import Shards, fitting_lock
+from ...parallel import Shards, first_rows, fitting_lock
 from .._base import own_copy, shards_for
 from ._base import Ridge
+from ._moments import recoded
 from ._primal import FeatureSolution
 
 _SETTLING_ROWS = 1000
@@ -28,9 +30,10 @@ class StreamedRidge(Ridge):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a chunk of rows. The model then equals a direct `fit` to all rows so far, with the same features.
 
-        A kernel's features (its width, the centres and the default ``reg``) settle on the first rows: as many as
-        there are features, and at least 1000. Until then the model holds those rows, and draws its features again
-        each time that they double. So the first rows should be a fair sample. Only ``reg`` may change between calls.
+        A kernel's width and the default ``reg`` settle on the first rows: as many as there are features, and at least
+        1000. Until then the model holds those rows, and draws its features again each time that they double. A later
+        chunk that the centres do not cover, as in a sorted stream, gets its share of them. Earlier rows then count
+        as their projections on the old centres. Only ``reg`` may change between calls.
         """
         with fitting_lock(self):
             return self._adopt(self._with_chunk(shards_for(X, self), y, sample_weight))
@@ -42,7 +45,8 @@ class StreamedRidge(Ridge):
             if is_first := "solution_" not in vars(self):
                 twin._early_rows = []
             else:
-                self._check_chunk(X)
+                self.check_queries(first_rows(X))
+                self._require_sums()
             X, T, weights = twin._check_training(X, y, sample_weight)
             chunk_weight = twin.total_weight_
             if is_first:
@@ -63,8 +67,15 @@ class StreamedRidge(Ridge):
             self._early_rows, self._settings = None, describe_settings(self, *MAY_CHANGE)
         return self
 
-    def _check_chunk(self, X: Any) -> None:
-        self.check_queries(X.head if isinstance(X, Shards) else X)
+    def recoded(self, A: Array) -> Self:
+        """A copy to go on with by `partial_fit`, as if each row of targets ``t`` so far had been ``[t, 1] @ A``."""
+        self._require_sums()
+        twin = copy(self)
+        twin.solution_ = self.solution_.replaced(moments=self.solution_.moments.recoded(A))
+        twin._early_rows = self._early_rows and [(X, recoded(T, A), w) for X, T, w in self._early_rows]
+        return twin
+
+    def _require_sums(self) -> None:
         solution = self.solution_
         if not isinstance(solution, FeatureSolution) or solution.iteration is not None or solution.is_wide:
             raise IncompatibleError("This fit kept no sums that more rows could add to. Start with partial_fit.")
@@ -78,12 +89,17 @@ class StreamedRidge(Ridge):
         self._settle(solution, solution.penalty.reg)
 
     def _extend(self, fitted: Self, X: Array, T: Array, weights: Array) -> None:
-        if T.shape[1] != (r := fitted.solution_.intercept.shape[0]):
+        if T.shape[1] != (r := fitted.solution_.moments.cross.shape[1]):
             raise ValueError(f"y has {T.shape[1]} columns, but earlier chunks had {r}.")
         added = self.total_weight_
         self.__dict__ = {**vars(fitted), **self.get_params(deep=False)}
         self.total_weight_, self.n_samples_fit_ = fitted.total_weight_ + added, fitted.n_samples_fit_ + X.shape[0]
-        self._settle(fitted.solution_.extended(X, T, weights, added / self.total_weight_), self._checked_reg(self.reg))
+        solution = self.solution_ if self._early_rows else self._covering(self.solution_, X, weights)
+        self._settle(solution.extended(X, T, weights, added / self.total_weight_), self._penalty(T.shape[1]).reg)
+
+    def _covering(self, solution: FeatureSolution, X: Array, weights: Array) -> FeatureSolution:
+        """The solution so far, on features that also suit this chunk."""
+        return solution
 
     def _remember(self, X: Array, T: Array, weights: Array, chunk_weight: float) -> None:
         """Hold the first rows, and fit them afresh as they grow, until there are enough to settle the features."""

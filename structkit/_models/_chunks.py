@@ -1,0 +1,85 @@
+"""Adding a chunk of rows to a fitted pair. The encoding grows if the chunk needs columns that it lacks."""
+
+from contextlib import suppress
+from copy import copy, deepcopy
+from typing import Any
+
+import numpy as np
+from sklearn.multioutput import MultiOutputRegressor
+
+from .._backend._batches import with_column
+from .._base import Array, IncompatibleError
+from .._data._frames import in_column_order
+from .._data._inputs import check_weights
+from .._data._settings import describe_settings
+from ..parallel import Shards, joined, row_count
+from ..regressors import MAY_CHANGE, KernelRidge, Regressor, default_for_chunks
+from ..spaces import Space
+from ._pairing import Encoding, Pair, aligned_outputs, encoded, fit_targets
+from ._witnesses import are_equal, recoding, stream_witnesses
+
+
+def with_chunk(pair: Pair, X: Any, y: Any, sample_weight: Any) -> Pair:
+    """The pair that has also seen these rows. Its regressor, from `continued`, is used up."""
+    Y = aligned_outputs(pair.space, X, y)
+    weights = check_weights(sample_weight, X, row_count(X)).values if sample_weight is not None else None
+    # A space that cannot be fitted again stays as it is. If the chunk is at fault, `encoded` then says where.
+    lacks_columns, grown = False, None
+    with suppress(ValueError, TypeError):
+        grown, lacks_columns = _grown(pair, Y, weights)
+    if grown is None and lacks_columns:
+        raise IncompatibleError(
+            f"This chunk needs columns that the earlier ones gave {pair.space!r} no reason for, and what "
+            f"{type(pair.regressor).__name__} has learnt cannot be carried over to them. Use fit, declare the space's "
+            "labels, or start with a chunk that has every label or item."
+        )
+    space, regressor, adds_total = grown or pair
+    T = encoded(space, Y, adds_total)
+    return Pair(space, fit_targets(regressor, X, T, sample_weight, chunked=True), adds_total)
+
+
+def _grown(pair: Pair, Y: Any, weights: Array) -> tuple[Pair | None, bool]:
+    """The pair with its space fitted to earlier outputs and ``Y`` together, if it can be; and whether that is wider.
+
+    Ridge is linear in its targets, so it follows an affine map from the old columns to the new as if it had been
+    given those from the start.
+    """
+    if isinstance(Y, Shards):
+        Y, weights = Encoding(pair.space, pair.regressor, Y, weights).seen, None
+    Y = in_column_order(Y, getattr(pair.space, "_item_names", None), "Y")  # restored ranks have no names
+    earlier = stream_witnesses(pair.space, Y)
+    old = encoded(pair.space, earlier, pair.adds_total)
+    weights = None if weights is None else np.concatenate([np.ones(old.shape[0]), weights])
+    encoding = Encoding(pair.space, pair.regressor, joined([earlier, Y]), weights)
+    grown, new = Pair(encoding.space, pair.regressor, encoding.adds_total), encoding.T[: old.shape[0]]
+    if are_equal(old, new):
+        return grown, False
+    is_wider, can_follow = new.shape[1] > old.shape[1], hasattr(pair.regressor, "recoded")
+    A = recoding(old, new) if can_follow and not encoding.space.loss_.anchored else None
+    # An encoding that is learnt, such as completed ratings, maps only roughly. It changes only to take in more.
+    if A is None or not (is_wider or are_equal(new, with_column(old, 1.0) @ A)):
+        return None, is_wider
+    return grown._replace(regressor=pair.regressor.recoded(A)), is_wider
+
+
+def continued(space: Space, regressor: Any, pair: Pair) -> Pair:
+    """The pair with a copy of its regressor, ready for a chunk. Refuses a change of parameters it cannot follow."""
+    fitted, is_ours = pair.regressor, isinstance(pair.regressor, Regressor)
+    is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
+    # Labels that are not declared may have come from ``classes``.
+    comparisons = [(space, pair.space, ("labels",) * (getattr(space, "labels", None) is None))]
+    # Setting ``regressor__reg`` turns None into a KernelRidge, though the default for chunks is another.
+    if regressor is not None:
+        is_default = describe_settings(regressor, *MAY_CHANGE) == describe_settings(KernelRidge(), *MAY_CHANGE)
+        wanted = default_for_chunks() if is_default else regressor
+        comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
+    for given, used, free in comparisons:
+        if describe_settings(given, *free) != describe_settings(used, *free):
+            raise IncompatibleError(
+                f"The model was fitted with {used!r}, so a further chunk cannot use {given!r}. Call fit, or start a "
+                "new model."
+            )
+    if not is_ours:
+        return pair._replace(regressor=deepcopy(fitted))  # which learns in place
+    changes = {name: getattr(regressor, name) for name in MAY_CHANGE if regressor is not None}
+    return pair._replace(regressor=copy(fitted).set_params(**changes))
