@@ -13,6 +13,7 @@ from sklearn.linear_model import SGDRegressor
 from structkit import IncompatibleError, StructuredPredictor, load, save
 from structkit._backend._batches import take_rows
 from structkit.datasets import make_ratings
+from structkit.kernels import Gaussian
 from structkit.operators import Covariance
 from structkit.regressors import LinearRidge, NystromRidge, SketchedRidge
 from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance
@@ -104,7 +105,8 @@ def test_a_sorted_stream_is_learnt_like_a_shuffled_one(rng, regressor, rows):
     classes = np.repeat(np.arange(4), 1000)
     X = rng.normal(size=(4000, 2)) + 8 * classes[:, None]
     T, model = np.sin(X[:, 0]) + classes, clone(regressor).set_params(random_state=0)
-    assert streamed(model, X, T, list(range(1000, 4000, rows))).score(X, T) > 0.97
+    model.set_params(kernel=Gaussian(0.1))
+    assert streamed(model, X, T, list(range(1000, 4000, rows))).score(X, T) > model.fit(X, T).score(X, T) - 0.01
 
 
 def test_a_fair_stream_keeps_its_centres(rng):
