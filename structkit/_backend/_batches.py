@@ -79,15 +79,8 @@ def with_column(table: Array, value: float) -> Array:
 def distinct(batch: Array) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each distinct sample, in order, and each row's position in that list."""
     n = batch.shape[0]
-    if type(batch) is np.ndarray and batch.dtype.kind == "f" and batch.size:
-        # Measurements seldom repeat, and one column can show that no row does.
-        column = np.sort(batch[(slice(None),) + (0,) * (batch.ndim - 1)].astype(np.float64))
-        if (column[1:] > column[:-1]).all():
-            return np.arange(n), np.arange(n)
     firsts: dict[Hashable, int] = {}
     own_first = np.fromiter(map(firsts.setdefault, row_keys(batch), range(n)), np.intp, n)
-    if len(firsts) == n:
-        return own_first, own_first.copy()
     rows, positions = np.fromiter(firsts.values(), np.intp, len(firsts)), np.empty(n, np.intp)
     positions[rows] = np.arange(len(rows))
     return rows, positions[own_first]

@@ -49,10 +49,10 @@ class _ApproximateRidge(KernelMixin, StreamedRidge):
         old: Any = solution.features
         m, random = self._settling_rows(), np.random.RandomState(self.n_samples_fit_ % 2**32)
         is_drawn = isinstance(getattr(self, "centers", ""), str) and not self.kernel_.pairwise
-        # As in reservoir sampling, every row so far has the same chance of being a centre.
-        count = random.binomial(m, X.shape[0] / self.n_samples_fit_)
-        if not (is_drawn and count) or broadcast(old.covers(X[_some_rows(X, weights, _PROBED_ROWS, random)]), X):
+        if not is_drawn or broadcast(old.covers(X[_some_rows(X, weights, _PROBED_ROWS, random)]), X):
             return solution
+        # Its share of the centres, or any spare room. A small chunk gets more, since what they miss of it is lost.
+        count = max(m * X.shape[0] // self.n_samples_fit_, m - old.width, m // 10, 1)
         new, projection = old.merged(self._features(X, weights, random), count, m, random)
         self.rank_ = new.width
         return solution.replaced(features=new, moments=solution.moments.projected(projection))

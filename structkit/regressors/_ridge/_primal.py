@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._backend import _array
-from ..._backend._memory import require_memory
+from ..._backend._memory import fits_in_memory, require_memory
 from ..._backend._tiling import tiling
 from ..._base import Array, IncompatibleError
 from ..._data._scaling import row_weights, scaled_rows
@@ -24,12 +24,11 @@ from ..._linalg import (
     multiply,
 )
 from ...kernels._features import FeatureMap, Shifted
-from ...parallel import Rows, Shards, broadcast, sample_rows, spans, thread_count
+from ...parallel import Rows, Shards, broadcast, sample_rows, spans, thread_count, threads
 from .._base import own_copy, own_copy_if_small
 from ._base import Directions, Penalty, default_reg, linear_scale, solve_filtered, wants_eigenbasis
-from ._feature_weights import FeatureWeights
 from ._moments import Moments, find_moments, gram_times
-from ._remembered import remembered
+from ._remembered import is_worth_keeping, remembered
 
 # Rows per feature in the sample that preconditions conjugate gradients.
 SAMPLE_ROWS_PER_FEATURE = 4
@@ -124,14 +123,17 @@ class FeatureSolution:
             )
         if self.penalty.operator is not None:
             return self._weights_under_operator(X)
-        weights = remembered(self, lambda: FeatureWeights(self, self._system(), self._direct_solver))
-        features = self._rows(X, weights.system)
-        # A copy takes the count of iterations, which is the fit's.
-        return weights.of(features, lambda B: copy.copy(self)._solve(weights.system, B, self.reg, resume=False))
-
-    def _direct_solver(self, system: Moments) -> Callable[[Array], Array] | None:
-        is_direct = self.iteration is None and self.penalty.filter is None
-        return _inverse(system.gram, self.reg).solve if is_direct else None
+        system, m = self._system(), self.features.width
+        B = self._rows(X, system).T
+        if self.iteration is None and self.penalty.filter is None and is_worth_keeping(8 * m * m):
+            V = remembered(self, lambda: _inverse(system.gram, self.reg)).solve(B)
+        else:  # on a copy, which takes the count of iterations that is the fit's
+            V = copy.copy(self)._solve(system, B, self.reg, resume=False)
+        # The intercept spreads what ridge leaves of the total evenly over the rows.
+        unspent = self.penalty.intercept * (1 - self.moments.feature_mean @ V)
+        spent = self.features.times(self.X, self.features.folded(V), unspent)
+        spent *= (row_weights(self.X, self.sample_weight) / self.X.shape[0])[:, None]
+        return spent.T
 
     def _weights_under_operator(self, X: Array) -> Array:
         operator, system = self.penalty.operator, self._system()
@@ -193,14 +195,18 @@ class FeatureSolution:
     def _find_moments(self, least_reg: float, gram: bool) -> Moments:
         T = np.zeros((self.T.shape[0], 1)) if self.is_wide else self.T
         m, r, has_operator = self.features.width, T.shape[1], self.penalty.operator is not None
+        # Each thread holds squares of sums, so short memory costs speed before it causes a refusal.
+        squares, count = 8 * (m * m * gram + r * r * has_operator), thread_count()
         if not _array.on_device(self.X):
-            held = 4 + 3 * thread_count()
-            require_memory(
-                8 * m * (held * m * gram + 8 * r), f"Ridge on {m:,} features and {r:,} targets", "Use fewer."
+            while count > 1 and not fits_in_memory((4 + 3 * count) * squares + 64 * m * r):
+                count //= 2
+            require_memory(56 * r * r * has_operator, f"An operator on {r:,} columns", "Drop the operator.")
+            remedy = "Use fewer, as with NystromRidge(n_centers=)."
+            require_memory(56 * m * m * gram + 64 * m * r, f"Ridge on {m:,} features and {r:,} targets", remedy)
+        with threads(count):
+            return find_moments(
+                self.features, Rows(self.X, T, self.sample_weight), least_reg, gram=gram, second=has_operator
             )
-            require_memory(8 * held * r * r * has_operator, f"An operator on {r:,} columns", "Drop the operator.")
-        data = Rows(self.X, T, self.sample_weight)
-        return find_moments(self.features, data, least_reg, gram=gram, second=has_operator)
 
     def _system(self) -> Moments:
         # As in the dual form, an operator or a filter centres the targets but not a kernel's features.
