@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ._compile import helper, kernel
-from ._row_sums import dot
+from .descent import add, inner
 
 
 @helper
@@ -24,49 +24,33 @@ def _solve_inplace(matrix: np.ndarray, vector: np.ndarray) -> None:
         vector[k] /= matrix[k, k]
 
 
-@kernel(
-    "const T[:, :, ::1], const T[:, :, :, ::1], const T[:, :, ::1], const intp[::1], "
-    "const T[::1], const intp[::1], T[:, ::1]"
-)
-def extrapolate(
-    latest: np.ndarray,
-    history: np.ndarray,
-    gram: np.ndarray,
-    counts: np.ndarray,
-    errors: np.ndarray,
-    rows: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """The mixture of each row's last images whose residuals nearly cancel.
-
-    ``latest`` holds an image and its residual, and ``errors`` the residual's squared length. ``history`` is a ring
-    of their changes, of which ``counts`` were stored, and ``gram`` has the products of the residuals' changes.
-    """
-    memory = history.shape[1]
-    system, mixture = np.empty((memory, memory)), np.empty(memory)
-    for j, row in enumerate(rows):
-        kept, trace = min(counts[row], memory), 0.0
-        for k in range(kept):
-            mixture[k], trace = dot((history[row, k, 1], latest[row, 1]), ())[0], trace + gram[row, k, k]
-        for k in range(kept):
-            for i in range(kept):
-                system[k, i] = gram[row, k, i]
-            # The ridge grows with the residual, which bounds the extrapolation where the map is a mere shift.
-            system[k, k] += 1e-8 * (errors[row] + trace)
-        _solve_inplace(system, mixture[:kept])
-        state = out[j]
-        for i in range(len(state)):
-            state[i] = latest[row, 0, i]
-        for k in range(kept):
-            share, change = mixture[k], history[row, k, 0]
-            for i in range(len(state)):
-                state[i] -= share * change[i]
+@helper
+def _mix(out: np.ndarray, latest: np.ndarray, history: np.ndarray, gram: np.ndarray, error: float) -> None:
+    """The mixture of the last images whose residuals nearly cancel."""
+    kept = len(history)
+    system, mixture, trace = np.empty((kept, kept)), np.empty(kept), 0.0
+    for k in range(kept):
+        mixture[k], trace = inner(history[k, 1], latest[1]), trace + gram[k, k]
+    for k in range(kept):
+        for i in range(kept):
+            system[k, i] = gram[k, i]
+        # The ridge grows with the residual, which bounds the extrapolation where the map is a mere shift.
+        system[k, k] += 1e-8 * (error + trace)
+    _solve_inplace(system, mixture)
+    for i in range(len(out)):
+        out[i] = latest[0, i]
+    for k in range(kept):
+        add(out, -mixture[k], history[k, 0])
 
 
-@kernel(
-    "T[:, :, ::1], T[:, :, :, ::1], T[:, :, ::1], intp[::1], T[::1], const intp[::1], const T[:, ::1], const T[:, ::1]"
-)
-def record_inplace(
+@helper
+def _replace(old: np.ndarray, new: np.ndarray, change: np.ndarray) -> None:
+    for i in range(len(old)):
+        change[i], old[i] = new[i] - old[i], new[i]
+
+
+@kernel("T[:, :, ::1], T[:, :, :, ::1], T[:, :, ::1], intp[::1], T[::1], const intp[::1], T[:, ::1], const T[:, ::1]")
+def advance_inplace(
     latest: np.ndarray,
     history: np.ndarray,
     gram: np.ndarray,
@@ -76,24 +60,24 @@ def record_inplace(
     images: np.ndarray,
     residuals: np.ndarray,
 ) -> None:
-    """Take over each row's new image and residual. If a mixture did badly, forget the history instead."""
+    """Take over the new image and residual of each of ``rows``, and replace the image by the next state to try.
+
+    ``latest`` holds an image and its residual, and ``errors`` the residual's squared length. ``history`` is a ring
+    of their changes, of which ``counts`` were stored, and ``gram`` has the products of the residuals' changes.
+    """
+    memory = history.shape[1]
     for j, row in enumerate(rows):
-        error = dot((residuals[j], residuals[j]), ())[0]
-        if counts[row] and not error <= 2 * errors[row]:
+        error, slot = inner(residuals[j], residuals[j]), counts[row] % memory
+        if counts[row] and not error <= 2 * errors[row]:  # the mixture did badly
             counts[row] = 0
-            continue
-        slot = counts[row] % history.shape[1]
-        _replace(latest[row, 0], images[j], history[row, slot, 0])
-        _replace(latest[row, 1], residuals[j], history[row, slot, 1])
-        counts[row], errors[row] = counts[row] + 1, error
-        for k in range(min(counts[row], history.shape[1])):
-            gram[row, slot, k] = gram[row, k, slot] = dot((history[row, k, 1], history[row, slot, 1]), ())[0]
-
-
-@helper
-def _replace(old: np.ndarray, new: np.ndarray, change: np.ndarray) -> None:
-    for i in range(len(old)):
-        change[i], old[i] = new[i] - old[i], new[i]
+        else:
+            _replace(latest[row, 0], images[j], history[row, slot, 0])
+            _replace(latest[row, 1], residuals[j], history[row, slot, 1])
+            counts[row], errors[row] = counts[row] + 1, error
+        kept = min(counts[row], memory)
+        for k in range(kept):
+            gram[row, slot, k] = gram[row, k, slot] = inner(history[row, k, 1], history[row, slot, 1])
+        _mix(images[j], latest[row], history[row, :kept], gram[row], errors[row])
 
 
 @kernel("T[:, ::1], T, T[:, ::1]")

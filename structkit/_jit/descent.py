@@ -2,21 +2,25 @@
 
 import numpy as np
 
-from ._compile import helper, kernel
-from ._row_sums import dot
+from ._compile import helper, kernel, reduction
 
 RUNNING, CONVERGED, AT_NOISE_FLOOR, STUCK = range(4)
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 4e-16
 
 
-@helper
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return dot((a, b), ())[0]
+@reduction
+def inner(a: np.ndarray, b: np.ndarray) -> float:
+    """The inner product."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
 
 
 @helper
-def _add(out: np.ndarray, factor: float, vector: np.ndarray) -> None:
+def add(out: np.ndarray, factor: float, vector: np.ndarray) -> None:
+    """``out += factor * vector``."""
     for i in range(len(out)):
         out[i] += factor * vector[i]
 
@@ -31,14 +35,14 @@ def _plan(step: np.ndarray, gradient: np.ndarray, history: np.ndarray, count: in
         step[i] = -gradient[i]
     for age in range(kept):
         slot = (count - 1 - age) % memory
-        factors[age, 0] = 1 / _dot(history[slot, 0], history[slot, 1])
-        factors[age, 1] = factors[age, 0] * _dot(history[slot, 0], step)
-        _add(step, -factors[age, 1], history[slot, 1])
+        factors[age, 0] = 1 / inner(history[slot, 0], history[slot, 1])
+        factors[age, 1] = factors[age, 0] * inner(history[slot, 0], step)
+        add(step, -factors[age, 1], history[slot, 1])
     for i in range(len(step)):
         step[i] *= rate
     for age in range(kept - 1, -1, -1):
         slot = (count - 1 - age) % memory
-        _add(step, factors[age, 1] - factors[age, 0] * _dot(history[slot, 1], step), history[slot, 0])
+        add(step, factors[age, 1] - factors[age, 0] * inner(history[slot, 1], step), history[slot, 0])
     # A zero in the gradient is how a problem holds a coordinate at its bound.
     for i in range(len(step)):
         if gradient[i] == 0:
@@ -74,17 +78,17 @@ def advance_inplace(
     for j, row in enumerate(rows):
         gradient, step = gradients[row], steps[row]
         value, size, rate, first_rate = scalars[row, 0], scalars[row, 1], scalars[row, 2], scalars[row, 3]
-        slope = min(_dot(gradient, taken[j]), 0.0)
-        finite = np.isfinite(new_values[j] + _dot(new_gradients[j], new_gradients[j]))
+        slope = min(inner(gradient, taken[j]), 0.0)
+        finite = np.isfinite(new_values[j] + inner(new_gradients[j], new_gradients[j]))
         if finite and new_values[j] <= value + _SUFFICIENT_DECREASE * slope + _ROUNDING * size:
             for i in range(points.shape[1]):
                 points[row, i] = trials[j, i]
             for i in range(len(change)):
                 change[i] = new_gradients[j, i] - gradient[i] if gradient[i] != 0 or taken[j, i] != 0 else 0.0
                 gradient[i] = new_gradients[j, i]
-            curvature = _dot(change, taken[j])
+            curvature = inner(change, taken[j])
             if curvature > -1e-10 * slope:
-                rate = curvature / _dot(change, change)
+                rate = curvature / inner(change, change)
                 if memory:
                     for i in range(len(change)):
                         history[row, counts[row] % memory, 0, i] = taken[j, i]
@@ -95,7 +99,7 @@ def advance_inplace(
             scalars[row, 0], scalars[row, 1], scalars[row, 2] = new_values[j], new_sizes[j], rate
             _plan(step, gradient, history[row], counts[row], rate)
             # The second test keeps a rate that collapsed at a kink from passing for convergence.
-            promised = max(-_dot(gradient, step), 1e-4 * first_rate * _dot(gradient, gradient))
+            promised = max(-inner(gradient, step), 1e-4 * first_rate * inner(gradient, gradient))
             if promised <= tolerance * new_sizes[j]:
                 status[row] = CONVERGED
             continue
@@ -104,12 +108,12 @@ def advance_inplace(
         shrink = min(parabola, 0.5) if finite and parabola > 0.1 else 0.1
         for i in range(len(step)):
             step[i] *= shrink
-        if -_dot(gradient, step) > 1e-3 * tolerance * size:
+        if -inner(gradient, step) > 1e-3 * tolerance * size:
             continue
         if counts[row]:
             counts[row] = 0
             _plan(step, gradient, history[row], 0, first_rate)
-        elif np.isfinite(value) and first_rate * _dot(gradient, gradient) <= np.sqrt(tolerance) * size:
+        elif np.isfinite(value) and first_rate * inner(gradient, gradient) <= np.sqrt(tolerance) * size:
             status[row] = AT_NOISE_FLOOR
         else:
             status[row] = STUCK
@@ -128,27 +132,25 @@ def add_velocities(weights: np.ndarray, velocities: np.ndarray, sums: np.ndarray
         gradient, value, size = sums[row, 2:], 0.0, 0.0
         for weight in weights[row]:
             if weight != 0:
-                term = weight * _dot(velocities[pair], velocities[pair])
-                _add(gradient, -2 * weight, velocities[pair])
+                term = weight * inner(velocities[pair], velocities[pair])
+                add(gradient, -2 * weight, velocities[pair])
                 value, size, pair = value + term, size + abs(term), pair + np.uintp(1)
         sums[row, 0], sums[row, 1] = value, size
 
 
-@kernel("const T[:, ::1], T[::1]")
-def squared_lengths(velocities: np.ndarray, out: np.ndarray) -> None:
-    """The squared length of each row."""
-    for row in range(len(velocities)):
-        out[row] = _dot(velocities[row], velocities[row])
+@kernel("const T[:, ::1], bool, T[:, ::1], T[::1], T[::1]")
+def rescale(weights: np.ndarray, by_total: bool, out: np.ndarray, totals: np.ndarray, sizes: np.ndarray) -> None:
+    """Sum each row and its magnitudes. Then divide it by the first sum, or by the second unless that is 0."""
+    for row in range(len(weights)):
+        totals[row], sizes[row] = _total_and_size(weights[row])
+        divisor = totals[row] if by_total else sizes[row] or 1.0
+        for i in range(weights.shape[1]):
+            out[row, i] = weights[row, i] / divisor
 
 
-@kernel("const T[:, ::1], const T[:, ::1], const T[::1], const T[::1], intp[::1]")
-def lowest_below_bowl(
-    risks: np.ndarray, distances: np.ndarray, floors: np.ndarray, slopes: np.ndarray, out: np.ndarray
-) -> None:
-    """The column of each row's least risk among those below ``floor + slope * distance``, or -1."""
-    for row in range(len(risks)):
-        least, out[row] = np.inf, -1
-        for column in range(risks.shape[1]):
-            risk, bowl = risks[row, column], floors[row] + slopes[row] * distances[row, column]
-            if (risk < bowl - 1e-12 * abs(bowl)) & (risk < least):
-                least, out[row] = risk, column
+@reduction
+def _total_and_size(weights: np.ndarray) -> tuple[float, float]:
+    total = size = 0.0
+    for i in range(len(weights)):
+        total, size = total + weights[i], size + abs(weights[i])
+    return total, size

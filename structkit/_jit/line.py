@@ -3,7 +3,6 @@
 import numpy as np
 
 from ._compile import helper, kernel, reduction
-from ._row_sums import Vector, magnitude, row_sums
 
 # A gain below this share of the steepest slope times the distance is rounding, and the tie goes to the first.
 _TIED = 1e-14
@@ -76,35 +75,6 @@ def sweep(
         out[row] = best
 
 
-@row_sums(2)
-def _doubled_gaps(y: Vector, z: Vector) -> tuple[Vector, ...]:
-    return abs(y - z) + (y - z), abs(y - z) - (y - z)
-
-
-@kernel("const T[:, ::1], const T[:, ::1], float64, float64, float64[::1]")
-def pinball(Y: np.ndarray, Z: np.ndarray, below: float, above: float, out: np.ndarray) -> bool:
-    """The loss of paired rows whose slopes in ``z`` are ``below`` and ``above``, and whether all are finite."""
-    finite = True
-    for row in range(len(Y)):
-        shortfall, excess = _doubled_gaps((Y[row], Z[row]), ())
-        out[row] = 0.5 * (above * excess - below * shortfall)
-        finite &= out[row] < np.inf
-    return finite
-
-
-@kernel("const T[:, ::1], const T[:, ::1], T, T, T[:, ::1]")
-def pinball_table(Y: np.ndarray, columns: np.ndarray, below: float, above: float, out: np.ndarray) -> None:
-    """`pinball` for each row of ``Y`` and each of the ``columns``."""
-    for row in range(len(Y)):
-        line = out[row]
-        line[:] = 0.0
-        for i in range(Y.shape[1]):
-            y = Y[row, i]
-            for j in range(len(line)):
-                gap = columns[i, j] - y
-                line[j] += gap * (above if gap > 0 else below)
-
-
 @reduction
 def _cauchy_slopes(weights: np.ndarray, values: np.ndarray, z: float, gamma: float) -> tuple[float, float]:
     first = second = 0.0
@@ -142,71 +112,6 @@ def cauchy_minima(
                 converged[j] = True
                 break
         out[j] = z
-
-
-@helper
-def _wrapped(angle: float, period: float) -> float:
-    if abs(angle) >= period:
-        angle = np.fmod(angle, period)
-    # This turns -0.0 into 0.0. A tiny negative angle rounds up to the period itself.
-    angle += period * (angle < 0)
-    return 0.0 if angle == period else angle
-
-
-@kernel("T[::1], T")
-def wrap_inplace(angles: np.ndarray, period: float) -> None:
-    """Move each angle into ``[0, period)``."""
-    for i in range(len(angles)):
-        angles[i] = _wrapped(angles[i], period)
-
-
-@helper
-def _squared_arc(gap: float, period: float) -> float:
-    return (abs(gap) if abs(gap) < period / 2 else period - abs(gap)) ** 2
-
-
-@kernel("const T[::1], const T[::1], float64, float64[::1]")
-def squared_arcs(y: np.ndarray, z: np.ndarray, period: float, out: np.ndarray) -> bool:
-    """The squared arc between paired angles, and whether all are finite."""
-    far = 0
-    for i in range(len(y)):
-        gap = np.float64(y[i]) - z[i]
-        out[i] = _squared_arc(gap, period)
-        far += not abs(gap) <= 1.5 * period
-    finite = True
-    for i in range(len(y) if far else 0):
-        out[i] = _squared_arc(_wrapped(np.float64(y[i]), period) - _wrapped(np.float64(z[i]), period), period)
-        finite &= out[i] < np.inf
-    return finite
-
-
-@reduction
-def _arc_risk(weights: np.ndarray, angles: np.ndarray, z: float, period: float) -> float:
-    total = 0.0
-    for i in range(len(angles)):
-        total += weights[i] * _squared_arc(angles[i] - z, period)
-    return total
-
-
-@kernel("const T[:, ::1], const T[::1], const T[::1], T, T[::1]")
-def paired_arc_risks(weights: np.ndarray, angles: np.ndarray, Z: np.ndarray, period: float, out: np.ndarray) -> None:
-    """Each row's weighted sum of the squared arcs from ``angles`` to its own entry of ``Z``."""
-    for row in range(len(weights)):
-        out[row] = _arc_risk(weights[row], angles, Z[row], period)
-
-
-@kernel("const T[:, ::1], const T[::1], const T[::1], const T[::1], T, T[:, ::1]")
-def resum_arc_risks_inplace(
-    weights: np.ndarray, angles: np.ndarray, Z: np.ndarray, bars: np.ndarray, period: float, risks: np.ndarray
-) -> None:
-    """Sum term by term each of the ``risks`` of ``Z`` that is smaller than its bar, per unit of weight."""
-    for row in range(len(weights)):
-        line, size, small = risks[row], magnitude((weights[row],), ())[0], 0
-        for j in range(len(Z)):
-            small += abs(line[j]) < size * bars[j]
-        for j in range(len(Z) if small else 0):
-            if abs(line[j]) < size * bars[j]:
-                line[j] = _arc_risk(weights[row], angles, Z[j], period)
 
 
 @kernel(

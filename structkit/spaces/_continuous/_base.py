@@ -12,7 +12,6 @@ from ..._backend._batches import dense
 from ..._base import Array
 from ..._data._frames import column_names, in_column_order
 from ..._data._validation import check_matrix
-from ...parallel import even_block, run, spans
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch, TrainingOutputs
 from .._decode._decoder import Decoder, Direct, Queries, in_blocks
@@ -22,9 +21,6 @@ from ._descent import Box
 
 # A draft is only worth its error beyond this many training rows. Drafts are quick, so a block holds at least so many.
 _DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
-# Entries of paired outputs that are worth threads.
-_PAIRED_ENTRIES = 2**19
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class UnboundedRiskError(ValueError):
@@ -105,21 +101,6 @@ class NumericDecoder(Direct):
         return PrunedSearch(self.loss, Z)
 
 
-def paired(kernel: Callable[..., bool], Y: np.ndarray, Z: np.ndarray, *settings: float) -> tuple[np.ndarray, bool]:
-    """The losses that ``kernel(Y, Z, *settings, out)`` gives paired rows, and whether it found every row valid."""
-    if Y.shape != Z.shape:
-        raise ValueError(f"Y_true has shape {Y.shape}, but Y_pred has {Z.shape}. Give one prediction per row.")
-    dtype = _SINGLE if Y.dtype is Z.dtype is _SINGLE else _DOUBLE
-    out = np.empty(len(Y))
-    if Y.size <= _PAIRED_ENTRIES:
-        return out, kernel(np.ascontiguousarray(Y, dtype), np.ascontiguousarray(Z, dtype), *settings, out)
-
-    def score(rows: slice) -> bool:
-        return kernel(np.ascontiguousarray(Y[rows], dtype), np.ascontiguousarray(Z[rows], dtype), *settings, out[rows])
-
-    return out, all(run(score, spans(len(Y), even_block(len(Y), max(1, 4 * _PAIRED_ENTRIES // Y[0].size)))))
-
-
 def shaped_like(model: Array, batch: Array, name: str) -> Array:
     """``batch`` with outputs in the shape of ``model``'s. Only single numbers may come in another shape."""
     if batch.shape[1:] == model.shape[1:]:
@@ -157,6 +138,22 @@ def refuse_rows(bad: np.ndarray, name: str, problem: Callable[[int], str]) -> No
     if bad.any():
         row = int(np.argmax(bad))
         raise ValueError(f"{name} row {row} {problem(row)}")
+
+
+def column_label(columns: list[Any] | None, position: int) -> str:
+    """A column by its name, if it has one."""
+    return f"column {position}" if columns is None else f"column {columns[position]!r}"
+
+
+def stray_column(parts: np.ndarray, columns: list[Any] | None) -> str:
+    """A hint for a row whose ``parts`` should add up to 1, if they would without exactly one of them."""
+    strays = np.flatnonzero(np.abs(parts.sum() - parts - 1) < 2e-3)
+    return f" It would be valid without {column_label(columns, strays[0])}." if len(strays) == 1 else ""
+
+
+def squared_lengths(rows: np.ndarray) -> np.ndarray:
+    """The sum of the squares of each row."""
+    return np.einsum("ij,ij->i", rows, rows)
 
 
 def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:

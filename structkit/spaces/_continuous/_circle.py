@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import _jit
 from ..._base import Array, check_number
 from .._loss import Loss
-from ._base import ContinuousSpace, NumericLoss, check_table, paired
+from ._base import ContinuousSpace, NumericLoss, check_table
 from ._piecewise import Knots
 from ._weights import rescaled
 
@@ -68,10 +67,11 @@ class SquaredArc(NumericLoss):
         return max(32, 2**16 // len(self.anchors_))
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return paired(_jit.line.squared_arcs, Y_true, Y_pred, float(self.period))[0]
+        gaps = np.abs(Y_true - Y_pred)
+        return np.minimum(gaps, self.period - gaps) ** 2
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
-        return self(Y.repeat(len(Z)), np.tile(Z, len(Y))).reshape(len(Y), len(Z))
+        return self(Y[:, None], Z)
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
@@ -87,17 +87,12 @@ class SquaredArc(NumericLoss):
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return self.scorer(Z)(G)
 
-    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        G, Z, out = np.ascontiguousarray(G, np.float64), np.ascontiguousarray(Z), np.empty(len(G))
-        _jit.line.paired_arc_risks(G, self.anchors_, Z, float(self.period), out)
-        return out
-
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """One sweep passes every candidate, so a query costs ``O(u + c)``.
 
         Rounding grows with the square of the way gone, so the sweep starts after the widest gap between candidates.
         """
-        Z, ordered = np.ascontiguousarray(Z), np.sort(Z)
+        ordered = np.sort(Z)
         origin = ordered[np.diff(ordered, prepend=ordered[-1] - self.period).argmax()]
         (y, knots), ways = self._seen_from(origin), _wrapped(Z - origin, self.period)
         # The knots are those of half the risk.
@@ -105,9 +100,12 @@ class SquaredArc(NumericLoss):
         moments = np.array([0.5 * y * y, -y, np.ones(len(y))]).T
 
         def risks(G: np.ndarray) -> np.ndarray:
-            G = np.ascontiguousarray(G, np.float64)
             add(G, G @ moments, out := np.zeros((len(G), len(Z))))
-            _jit.line.resum_arc_risks_inplace(G, self.anchors_, Z, bars, float(self.period), out)
+            # The length of a row of weights bounds the sum of their magnitudes, and is quicker to find.
+            doubtful = np.abs(out).min(axis=1) < np.sqrt(G.shape[1] * np.vecdot(G, G)) * bars.max()
+            for row in np.flatnonzero(doubtful):
+                small = np.abs(out[row]) < np.abs(G[row]).sum() * bars
+                out[row, small] = G[row] @ self.pairwise(self.anchors_, Z[small])
             return out
 
         return risks
@@ -120,10 +118,11 @@ class SquaredArc(NumericLoss):
         return lambda G, k: risks(G)
 
     def decode(self, G: np.ndarray) -> Array:
-        G, totals, _ = rescaled(G)
+        G, totals = rescaled(G)
         return _wrapped(self.knots_.minimise(G, -(G @ self.unrolled_), totals, self.period), self.period)
 
 
 def _wrapped(angles: np.ndarray, period: float) -> np.ndarray:
-    _jit.line.wrap_inplace(angles, float(period))
-    return angles
+    wrapped = angles % period
+    # A tiny negative angle rounds up to the period itself.
+    return np.where(wrapped < period, wrapped, 0.0)

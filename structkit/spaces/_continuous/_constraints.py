@@ -116,14 +116,14 @@ class Projection(_Searched):
         start = self._nearest(loss.box_.clip(super().decode(G, draft).outputs.reshape(len(G), -1)))
         if isinstance(loss, Squared):
             return Decoded(loss.shaped(start))
-        objective = partial(self._objective, partial(weighted_losses, loss, normalised(G).weights))
+        objective = partial(self._objective, partial(weighted_losses, loss, normalised(G)))
         run = partial(descend, objective, self._move, rate=self._rates(G, start), memory=0, tolerance=1e-10)
         found = run(start, draft=draft)
         found.improve(np.arange(len(G)), run(self.best_landmarks(G, self.landmarks), draft=draft))
         return Decoded(loss.shaped(found.points), False, found.converged)
 
     def _rates(self, G: np.ndarray, start: np.ndarray) -> np.ndarray:
-        sizes = weighted_losses(self.loss, normalised(G).weights, np.arange(len(G)), start)[2]
+        sizes = weighted_losses(self.loss, normalised(G), np.arange(len(G)), start)[2]
         return 0.01 * self.scale**2 / np.where(sizes > 0, sizes, 1.0)
 
     def _objective(self, free: Objective, rows: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -95,12 +95,12 @@ def restart(
     ``risks`` are those of the landmarks, and ``squared_distances(points)`` those to them, each with a row per query.
     """
     for _ in range(_RESTARTS):
-        distances, best = squared_distances(found.points[rows]), np.empty(len(rows), np.intp)
-        _jit.descent.lowest_below_bowl(risks, distances, found.values[rows], _BOWL * curvatures, best)
-        if not len(open_rows := (best >= 0).nonzero()[0]):
+        bowl = found.values[rows, None] + _BOWL * curvatures[:, None] * squared_distances(found.points[rows])
+        hints = np.where(risks < bowl - 1e-12 * np.abs(bowl), risks, np.inf)
+        if not len(open_rows := np.flatnonzero(hints.min(axis=1) < np.inf)):
             return
         rows, risks, curvatures = rows[open_rows], risks[open_rows], curvatures[open_rows]
-        starts = landmarks[best[open_rows]]
+        starts = landmarks[hints[open_rows].argmin(axis=1)]
         found.improve(rows, run(rows, starts))
         distances = squared_distances(starts)
         risks[distances <= 0.02 * distances.max(axis=1, keepdims=True)] = np.inf
@@ -119,8 +119,7 @@ class Box(NamedTuple):
 
     def clip(self, points: np.ndarray) -> np.ndarray:
         """The nearest points of the box."""
-        clipped = np.maximum(points, self.low)
-        return np.minimum(clipped, self.high, out=clipped)
+        return np.minimum(np.maximum(points, self.low), self.high)
 
     def move(self, points: np.ndarray, steps: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A `Move` that stops at the bounds. Each coordinate's steps count in its ``units``."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from .._decode._answers import Decoded
 from .._decode._kbest import least
 from .._decode._times import times
 from .._loss import Loss
-from ._base import ContinuousSpace, NumericLoss, check_arrays, evenly
+from ._base import ContinuousSpace, NumericLoss, check_arrays, evenly, squared_lengths
 from ._descent import Minima, descend, restart
 from ._weights import normalised
 
@@ -81,11 +81,11 @@ class SquaredGeodesic(NumericLoss):
         return min(max(_ENTRIES_PER_CALL // self.anchors_.size, 2), 64) * 2
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return _squared_lengths(_velocities(self.log, Y_pred, Y_true))
+        return squared_lengths(_velocities(self.log, Y_pred, Y_true))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         def columns(points: np.ndarray) -> np.ndarray:
-            return _squared_lengths(self._from_each(points, Y)).reshape(len(points), -1)
+            return squared_lengths(self._from_each(points, Y)).reshape(len(points), -1)
 
         return Rows(Z).fill(columns, max(1, _ENTRIES_PER_CALL // Y.size), len(Y)).T
 
@@ -102,7 +102,8 @@ class SquaredGeodesic(NumericLoss):
     def _landmarks(self) -> tuple[np.ndarray, np.ndarray]:
         """The points at which other basins are sought, and their losses. Drafts never ask."""
         chosen = self.anchors_[evenly(len(self.anchors_), _LANDMARKS)]
-        starts, ends = chosen[_spread_pairs(len(chosen))]
+        pairs = np.array(np.triu_indices(len(chosen)))
+        starts, ends = chosen[pairs[:, evenly(pairs.shape[1], _MIDPOINTS)]]
         # Far apart, the maps may have no value. Such a landmark is of no use, and no fault.
         with np.errstate(all="ignore"):
             points = self._move(starts, _velocities(self.log, starts.copy(), ends) / 2)[0]
@@ -123,7 +124,7 @@ class SquaredGeodesic(NumericLoss):
         return points[np.arange(len(G)), np.where(weights[:, 0, :_STARTS] > 0, risks, np.inf).argmin(axis=1)]
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, queries = normalised(G).weights, np.arange(len(G))
+        G, queries = normalised(G), np.arange(len(G))
         objective = partial(self._objective, G)
 
         def run(rows: np.ndarray, starts: np.ndarray) -> Minima:
@@ -166,7 +167,7 @@ class SquaredGeodesic(NumericLoss):
             if velocities.shape[1] != sums.shape[1] - 2:
                 raise ValueError(f"log must return velocities of one shape, {self.velocity_shape_}.")
             _jit.descent.add_velocities(weights, velocities, sums[span])
-        return sums[:, 0], sums[:, 2:], sums[:, 1] + 1e-16 * _squared_lengths(Z.reshape(len(Z), -1))
+        return sums[:, 0], sums[:, 2:], sums[:, 1] + 1e-16 * squared_lengths(Z.reshape(len(Z), -1))
 
 
 def _velocities(log: Callable[..., Any], Z: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -174,16 +175,3 @@ def _velocities(log: Callable[..., Any], Z: np.ndarray, Y: np.ndarray) -> np.nda
     if velocities.shape[:1] != Z.shape[:1]:
         raise ValueError(f"log must return one velocity for each of its {len(Z)} rows; got {velocities.shape}.")
     return velocities.reshape(len(Z), -1)
-
-
-def _squared_lengths(rows: np.ndarray) -> np.ndarray:
-    out = np.empty(len(rows))
-    _jit.descent.squared_lengths(np.ascontiguousarray(rows), out)
-    return out
-
-
-@cache
-def _spread_pairs(count: int) -> np.ndarray:
-    """The two ends of each pair whose midpoint is a landmark."""
-    pairs = np.array(np.triu_indices(count))
-    return pairs[:, evenly(pairs.shape[1], _MIDPOINTS)]

@@ -19,13 +19,12 @@ class Knots:
 
     def __init__(self, kinds: list[tuple[np.ndarray, Any, Any]], low: float, high: float) -> None:
         ends, u = [bound for bound in (low, high) if math.isfinite(bound)], len(kinds[0][0])
-        table, owners = np.zeros((len(ends) + len(kinds) * u, 3)), np.empty(len(ends) + len(kinds) * u, np.intp)
-        table[: len(ends), 0], owners[: len(ends)] = ends, -1
-        for first, kind in zip(range(len(ends), len(table), u), kinds, strict=True):
-            rows = slice(first, first + u)
-            table[rows, 0], table[rows, 1], table[rows, 2], owners[rows] = *kind, np.arange(u)
+        table = np.vstack(
+            [*([end, 0, 0] for end in ends), *(np.column_stack(np.broadcast_arrays(*kind)) for kind in kinds)]
+        )
+        owners = np.concatenate([np.full(len(ends), -1), np.tile(np.arange(u), len(kinds))])
         order = table[:, 0].argsort(kind="stable")
-        self.table, self.owners = table.take(order, 0), owners[order]
+        self.table, self.owners = table[order], owners[order]
         self.low, self.high = float(low), float(high)
 
     def minimise(self, G: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray, steepest: float) -> np.ndarray:

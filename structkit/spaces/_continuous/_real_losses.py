@@ -10,17 +10,17 @@ from ..._base import Array, check_number
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._loss import Loss
-from ._base import NumericLoss, check_bounds, paired
+from ._base import NumericLoss, check_bounds
 from ._means import MeanLoss
 from ._piecewise import Knots
-from ._weights import Scaled, rescaled
+from ._weights import rescaled
 
 __all__ = ["Cauchy", "Huber", "Pinball"]
 
 _GIVE_BOUNDS = ", or give finite bounds"
 _LARGEST_SCAN = 10**9
-# Terms in a table of losses that takes a few milliseconds at most.
-_CHEAP_TABLE = 2**22
+# Terms in a table of losses that takes about a millisecond.
+_CHEAP_TABLE = 2**18
 
 
 class RealLoss(NumericLoss):
@@ -59,8 +59,6 @@ class Squared(RealLoss, MeanLoss):
     """``||y - z||**2``."""
 
     def decode(self, G: np.ndarray) -> Array:
-        if self._bounds is None:
-            return self.shaped(self.means(G, _GIVE_BOUNDS))
         box, (sums, totals) = self.box_, self.sums(G)
         if not box.is_finite:
             return self.shaped(box.clip(self.means(G, _GIVE_BOUNDS)))
@@ -73,15 +71,15 @@ class SeparableLoss(RealLoss):
     """The sum over the coordinates of a function of ``y - z``."""
 
     def penalty(self, residuals: np.ndarray) -> np.ndarray:
-        """The loss of each residual ``y - z``, unless ``__call__`` and `pairwise` are overridden."""
+        """The loss of each residual ``y - z``."""
         raise NotImplementedError
 
     def plan(self, values: np.ndarray, low: float, high: float) -> Any:
         """What `minimise` needs for a coordinate whose anchors have these values."""
         raise NotImplementedError
 
-    def minimise(self, scaled: Scaled, plan: Any) -> Decoded:
-        """The best value of one coordinate for each query."""
+    def minimise(self, G: np.ndarray, totals: np.ndarray, plan: Any) -> Decoded:
+        """The best value of one coordinate for each query, from `rescaled` weights and their sums."""
         raise NotImplementedError
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
@@ -101,10 +99,10 @@ class SeparableLoss(RealLoss):
         return self
 
     def decode(self, G: np.ndarray) -> Decoded:
-        scaled = rescaled(G, _GIVE_BOUNDS if self._bounds is None or not self.box_.is_finite else None)
+        G, totals = rescaled(G, None if self.box_.is_finite else _GIVE_BOUNDS)
         outputs, exact, converged = np.empty((len(G), len(self.plans_))), True, True
         for column, plan in enumerate(self.plans_):
-            found = self.minimise(scaled, plan)
+            found = self.minimise(G, totals, plan)
             outputs[:, column], exact, converged = found.outputs, exact & found.exact, converged & found.converged
         return Decoded(self.shaped(outputs), exact, converged)
 
@@ -118,8 +116,8 @@ class PiecewiseLoss(SeparableLoss):
 
     def _avoids_table(self, q: int, c: int) -> bool:
         u, d = len(self.anchors_), len(self.plans_)
-        # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 5.
-        return u * c * d > _CHEAP_TABLE and 60 * q * d * (u + c) < u * c * (q + 5 * d)
+        # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 50.
+        return u * c * d > _CHEAP_TABLE and 60 * q * d * (u + c) < u * c * (q + 50 * d)
 
     def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
         # Each side is summed from its own end, so that a far outlier costs no digits.
@@ -165,20 +163,9 @@ class Pinball(PiecewiseLoss):
             raise ValueError("quantile must be below 1, where the loss has no least minimiser. Use 0.999.")
         return -quantile, 1 - quantile
 
-    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return self.scored(Y_true.reshape(len(Y_true), -1), Y_pred.reshape(len(Y_pred), -1))[0]
-
-    def scored(self, Y: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The losses of paired rows, and whether all are finite."""
-        return paired(_jit.line.pinball, Y, Z, *self._slopes())
-
-    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
-        (below, above), Y, Z = self._slopes(), Y.reshape(len(Y), -1), Z.reshape(len(Z), -1)
-        table = np.empty((len(Y), len(Z)))
-        _jit.line.pinball_table(
-            np.ascontiguousarray(Y, np.float64), np.ascontiguousarray(Z.T, np.float64), below, above, table
-        )
-        return table
+    def penalty(self, residuals: np.ndarray) -> np.ndarray:
+        below, above = self._slopes()
+        return np.maximum(-below * residuals, -above * residuals) + 0.0
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         return np.where(Y_pred < Y_true, *self._slopes()) * (Y_pred != Y_true)
@@ -190,10 +177,8 @@ class Pinball(PiecewiseLoss):
     def _ramp(self, values: np.ndarray, side: int) -> list[tuple[np.ndarray, Any, Any]]:
         return [(values, side * self._slopes()[side > 0], 0.0)]
 
-    def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
-        return Decoded(
-            plan.minimise(scaled.weights, self._slopes()[0] * scaled.totals, np.zeros(len(scaled.totals)), 1.0)
-        )
+    def minimise(self, G: np.ndarray, totals: np.ndarray, plan: Knots) -> Decoded:
+        return Decoded(plan.minimise(G, self._slopes()[0] * totals, np.zeros(len(G)), 1.0))
 
 
 class Absolute(Pinball):
@@ -244,9 +229,8 @@ class Huber(PiecewiseLoss):
         leave = values + self.delta
         return [(values, 0.0, 1.0), (leave, self.delta - (leave - values), -1.0)]
 
-    def minimise(self, scaled: Scaled, plan: Knots) -> Decoded:
-        slopes = -float(self.delta) * scaled.totals
-        return Decoded(plan.minimise(scaled.weights, slopes, np.zeros(len(slopes)), self.delta))
+    def minimise(self, G: np.ndarray, totals: np.ndarray, plan: Knots) -> Decoded:
+        return Decoded(plan.minimise(G, -float(self.delta) * totals, np.zeros(len(G)), self.delta))
 
 
 class Cauchy(SeparableLoss):
@@ -294,8 +278,7 @@ class Cauchy(SeparableLoss):
     def free_block(self) -> int:
         return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
 
-    def minimise(self, scaled: Scaled, plan: CandidateSearch) -> Decoded:
-        G = scaled.weights
+    def minimise(self, G: np.ndarray, totals: np.ndarray, plan: CandidateSearch) -> Decoded:
         nodes, values, risks = plan.candidates, plan.loss.anchors_, plan.risk(G)
         lowest = risks.min(axis=1, keepdims=True)
         # The curvature is at most 2 where the steps are shortest, and falls as fast as their squares grow.

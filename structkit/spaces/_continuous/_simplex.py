@@ -4,12 +4,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ... import _jit
 from ..._base import Array, check_number
+from ..._data._frames import column_names
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Direct
 from .._loss import BilinearLoss, Loss
-from ._base import ContinuousSpace, check_table, paired
+from ._base import ContinuousSpace, check_table, column_label, refuse_rows, squared_lengths, stray_column
 from ._sphere import SquaredAngle
 from ._wasserstein import Wasserstein
 
@@ -17,6 +17,8 @@ __all__ = ["KL", "Simplex"]
 
 # What rounding may do to a sum: this much in all, and half a unit of the fourth decimal for each bin.
 _SUM_TOLERANCE, _BIN_TOLERANCE, _LARGEST_TOLERANCE = 2e-3, 5e-5, 0.1
+# A share such as 1 - 0.9 - 0.1.
+_ROUNDED_ZERO = -1e-14
 
 
 class Hellinger(BilinearLoss):
@@ -25,23 +27,21 @@ class Hellinger(BilinearLoss):
     carries_total = True
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return paired(_jit.histograms.hellinger, Y_true, Y_pred, 0.0)[0]
+        return squared_lengths(np.sqrt(Y_true) - np.sqrt(Y_pred))
 
     def encode(self, Y: Array) -> Array:
-        T = np.empty((len(Y), Y.shape[1] + 1))
-        _jit.histograms.encode_roots(np.ascontiguousarray(Y), T)
-        return T
+        T = np.ones((len(Y), Y.shape[1] + 1))
+        T[:, :-1] = Y
+        return np.sqrt(T, out=T)
 
     def coefficients(self, Z: Array) -> np.ndarray:
-        T = self.encode(Z)
-        T[:, -1] = -1.0
-        return np.multiply(T, -2, out=T).T
+        return np.column_stack([-2 * np.sqrt(Z), np.full(len(Z), 2.0)]).T
 
     def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return np.vecdot(G, self.coefficients(Z).T)
 
     def decode(self, G: np.ndarray) -> Array:
-        return _positive_shares(G, G.shape[1] - 1, squares=True)
+        return _positive_shares(G[:, :-1], 2)
 
 
 class KL(Loss):
@@ -96,7 +96,7 @@ class KL(Loss):
         return Direct(self, training, lambda Z: Z.min(axis=1) >= self.floor_ * (1 - 1e-9))
 
     def decode(self, G: np.ndarray) -> Array:
-        shares = _positive_shares(G, self.n_bins_, squares=False)
+        shares = _positive_shares(G[:, : self.n_bins_], 1)
         # With k bins above the floor, they share what the others leave. The right k gives the least factor.
         largest = np.sort(shares, axis=1)[:, ::-1].cumsum(axis=1)
         left = 1 - self.floor_ * np.arange(self.n_bins_)[::-1]
@@ -140,24 +140,30 @@ class Simplex(ContinuousSpace):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         shares = check_table(Y, name)
-        if (row := _jit.histograms.correct_inplace(shares, _tolerance(shares.shape[1]))) < 0:
-            return shares
-        least, total = shares[row].min(), shares[row].sum()
-        if least < 0:
-            raise ValueError(
-                f"{name} row {row} has the negative share {least:.3g} in bin {shares[row].argmin()}. "
-                "Clip it at 0 and divide the row by its sum."
-            )
-        if total == 0:
-            raise ValueError(f"{name} row {row} is all zeros, which is no distribution. Drop the row.")
-        raise ValueError(f"{name} row {row} sums to {total:.6g}, not 1. Divide each row of counts by its sum.")
+        totals = np.einsum("ij->i", shares)
+        bad = np.abs(totals - 1) > min(_SUM_TOLERANCE + _BIN_TOLERANCE * shares.shape[1], _LARGEST_TOLERANCE)
+        if (least := shares.min()) < _ROUNDED_ZERO:
+            bad |= shares.min(axis=1) < _ROUNDED_ZERO
+        refuse_rows(bad, name, lambda row: _fault(shares[row], column_names(Y)))
+        return np.divide(shares.clip(0) if least < 0 else shares, totals[:, None], out=shares)
 
 
-def _tolerance(m: int) -> float:
-    return min(_SUM_TOLERANCE + _BIN_TOLERANCE * m, _LARGEST_TOLERANCE)
+def _fault(shares: np.ndarray, columns: list[Any] | None) -> str:
+    """Why a row is no histogram."""
+    if shares.min() < _ROUNDED_ZERO:
+        where = column_label(columns, shares.argmin())
+        return f"has the negative share {shares.min():.3g} in {where}. Clip it at 0 and divide the row by its sum."
+    if not shares.any():
+        return "is all zeros, which is no distribution. Drop the row."
+    return f"sums to {shares.sum():.6g}, not 1.{stray_column(shares, columns)} Divide each row of counts by its sum."
 
 
-def _positive_shares(G: np.ndarray, m: int, squares: bool) -> np.ndarray:
-    out = np.empty((len(G), m))
-    _jit.histograms.positive_shares(np.ascontiguousarray(G, np.float64), squares, out)
-    return out
+def _positive_shares(scores: np.ndarray, power: int) -> np.ndarray:
+    """Shares in proportion to a power of the positive scores. Where none is positive, the greatest takes all."""
+    shares = np.maximum(scores, 0.0, dtype=np.float64)
+    totals = np.einsum("ij->i", shares)
+    # The powers of tiny or huge scores would leave the range of floats.
+    for row in np.flatnonzero(~((totals > 1e-100) & (totals < 1e100))):
+        shares[row] = shares[row] / totals[row] if totals[row] else np.arange(scores.shape[1]) == scores[row].argmax()
+    shares **= power
+    return np.divide(shares, np.einsum("ij->i", shares)[:, None], out=shares)

@@ -198,10 +198,12 @@ def _fixed_points(update: _Update, start: np.ndarray, tolerance: float, limit: i
     latest = np.ascontiguousarray(np.stack(update(rows, start), axis=1))
     errors = np.vecdot(latest[:, 1], latest[:, 1])
     state = latest, np.empty((q, _MEMORY, 2, width)), np.empty((q, _MEMORY, _MEMORY)), np.zeros(q, np.intp), errors
+    states = latest[:, 0].copy()
     for _ in range(limit):
-        if not len(rows := np.flatnonzero(~(errors <= tolerance**2))):
+        if (done := errors[rows] <= tolerance**2).any():
+            rows, states = rows[~done], states[~done]
+        if not len(rows):
             break
-        states = np.empty((len(rows), width))
-        _jit.anderson.extrapolate(*state, rows, states)
-        _jit.anderson.record_inplace(*state, rows, *map(np.ascontiguousarray, update(rows, states)))
+        states, residuals = map(np.ascontiguousarray, update(rows, states))
+        _jit.anderson.advance_inplace(*state, rows, states, residuals)
     return latest[:, 0].copy(), errors <= tolerance**2

@@ -93,7 +93,7 @@ class Smooth(RealLoss):
         return gradients.reshape(Y_pred.shape)
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, box, rows = rescaled(G).weights, self.box_, np.arange(len(G))
+        G, box, rows = rescaled(G)[0], self.box_, np.arange(len(G))
         if draft and not self._takes_batches:  # even one step would call Python for every pair
             return Decoded(self.starts_.choose(G).outputs, False, False)
         risks = self.starts_.risk(G)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..._base import Array
 from .._decode._answers import Decoded
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
 from . import _spectra
-from ._base import ContinuousSpace, NumericLoss, check_arrays, refuse_rows
+from ._base import ContinuousSpace, NumericLoss, check_arrays, evenly, refuse_rows
 from ._descent import descend
 from ._means import MeanLoss
 from ._weights import normalised
@@ -39,6 +39,10 @@ class LogEuclidean(MeanLoss):
     @property
     def decode_block(self) -> int:  # type: ignore[override]
         return max(32, _spectra.block_size(self.shape_[0]))
+
+    def fit(self, Y: Array) -> Self:
+        # Logarithms are costly and have no huge outliers, so a few of them give a good enough centre and spread.
+        return super().fit(Y[evenly(len(Y), 64)])
 
     def coordinates(self, Y: Array) -> np.ndarray:
         entries, _, scales = _triangle(Y.shape[1])
@@ -112,13 +116,13 @@ class AffineInvariant(NumericLoss):
         return floors
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, _, signed = normalised(G)
+        G = normalised(G)
         logs, vectors = _spectra.decomposed((G @ self._logs.reshape(G.shape[1], -1)).reshape(-1, *self._logs.shape[1:]))
         start = (vectors * np.exp(-0.5 * _bounded(logs))[:, None]).mT
         found = descend(partial(self._objective, G), _move, start, 0.5, draft=draft)
         _, singular, vectors = np.linalg.svd(found.points)
         outputs, whole = _representable(-2 * np.log(singular.clip(1e-300)), vectors.mT)
-        return Decoded(outputs, whole & found.converged & ~signed, found.converged)
+        return Decoded(outputs, whole & found.converged & (G.min(axis=1) >= 0), found.converged)
 
     def _objective(self, G: np.ndarray, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         logs, sums = _spectra.whitened_logs(W, self._factors, G, rows)

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ... import _jit
 from ..._base import Array
+from ..._data._frames import column_names
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
 from .._decode._times import times
 from .._loss import Loss
-from ._base import ContinuousSpace, NumericLoss, check_table, evenly, paired
+from ._base import ContinuousSpace, NumericLoss, check_table, evenly, refuse_rows, squared_lengths, stray_column
 from ._descent import Minima, descend, restart
-from ._weights import Scaled, rescaled
+from ._weights import rescaled
 
 __all__ = ["Sphere"]
 
@@ -27,6 +28,7 @@ _CHEAP_TABLE, _CANDIDATES_PER_QUERY = 2**21, 64
 _FARTHEST_COSINE = -0.999
 # Up to here, second moments cost no more than a few columns of the table.
 _FEW_DIMENSIONS = 32
+_LENGTH_TOLERANCE = 1e-2
 
 
 class Sphere(ContinuousSpace):
@@ -55,13 +57,17 @@ class Sphere(ContinuousSpace):
         vectors = check_table(Y, name)
         if vectors.shape[1] < 2:
             raise ValueError(f"{name} must have at least 2 columns, one per coordinate. Use Circle for angles.")
-        if (row := _jit.sphere.units_inplace(vectors)) < 0:
-            return vectors
-        if not (length := np.hypot.reduce(vectors[row])):
-            raise ValueError(f"{name} row {row} is a zero vector, which has no direction. Drop the row.")
-        raise ValueError(
-            f"{name} row {row} has length {length:.6g}, not 1. Scale the rows with sklearn.preprocessing.normalize."
-        )
+        lengths = np.sqrt(squared_lengths(vectors))
+        refuse_rows(np.abs(lengths - 1) > _LENGTH_TOLERANCE, name, lambda row: _fault(vectors[row], column_names(Y)))
+        return vectors / lengths[:, None]
+
+
+def _fault(vector: np.ndarray, columns: list[Any] | None) -> str:
+    """Why a row is no unit vector."""
+    if not (length := np.hypot.reduce(vector)):
+        return "is a zero vector, which has no direction. Drop the row."
+    stray = stray_column(np.minimum(np.abs(vector), 2) ** 2, columns)
+    return f"has length {length:.6g}, not 1.{stray} Scale the rows with sklearn.preprocessing.normalize."
 
 
 class SquaredAngle(NumericLoss):
@@ -84,7 +90,9 @@ class SquaredAngle(NumericLoss):
         return vectors
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return paired(_jit.sphere.squared_angles, self.embed(Y_true), self.embed(Y_pred))[0]
+        Y, Z = self.embed(Y_true), self.embed(Y_pred)
+        # Unlike an arccos, this keeps its digits near 0 and near pi.
+        return 4 * np.arctan2(np.sqrt(squared_lengths(Y - Z)), np.sqrt(squared_lengths(Y + Z))) ** 2
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         return _angle_table(self.embed(Y), self.embed(Z))
@@ -135,8 +143,10 @@ class SquaredAngle(NumericLoss):
     def _new_landmarks(self) -> CandidateSearch:
         """Where other basins are sought. Drafts and proven minima never ask."""
         chosen = self.vectors_[evenly(len(self.vectors_), _LANDMARKS)]
-        mixing, noise = _random_parts(*chosen.shape)
-        points = np.concatenate([chosen, mixing @ chosen + noise])
+        random = np.random.default_rng(0)
+        mixtures = random.normal(size=(_LANDMARKS, len(chosen))) / np.sqrt(len(chosen)) @ chosen
+        # The nudge leaves the span of the anchors.
+        points = np.concatenate([chosen, mixtures + 0.3 * _unit(random.normal(size=mixtures.shape))])
         points = np.concatenate([points, -points])
         if self.in_orthant:
             corners = np.arange(chosen.shape[1]) == evenly(chosen.shape[1], _LANDMARKS)[:, None]
@@ -144,36 +154,28 @@ class SquaredAngle(NumericLoss):
         return CandidateSearch(copy(self), self.outputs(_unit(points)))
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        scaled = rescaled(G)
-        starts = times(scaled.weights, self.vectors_)
-        _jit.sphere.directions_inplace(starts, scaled.weights, self.vectors_, self.in_orthant)
-        found, exact = self._descend(scaled, np.arange(len(G)), starts, draft)
-        if not (draft or exact.all()):
-            self._restart(scaled, np.flatnonzero(~exact), found)
+        G, totals = rescaled(G)
+        means = times(G, self.vectors_).clip(0 if self.in_orthant else -np.inf)
+        cancelled = squared_lengths(means) < 1e-24
+        means[cancelled] = self.vectors_[G[cancelled].argmax(axis=1)]
+        run = partial(self._descend, G, totals)
+        found, exact = run(np.arange(len(G)), _unit(means), draft)
+        if not draft and len(rows := np.flatnonzero(~exact)):
+            search = self.landmarks_ = self.landmarks_ or self._new_landmarks()
+            landmarks, risks = self.embed(search.candidates), search.risk(G if len(rows) == len(G) else G[rows])
+            distances = partial(_angle_table, Z=landmarks)
+            restart(found, rows, risks, totals[rows].clip(0.1), landmarks, distances, lambda *again: run(*again)[0])
         return Decoded(self.outputs(found.points), exact, found.converged)
 
-    def _restart(self, scaled: Scaled, rows: np.ndarray, found: Minima) -> None:
-        search = self.landmarks_ = self.landmarks_ or self._new_landmarks()
-        landmarks, G = self.embed(search.candidates), scaled.weights
-        restart(
-            found,
-            rows,
-            search.risk(G if len(rows) == len(G) else G[rows]),
-            np.maximum(scaled.totals[rows], 0.1),
-            landmarks,
-            partial(_angle_table, Z=landmarks),
-            lambda rows, starts: self._descend(scaled, rows, starts)[0],
-        )
-
     def _descend(
-        self, scaled: Scaled, rows: np.ndarray, starts: np.ndarray, draft: bool = False
+        self, G: np.ndarray, totals: np.ndarray, rows: np.ndarray, starts: np.ndarray, draft: bool = False
     ) -> tuple[Minima, np.ndarray]:
         """Local minima, and which of them are surely global.
 
         A squared angle is convex in its cosine. So without negative weights, the risk lies above its linearisation
         in the surrounding space, and that is least at a stationary point whose total pull points outwards.
         """
-        G, signed, rates = scaled.weights, scaled.signed[rows], 0.5 / np.maximum(scaled.totals[rows], 0.02)
+        signed, rates = (G if len(rows) == len(G) else G[rows]).min(axis=1) < 0, 0.5 / np.maximum(totals[rows], 0.02)
         outwards = np.zeros(len(G), dtype=bool)
         objective = partial(self._objective, G, outwards)
         found = descend(objective, self._move, starts, rates, rows=rows, draft=draft)
@@ -193,12 +195,24 @@ class SquaredAngle(NumericLoss):
         cosines, sums = times(Z, self.vectors_.T), np.empty((3, len(Z)))
         _jit.sphere.arcs_inplace(cosines, G, rows, sums)
         gradients = times(cosines, self.vectors_)
-        _jit.sphere.gradients_inplace(gradients, Z, sums[2], rows, self.in_orthant, outwards)
+        _jit.sphere.gradients_inplace(gradients, Z, rows, outwards)
+        for j in sums[2].nonzero()[0]:
+            gradients[j], outwards[rows[j]] = _leaving_tip(gradients[j], Z[j], sums[2, j]), False
+        if self.in_orthant:
+            gradients[(Z == 0) & (gradients > 0)] = 0.0
         return sums[0], gradients, sums[1]
 
     def _move(self, Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         _jit.sphere.move_inplace(Z, steps, self.in_orthant)
         return Z, steps
+
+
+def _leaving_tip(gradient: np.ndarray, z: np.ndarray, weight: float) -> np.ndarray:
+    """At the antipode of an anchor, its ``weight`` adds one slope to all directions, so the steepest stays steepest."""
+    length = np.linalg.norm(gradient)
+    bearing = gradient / length if length > 1e-12 else np.eye(1, len(z), np.abs(z).argmin())[0]
+    bearing -= (bearing @ z) * z
+    return bearing / np.linalg.norm(bearing) * np.maximum(length + 2 * np.pi * weight, 0.0)
 
 
 def _angle_table(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
@@ -214,12 +228,5 @@ def _seen_from(bases: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, ...]
     return cosines, angles**2, 1 / np.sinc(angles / np.pi), cosines == _FARTHEST_COSINE
 
 
-@lru_cache(4)
-def _random_parts(count: int, d: int) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of ``count`` anchors in each landmark, and a nudge that leaves their span."""
-    random = np.random.default_rng(0)
-    return random.normal(size=(_LANDMARKS, count)) / np.sqrt(count), 0.3 * _unit(random.normal(size=(_LANDMARKS, d)))
-
-
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.sqrt(np.vecdot(vectors, vectors))[:, None]
+    return vectors / np.sqrt(squared_lengths(vectors))[:, None]

@@ -1,6 +1,7 @@
 """Optimal transport between histograms: exact on a line, entropic for any ground cost."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -95,15 +96,19 @@ class Wasserstein(NumericLoss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        m = Y.shape[1]
-        if self.cost is not None:
-            self.transport_ = self._transport(m)
-            return self
-        positions, levels = self._positions(m), _cumulative(self.anchors_)[:, :-1].ravel()
-        order = levels.argsort()
-        owners, gaps = order // max(m - 1, 1), positions[1:] - positions[:-1]
-        self.steps_ = levels[order], owners, gaps[order - owners * (m - 1)], positions[:-1] + gaps / 2
+        self._plan  # noqa: B018 (bad parameters are refused here, not at the first prediction)
         return self
+
+    @cached_property
+    def _plan(self) -> Any:
+        """The `Transport`, or on a line: the sorted steps of all quantile functions, and the edges of the bins."""
+        m = self.anchors_.shape[1]
+        if self.cost is not None:
+            return self._transport(m)
+        positions, levels = self._positions(m), _cumulative(self.anchors_)[:, :-1].ravel()
+        order, gaps = levels.argsort(), np.diff(positions)
+        owners, bins = np.divmod(order, max(m - 1, 1))
+        return levels[order], owners, gaps[bins], np.r_[-np.inf, positions[:-1] + gaps / 2, np.inf]
 
     def _avoids_table(self, q: int, c: int) -> bool:
         u, m = self.anchors_.shape
@@ -119,7 +124,7 @@ class Wasserstein(NumericLoss):
     def _contenders(self, Z: Array) -> Callable[[np.ndarray, int], np.ndarray]:
         """The loss is a squared distance of quantile functions, whose cross term is linear in their weighted sum."""
         Y, positions = self.anchors_, self._positions(Z.shape[1])
-        levels, owners, jumps, _ = self.steps_
+        levels, owners, jumps, _ = self._plan
         knots = Knots([(levels, jumps, 0.0)], 0.0, np.inf)
         knots.owners[1:] = owners
         # The integral of that sum, up to each level where a candidate's own function rises.
@@ -138,19 +143,19 @@ class Wasserstein(NumericLoss):
         return Rows(G, Z).map(lambda rows, own: self._contenders(own)(rows, 1).diagonal(), even_block(len(G), 64))
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, _, signed = normalised(G)
+        G = normalised(G)
         if self.cost is not None and draft:
-            return Decoded(np.array([self.transport_.draft(self.anchors_, row) for row in G]), False, False)
+            return Decoded(np.array([self._plan.draft(self.anchors_, row) for row in G]), False, False)
         if self.cost is not None:
-            outputs, converged = zip(*(self.transport_.barycentre(self.anchors_, row) for row in G), strict=True)
-            return Decoded(np.array(outputs), np.array(converged) & ~signed, np.array(converged))
+            outputs, converged = zip(*(self._plan.barycentre(self.anchors_, row) for row in G), strict=True)
+            return Decoded(np.array(outputs), np.array(converged) & (G.min(axis=1) >= 0), np.array(converged))
         # Rounding the best monotone quantile function to the nearest bins gives the best one on the bins.
         out = np.zeros((len(G), self.anchors_.shape[1]))
-        _jit.quantiles.barycentres(G, *self.steps_, out)
+        _jit.quantiles.barycentres(G, *self._plan, out)
         return Decoded(out)
 
 
 def _cumulative(Y: np.ndarray) -> np.ndarray:
-    out = np.empty(Y.shape)
-    _jit.quantiles.cumulate(np.ascontiguousarray(Y, np.float64), out)
-    return out
+    """The cumulative sums of each row, which end at exactly 1."""
+    sums = np.ascontiguousarray(Y, np.float64).cumsum(axis=1)
+    return sums / sums[:, -1:]
