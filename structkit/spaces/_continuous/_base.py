@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import optimize
@@ -59,6 +59,10 @@ class NumericLoss(Loss):
 
     #: Whether ``decode(G, draft=True)`` cuts the search short.
     can_draft = False
+
+    def fit(self, Y: Array) -> Self:
+        self.__dict__ = self.__getstate__()  # without the caches of an earlier fit
+        return super().fit(Y)
 
     def decoder(self, training: TrainingOutputs) -> Decoder:
         return NumericDecoder(self, training)

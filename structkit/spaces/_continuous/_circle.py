@@ -1,7 +1,8 @@
 """Angles, orientations and times of day."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -73,10 +74,9 @@ class SquaredArc(NumericLoss):
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         return self(Y[:, None], Z)
 
-    def fit(self, Y: Array) -> Self:
-        super().fit(Y)
-        self.unrolled_, self.knots_ = self._seen_from(0.0)
-        return self
+    @cached_property
+    def _unrolled(self) -> tuple[np.ndarray, Knots]:
+        return self._seen_from(0.0)
 
     def _seen_from(self, origin: float) -> tuple[np.ndarray, Knots]:
         """Each anchor's place within half a period of ``origin``. Past its antipode it lies one period further on."""
@@ -118,8 +118,8 @@ class SquaredArc(NumericLoss):
         return lambda G, k: risks(G)
 
     def decode(self, G: np.ndarray) -> Array:
-        G, totals = rescaled(G)
-        return _wrapped(self.knots_.minimise(G, -(G @ self.unrolled_), totals, self.period), self.period)
+        (G, totals), (places, knots) = rescaled(G), self._unrolled
+        return _wrapped(knots.minimise(G, -(G @ places), totals, self.period), self.period)
 
 
 def _wrapped(angles: np.ndarray, period: float) -> np.ndarray:

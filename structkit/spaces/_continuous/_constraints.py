@@ -9,7 +9,6 @@ from scipy import optimize
 
 from ..._backend._batches import row_keys
 from .._decode._answers import Decoded, flagged
-from .._decode._candidates import CandidateSearch
 from ._base import check_table, evenly
 from ._descent import Objective, descend
 from ._real_losses import RealLoss, Squared
@@ -43,7 +42,7 @@ class Region:
 
 
 class Points(Region):
-    """A finite set."""
+    """A finite set, whose points are the candidates of the space's decoder."""
 
     def __init__(self, loss: RealLoss, points: Any) -> None:
         super().__init__(loss)
@@ -56,17 +55,10 @@ class Points(Region):
         self.points = self.points[super().contains(self.points)]
         if not len(self.points):
             raise ValueError("No point of constraint lies within bounds. Widen them.")
-        self.search = CandidateSearch(loss, loss.shaped(self.points))
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         known = set(row_keys(self.points))
         return np.array([key in known for key in row_keys(points)])
-
-    def samples(self, outputs: np.ndarray) -> np.ndarray:
-        return self.points
-
-    def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        return self.search.choose(G)
 
 
 class _Searched(Region):

@@ -19,9 +19,8 @@ class Knots:
 
     def __init__(self, kinds: list[tuple[np.ndarray, Any, Any]], low: float, high: float) -> None:
         ends, u = [bound for bound in (low, high) if math.isfinite(bound)], len(kinds[0][0])
-        table = np.vstack(
-            [*([end, 0, 0] for end in ends), *(np.column_stack(np.broadcast_arrays(*kind)) for kind in kinds)]
-        )
+        parts = [np.column_stack(np.broadcast_arrays(*kind)) for kind in kinds]
+        table = np.vstack([*([end, 0, 0] for end in ends), *parts])
         owners = np.concatenate([np.full(len(ends), -1), np.tile(np.arange(u), len(kinds))])
         order = table[:, 0].argsort(kind="stable")
         self.table, self.owners = table[order], owners[order]

@@ -1,6 +1,7 @@
 """Losses on real outputs that add up over the coordinates, each of which is decoded alone."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -94,14 +95,18 @@ class SeparableLoss(RealLoss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        columns = np.ascontiguousarray(self.anchors_.reshape(len(self.anchors_), -1).T, dtype=np.float64)
-        self.plans_ = list(map(self.plan, columns, *self.box_))
+        self._plans  # noqa: B018 (bad parameters are refused here, not at the first prediction)
         return self
+
+    @cached_property
+    def _plans(self) -> list[Any]:
+        columns = np.ascontiguousarray(self.anchors_.reshape(len(self.anchors_), -1).T, dtype=np.float64)
+        return list(map(self.plan, columns, *self.box_))
 
     def decode(self, G: np.ndarray) -> Decoded:
         G, totals = rescaled(G, None if self.box_.is_finite else _GIVE_BOUNDS)
-        outputs, exact, converged = np.empty((len(G), len(self.plans_))), True, True
-        for column, plan in enumerate(self.plans_):
+        outputs, exact, converged = np.empty((len(G), len(self._plans))), True, True
+        for column, plan in enumerate(self._plans):
             found = self.minimise(G, totals, plan)
             outputs[:, column], exact, converged = found.outputs, exact & found.exact, converged & found.converged
         return Decoded(self.shaped(outputs), exact, converged)
@@ -115,7 +120,7 @@ class PiecewiseLoss(SeparableLoss):
         raise NotImplementedError
 
     def _avoids_table(self, q: int, c: int) -> bool:
-        u, d = len(self.anchors_), len(self.plans_)
+        u, d = len(self.anchors_), len(self._plans)
         # In multiply-adds of a matrix product, a step of a sweep costs about 60 and a term of the table about 50.
         return u * c * d > _CHEAP_TABLE and 60 * q * d * (u + c) < u * c * (q + 50 * d)
 
@@ -276,7 +281,7 @@ class Cauchy(SeparableLoss):
         return CandidateSearch(coordinate, nodes)
 
     def free_block(self) -> int:
-        return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self.plans_)))
+        return min(super().free_block(), max(1, 2**23 // max(len(plan.candidates) for plan in self._plans)))
 
     def minimise(self, G: np.ndarray, totals: np.ndarray, plan: CandidateSearch) -> Decoded:
         nodes, values, risks = plan.candidates, plan.loss.anchors_, plan.risk(G)

@@ -1,8 +1,7 @@
 """A user's smooth loss on real outputs, minimised on a box."""
 
 from collections.abc import Callable
-from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -73,15 +72,15 @@ class Smooth(RealLoss):
         self.box_ = box = Box(*np.where(np.isfinite(self.box_), self.box_, seen))
         # Wide bounds say nothing of the loss's scale, unless the outputs say even less.
         self.widths_ = np.where(seen[1] > seen[0], seen[1] - seen[0], box.high - box.low)
-        scattered = box.low + (box.high - box.low) * _scattered(rows.shape[1])
-        starts = box.clip(np.vstack([scattered, rows[evenly(len(rows), _TRAINING_STARTS)]]))
-        starts = self.shaped(np.unique(starts, axis=0))
-        self._learn_from(starts)
-        self.starts_ = CandidateSearch(copy(self), starts)
         return self
 
-    def _learn_from(self, starts: np.ndarray) -> None:
-        """Optional: try the function on valid predictions."""
+    @cached_property
+    def _starts(self) -> CandidateSearch:
+        """Points spread over the box, and some of the anchors."""
+        box, rows = self.box_, self.anchors_.reshape(len(self.anchors_), -1)
+        scattered = box.low + (box.high - box.low) * _scattered(rows.shape[1])
+        starts = box.clip(np.vstack([scattered, rows[evenly(len(rows), _TRAINING_STARTS)]]))
+        return CandidateSearch(self, self.shaped(np.unique(starts, axis=0)))
 
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         true = self.shaped(Y_true)
@@ -95,9 +94,9 @@ class Smooth(RealLoss):
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, box, rows = rescaled(G)[0], self.box_, np.arange(len(G))
         if draft and not self._takes_batches:  # even one step would call Python for every pair
-            return Decoded(self.starts_.choose(G).outputs, False, False)
-        risks = self.starts_.risk(G)
-        starts = self.starts_.candidates.reshape(risks.shape[1], -1)
+            return Decoded(self._starts.choose(G).outputs, False, False)
+        risks = self._starts.risk(G)
+        starts = self._starts.candidates.reshape(risks.shape[1], -1)
         # Steps count in widths, so that coordinates in different units descend alike.
         widths = np.where(self.widths_ > 0, self.widths_, 1.0)
         relief = np.maximum(np.quantile(risks, 0.25, axis=1) - risks.min(axis=1), 1e-12 * np.abs(risks).max(axis=1))
@@ -130,18 +129,23 @@ class SmoothFunction(Smooth):
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return super().__call__(Y_true, Y_pred) if self._takes_batches else FunctionLoss(self.function)(Y_true, Y_pred)
 
-    def _learn_from(self, starts: np.ndarray) -> None:
+    def fit(self, Y: Array) -> Self:
+        self._takes_batches = False
+        self._takes_batches = self._works_on_arrays(super().fit(Y)._starts.candidates)
+        return self
+
+    def _works_on_arrays(self, starts: np.ndarray) -> bool:
         """Most formulas on scalars work on arrays unchanged, and then run a hundred times faster."""
         if starts.ndim > 1 or len(starts) == 1:
-            return
+            return False
         true = np.resize(self.anchors_, len(starts))
         with np.errstate(all="ignore"):
             singly = self(true, starts)
             try:
                 together = np.asarray(self.function(true.copy(), starts.copy()), dtype=np.float64)
             except Exception:  # such as a branch on the sign of the residual
-                return
-        self._takes_batches = together.shape == singly.shape and np.allclose(together, singly, 1e-12, 0)
+                return False
+        return together.shape == singly.shape and np.allclose(together, singly, 1e-12, 0)
 
 
 def weighted_losses(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import partial
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class SquaredAngle(NumericLoss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        return min(max(2**19 // len(self.vectors_), 8), 256)
+        return min(max(2**19 // len(self._vectors), 8), 256)
 
     def embed(self, Y: Array) -> np.ndarray:
         """Outputs as unit vectors."""
@@ -97,14 +97,12 @@ class SquaredAngle(NumericLoss):
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         return _angle_table(self.embed(Y), self.embed(Z))
 
-    def fit(self, Y: Array) -> Self:
-        super().fit(Y)
-        self.vectors_ = self.embed(self.anchors_)
-        self.landmarks_: CandidateSearch | None = None
-        return self
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return self.embed(self.anchors_)
 
     def _avoids_table(self, q: int, c: int) -> bool:
-        return len(self.vectors_) * c > _CHEAP_TABLE and _CANDIDATES_PER_QUERY * q < min(len(self.vectors_), c)
+        return len(self._vectors) * c > _CHEAP_TABLE and _CANDIDATES_PER_QUERY * q < min(len(self._vectors), c)
 
     def _contenders(self, Z: Array) -> PrunedColumns:
         return PrunedColumns(self, Z, self._risk_floors(Z))
@@ -115,7 +113,7 @@ class SquaredAngle(NumericLoss):
         A squared angle is convex in its cosine, which bounds the positive terms. The curvature is positive, so the
         distance in the tangent plane is too long, which bounds the negative ones.
         """
-        Y, Z = self.vectors_, self.embed(Z)
+        Y, Z = self._vectors, self.embed(Z)
 
         def floors(G: np.ndarray) -> np.ndarray:
             bases, positive, negative = _unit(G @ Y), G.clip(0), (-G).clip(0)
@@ -140,9 +138,10 @@ class SquaredAngle(NumericLoss):
 
         return floors
 
-    def _new_landmarks(self) -> CandidateSearch:
+    @cached_property
+    def _landmarks(self) -> CandidateSearch:
         """Where other basins are sought. Drafts and proven minima never ask."""
-        chosen = self.vectors_[evenly(len(self.vectors_), _LANDMARKS)]
+        chosen = self._vectors[evenly(len(self._vectors), _LANDMARKS)]
         random = np.random.default_rng(0)
         mixtures = random.normal(size=(_LANDMARKS, len(chosen))) / np.sqrt(len(chosen)) @ chosen
         # The nudge leaves the span of the anchors.
@@ -155,14 +154,14 @@ class SquaredAngle(NumericLoss):
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, totals = rescaled(G)
-        means = times(G, self.vectors_).clip(0 if self.in_orthant else -np.inf)
+        means = times(G, self._vectors).clip(0 if self.in_orthant else -np.inf)
         cancelled = squared_lengths(means) < 1e-24
-        means[cancelled] = self.vectors_[G[cancelled].argmax(axis=1)]
+        means[cancelled] = self._vectors[G[cancelled].argmax(axis=1)]
         run = partial(self._descend, G, totals)
         found, exact = run(np.arange(len(G)), _unit(means), draft)
         if not draft and len(rows := np.flatnonzero(~exact)):
-            search = self.landmarks_ = self.landmarks_ or self._new_landmarks()
-            landmarks, risks = self.embed(search.candidates), search.risk(G if len(rows) == len(G) else G[rows])
+            landmarks = self.embed(self._landmarks.candidates)
+            risks = self._landmarks.risk(G if len(rows) == len(G) else G[rows])
             distances = partial(_angle_table, Z=landmarks)
             restart(found, rows, risks, totals[rows].clip(0.1), landmarks, distances, lambda *again: run(*again)[0])
         return Decoded(self.outputs(found.points), exact, found.converged)
@@ -181,8 +180,8 @@ class SquaredAngle(NumericLoss):
         found = descend(objective, self._move, starts, rates, rows=rows, draft=draft)
         # The antipode of a negative weight is the tip of a cone, which a descent only creeps towards.
         if not (self.in_orthant or draft) and len(stuck := np.flatnonzero(signed & ~found.converged)):
-            cosines = np.where(G[rows[stuck]] < 0, found.points[stuck] @ self.vectors_.T, np.inf)
-            tips = -self.vectors_[cosines.argmin(axis=1)]
+            cosines = np.where(G[rows[stuck]] < 0, found.points[stuck] @ self._vectors.T, np.inf)
+            tips = -self._vectors[cosines.argmin(axis=1)]
             again = descend(objective, self._move, tips, rates[stuck], rows=rows[stuck])
             # Beside a tip the values have only half of their digits.
             found.values[stuck] += 1e-7 * again.converged
@@ -192,9 +191,9 @@ class SquaredAngle(NumericLoss):
     def _objective(
         self, G: np.ndarray, outwards: np.ndarray, rows: np.ndarray, Z: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        cosines, sums = times(Z, self.vectors_.T), np.empty((3, len(Z)))
+        cosines, sums = times(Z, self._vectors.T), np.empty((3, len(Z)))
         _jit.sphere.arcs_inplace(cosines, G, rows, sums)
-        gradients = times(cosines, self.vectors_)
+        gradients = times(cosines, self._vectors)
         _jit.sphere.gradients_inplace(gradients, Z, rows, outwards)
         for j in sums[2].nonzero()[0]:
             gradients[j], outwards[rows[j]] = _leaving_tip(gradients[j], Z[j], sums[2, j]), False
