@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ... import _jit
 from ..._base import Array
 from .._decode._answers import Decoded
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
@@ -19,14 +18,14 @@ from ._weights import normalised
 
 __all__ = ["SPD"]
 
-# An eigenvalue below this share of the largest, times the dimension, may be a rounded zero.
+# An eigenvalue of a correlation matrix below this, times the dimension, may be a rounded zero.
 _SINGULAR = 4 * np.finfo(np.float64).eps
 _SINGULAR_IN_FLOAT32 = 2 * float(np.finfo(np.float32).eps)
 _ASYMMETRY_TOLERANCE = 1e-4
 # Logarithms of eigenvalues beyond this would overflow when multiplied.
 _LARGEST_LOG = 300.0
-# A least eigenvalue above this share of the trace needs no closer look.
-_CLEARLY_DEFINITE = 1e-10
+# Eigenvectors carry rounding errors, whose squares drown an eigenvalue this far below the largest, in logarithms.
+_WIDEST_LOGS = 60.0
 # Bounds on the loss trust eigenvalues down to this share of the largest.
 _WELL_CONDITIONED = 1e-7
 # A table of losses below this much work takes a millisecond or two.
@@ -52,14 +51,15 @@ class LogEuclidean(MeanLoss):
 
     def decode(self, G: np.ndarray) -> Decoded:
         _, places, scales = _triangle(self.shape_[0])
-        return Decoded(*_representable(*_spectra.decomposed((self.means(G) / scales).take(places, 1))))
+        return Decoded(*_exponentials(*_spectra.decomposed((self.means(G) / scales).take(places, 1))))
 
 
 class AffineInvariant(NumericLoss):
     """``||log(Z^(-1/2) Y Z^(-1/2))||**2`` in the Frobenius norm.
 
     A descent's point is a whitener ``W``, with ``W Z W' = I``. Steps are symmetric matrices in the whitened frame,
-    which the update of ``W`` carries along by parallel transport.
+    which the update of ``W`` carries along by parallel transport. The descent measures each variable in units of its
+    typical deviation, so that nothing depends on the units given.
     """
 
     can_draft = True
@@ -73,13 +73,15 @@ class AffineInvariant(NumericLoss):
         return _spectra.by_blocks(_spectra.squared_distances, Y_true, Y_pred)
 
     @cached_property
-    def _factors(self) -> np.ndarray:
-        # Cholesky's factors stay accurate when the variables' scales differ widely.
-        return np.ascontiguousarray(np.linalg.cholesky(self.anchors_))
-
-    @cached_property
-    def _logs(self) -> np.ndarray:
-        return _spectra.by_blocks(_spectra.logarithms, self.anchors_)
+    def _standardised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The unit of each entry, and in those units the anchors' Cholesky factors and logarithms."""
+        deviations = np.exp(np.log(_spectra.deviations(self.anchors_)).mean(axis=0))
+        anchors = self.anchors_ / (units := np.outer(deviations, deviations))
+        return (
+            units,
+            np.ascontiguousarray(np.linalg.cholesky(anchors)),
+            _spectra.by_blocks(_spectra.logarithms, anchors),
+        )
 
     def _avoids_table(self, q: int, c: int) -> bool:
         u, d, _ = self.anchors_.shape
@@ -95,7 +97,10 @@ class AffineInvariant(NumericLoss):
         loss. By Jensen's inequality, its mean under the negative weights bounds their terms from the other side.
         """
         Y, d = self.anchors_, Z.shape[1]
-        whitener = np.linalg.inv(np.linalg.cholesky((Y / np.einsum("nii->n", Y)[:, None, None]).mean(axis=0)))
+        deviations = _spectra.deviations(Y)
+        units = np.exp(np.log(deviations).mean(axis=0))
+        sizes = ((deviations / units) ** 2).sum(axis=1)
+        whitener = np.linalg.inv(np.linalg.cholesky((Y / sizes[:, None, None]).mean(axis=0)) / units[:, None]) / units
         true = _spectra.by_blocks(partial(_bound_parts, whitener), Y)
         listed = true if np.array_equal(Y, Z) else _spectra.by_blocks(partial(_bound_parts, whitener), Z)
         (logs, sizes, ups, downs), (own_logs, own_sizes, own_ups, own_downs) = map(_split_parts, (true, listed))
@@ -116,16 +121,16 @@ class AffineInvariant(NumericLoss):
         return floors
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G = normalised(G)
-        logs, vectors = _spectra.decomposed((G @ self._logs.reshape(G.shape[1], -1)).reshape(-1, *self._logs.shape[1:]))
-        start = (vectors * np.exp(-0.5 * _bounded(logs))[:, None]).mT
+        G, (units, _, logs) = normalised(G), self._standardised
+        logs, vectors = _spectra.decomposed(np.tensordot(G, logs, 1))
+        start = (vectors * np.exp(-0.5 * _bounded(logs, _widest_safe(logs)))[:, None]).mT
         found = descend(partial(self._objective, G), _move, start, 0.5, draft=draft)
         _, singular, vectors = np.linalg.svd(found.points)
-        outputs, whole = _representable(-2 * np.log(singular.clip(1e-300)), vectors.mT)
-        return Decoded(outputs, whole & found.converged & (G.min(axis=1) >= 0), found.converged)
+        outputs, whole = _exponentials(-2 * np.log(singular.clip(1e-300)), vectors.mT)
+        return Decoded(outputs * units, whole & found.converged & (G.min(axis=1) >= 0), found.converged)
 
     def _objective(self, G: np.ndarray, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        logs, sums = _spectra.whitened_logs(W, self._factors, G, rows)
+        logs, sums = _spectra.whitened_logs(W, self._standardised[1], G, rows)
         return sums[0], -2 * logs, sums[1] + 1e-6
 
 
@@ -135,8 +140,9 @@ class SPD(ContinuousSpace):
     Parameters
     ----------
     loss : {"affine", "log_euclidean"}, default="affine"
-        ``"affine"`` is ``||log(Z^(-1/2) Y Z^(-1/2))||**2``. It descends from the log-Euclidean mean at
-        ``O(u * d**3)`` a step for ``u`` distinct training outputs, and is exact when no weight is negative.
+        ``"affine"`` is ``||log(Z^(-1/2) Y Z^(-1/2))||**2``. It descends from a log-Euclidean mean at
+        ``O(u * d**3)`` a step for ``u`` distinct training outputs, and is exact when no weight is negative. The
+        variables may be in any units.
         ``"log_euclidean"`` is ``||log(Y) - log(Z)||**2``. It is exact, costs ``O(d**3)`` a query and suits every
         regressor. Both need weights with a positive sum.
 
@@ -156,33 +162,22 @@ class SPD(ContinuousSpace):
         matrices = check_arrays(Y, name)
         if matrices.ndim != 3 or matrices.shape[1] != matrices.shape[2]:
             raise ValueError(f"{name} must hold one square matrix per row, shape (n, d, d); got {matrices.shape}.")
-        if (row := _jit.spectra.symmetrise_inplace(matrices, _ASYMMETRY_TOLERANCE)) >= 0:
-            raise ValueError(f"{name} row {row} is not symmetric. Use (Y + Y.mT) / 2.")
-        # Rounding to float32 moves each entry by a share of its own size, so the variables' scales do not count.
+        # Each entry is judged beside the deviations of its two variables, so that their units do not count.
+        gaps, units, d = matrices.mT - matrices, _spectra.deviations(matrices), matrices.shape[1]
+        if gaps.any():
+            skewed = (np.abs(gaps) > _ASYMMETRY_TOLERANCE * units[:, None] * units[:, :, None]).any(axis=(1, 2))
+            refuse_rows(skewed, name, lambda row: "is not symmetric. Use (Y + Y.mT) / 2.")
+            matrices = matrices / 2 + matrices.mT / 2
         is_single = getattr(next(iter(Y)), "dtype", None) == np.float32
-        rounding = is_single * _SINGULAR_IN_FLOAT32 * matrices.shape[1] ** 0.5
-        if not _spectra.stay_definite(matrices, _CLEARLY_DEFINITE, rounding):
-            _refuse_singular(matrices, name, rounding)
-        return matrices
-
-
-def _refuse_singular(matrices: np.ndarray, name: str, rounding: float) -> None:
-    values = np.linalg.eigvalsh(matrices)
-    refuse_rows(
-        values[:, 0] <= matrices.shape[1] * _SINGULAR * values[:, -1],
-        name,
-        lambda row: (
-            f"is singular or not positive definite: its eigenvalues run from {values[row, 0]:.3g} to "
-            f"{values[row, -1]:.3g}. Add a small multiple of the identity, or put the variables on one scale."
-        ),
-    )
-    if rounding:
-        scales = np.sqrt(matrices.diagonal(axis1=1, axis2=2))
         refuse_rows(
-            np.linalg.eigvalsh(matrices / scales[:, None] / scales[:, :, None])[:, 0] <= rounding,
+            _spectra.are_singular(matrices, _SINGULAR_IN_FLOAT32 * d**0.5 if is_single else _SINGULAR * d),
             name,
-            lambda row: "is singular as far as float32 can tell. Add a small multiple of the identity.",
+            lambda row: (
+                f"is singular or not positive definite, as far as float{32 if is_single else 64} can tell. "
+                "Drop a variable that is constant or follows from the others, or add a small share of the diagonal."
+            ),
         )
+        return matrices
 
 
 @cache
@@ -223,16 +218,24 @@ def _move(W: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return _spectra.composed(np.exp(-0.5 * values), vectors) @ W, steps
 
 
-def _bounded(logs: np.ndarray) -> np.ndarray:
-    widest = -math.log(4 * logs.shape[1] * _SINGULAR)
-    if np.abs(logs).max() <= widest / 2:
-        return logs
+def _widest_safe(logs: np.ndarray) -> float:
+    """The range of the eigenvalues' logarithms within which a matrix is definite in float64, whatever its vectors."""
+    return -math.log(4 * logs.shape[1] * _SINGULAR)
+
+
+def _bounded(logs: np.ndarray, widest: float) -> np.ndarray:
     logs = logs.clip(-_LARGEST_LOG, _LARGEST_LOG)
     return np.maximum(logs, logs.max(axis=1, keepdims=True) - widest)
 
 
-def _representable(logs: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, Any]:
+def _exponentials(logs: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, Any]:
     """Matrices from the logarithms of their eigenvalues, and whether each is definite in float64 without help."""
-    bounded = _bounded(logs)
+    bounded, whole = logs, True
+    if np.abs(logs).max() > _widest_safe(logs) / 2:
+        # A wide range that comes from the variables' units does no harm.
+        bounded = _bounded(logs, _WIDEST_LOGS)
+        lost = _spectra.are_singular(_spectra.composed(np.exp(bounded), vectors), 4 * logs.shape[1] * _SINGULAR)
+        bounded[lost] = _bounded(logs[lost], _widest_safe(logs))
+        whole = (bounded == logs).all(axis=1)
     matrices = _spectra.composed(np.exp(bounded), vectors)
-    return (matrices + matrices.mT) / 2, bounded is logs or (bounded == logs).all(axis=1)
+    return (matrices + matrices.mT) / 2, whole

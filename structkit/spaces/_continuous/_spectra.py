@@ -36,7 +36,10 @@ def _suit_lanes(matrices: np.ndarray) -> bool:
 def decomposed(matrices: np.ndarray, are_definite: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues in any order, and eigenvectors as columns."""
     if not _suit_lanes(matrices):
-        return np.linalg.eigh(matrices)
+        values, vectors = np.linalg.eigh(matrices)
+        # Where the variables' units differ widely, LAPACK loses the small eigenvalues and Jacobi's method does not.
+        if not are_definite or (values[:, 0] > 1e-8 * values[:, -1]).all():
+            return values, vectors
     values, vectors = np.empty(matrices.shape[:2]), np.empty(matrices.shape)
     _jit.spectra.decompose(np.ascontiguousarray(matrices), are_definite, values, vectors)
     return values, vectors
@@ -53,17 +56,21 @@ def logarithms(matrices: np.ndarray) -> np.ndarray:
     return composed(np.log(values), vectors)
 
 
-def stay_definite(matrices: np.ndarray, of_trace: float, of_diagonal: float) -> bool:
-    """Whether all are definite once each diagonal entry has lost these shares of the trace and of itself."""
-    if _suit_lanes(matrices):
-        return _jit.spectra.stay_definite(matrices, of_trace, of_diagonal)
-    lowered = matrices.copy()
-    diagonals = np.einsum("nii->ni", lowered)
-    diagonals -= (of_trace * np.abs(diagonals)).sum(axis=1, keepdims=True) + of_diagonal * diagonals
+def deviations(matrices: np.ndarray) -> np.ndarray:
+    """The roots of the diagonals' magnitudes, shape (n, d), with 1 in place of 0."""
+    roots = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2)))
+    return np.where(roots > 0, roots, 1.0)
+
+
+def are_singular(matrices: np.ndarray, margin: float) -> np.ndarray:
+    """Which matrices have an eigenvalue below ``margin`` once each variable has variance 1."""
+    units = deviations(matrices)
+    lowered = matrices / (units[:, None] * units[:, :, None])
+    np.einsum("nii->ni", lowered)[...] -= margin
     try:
-        return bool(np.isfinite(np.linalg.cholesky(lowered)[:, -1, -1]).all())
+        return ~np.isfinite(np.linalg.cholesky(lowered)[:, -1, -1])
     except np.linalg.LinAlgError:
-        return False
+        return np.linalg.eigvalsh(lowered)[:, 0] <= 0
 
 
 def squared_distances(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
@@ -72,7 +79,8 @@ def squared_distances(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
         out = np.empty(len(Y))
         _jit.spectra.squared_distances(np.ascontiguousarray(Y), np.ascontiguousarray(Z), out)
         return out
-    ratios = np.linalg.solve(np.linalg.cholesky(Z), np.linalg.cholesky(Y))
+    units = deviations(Z)[:, :, None]
+    ratios = np.linalg.solve(np.linalg.cholesky(Z) / units, np.linalg.cholesky(Y) / units)
     scales = np.abs(ratios).max(axis=(1, 2))
     ratios /= scales[:, None, None]
     values = np.linalg.eigvalsh(ratios @ ratios.mT)
