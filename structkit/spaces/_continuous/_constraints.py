@@ -66,7 +66,14 @@ class _Searched(Region):
 
     def __init__(self, loss: RealLoss, outputs: np.ndarray) -> None:
         super().__init__(loss)
-        self.scale = float(np.ptp(outputs, axis=0).max()) or float(np.abs(outputs).max()) or 1.0
+        spreads = np.ptp(outputs, axis=0)
+        #: The range of each coordinate. Rounding is judged beside it, since coordinates may be in any units.
+        self.scale = np.where(spreads > 0, spreads, spreads.max() or np.abs(outputs).max() or 1.0)
+
+    @property
+    def reach(self) -> float:
+        """The widest range, which sets the length of steps."""
+        return float(np.max(self.scale))
 
     def best_landmarks(self, G: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
         return landmarks[self.loss.risk(G, self.loss.shaped(landmarks)).argmin(axis=1)]
@@ -116,12 +123,12 @@ class Projection(_Searched):
 
     def _rates(self, G: np.ndarray, start: np.ndarray) -> np.ndarray:
         sizes = weighted_losses(self.loss, normalised(G), np.arange(len(G)), start)[2]
-        return 0.01 * self.scale**2 / np.where(sizes > 0, sizes, 1.0)
+        return 0.01 * self.reach**2 / np.where(sizes > 0, sizes, 1.0)
 
     def _objective(self, free: Objective, rows: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The part of the gradient that survives a short projected step."""
         values, gradients, sizes = free(rows, Z)
-        lengths = 1e-7 * self.scale / np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), 1e-200)
+        lengths = 1e-7 * self.reach / np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), 1e-200)
         return values, (Z - self._nearest(Z - lengths * gradients, False)) / lengths, sizes
 
     def _move(self, Z: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -180,7 +187,7 @@ class Inequalities(_Searched):
         return Decoded(self.loss.shaped(points), exact, converged)
 
     def _distance_to(self, target: np.ndarray) -> Callable[[np.ndarray], Any]:
-        return lambda z: ((z - target) @ (z - target) / 2 / self.scale**2, (z - target) / self.scale**2)
+        return lambda z: ((z - target) @ (z - target) / 2 / self.reach**2, (z - target) / self.reach**2)
 
     def _risk(self, weights: np.ndarray, typical: np.ndarray) -> Callable[[np.ndarray], Any]:
         """One query's risk and its gradient, in units that make it about 1."""
@@ -194,7 +201,7 @@ class Inequalities(_Searched):
         self, risk: Callable[[np.ndarray], Any], start: np.ndarray, draft: bool = False
     ) -> tuple[np.ndarray, bool]:
         """SLSQP's tolerances are absolute, so it works on the step from ``start``, in units of the outputs' range."""
-        box, scale = self.loss.box_, self.scale
+        box, scale = self.loss.box_, self.reach
 
         def scaled_risk(step: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = risk(box.clip(start + scale * step))
@@ -206,7 +213,7 @@ class Inequalities(_Searched):
             jac=True,
             method="SLSQP",
             bounds=optimize.Bounds(*(np.array(box) - start) / scale) if np.isfinite(box).any() else None,
-            constraints=[part for given in self.constraints for part in _scaled(given, start, scale)],
+            constraints=[part for given in self.constraints for part in _scaled(given, start, scale, self.scale)],
             options={"ftol": 1e-4, "maxiter": 20} if draft else {"ftol": 1e-12, "maxiter": 200},
         )
         return box.clip(start + scale * result.x), bool(result.success)
@@ -221,7 +228,7 @@ def _limits(constraint: Any, point: np.ndarray) -> tuple[np.ndarray, Any, Any]:
     return np.ravel(constraint.A @ point if is_linear else constraint.fun(point.copy())), constraint.lb, constraint.ub
 
 
-def _jacobian(constraint: Any, point: np.ndarray, scale: float) -> np.ndarray:
+def _jacobian(constraint: Any, point: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     if isinstance(constraint, optimize.LinearConstraint):
         return constraint.A @ np.eye(len(point))
     given, arguments = getattr(constraint, "jac", None), ()
@@ -229,15 +236,15 @@ def _jacobian(constraint: Any, point: np.ndarray, scale: float) -> np.ndarray:
         given, arguments = constraint.get("jac"), constraint.get("args", ())
     if callable(given):
         return np.atleast_2d(given(point.copy(), *arguments) @ np.eye(len(point)))
-    shifts = 1e-6 * scale * np.eye(len(point))
+    shifts = 1e-6 * spreads * np.eye(len(point))
     rises = [_limits(constraint, point + shift)[0] - _limits(constraint, point - shift)[0] for shift in shifts]
-    return np.transpose(rises) / (2e-6 * scale)
+    return np.transpose(rises) / (2e-6 * spreads)
 
 
-def _scaled(constraint: Any, start: np.ndarray, scale: float) -> list[dict[str, Any]]:
-    """A constraint on ``start + scale * step`` as SLSQP's equalities and inequalities, with slopes of about 1."""
+def _scaled(constraint: Any, start: np.ndarray, scale: float, spreads: np.ndarray) -> list[dict[str, Any]]:
+    """A constraint on ``start + scale * step`` as SLSQP's equalities and inequalities, that vary by about 1."""
     _, low, high = np.broadcast_arrays(*_limits(constraint, start))
-    units = scale * np.linalg.norm(_jacobian(constraint, start, scale), axis=1)
+    units = np.linalg.norm(_jacobian(constraint, start, spreads) * spreads, axis=1)
     units = np.where(units > 0, units, 1.0)
 
     def part(kind: str, chosen: np.ndarray, limits: np.ndarray, sign: int) -> dict[str, Any]:
@@ -245,7 +252,7 @@ def _scaled(constraint: Any, start: np.ndarray, scale: float) -> list[dict[str, 
         return {
             "type": kind,
             "fun": lambda step: factors * (_limits(constraint, start + scale * step)[0] - limits)[chosen],
-            "jac": lambda step: scale * factors[:, None] * _jacobian(constraint, start + scale * step, scale)[chosen],
+            "jac": lambda step: scale * factors[:, None] * _jacobian(constraint, start + scale * step, spreads)[chosen],
         }
 
     sides = [
