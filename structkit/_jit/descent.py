@@ -144,8 +144,10 @@ def rescale(weights: np.ndarray, by_total: bool, out: np.ndarray, totals: np.nda
     for row in range(len(weights)):
         totals[row], sizes[row] = _total_and_size(weights[row])
         divisor = totals[row] if by_total else sizes[row] or 1.0
+        # Where only the scale matters, the faster reciprocal will do, unless it overflows.
+        scale, divides = 1 / divisor, by_total or divisor < 1e-300
         for i in range(weights.shape[1]):
-            out[row, i] = weights[row, i] / divisor
+            out[row, i] = weights[row, i] / divisor if divides else weights[row, i] * scale
 
 
 @reduction

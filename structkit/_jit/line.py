@@ -114,6 +114,22 @@ def cauchy_minima(
         out[j] = z
 
 
+@reduction
+def _arc_risk(weights: np.ndarray, angles: np.ndarray, z: float, period: float) -> float:
+    total = 0.0
+    for i in range(len(angles)):
+        gap = abs(angles[i] - z)
+        total += weights[i] * (gap if gap < period / 2 else period - gap) ** 2
+    return total
+
+
+@kernel("const T[:, ::1], const T[::1], const T[::1], T, T[::1]")
+def paired_arc_risks(weights: np.ndarray, angles: np.ndarray, Z: np.ndarray, period: float, out: np.ndarray) -> None:
+    """Each row's weighted sum of the squared arcs from ``angles`` to its own entry of ``Z``."""
+    for row in range(len(weights)):
+        out[row] = _arc_risk(weights[row], angles, Z[row], period)
+
+
 @kernel(
     "const T[:, ::1], const T[:, ::1], const T[:, ::1], const intp[::1], "
     "const intp[:, ::1], const T[:, ::1], const T[::1], T[:, ::1]"

@@ -1,4 +1,4 @@
-"""Angles between unit vectors, and the steps of a descent on their weighted squares."""
+"""The steps of a descent on the weighted squares of the angles between unit vectors."""
 
 import math
 
@@ -15,8 +15,6 @@ _ARCSINE = chebyshev.cheb2poly(_TAYLOR.convert(domain=[0, 0.5], kind=Chebyshev).
 _ODD, _EVEN = map(tuple, _ARCSINE[::-1].reshape(-1, 2).T.tolist())
 # Nearer to -1 than this, a cosine no longer tells on which side of the antipode a point lies.
 _ANTIPODAL = 1e-14 - 1
-# Beyond this cosine, either way, an angle taken from it has lost three digits.
-_ALIGNED = 0.999
 
 
 @helper
@@ -28,29 +26,6 @@ def _arc_per_chord(squared_chord: float) -> float:
     for coefficient in _EVEN:
         even = even * (t * t) + coefficient
     return even + t * odd
-
-
-@helper
-def _angle(squared_chord: float, cosine: float) -> float:
-    """From the chord to the nearer of the other vector and its antipode."""
-    arc = math.sqrt(squared_chord) * _arc_per_chord(squared_chord)
-    return arc if cosine >= 0 else math.pi - arc
-
-
-@kernel("T[:, ::1], const T[:, ::1], const T[:, ::1]")
-def angle_table_inplace(cosines: np.ndarray, Y: np.ndarray, Z: np.ndarray) -> None:
-    """Turn the products of all rows of ``Y`` and ``Z`` into squared angles."""
-    for row in range(len(Y)):
-        line, opposite = cosines[row], 0
-        for i in range(len(Z)):
-            opposite += line[i] < -_ALIGNED
-            line[i] = -1.0 if line[i] < -_ALIGNED else _angle(2 - 2 * min(abs(line[i]), 1.0), line[i]) ** 2
-        for i in range(len(Z) if opposite else 0):
-            if line[i] < 0:
-                squared_chord = 0.0
-                for k in range(Y.shape[1]):
-                    squared_chord += (Y[row, k] + Z[i, k]) ** 2
-                line[i] = _angle(squared_chord, -1.0) ** 2
 
 
 @reduction

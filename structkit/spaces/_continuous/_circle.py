@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ... import _jit
 from ..._base import Array, check_number
+from ..._data._frames import column_names
 from .._loss import Loss
 from ._base import ContinuousSpace, NumericLoss, check_table
 from ._piecewise import Knots
@@ -47,9 +49,10 @@ class Circle(ContinuousSpace):
     def check(self, Y: Any, name: str = "Y") -> Array:
         angles = check_table(Y, name, ndim=0)
         if angles.size != len(angles):
+            given = f"the columns {names}" if (names := column_names(Y)) else f"shape {angles.shape}"
             raise ValueError(
-                f"{name} must hold one angle per row; got shape {angles.shape}. Use Sphere for unit vectors, "
-                "or a Product of circles for several angles."
+                f"{name} must hold one angle per row; got {given}. "
+                "Select one, or use Sphere for unit vectors, or a Product of circles for several angles."
             )
         return _wrapped(angles.ravel(), self._period())
 
@@ -86,6 +89,11 @@ class SquaredArc(NumericLoss):
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return self.scorer(Z)(G)
+
+    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
+        G, Z, out = np.ascontiguousarray(G, np.float64), np.ascontiguousarray(Z), np.empty(len(G))
+        _jit.line.paired_arc_risks(G, self.anchors_, Z, float(self.period), out)
+        return out
 
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """One sweep passes every candidate, so a query costs ``O(u + c)``.

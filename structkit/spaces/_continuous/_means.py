@@ -69,9 +69,6 @@ class MeanLoss(Loss):
         table = self._coefficients(Z).T
         return lambda G: times(self._centred(G), table)
 
-    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        return np.vecdot(self._centred(G), self._coefficients(Z))
-
     def _coefficients(self, Z: Array) -> np.ndarray:
         """What each column of the `_centred` estimates adds to the risk of each candidate, shape (c, d + 2)."""
         gaps, per_norm = self.centre_ - self.coordinates(Z), 1.0 if self.explicit else self.spread_ / _FAINT

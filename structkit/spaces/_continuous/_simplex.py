@@ -37,9 +37,6 @@ class Hellinger(BilinearLoss):
     def coefficients(self, Z: Array) -> np.ndarray:
         return np.column_stack([-2 * np.sqrt(Z), np.full(len(Z), 2.0)]).T
 
-    def paired_risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
-        return np.vecdot(G, self.coefficients(Z).T)
-
     def decode(self, G: np.ndarray) -> Array:
         return _positive_shares(G[:, :-1], 2)
 

@@ -77,11 +77,8 @@ class AffineInvariant(NumericLoss):
         """The unit of each entry, and in those units the anchors' Cholesky factors and logarithms."""
         deviations = np.exp(np.log(_spectra.deviations(self.anchors_)).mean(axis=0))
         anchors = self.anchors_ / (units := np.outer(deviations, deviations))
-        return (
-            units,
-            np.ascontiguousarray(np.linalg.cholesky(anchors)),
-            _spectra.by_blocks(_spectra.logarithms, anchors),
-        )
+        factors = np.ascontiguousarray(np.linalg.cholesky(anchors))
+        return units, factors, _spectra.by_blocks(_spectra.logarithms, anchors)
 
     def _avoids_table(self, q: int, c: int) -> bool:
         u, d, _ = self.anchors_.shape
@@ -163,12 +160,13 @@ class SPD(ContinuousSpace):
         if matrices.ndim != 3 or matrices.shape[1] != matrices.shape[2]:
             raise ValueError(f"{name} must hold one square matrix per row, shape (n, d, d); got {matrices.shape}.")
         # Each entry is judged beside the deviations of its two variables, so that their units do not count.
-        gaps, units, d = matrices.mT - matrices, _spectra.deviations(matrices), matrices.shape[1]
-        if gaps.any():
-            skewed = (np.abs(gaps) > _ASYMMETRY_TOLERANCE * units[:, None] * units[:, :, None]).any(axis=(1, 2))
+        if (matrices != matrices.mT).any():
+            units = _spectra.deviations(matrices)
+            slack = np.einsum("ni,nj->nij", _ASYMMETRY_TOLERANCE * units, units)
+            skewed = (matrices - matrices.mT > slack).any(axis=(1, 2))
             refuse_rows(skewed, name, lambda row: "is not symmetric. Use (Y + Y.mT) / 2.")
-            matrices = matrices / 2 + matrices.mT / 2
-        is_single = getattr(next(iter(Y)), "dtype", None) == np.float32
+            matrices = np.add(matrices / 2, matrices.mT / 2, order="C")
+        d, is_single = matrices.shape[1], getattr(next(iter(Y)), "dtype", None) == np.float32
         refuse_rows(
             _spectra.are_singular(matrices, _SINGULAR_IN_FLOAT32 * d**0.5 if is_single else _SINGULAR * d),
             name,

@@ -64,6 +64,8 @@ def deviations(matrices: np.ndarray) -> np.ndarray:
 
 def are_singular(matrices: np.ndarray, margin: float) -> np.ndarray:
     """Which matrices have an eigenvalue below ``margin`` once each variable has variance 1."""
+    if _suit_lanes(matrices) and _jit.spectra.stay_definite(matrices, 0.0, margin):
+        return np.zeros(len(matrices), dtype=bool)
     units = deviations(matrices)
     lowered = matrices / (units[:, None] * units[:, :, None])
     np.einsum("nii->ni", lowered)[...] -= margin

@@ -10,6 +10,7 @@ import numpy as np
 from ... import _jit
 from ..._base import Array
 from ..._data._frames import column_names
+from ...parallel import spans
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
@@ -90,9 +91,7 @@ class SquaredAngle(NumericLoss):
         return vectors
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        Y, Z = self.embed(Y_true), self.embed(Y_pred)
-        # Unlike an arccos, this keeps its digits near 0 and near pi.
-        return 4 * np.arctan2(np.sqrt(squared_lengths(Y - Z)), np.sqrt(squared_lengths(Y + Z))) ** 2
+        return _squared_angles(self.embed(Y_true), self.embed(Y_pred))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         return _angle_table(self.embed(Y), self.embed(Z))
@@ -214,9 +213,17 @@ def _leaving_tip(gradient: np.ndarray, z: np.ndarray, weight: float) -> np.ndarr
     return bearing / np.linalg.norm(bearing) * np.maximum(length + 2 * np.pi * weight, 0.0)
 
 
+def _squared_angles(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """Unlike an arccos, this keeps its digits near 0 and near pi."""
+    return 4 * np.arctan2(np.sqrt(squared_lengths(Y - Z)), np.sqrt(squared_lengths(Y + Z))) ** 2
+
+
 def _angle_table(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
     table = times(Y, Z.T)
-    _jit.sphere.angle_table_inplace(table, np.ascontiguousarray(Y), np.ascontiguousarray(Z))
+    rows, columns = np.divmod(np.flatnonzero(table < _FARTHEST_COSINE), len(Z))
+    np.square(np.arccos(table.clip(-1, 1, out=table), out=table), out=table)
+    for span in spans(len(rows), 1 + 2**16 // Y.shape[1]):
+        table[rows[span], columns[span]] = _squared_angles(Y[rows[span]], Z[columns[span]])
     return table
 
 
