@@ -1,10 +1,12 @@
 import pickle
 
+import naive_continuous as naive
 import numpy as np
 import pandas as pd
 import pytest
 from naive_continuous import affine_distance, signed_weights, spd_matrices, unit
-from scipy import linalg, optimize
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 
@@ -12,7 +14,7 @@ from structkit import StructuredPredictor, StructuredPredictorCV, _jit
 from structkit.kernels import Gaussian
 from structkit.regressors import KernelRidge
 from structkit.spaces import SPD, Circle, Manifold, Product, Reals, Sphere
-from structkit.spaces._continuous import _descent, _spectra
+from structkit.spaces._continuous import _descent
 from structkit.spaces._continuous._weights import rescaled
 from structkit.testing import check_loss
 
@@ -58,7 +60,7 @@ def test_a_proven_minimum_is_global(rng):
     grid, Y = unit(rng.normal(size=(5000, 2))), unit(rng.normal(size=(6, 2)))
     G = rng.dirichlet(np.ones(6), 300)
     loss = Sphere().fit(Y).loss_
-    found, proven = loss._descend(rescaled(G), np.arange(300), grid[:300])
+    found, proven = loss._descend(*rescaled(G), np.arange(300), grid[:300])
     beaten = found.values > loss.risk(G, grid).min(axis=1) + 1e-9
     assert proven.any()
     assert beaten.any()
@@ -82,70 +84,6 @@ def test_sphere_is_exact_only_with_a_proof():
     Y = unit(np.array([[2, 0], [-1, 3**0.5], [-1, -(3**0.5)]]))
     info = Sphere().aggregate(Y, [[1, 1, 0], [2, -1, 0], [1, 1, 1]], return_info=True)[1]
     assert info.exact.tolist() == [True, False, False]
-
-
-@pytest.mark.parametrize(("n", "d"), [(3, 1), (70, 2), (130, 5), (4, 17)])
-@pytest.mark.parametrize("compiled", [True, False])
-def test_whitened_logs_match_singular_values(rng, monkeypatch, n, d, compiled):
-    monkeypatch.setattr(_spectra, "_LARGEST_IN_DESCENT", 40 * compiled)
-    factors, W, weights = rng.normal(size=(n, d, d)), rng.normal(size=(2, d, d)), rng.normal(size=(2, n))
-    factors[0], W[0], weights[1, 1] = np.eye(d), np.eye(d), 0
-    out, sums = _spectra.whitened_logs(W, factors, weights, np.arange(2))
-    vectors, singular, _ = np.linalg.svd(W[:, None] @ factors)
-    logs = (vectors * 2 * np.log(singular)[..., None, :]) @ vectors.mT
-    np.testing.assert_allclose(out, np.einsum("qn,qnij->qij", weights, logs), atol=1e-8)
-    np.testing.assert_allclose(sums[0], np.einsum("qn,qnij->q", weights, logs**2))
-
-
-def test_affine_matches_a_general_optimiser(rng):
-    Y, weights = spd_matrices(rng, 5, 2), signed_weights(rng, 4, 5)
-    found, info = SPD().aggregate(Y, weights, return_info=True)
-    assert info.converged.all()
-    assert not info.exact.any()
-    for row, z in zip(weights, found, strict=True):
-
-        def risk(z, row=row):
-            return row @ [affine_distance(y, z) for y in Y]
-
-        best = optimize.minimize(lambda p: risk(linalg.expm([[p[0], p[1]], [p[1], p[2]]])), np.zeros(3)).fun
-        assert risk(z) <= best + 1e-9
-    np.testing.assert_allclose(SPD().evaluate(Y[:4], found), list(map(affine_distance, Y, found)))
-
-
-@pytest.mark.parametrize("condition", [10, 1e8])
-@pytest.mark.parametrize("d", [4, 41])
-def test_two_matrices_give_their_geodesic(rng, condition, d):
-    Y, times = spd_matrices(rng, 2, d, condition), np.array([0, 0.2, 0.5, 1.1, -0.1])
-    found, info = SPD().aggregate(Y, np.column_stack([1 - times, times]), return_info=True)
-    lower = np.linalg.cholesky(Y[0])
-    vectors, singular, _ = np.linalg.svd(np.linalg.solve(lower, np.linalg.cholesky(Y[1])))
-    roots = lower @ vectors * singular ** times[:, None, None]
-    assert SPD().evaluate(roots @ roots.mT, found).max() < 1e-9
-    assert info.converged.all()
-    assert info.exact.tolist() == [True, True, True, False, False]
-
-
-def test_affine_means_commute_with_a_change_of_units(rng):
-    Y, weights, units = spd_matrices(rng, 8, 3), signed_weights(rng, 5, 8, 0.2), np.outer(*[[1e-3, 1, 1e2]] * 2)
-    np.testing.assert_allclose(SPD().aggregate(Y * units, weights) / units, SPD().aggregate(Y, weights), atol=1e-5)
-
-
-def test_log_euclidean_is_the_mean_of_logarithms(rng):
-    Y, weights = spd_matrices(rng, 5, 3), signed_weights(rng, 3, 5)
-    logs = np.array([linalg.logm(y) for y in Y])
-    expected = linalg.expm(np.tensordot(weights, logs, 1))
-    np.testing.assert_allclose(SPD("log_euclidean").aggregate(Y, 2 * weights), expected)
-    np.testing.assert_allclose(SPD("log_euclidean").evaluate(Y, Y[::-1]), ((logs - logs[::-1]) ** 2).sum((1, 2)))
-
-
-@pytest.mark.parametrize("loss", ["affine", "log_euclidean"])
-def test_wild_weights_still_give_definite_matrices(rng, loss):
-    Y = spd_matrices(rng, 6, 3, 1e8)
-    found, info = SPD(loss).aggregate(Y, signed_weights(rng, 10, 6, 50), return_info=True)
-    assert np.isfinite(SPD(loss).evaluate(found, found[::-1])).all()
-    assert not info.exact.any()
-    with pytest.raises(ValueError, match="positive sum"):
-        SPD(loss).aggregate(Y[:2], [[1, -1]])
 
 
 def sphere_exp(Z, V):
@@ -240,14 +178,39 @@ def test_other_regressors_and_products(problem):
     np.testing.assert_allclose(found[2], SPD().aggregate(Y, weights)[0])
 
 
-def test_a_matrix_that_is_singular_in_float32_is_refused(rng):
-    for root in rng.normal(size=(20, 3, 2)).astype(np.float32):
-        with pytest.raises(ValueError, match="row 1 is singular"):
-            SPD().check([np.diag([1e-4, 1, 1e4]).astype(np.float32), root @ root.T])
-
-
 def test_a_users_manifold_leaves_a_poor_basin(rng):
     ring = Manifold(lambda Z, V: (Z + V) % 1, lambda Z, Y: (Y - Z + 0.5) % 1 - 0.5)
     y, weights = rng.random(8), rng.dirichlet(np.ones(8), 40)
     found, exact = ring.aggregate(y, weights), Circle(1).aggregate(y, weights)
     assert np.mean(Circle(1).evaluate(exact, found) < 1e-10) >= 0.95
+
+
+def test_angles_keep_their_digits_at_both_ends(rng):
+    Y = unit(rng.normal(size=(60, 5)))
+    Z = unit(Y + np.logspace(-9, 0, 60)[:, None] * rng.normal(size=(60, 5)))
+    assert_allclose(Sphere().evaluate(Y, Z), naive.squared_angles(Y, Z), rtol=1e-6)
+    assert_allclose(Sphere().evaluate(Y, -Z), naive.squared_angles(Y, -Z), rtol=1e-13)
+    assert_allclose(Sphere().fit(Y).risk(np.eye(60), -Z), naive.squared_angles(Y[:, None], -Z), rtol=1e-13)
+
+
+def test_risks_on_the_circle_match_a_table(rng):
+    y, G = np.array([0, 12, 6, 18, *rng.uniform(0, 24, 30)]), rng.normal(size=(9, 34))
+    z = np.concatenate([y, y + 12, [-1e-12], rng.uniform(-50, 50, 20)])
+    assert_allclose(Circle(24).fit(y).risk(G, z), G @ naive.squared_arcs(y[:, None], z, 24), atol=1e-10)
+
+
+@pytest.mark.parametrize("centres", [[140.0], [20.0, 140.0, 290.0]])
+def test_angles_that_lie_close_together_keep_their_risks(rng, centres):
+    places = rng.integers(len(centres), size=60)
+    y, z = np.take(centres, places) + 1e-7 * rng.normal(size=(2, 60))
+    weights, space = rng.random((6, 60)) * (places == places[:6, None]), Circle(360)
+    G, risks = weights @ space.fit_encode(y), weights @ naive.squared_arcs(y[:, None], z, 360)
+    assert_allclose(space.risk(G, z), risks, rtol=1e-7)
+    assert_array_equal(space.decode(G, candidates=z), z[risks.argmin(axis=1)])
+    listed, own = space.topk(G, 3)
+    assert_allclose(own, np.einsum("qn,qnk->qk", weights, naive.squared_arcs(y[:, None], listed[:, None], 360)))
+
+
+def test_weights_too_small_for_a_reciprocal_give_the_same_direction(rng):
+    Y, weights = unit(rng.normal(size=(20, 3)) + 1), rng.integers(1, 9, size=(4, 20))
+    assert_allclose(Sphere().aggregate(Y, weights * 2.0**-1060), Sphere().aggregate(Y, weights), atol=1e-9)

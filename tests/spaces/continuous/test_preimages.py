@@ -30,7 +30,7 @@ SMOOTH = [
 def test_gradients_match_differences(rng, kernel):
     Y, Z, beta = rng.normal(size=(6, 3)), rng.normal(size=(4, 3)), rng.normal(size=(4, 6))
     space = Objects(OutputKernel(kernel), preimage=True).fit(Y)
-    search, fitted = space.preimages_, space.loss_.kernel_
+    search, fitted = space.decoder_.preimages, space.loss_.kernel_
     found = search._own_slopes(fitted, Z) - 2 * search._slopes(fitted, Z, fitted.transform(Y), beta)
     expected = differences(lambda points: space.risk(beta, points).diagonal(), Z, search.box, np.full(3, 1e-5))
     np.testing.assert_allclose(found, expected, atol=1e-6)
@@ -87,7 +87,9 @@ def test_stationary_and_better_than_every_candidate(problem, options, operator):
         return model.predict_risk(queries, points).diagonal()
 
     assert (risks(found) < model.predict_risk(queries, Y).min(axis=1)).all()
-    np.testing.assert_allclose(differences(risks, found, model.space_.preimages_.box, np.full(3, 1e-4)), 0, atol=1e-4)
+    np.testing.assert_allclose(
+        differences(risks, found, model.space_.decoder_.preimages.box, np.full(3, 1e-4)), 0, atol=1e-4
+    )
 
 
 def test_any_shape_scale_and_offset(rng):

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from naive_continuous import signed_weights, unit
+from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -273,3 +274,40 @@ def test_squared_loss_trains_on_shards(problem, bounds):
 def test_a_sum_that_is_zero_but_for_rounding_is_refused():
     with pytest.raises(ValueError, match="positive sum"):
         Reals().aggregate([1, 2, 4], [[0.1, 0.2, -0.3]])
+
+
+@pytest.mark.parametrize("loss", ["squared", Pinball(0.3)])
+@pytest.mark.parametrize("offset", [0, 2.0**45])
+def test_risks_keep_their_digits_beside_an_offset(rng, loss, offset):
+    Y, space = rng.permutation(60).reshape(20, 3) / 4 - 7, Reals(loss)
+    expected = space.evaluate(Y.repeat(20, axis=0), np.tile(Y, (20, 1))).reshape(20, 20)
+    assert_allclose(space.risk(space.fit_encode(Y + offset), Y + offset), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("loss", ["absolute", Pinball(0.25), Huber(1.0)])
+def test_ties_go_to_the_least_minimiser(rng, loss):
+    space, grid = Reals(loss, bounds=(-1, 7)), np.linspace(-1, 7, 8 * 840 + 1)
+    for _ in range(10):
+        y, weights = rng.integers(-2, 9, 4).astype(float), rng.integers(-1, 3, (30, 4))
+        risks = weights @ space.evaluate(y.repeat(len(grid)), np.tile(grid, 4)).reshape(4, -1)
+        first = (risks < risks.min(axis=1, keepdims=True) + 1e-9).argmax(axis=1)
+        assert_allclose(space.aggregate(y, weights), grid[first], atol=1e-9)
+
+
+@pytest.mark.parametrize("space", [Reals(Huber()), Reals(Cauchy()), Reals(lambda y, z: (y - z) ** 2)])
+def test_a_loss_that_is_fitted_again_forgets_its_first_outputs(space):
+    loss = space.make_loss()
+    for y in (0.0, 7.0):
+        assert_allclose(loss.fit(np.array([y, y + 0.5])).decode(np.ones((1, 2))).outputs, y + 0.25, atol=1e-6)
+
+
+@pytest.mark.parametrize("units", [[1e6, 1e-6, 1e-6], [1e-5, 1e-13, 1e-13]])
+def test_a_constraint_holds_on_coordinates_in_tiny_units(rng, units):
+    Y, weights = rng.normal(size=(20, 3)), rng.dirichlet([0.2] * 20, 6)
+
+    def answers(units):
+        plane = optimize.LinearConstraint([[0, 1, 1]], units[1], np.inf)
+        ring = optimize.NonlinearConstraint(lambda z: z[1:] @ z[1:], units[1] ** 2, units[1] ** 2)
+        return [Reals(constraint=constraint).aggregate(Y * units, weights) / units for constraint in (plane, ring)]
+
+    assert_allclose(answers(units), answers(np.ones(3)), atol=1e-3)

@@ -1,6 +1,8 @@
+import naive_continuous as naive
 import numpy as np
 import pytest
-from naive_continuous import entropic_cost, signed_weights, simplex_grid, transport_cost
+from naive_continuous import entropic_cost, signed_weights, simplex_grid, transport_cost, unit
+from numpy.testing import assert_allclose
 from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
@@ -47,7 +49,7 @@ def test_signed_weights_match_a_grid(rng, loss):
             weights[:10] -= 0.3
         G, grid = weights @ space.fit_encode(Y), simplex_grid(100)
         found, info = space.decode(G, return_info=True)
-        best = space.risk(G, grid[space.loss_.admits(grid)]).min(axis=1)
+        best = space.risk(G, grid[grid.min(axis=1) >= getattr(loss, "floor", 0)]).min(axis=1)
         assert (space.risk(G, found).diagonal() <= best + 1e-9).all()
         assert found.min() >= getattr(loss, "floor", 0)
         np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-14)
@@ -132,7 +134,7 @@ def test_any_regressor(problem, loss):
 @pytest.mark.parametrize(
     ("loss", "row", "message"),
     [
-        ("kl", [1.001, -0.001], "row 1 has the negative share -0.001 in bin 1"),
+        ("kl", [1.001, -0.001], "row 1 has the negative share -0.001 in column 1"),
         ("kl", [0, 0], "row 1 is all zeros"),
         ("kl", [3, 4], "row 1 sums to 7"),
         (KL(0.6), [1, 0], "floor"),
@@ -145,3 +147,30 @@ def test_any_regressor(problem, loss):
 def test_bad_input(loss, row, message):
     with pytest.raises(ValueError, match=message):
         Simplex(loss).fit([[0.5, 0.5], row])
+
+
+def test_a_share_that_rounds_below_zero_counts_as_zero():
+    assert_allclose(Simplex().evaluate(np.array([[0.9, 0.1, 1 - 0.9 - 0.1]]), np.array([[0.9, 0.1, 0]])), 0, atol=1e-30)
+
+
+@pytest.mark.parametrize("deviation", [0.01, 1])
+def test_barycentres_on_the_line_match_isotonic_regression(rng, deviation):
+    Y, support = rng.dirichlet(np.full(12, 0.3), 40), np.cumsum(rng.lognormal(size=12))
+    weights = signed_weights(rng, 20, 40, deviation)
+    expected = [naive.line_barycentre(Y, row, support) for row in weights]
+    assert_allclose(Simplex(Wasserstein(support=support)).aggregate(Y, weights), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("scale", [1e-250, 1, 1e250])
+def test_hellinger_means_match_numpy_at_any_scale(rng, scale):
+    space, G = Simplex().fit(np.eye(3)), rng.normal(size=(50, 4))
+    scores = np.where(G[:, :3].max(axis=1, keepdims=True) > 0, G[:, :3].clip(0), np.eye(3)[G[:, :3].argmax(axis=1)])
+    assert_allclose(space.decode(scale * G), unit(scores) ** 2)
+
+
+def test_a_far_bin_costs_the_transport_risks_no_digits(rng):
+    Y, weights = np.column_stack([np.zeros(600), rng.dirichlet(np.ones(4), 600)]), rng.random((8, 600))
+    space = Simplex(Wasserstein(support=[-1e6, 1, 2, 3, 4]))
+    listed, risks = space.topk(weights @ space.fit_encode(Y), 2)
+    for row, outputs, own in zip(weights, listed, risks, strict=True):
+        assert_allclose(own, [row @ space.evaluate(Y, np.tile(z, (600, 1))) for z in outputs], rtol=1e-10)
