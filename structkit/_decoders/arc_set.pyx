@@ -108,12 +108,10 @@ cdef bint rank_one(const double* pairs, Py_ssize_t m, int64_t* ranks, uint8_t* e
     cdef int32_t* ends = work.integers + 6 * m
     cdef int32_t* members = work.integers + 7 * m
     cdef Py_ssize_t a, found, component, size, start = 0
-    cdef Py_ssize_t count = split_tournament(pairs, m, members, ends, work.integers)
-    if not count:
-        for a in range(m):
-            members[a] = a
-        unpack(pairs, m, members, m, N)
-        count = find_components(N, m, members, ends, work.integers)
+    for a in range(m):
+        members[a] = a
+    unpack(pairs, m, members, m, N)
+    cdef Py_ssize_t count = find_components(N, m, members, ends, work.integers)
     for component in range(count):
         size = ends[component] - start
         order[0] = 0

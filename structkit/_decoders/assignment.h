@@ -77,29 +77,3 @@ static VECTOR_VOID assign(const double *costs, ptrdiff_t m, double *reals, int64
     }
     *solved = 1;
 }
-
-/* For each of `count` items that share the places from `first` to `last`: `share` times the cost of each place from 1
-   to m. That is its distance from their middle or, with `is_binary`, whether it lies outside them. */
-static VECTOR_VOID price_places(const double *first, const double *last, const double *share, ptrdiff_t count, int m,
-                                int is_binary, double *__restrict costs)
-{
-    for (ptrdiff_t item = 0; item < count; item++, costs += m) {
-        double middle = 0.5 * (first[item] + last[item]), reach = 0.5 * (last[item] - first[item]), size = share[item];
-        for (int place = 0; place < m; place++) {
-            double gap = fabs(middle - (place + 1));
-            costs[place] = is_binary ? (gap > reach ? size : 0) : size * gap;
-        }
-    }
-}
-
-/* Each row's mean of |true - predicted|, for ranks from 1 to m. Sums of integers vectorise. */
-static VECTOR_VOID mean_distances(const int64_t *truth, const int64_t *predicted, ptrdiff_t n, ptrdiff_t m,
-                                  double *__restrict means)
-{
-    for (ptrdiff_t row = 0; row < n; row++, truth += m, predicted += m) {
-        int64_t total = 0;
-        for (ptrdiff_t item = 0; item < m; item++)
-            total += llabs(truth[item] - predicted[item]);
-        means[row] = (double)total / m;
-    }
-}

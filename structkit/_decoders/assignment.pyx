@@ -1,7 +1,7 @@
 """Losses that add a cost for the place of each item: their tables of costs, and the cheapest assignments."""
 
 cimport cython
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
 
@@ -14,11 +14,6 @@ cdef extern from "assignment.h" nogil:
         LANES
 
     void assign(const double* costs, ptrdiff_t m, double* reals, int64_t* integers, int64_t* column_of, int* solved)
-    void price_places(
-        const double* first, const double* last, const double* share, ptrdiff_t count, int m, int is_binary,
-        double* costs,
-    )
-    void mean_distances(const int64_t* truth, const int64_t* predicted, ptrdiff_t n, ptrdiff_t m, double* means)
 
 
 @cython.final
@@ -121,29 +116,20 @@ def list_places_inplace(const double[:, :, ::1] costs, int64_t[:, :, ::1] listed
         raise ValueError("The weighted costs overflow. Scale the weights down.")
 
 
-def place_costs(const double[:, :, ::1] spans, int m, bint is_binary):
-    """The cost of each of m places for each item, shape (n, items * m).
+def place_costs(const double[:] first, const double[:] last, const double[:] share, int m, bint is_binary):
+    """For items that share the places from ``first`` to ``last``: ``share`` times the cost of each place 1..m.
 
-    ``spans`` (3, n, items) holds the first and last true place of each item, and its weight. A place costs its
-    distance from their middle or, with ``is_binary``, 1 if it lies outside them.
+    That is its distance from their middle or, with ``is_binary``, whether it lies outside them.
     """
-    cdef Py_ssize_t count = spans.shape[1] * spans.shape[2]
-    result = np.empty((spans.shape[1], spans.shape[2] * m))
+    cdef Py_ssize_t item
+    cdef int place
+    cdef double middle, reach, weight, gap
+    result = np.empty((first.shape[0], m))
     cdef double[:, ::1] costs = result
-    if count:
-        with nogil:
-            price_places(&spans[0, 0, 0], &spans[1, 0, 0], &spans[2, 0, 0], count, m, is_binary, &costs[0, 0])
-    return result
-
-
-def footrule(const int64_t[:, ::1] truth, const int64_t[:, ::1] predicted):
-    """Each row's mean absolute difference."""
-    cdef Py_ssize_t n = truth.shape[0], m = truth.shape[1]
-    if predicted.shape[0] != n or predicted.shape[1] != m:
-        raise ValueError("The two tables of ranks must have one shape.")
-    result = np.zeros(n)
-    cdef double[::1] means = result
-    if n and m:
-        with nogil:
-            mean_distances(&truth[0, 0], &predicted[0, 0], n, m, &means[0])
+    with nogil:
+        for item in range(first.shape[0]):
+            middle, reach, weight = (first[item] + last[item]) / 2, (last[item] - first[item]) / 2, share[item]
+            for place in range(m):
+                gap = fabs(middle - (place + 1))
+                costs[item, place] = (weight if gap > reach else 0) if is_binary else weight * gap
     return result

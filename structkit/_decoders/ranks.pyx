@@ -1,157 +1,122 @@
-"""Ranks within rows."""
+"""Ranks within the rows of a table, and the pairs that two rankings order differently."""
 
-from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.stdlib cimport free, malloc, qsort
-from libc.string cimport memchr, memcpy, memset
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.string cimport memcpy
 
-include "places.pxi"
-include "runs.pxi"
-
-cdef extern from "ranks.h" nogil:
-    int64_t ordered_bits(double key)
-    void count_ranks(const double* keys, ptrdiff_t m, double sign, int64_t* ranks)
-    void pack_keys(const double* keys, ptrdiff_t m, double sign, int64_t mask, int64_t* packed)
-    void fill_words(const int64_t* ranks, ptrdiff_t n, ptrdiff_t m, int* complete)
-
-cdef enum:
-    # Ranks that are ticked off before the ticks are read back.
-    TICKS = 4096
-    # Rows up to this long are ranked sooner by comparing all pairs than by sorting.
-    FEW_KEYS = 24
+import numpy as np
 
 ctypedef fused Rank:
     int64_t
     double
 
 
-def tied_spans(const double[::1] values, const int64_t[::1] indptr, bint middle=False):
-    """The first and last place, from 1, that each value shares with its equals in its row, or only their ``middle``.
-
-    NaN comes last.
-    """
-    cdef Py_ssize_t row, start, a
-    cdef _Places places = _Places(_longest(indptr))
-    result = np.empty((1 if middle else 2, values.shape[0]))
-    cdef double[:, ::1] spans = result
-    with nogil:
-        for row in range(indptr.shape[0] - 1):
-            start = indptr[row]
-            if indptr[row + 1] > start:
-                places.find(&values[start], indptr[row + 1] - start)
-            for a in range(indptr[row + 1] - start):
-                if middle:
-                    spans[0, start + a] = 0.5 * (places.first[a] + places.last[a])
-                else:
-                    spans[0, start + a], spans[1, start + a] = places.first[a], places.last[a]
-    return result
-
-
-def are_permutations(ranks):
-    """Whether each row holds each of 1..m once, in a C-ordered table of int64 or float64 that is not empty."""
-    cdef const int64_t[:, ::1] whole
-    cdef const double[:, ::1] real
-    cdef int complete = False
-    if ranks.dtype.kind == "f":
-        real = ranks
-        return _ticks_all(&real[0, 0], real.shape[0], real.shape[1])
-    whole = ranks
-    if whole.shape[1] <= 64:
-        with nogil:
-            fill_words(&whole[0, 0], whole.shape[0], whole.shape[1], &complete)
-        return complete != 0
-    return _ticks_all(&whole[0, 0], whole.shape[0], whole.shape[1])
-
-
-cdef bint _ticks_all(const Rank* ranks, Py_ssize_t n, Py_ssize_t m) except -1:
-    cdef Py_ssize_t rows = 1 + TICKS // m, first, count
-    cdef bint complete = True
-    cdef uint8_t* ticks = <uint8_t*> malloc(rows * m)
-    if ticks == NULL:
-        raise MemoryError
-    with nogil:
-        first = 0
-        while complete and first < n:
-            count = min(rows, n - first)
-            memset(ticks, 0, count * m)
-            complete = _tick(ranks + first * m, count, m, ticks) and memchr(ticks, 0, count * m) == NULL
-            first += count
-    free(ticks)
-    return complete
-
-
-cdef inline bint _tick(const Rank* ranks, Py_ssize_t n, Py_ssize_t m, uint8_t* ticks) noexcept nogil:
-    cdef Py_ssize_t _row, item
-    for _row in range(n):
+def are_permutations(const Rank[:, :] ranks):
+    """Whether each row holds each of 1..m once."""
+    cdef Py_ssize_t m = ranks.shape[1], row, item
+    cdef int64_t[::1] last_row = np.full(m + 1, -1, np.int64)
+    cdef Rank rank
+    for row in range(ranks.shape[0]):
         for item in range(m):
-            if Rank is double:
-                if not 1 <= ranks[item] <= m or ranks[item] != <int64_t> ranks[item]:
-                    return False
-            elif <uint64_t> ranks[item] - 1 >= <uint64_t> m:
+            rank = ranks[row, item]
+            if not 1 <= rank <= m or rank != <int64_t> rank or last_row[<int64_t> rank] == row:
                 return False
-            ticks[<int64_t> ranks[item] - 1] = 1
-        ranks += m
-        ticks += m
+            last_row[<int64_t> rank] = row
     return True
 
 
-def sorted_ranks(const double[:, :] keys, double sign):
-    """The rank, from 1, of ``sign * keys`` in each row. NaN counts as infinity, and equal keys keep their order.
+cdef inline int64_t ordered_bits(double key) noexcept nogil:
+    """An integer in the order of the keys. NaN comes last, and the two zeros are equal."""
+    cdef int64_t bits
+    memcpy(&bits, &key, sizeof(bits))
+    cdef int64_t negative = bits >> 63
+    return ((bits & INT64_MAX) ^ negative) - negative if key == key else INT64_MAX
 
-    Each row must be contiguous. A key's last bits make room for its column, since NumPy sorts plain integers several
-    times faster than it sorts positions. Those bits then settle the keys that are otherwise equal.
+
+def sorted_ranks(const double[:, :] keys, double sign):
+    """The rank, from 1, of ``sign * keys`` in each row. NaN comes last, and equal keys keep their order.
+
+    A key's last bits make room for its column, since NumPy sorts plain integers many times faster than it sorts
+    positions stably. The rare rows in which those bits mattered are sorted again.
     """
-    cdef Py_ssize_t q = keys.shape[0], m = keys.shape[1], query, start, stop, place
-    cdef int bits = 0
-    result = np.empty((q, m), np.int64)
-    if q == 0 or m == 0:
-        return result
-    if m > 1 and keys.strides[1] != sizeof(double):
-        raise ValueError("The rows of keys must be contiguous.")
-    while m - 1 >> bits:
-        bits += 1
-    cdef int64_t mask = (<int64_t> 1 << bits) - 1
+    cdef Py_ssize_t q = keys.shape[0], m = keys.shape[1], row, at
+    cdef int64_t mask = (<int64_t> 1 << <int> int(m).bit_length()) - 1
+    result, unsettled = np.empty((q, m), np.int64), np.zeros(q, np.uint8)
     cdef int64_t[:, ::1] ranks = result
-    if m <= FEW_KEYS:
-        with nogil:
-            for query in range(q):
-                count_ranks(&keys[query, 0], m, sign, &ranks[query, 0])
-        return result
+    cdef int64_t[::1] packed = np.empty(m, np.int64)
+    cdef uint8_t[::1] is_unsettled = unsettled
     with nogil:
-        for query in range(q):
-            pack_keys(&keys[query, 0], m, sign, mask, &ranks[query, 0])
+        for row in range(q):
+            for at in range(m):
+                ranks[row, at] = ordered_bits(sign * keys[row, at]) & ~mask | at
     result.sort()
-    cdef int64_t* order = <int64_t*> malloc(m * sizeof(int64_t))
-    if order == NULL:
-        raise MemoryError
     with nogil:
-        for query in range(q):
-            memcpy(order, &ranks[query, 0], m * sizeof(int64_t))
-            start = 0
-            while start < m:
-                stop = start + 1
-                while stop < m and order[stop] >> bits == order[start] >> bits:
-                    stop += 1
-                if stop - start > 1:
-                    _settle(&keys[query, 0], sign, bits, order + start, stop - start)
-                for place in range(start, stop):
-                    ranks[query, order[place] & mask] = place + 1
-                start = stop
-    free(order)
+        for row in range(q if m else 0):
+            memcpy(&packed[0], &ranks[row, 0], m * sizeof(int64_t))
+            for at in range(m):
+                ranks[row, packed[at] & mask] = at + 1
+                if at and packed[at] | mask == packed[at - 1] | mask:
+                    is_unsettled[row] |= sign * keys[row, packed[at] & mask] < sign * keys[row, packed[at - 1] & mask]
+    if len(rows := unsettled.nonzero()[0]):
+        result[rows] = (sign * np.asarray(keys)[rows]).argsort(kind="stable").argsort() + 1
     return result
 
 
-cdef void _settle(const double* keys, double sign, int bits, int64_t* run, Py_ssize_t size) noexcept nogil:
-    """Order columns whose keys differ at most in their last ``bits``."""
-    cdef int64_t mask = (<int64_t> 1 << bits) - 1
-    cdef Py_ssize_t at
-    cdef bint in_order = True
-    for at in range(size):
-        run[at] = (ordered_bits(sign * keys[run[at] & mask]) & mask) << bits | run[at] & mask
-        in_order &= at == 0 or run[at - 1] < run[at]
-    if not in_order:
-        qsort(run, size, sizeof(int64_t), _ascending)
+def tied_spans(const double[:, :] keys):
+    """The first and last place that each key shares with its equals in its row, shape (2, q, m). NaNs tie for last."""
+    cdef Py_ssize_t q = keys.shape[0], m = keys.shape[1], row, at, edge = 0
+    cdef const int64_t[:, ::1] ranks = sorted_ranks(keys, 1)
+    cdef int64_t[::1] order = np.empty(m, np.int64), values = np.empty(m, np.int64)
+    result = np.empty((2, q, m))
+    cdef double[:, :, ::1] spans = result
+    with nogil:
+        for row in range(q):
+            for at in range(m):
+                order[ranks[row, at] - 1], values[ranks[row, at] - 1] = at, ordered_bits(keys[row, at])
+            for at in range(m):
+                edge = edge if at and values[at] == values[at - 1] else at + 1
+                spans[0, row, order[at]] = edge
+            for at in range(m - 1, -1, -1):
+                edge = edge if at + 1 < m and values[at] == values[at + 1] else at + 1
+                spans[1, row, order[at]] = edge
+    return result
 
 
-cdef int _ascending(const void* left, const void* right) noexcept nogil:
-    return ((<const int64_t*> left)[0] > (<const int64_t*> right)[0]) * 2 - 1
+def reversed_share(const double[:, :] truth, const int64_t[:, :] places):
+    """The share of the pairs ordered in ``truth`` that a prediction reverses, a tie counting half; 0 if none.
+
+    NaN in ``truth`` leaves an item out. The predicted ``places`` must be from 1 to m. Costs m log m a row.
+    """
+    cdef Py_ssize_t n = truth.shape[0], m = truth.shape[1], row, at, item, node, better
+    if places.shape[0] != n or places.shape[1] != m:
+        raise ValueError("The two tables of ranks must have one shape.")
+    cdef const int64_t[:, ::1] ranks = sorted_ranks(truth, 1)
+    # How many of the truly better items stand at each predicted place, and a Fenwick tree over those counts.
+    cdef int64_t[::1] counts = np.empty(m + 1, np.int64), tree = np.empty(m + 1, np.int64)
+    cdef int64_t[::1] order = np.empty(m, np.int64)
+    cdef int64_t pairs, halves
+    result = np.empty(n)
+    cdef double[::1] shares = result
+    with nogil:
+        for row in range(n):
+            pairs = halves = better = 0
+            for item in range(m):
+                order[ranks[row, item] - 1], counts[item + 1], tree[item + 1] = item, 0, 0
+            for at in range(m):
+                item = order[at]
+                if truth[row, item] != truth[row, item]:
+                    break
+                while truth[row, order[better]] < truth[row, item]:
+                    node = places[row, order[better]]
+                    counts[node] += 1
+                    better += 1
+                    while node <= m:
+                        tree[node] += 1
+                        node += node & -node
+                node = places[row, item]
+                pairs += better
+                halves += 2 * better + counts[node]
+                while node:
+                    halves -= 2 * tree[node]
+                    node &= node - 1
+            shares[row] = halves / (2.0 * pairs) if pairs else 0
+    return result

@@ -1,7 +1,9 @@
+from collections.abc import Callable
+
 import numpy as np
 
 def best_by_swaps(
-    table: np.ndarray, drops: np.ndarray | None, starts: np.ndarray, start_risks: np.ndarray, k: int
+    costs: np.ndarray | Callable, starts: np.ndarray, start_risks: np.ndarray, k: int, drops: np.ndarray | None = None
 ) -> np.ndarray: ...
 def component_sizes(margins: np.ndarray, orders: np.ndarray) -> np.ndarray: ...
 def earned(scores: np.ndarray, worth: np.ndarray, listed: np.ndarray) -> np.ndarray: ...

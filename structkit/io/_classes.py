@@ -73,7 +73,7 @@ _OURS = {
         "spaces._text._position_costs": "PositionCosts",
         "spaces._composite._product": "ProductLoss",
         "spaces._orders._rank_losses": "Footrule Kendall PermutationHamming Spearman",
-        "spaces._orders._rating_decoders": "RatedLists RatedPairs RelevantPairs SortedUtilities",
+        "spaces._orders._rating_encodings": "RatedLists RatedPairs RelevantPairs SortedUtilities",
         "spaces._orders._rating_losses": "AveragePrecision NDCG Pairwise",
         "spaces._continuous._real_losses": "Absolute Cauchy Huber Pinball Squared",
         "spaces._discrete._set_losses": "LabelHamming PrecisionAtK",

@@ -24,7 +24,7 @@ from ..spaces._loss import BilinearLoss
 from ..spaces._orders._completion import CompletedUtilities
 from ..spaces._orders._order_loss import OrderLoss, PairLoss
 from ..spaces._orders._rank_losses import PlacementLoss, Spearman
-from ..spaces._orders._rating_decoders import RelevantPairs, SortedUtilities
+from ..spaces._orders._rating_encodings import RelevantPairs, SortedUtilities
 from ..spaces._text._position_costs import PositionCosts
 
 _BLOCK = 512

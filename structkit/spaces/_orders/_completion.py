@@ -11,7 +11,7 @@ from ..._base import Array, Component, check_count, check_number
 from ...parallel import Rows, threads
 from ._item_tables import append_columns, entry_rows, kept_entries, per_entry, row_totals, with_data, without_gaps
 from ._order_loss import reciprocal, require_items
-from ._rating_decoders import SortedUtilities, informative
+from ._rating_encodings import SortedUtilities, informative
 
 __all__ = ["Completion"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..._backend._batches import stack
 from ..._backend._memory import require_memory
 from ..._base import Array
-from ..._decoders import arc_set, kendall
+from ..._decoders import arc_set
 from ...parallel import spans
 from .._decode._answers import Decoded, flagged
 from .._decode._times import times
@@ -87,10 +87,6 @@ class OrderLoss(BilinearLoss):
             found.append((Decoded(listed.reshape(-1, m), *flags), risks))
         return stack(found)
 
-    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """The loss, for C-ordered int64 tables that are known to hold permutations of 1..m."""
-        return self(true, predicted)
-
     def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
         """The risks (q, k) of each query's own rankings (q, k, m)."""
         table = self.coefficients(listed.reshape(-1, self.n_items_)).T
@@ -154,7 +150,10 @@ class PairLoss(OrderLoss):
     def _risks(self, G: np.ndarray, listed: np.ndarray) -> np.ndarray:
         if self.anchored:
             return super()._risks(G, listed)
-        return (G[:, -1:] + kendall.signed_margins(np.ascontiguousarray(G), listed)) / 2
+        first, second = np.triu_indices(self.n_items_, 1)
+        ranks = listed.astype(np.min_scalar_type(self.n_items_))
+        reversed_margins = np.einsum("qkr,qr->qk", ranks[..., first] > ranks[..., second], G[:, :-1])
+        return reversed_margins + (G[:, -1:] - G[:, :-1].sum(axis=1, keepdims=True)) / 2
 
     def _seconds_per_query(self) -> float:
         m = self.n_items_
@@ -162,13 +161,22 @@ class PairLoss(OrderLoss):
 
 
 def _joined(blocks: list[np.ndarray]) -> np.ndarray:
-    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+    return np.ascontiguousarray(blocks[0] if len(blocks) == 1 else np.hstack(blocks))
 
 
 def require_items(Y: Array, m: int, name: str, source: str = "the training outputs") -> None:
     """Refuse a batch that has another number of items than ``source``."""
     if Y.shape[1] != m:
         raise ValueError(f"{name} has {Y.shape[1]} items, but there are {m} in {source}. Give one column per item.")
+
+
+def require_several_items(Y: Array) -> None:
+    """Refuse a table of one item, whose only ranking would always score as perfect."""
+    if Y.shape[1] == 1:
+        raise ValueError(
+            "Y has one column, so there is one item and nothing to rank. Give a row per query and a column per "
+            "item. To predict one grade for each row, use Ordinal."
+        )
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The k rankings that agree most with signed margins, which are given for the pairs a < b in row order."""
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from ..._decoders import arc_set, subsets, swaps
 from ...parallel import spans
 from .._decode._answers import Decoded
 from .._decode._kbest import best_sums
-from ._permutations import SHORT_LIST, kbest_by_swaps, lead_with
+from ._permutations import lead_with
 
 # The recursion over all subsets handles this many of them in the time that the other way lists one ranking.
 _SUBSETS_PER_RANKING = 32
@@ -29,15 +28,8 @@ def kbest_by_margins(margins: np.ndarray, m: int, k: int) -> Decoded:
     queries, items = np.arange(len(best)), np.arange(m)[None]
     if m <= arc_set.EXACT_ITEMS and 2**m <= _SUBSETS_PER_RANKING * k:
         return Decoded(lead_with(best, subsets.best_orders(margin_tables(margins, m, queries, items), np.ones(m), k)))
-    listed = []
-    for span in spans(len(best), max(1, _HELD_ENTRIES // (k * m))):
-        starts, risks = _starts(margins[span], best[span], k)
-        if k <= SHORT_LIST:
-            listed.append(swaps.best_by_swaps(margins[span], None, starts, risks, k))
-            continue
-        for query, own, costs in zip(queries[span], starts, risks, strict=True):
-            swap_costs, kept = partial(_swap_costs, margin_tables(margins, m, query[None], items)[0]), costs < np.inf
-            listed.append(kbest_by_swaps(own[kept], swap_costs, k, costs[kept])[None])
+    blocks = spans(len(best), max(1, _HELD_ENTRIES // (k * m)))
+    listed = [swaps.best_by_swaps(margins[span], *_starts(margins[span], best[span], k), k) for span in blocks]
     return Decoded(lead_with(best, np.concatenate(listed)), exact, converged)
 
 
@@ -49,10 +41,6 @@ def margin_tables(margins: np.ndarray, m: int, queries: np.ndarray, items: np.nd
 def _margins_of(margins: np.ndarray, m: int, queries: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     low, high = np.minimum(first, second), np.maximum(first, second)
     return margins[queries, low * (2 * m - low - 3) // 2 - 1 + high] * np.sign(second - first)
-
-
-def _swap_costs(table: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return table[order[:-1], order[1:]]
 
 
 def _starts(margins: np.ndarray, best: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,15 +1,13 @@
 """Losses between rankings. True rankings hold midranks, or the user's own ranks in rows with NaN."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..._data._validation import all_finite
-from ..._decoders import assignment, kendall
+from ..._decoders import assignment
+from ..._decoders.ranks import reversed_share
 from ...parallel import spans
-from ._item_tables import are_permutations
-from ._order_loss import OrderLoss, PairLoss, reciprocal
+from ._order_loss import OrderLoss, PairLoss, reciprocal, require_several_items
 from ._permutations import assigned_ranks, kbest_assignments, kbest_sorted, sorted_ranks, tied_spans
 
 # Coordinates of the anchors that are held at once.
@@ -20,19 +18,19 @@ class Kendall(PairLoss):
     """The share of the pairs ordered in the true ranking that the prediction reverses."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        return kendall.reversed_share(*(np.ascontiguousarray(Y, np.float64) for Y in (Y_true, Y_pred)))
+        return reversed_share(np.asarray(Y_true, np.float64), tied_spans(Y_pred)[0].astype(np.int64))
 
-    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return kendall.inverted_share(true, predicted) if true.shape[1] <= kendall.MASK_ITEMS else self(true, predicted)
+    def require_something_to_learn(self, Y: np.ndarray) -> None:
+        """Refuse training outputs of which none orders a pair."""
+        _require_ordered_pair(Y)
 
     def _coordinates(self, Y: np.ndarray) -> Iterator[np.ndarray]:
-        Y, m = np.ascontiguousarray(Y, np.float64), self.n_items_
-        pairs = kendall.ordered_pairs(Y)
-        for items in _item_spans(self, Y):
-            width = math.comb(m - items.start, 2) - math.comb(m - items.stop, 2) + (items.stop == m)
-            margins = np.empty((len(Y), width))
-            kendall.pair_margins_inplace(Y, pairs, items.start, items.stop, margins)
-            yield margins
+        pairs = np.sum(tied_spans(Y)[0] - 1, axis=1, where=~np.isnan(Y))
+        ranks, share = np.ascontiguousarray(Y.T), reciprocal(pairs)
+        for item in range(self.n_items_ - 1):
+            own, later = ranks[item], ranks[item + 1 :]
+            yield (((own < later).view(np.int8) - (own > later).view(np.int8)) * share).T
+        yield (pairs > 0)[:, None] * 1.0
 
 
 class PlacementLoss(OrderLoss):
@@ -40,6 +38,12 @@ class PlacementLoss(OrderLoss):
 
     # Whether a wrong place costs 1, and not its distance.
     _is_binary = False
+
+    def require_something_to_learn(self, Y: np.ndarray) -> None:
+        """Refuse training outputs of which none orders a pair or, beside NaN, gives an item its place."""
+        unranked = np.isnan(Y)
+        if (unranked.any(axis=1) == unranked.all(axis=1)).all():
+            _require_ordered_pair(Y)
 
     def decode(self, G: np.ndarray) -> np.ndarray:
         """The best assignment of items to places. Exact."""
@@ -52,9 +56,10 @@ class PlacementLoss(OrderLoss):
         return self.n_items_**2
 
     def _coordinates(self, Y: np.ndarray) -> Iterator[np.ndarray]:
-        places = _true_places(Y)
-        for items in _item_spans(self, Y):
-            yield assignment.place_costs(np.ascontiguousarray(places[:, :, items]), self.n_items_, self._is_binary)
+        places, m = _true_places(Y), self.n_items_
+        for items in spans(m, max(1, _BLOCK_ENTRIES // Y.size) if self.anchored else m):
+            first, last, share = (np.asarray(table[:, items], np.float64).ravel() for table in places)
+            yield assignment.place_costs(first, last, share, m, self._is_binary).reshape(len(Y), -1)
 
     def _costs(self, Z: np.ndarray) -> np.ndarray:
         return (Z[:, :, None] == np.arange(1, self.n_items_ + 1)).reshape(len(Z), -1).astype(np.float64)
@@ -70,11 +75,7 @@ class Footrule(PlacementLoss):
     """The mean absolute difference of the ranks."""
 
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
-        gaps = np.subtract(Y_true, Y_pred, dtype=np.float64)
-        return _mean_of_ranked(np.abs(gaps, out=gaps))
-
-    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return assignment.footrule(true, predicted)
+        return _mean_of_ranked(np.abs(np.subtract(Y_true, Y_pred, dtype=np.float64)))
 
 
 class PermutationHamming(PlacementLoss):
@@ -85,9 +86,6 @@ class PermutationHamming(PlacementLoss):
     def __call__(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         first, last, share = _true_places(Y_true)
         return (((Y_pred < first) | (Y_pred > last)) * share).sum(axis=1)
-
-    def _of_permutations(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return _mean_of_ranked((true != predicted).astype(np.float64))
 
 
 class Spearman(PlacementLoss):
@@ -130,32 +128,32 @@ class Spearman(PlacementLoss):
     def _kbest(self, G: np.ndarray, k: int) -> np.ndarray:
         if not self.complete_:
             return super()._kbest(G, k)
-        return kbest_sorted(-G[:, : self.n_items_], -np.arange(self.n_items_), k)
+        return kbest_sorted(-G[:, : self.n_items_], -np.arange(float(self.n_items_)), k)
 
     def _seconds_per_query(self) -> float:
         return OrderLoss._seconds_per_query(self) if self.complete_ else super()._seconds_per_query()
 
 
-def _item_spans(loss: OrderLoss, Y: np.ndarray) -> list[slice]:
-    """The items whose coordinates are formed at once: all of them, unless the loss is too wide to store them."""
-    return spans(loss.n_items_, max(1, _BLOCK_ENTRIES // Y.size) if loss.anchored else loss.n_items_)
+def _require_ordered_pair(Y: np.ndarray) -> None:
+    require_several_items(Y)
+    if not (np.fmin.reduce(Y, axis=1) < np.fmax.reduce(Y, axis=1)).any():
+        raise ValueError(
+            "No row of Y ranks one item above another, so there is nothing to learn. Give rows with two different "
+            "ranks. If the items with NaN come after the ranked ones, use Rankings(missing='last')."
+        )
 
 
 def _mean_of_ranked(costs: np.ndarray) -> np.ndarray:
     """Each row's mean over the items that are not NaN, or 0."""
-    means = np.einsum("ij->i", costs) / costs.shape[1]
-    if (partial := np.isnan(means)).any():
-        means[partial] = np.nansum(costs[partial], axis=1) * reciprocal((~np.isnan(costs[partial])).sum(axis=1))
-    return means
+    ranked = ~np.isnan(costs)
+    return costs.mean(axis=1) if ranked.all() else np.nansum(costs, axis=1) * reciprocal(ranked.sum(axis=1))
 
 
-def _true_places(Y: np.ndarray) -> np.ndarray:
+def _true_places(Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first and last place that each item may take, and its weight in its row: 0 if it is not ranked."""
-    places = np.empty((3, *Y.shape))
-    places[:2], places[2] = Y if are_permutations(Y) else tied_spans(Y), 1 / Y.shape[1]
-    if not all_finite(Y):
-        ranked = ~np.isnan(Y)
-        partial = ~ranked.all(axis=1)
-        places[:2, partial] = np.where(ranked[partial], Y[partial], 1)
-        places[2] = ranked * reciprocal(ranked.sum(axis=1, keepdims=True))
-    return places
+    (first, last), ranked = tied_spans(Y), ~np.isnan(Y)
+    counts = ranked.sum(axis=1, keepdims=True)
+    if not ranked.all():
+        given = ranked & (counts < Y.shape[1])
+        first, last = np.where(given, Y, first), np.where(given, Y, last)
+    return first, last, ranked * reciprocal(counts)

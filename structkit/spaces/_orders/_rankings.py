@@ -10,9 +10,9 @@ from ..._data._frames import column_names, frame_library, in_column_order
 from .._decode._candidates import TrainingOutputs
 from .._loss import Loss
 from .._space import Space, fittable
-from ._item_tables import are_permutations, read_ranks, refuse_rows
+from ._item_tables import read_ranks, refuse_rows
 from ._order_loss import require_items
-from ._permutations import midranks, sorted_ranks
+from ._permutations import are_permutations, midranks, sorted_ranks
 from ._rank_losses import Footrule, Kendall, PermutationHamming, PlacementLoss, Spearman
 
 __all__ = ["Rankings"]

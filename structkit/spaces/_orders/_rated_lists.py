@@ -1,6 +1,5 @@
 """The best order of the items when each training row scores only the list of the items that it rated."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ def kbest(lists: Lists, k: int) -> tuple[np.ndarray, bool, bool]:
     if lists.gains.shape[1] <= _EXACT_ITEMS:
         return _exact_kbest(lists, k), True, True
     order, converged = _local_search(lists)
-    return kbest_by_swaps(order.argsort() + 1, partial(_swap_costs, lists), k), False, converged
+    return kbest_by_swaps(order[None].argsort() + 1, lambda _, order: _swap_costs(lists, order), k)[0], False, converged
 
 
 def _exact_kbest(lists: Lists, k: int) -> np.ndarray:

@@ -7,20 +7,21 @@ import numpy as np
 from scipy import sparse
 
 from ..._base import Array, IncompatibleError, check_choice, check_count, check_number
-from ..._data._validation import all_finite
-from ..._decoders import ratings as compiled
+from ..._decoders import ratings
 from .._loss import Loss
 from ._item_tables import (
     entries,
     entry_rows,
-    kept_entries,
+    offsets,
     per_entry,
     refuse_entries,
+    row_sizes,
     row_totals,
     with_data,
+    within_rows,
     without_gaps,
 )
-from ._order_loss import reciprocal
+from ._order_loss import reciprocal, require_several_items
 from ._permutations import midranks
 
 __all__ = ["NDCG", "AveragePrecision"]
@@ -34,12 +35,12 @@ class RatingLoss(Loss):
 
     unrated = "ignored"
     offset = 1.0
+    _remedy = "Give rows in which the ratings differ."
 
     def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
-        if type(Y_true) is np.ndarray:  # inside another loss, such as Tabulated, it is unchecked and may have gaps
-            Y_true = Y_true if all_finite(Y_true) else without_gaps(Y_true)
-            self.check(Y_true, "Y")
-        return self.losses(Y_true, Y_pred)
+        if not sparse.issparse(Y_true):  # inside another loss, such as Tabulated, it is unchecked and may have gaps
+            Y_true = self.check(Y_true, "Y")
+        return self._losses(Y_true, Y_pred)
 
     @property
     def anchored(self) -> bool:
@@ -58,32 +59,45 @@ class RatingLoss(Loss):
         """Nothing to learn."""
         return self
 
-    def check(self, Y: Array, name: str) -> None:
-        """Refuse bad parameters, and ratings that this loss cannot take."""
+    def check(self, Y: Array, name: str) -> Array:
+        """The ratings without NaN. Refuses bad parameters, and ratings that this loss cannot take."""
         check_choice(self.unrated, "unrated", ("irrelevant", "ignored"))
+        return without_gaps(Y) if np.isnan(entries(Y)).any() else Y
+
+    def require_something_to_learn(self, Y: Array) -> None:
+        """Refuse training ratings against which every ranking scores as perfect."""
+        require_several_items(Y)
+        Y = self.check(Y, "Y")
+        utilities = entries(self.utilities(Y))
+        least = row_totals(Y, utilities, np.minimum)
+        if self.unrated == "irrelevant":
+            least[row_sizes(Y) < Y.shape[1]] = 0
+        if not (row_totals(Y, utilities, np.maximum) > least).any():
+            remedy = self._remedy
+            if self.unrated == "ignored" and has_gaps(Y):
+                remedy += (
+                    " This loss ignores unrated items. For clicks, where an absent item is worse than a stored one, "
+                    "use Relevance('ndcg') or Relevance('average_precision')."
+                )
+            raise ValueError(f"Under {self!r}, no row of Y prefers any item, so there is nothing to learn. {remedy}")
 
     def utilities(self, Y: Array) -> Array:
         """What each rated item is worth, on a scale that all rows share. All 0 in a row that costs nothing."""
-        return with_data(Y, self.entry_utilities(*entries(Y), Y.shape[1]))
-
-    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
-        """`utilities` for the `entries` of a table of m items."""
         raise NotImplementedError
 
     def worth(self, m: int) -> np.ndarray:
         """The weight of each of the places 1..m. It never rises."""
         raise NotImplementedError
 
-    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+    def _losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
         """The loss of each prediction, for ratings that `check` has passed."""
         raise NotImplementedError
 
     def _places(self, Y: Array, Z: np.ndarray) -> np.ndarray:
         """The predicted place of each rated item, among the items that count. Only permutations come as integers."""
-        if type(Y) is np.ndarray:
-            return Z.ravel() if Z.dtype == np.int64 else midranks(Z).ravel()
-        ranks = Z.ravel() if Y.nnz == Z.size and Y.has_sorted_indices else Z[entry_rows(Y), Y.indices]
-        return midranks(ranks, Y.indptr) if self.unrated == "ignored" else ranks
+        ranks = Z[entry_rows(Y), Y.indices] if sparse.issparse(Y) else Z.ravel()
+        keeps_places = self.unrated == "irrelevant" or (Z.dtype == np.int64 and not has_gaps(Y))
+        return ranks if keeps_places else within_rows(midranks, Y, ranks)
 
 
 class Pairwise(RatingLoss):
@@ -91,15 +105,19 @@ class Pairwise(RatingLoss):
 
     offset = 0.5
 
-    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
-        return compiled.pairwise_losses(*entries(Y_true), self._places(Y_true, Y_pred))
+    def _losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        shares, has_pairs = _shares(Y_true, entries(Y_true), None)
+        shares *= self._places(Y_true, Y_pred)
+        return np.clip(0.5 + row_totals(Y_true, shares), 0, 1) * has_pairs
 
-    def check(self, Y: Array, name: str) -> None:
-        """Any ratings will do."""
+    def shares(self, Y: Array) -> np.ndarray:
+        """Ratings less their row's mean, scaled so that the differences in each row sum to 1."""
+        return _shares(Y, entries(Y), None)[0]
 
-    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+    def utilities(self, Y: Array) -> Array:
         """Ratings less their row's mean, in units of its mean difference."""
-        return compiled.pairwise_utilities(ratings, indptr)
+        sizes = row_sizes(Y)
+        return with_data(Y, self.shares(Y) * per_entry(Y, sizes * (sizes - 1.0) / 2))
 
     def worth(self, m: int) -> np.ndarray:
         return ((m - 1) / 2 - np.arange(m)) / max(math.comb(m, 2), 1)
@@ -132,20 +150,20 @@ class NDCG(RatingLoss):
         self.gain = gain
         self.unrated = unrated
 
-    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+    def _losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
         shares = self.shares(Y_true)
         places = self._places(Y_true, Y_pred).astype(np.intp, copy=False)
         score = row_totals(Y_true, shares * self.discounts(Y_true.shape[1])[places - 1])
         return _shortfall(score, row_totals(Y_true, shares))
 
-    def check(self, Y: Array, name: str) -> None:
-        super().check(Y, name)
+    def check(self, Y: Array, name: str) -> Array:
         check_choice(self.gain, "gain", ("linear", "exponential"))
         if self.k is not None:
             check_count(self.k, "k")
         refuse_entries(Y, lambda r: r < 0, name, "has a negative rating, which NDCG cannot take. Shift them.")
         if self.gain == "exponential":
             refuse_entries(Y, lambda r: r > 900, name, "has a rating whose gain overflows. Use gain='linear'.")
+        return super().check(Y, name)
 
     def discounts(self, m: int) -> np.ndarray:
         """What multiplies the gain at each of the places 1..m."""
@@ -155,17 +173,14 @@ class NDCG(RatingLoss):
 
     def shares(self, Y: Array) -> np.ndarray:
         """The gain of each rated item, over the discounted gain of its row's best order."""
-        return self._shares(*entries(Y), self.discounts(Y.shape[1]).cumsum())
+        gains = entries(Y) if self.gain == "linear" else np.expm1(entries(Y) * np.log(2))
+        return _shares(Y, gains, self.discounts(Y.shape[1]))[0]
 
-    def _shares(self, ratings: np.ndarray, indptr: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        return compiled.gain_shares(ratings if self.gain == "linear" else np.expm1(ratings * np.log(2)), indptr, reach)
-
-    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+    def utilities(self, Y: Array) -> Array:
         """Gains, scaled so that their discounted mean in the best order is 1."""
-        reach = self.discounts(m).cumsum()
-        shares = self._shares(ratings, indptr, reach)
-        shares *= np.repeat(reach[np.diff(indptr) - 1], np.diff(indptr)) if self.unrated == "ignored" else reach[-1]
-        return shares
+        reach = self.discounts(Y.shape[1]).cumsum()
+        scale = per_entry(Y, reach[row_sizes(Y) - 1]) if self.unrated == "ignored" else reach[-1]
+        return with_data(Y, self.shares(Y) * scale)
 
     def worth(self, m: int) -> np.ndarray:
         return self.discounts(m) / self.discounts(m).sum()
@@ -191,37 +206,48 @@ class AveragePrecision(RatingLoss):
     array([0.5])
     """
 
+    _remedy = "Choose AveragePrecision(threshold) so that a row has ratings above the threshold, and others."
+
     def __init__(self, threshold: float = 0.0, *, unrated: str = "irrelevant") -> None:
         self.threshold = threshold
         self.unrated = unrated
 
-    def losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
-        Y_true = without_gaps(Y_true)
-        is_relevant = Y_true.data > self.threshold
-        relevant, places = kept_entries(Y_true, is_relevant), self._places(Y_true, Y_pred)[is_relevant]
-        counts = np.diff(relevant.indptr)
-        return _shortfall(row_totals(relevant, midranks(places, relevant.indptr) / places) * reciprocal(counts), counts)
+    def _losses(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
+        shares = self.shares(Y_true)
+        places = np.where(shares > 0, self._places(Y_true, Y_pred), np.inf)
+        score = row_totals(Y_true, shares * within_rows(midranks, Y_true, places) / places)
+        return _shortfall(score, row_totals(Y_true, shares))
 
-    def check(self, Y: Array, name: str) -> None:
-        super().check(Y, name)
+    def check(self, Y: Array, name: str) -> Array:
         check_number(self.threshold, "threshold", low=-np.inf)
+        return super().check(Y, name)
 
     def discounts(self, m: int) -> np.ndarray:
         """What multiplies the number of hits so far, at each of the places 1..m."""
         return 1 / np.arange(1, m + 1)
 
-    def shares(self, Y: sparse.csr_array) -> np.ndarray:
+    def shares(self, Y: Array) -> np.ndarray:
         """For each rated item, one over the number of relevant items in its row if it is one of them, else 0."""
-        relevant = self.utilities(Y).data
+        relevant = entries(self.utilities(Y))
         return relevant * per_entry(Y, reciprocal(row_totals(Y, relevant)))
 
-    def entry_utilities(self, ratings: np.ndarray, indptr: np.ndarray, m: int) -> np.ndarray:
+    def utilities(self, Y: Array) -> Array:
         """1 for a relevant item, else 0."""
-        return (ratings > self.threshold).astype(np.float64)
+        return with_data(Y, (entries(Y) > self.threshold) * 1.0)
 
     def worth(self, m: int) -> np.ndarray:
         """The weights of the mean precision over all cuts, which unlike average precision is linear."""
         return self.discounts(m)[::-1].cumsum()[::-1] / m
+
+
+def has_gaps(Y: Array) -> bool:
+    """Whether any item is unrated."""
+    return Y.size < Y.shape[0] * Y.shape[1]
+
+
+def _shares(Y: Array, values: np.ndarray, discounts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    values = np.ascontiguousarray(values, np.float64)
+    return ratings.shares(values, within_rows(np.sort, Y, values), offsets(Y).astype(np.int64), discounts)
 
 
 def _shortfall(score: np.ndarray, attainable: np.ndarray) -> np.ndarray:

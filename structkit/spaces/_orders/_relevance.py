@@ -15,12 +15,12 @@ from .._decode._decoder import Decoder, in_blocks
 from .._decode._decoding import answers, as_estimates
 from .._loss import Loss
 from ._completion import CompletedUtilities, Completion
-from ._item_tables import are_permutations, kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
+from ._item_tables import kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
 from ._order_loss import require_items
-from ._permutations import sorted_ranks, tied_spans
+from ._permutations import are_permutations, sorted_ranks, tied_spans
 from ._rankings import RankedSpace
-from ._rating_decoders import RatingDecoder, has_gaps, informative, literal_decoder
-from ._rating_losses import NDCG, AveragePrecision, Pairwise, RatingLoss
+from ._rating_encodings import EncodedRatingLoss, informative, literal_encoding
+from ._rating_losses import NDCG, AveragePrecision, Pairwise, RatingLoss, has_gaps
 
 __all__ = ["Relevance"]
 
@@ -82,13 +82,8 @@ class Relevance(RankedSpace):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         """Ratings as a CSR array or, if none is missing or the loss is the user's own, as a dense table."""
-        loss = self.make_loss()
-        table, has_nan = read_table(Y, name, "Give one rating per item, and NaN for an unrated one.")
-        if not isinstance(loss, RatingLoss):
-            return np.array(with_gaps(table))
-        ratings = without_gaps(table) if has_nan else table
-        loss.check(ratings, name)
-        return ratings
+        table, loss = read_table(Y, name, "Give one rating per item, and NaN for an unrated one."), self.make_loss()
+        return loss.check(table, name) if isinstance(loss, RatingLoss) else np.array(with_gaps(table))
 
     def decode(self, G: Any, *, items: Any = None, return_info: bool = False, **options: Any) -> Any:
         """`Space.decode`, with one more option.
@@ -101,7 +96,7 @@ class Relevance(RankedSpace):
         G, loss = as_estimates(self, G), self.loss_
         if given := [name for name, value in options.items() if value is not None]:
             raise ValueError(f"Give items or {given[0]}, not both.")
-        if not isinstance(loss, RatingDecoder):
+        if not isinstance(loss, EncodedRatingLoss):
             raise ValueError("items needs one of the built-in losses. For your own, give candidates_per_query.")
         if frame_library(items) and np.asarray(items).dtype == bool:
             items = in_column_order(items, self._item_names, "items")
@@ -139,7 +134,7 @@ class Relevance(RankedSpace):
             if (informative(utilities) * (1 if sample_weight is None else sample_weight)).any():
                 self.completion_ = stage.fit(utilities, sample_weight)
                 return CompletedUtilities(loss, self.completion_).fit(batch)
-        return literal_decoder(loss, batch)
+        return literal_encoding(loss, batch)
 
     def _make_completion(self, loss: Loss) -> Completion | None:
         applies = isinstance(loss, RatingLoss) and loss.unrated == "ignored"
@@ -156,9 +151,9 @@ class Relevance(RankedSpace):
         return clone(self.completion)
 
     def _check_predictions(self, Z: Any, name: str) -> np.ndarray:
-        ranks = Z if (is_whole := are_permutations(Z)) else read_ranks(Z, name)
-        if is_whole or are_permutations(ranks):
-            return ranks.astype(np.int64, copy=False)
+        if are_permutations(Z):
+            return Z.astype(np.int64, copy=False)
+        ranks = read_ranks(Z, name)
         first, last = tied_spans(ranks)
         remedy = "For scores, larger first, use scipy.stats.rankdata(-scores, 'ordinal', axis=1)."
         refuse_rows(~((first <= ranks) & (ranks <= last)), name, f"is not ranks from 1 to {ranks.shape[1]}. {remedy}")
@@ -173,7 +168,7 @@ class Relevance(RankedSpace):
 def _check_items(items: Any, q: int, m: int) -> sparse.csr_array:
     """Each query's items as a boolean CSR array."""
     if sparse.issparse(items):
-        stored = without_gaps(read_table(items, "items", "")[0])
+        stored = without_gaps(read_table(items, "items", ""))
         chosen = kept_entries(stored, (stored.data != 0) | (items.dtype != bool))
         chosen.data = np.ones(chosen.nnz, dtype=bool)
     else:

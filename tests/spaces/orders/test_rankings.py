@@ -85,9 +85,8 @@ def test_loss_laws(loss, kind):
 
 @pytest.mark.parametrize("m", [7, 17])
 @pytest.mark.parametrize("whole_numbers", [False, True])
-@pytest.mark.parametrize(("k", "short_list"), [(40, 0), (40, 256), (2, 256), (7, 256)])
-def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, k, short_list, monkeypatch):
-    monkeypatch.setattr(_pair_orders, "SHORT_LIST", short_list)
+@pytest.mark.parametrize("k", [2, 7, 40, 300])
+def test_topk_by_components_equals_the_recursion_over_all_items(m, whole_numbers, k, monkeypatch):
     rng = np.random.default_rng(m)
     space = Rankings().fit(np.arange(m)[None])
     G = space.encode(np.arange(m)[None] // 4) * m**2 + rng.normal(size=(10, space.n_columns_))
@@ -176,6 +175,24 @@ def test_only_the_order_of_a_full_row_matters(loss):
 def test_a_function_chooses_among_completed_training_rankings():
     space = Rankings(lambda true, predicted: float(np.nanargmin(true) != predicted.argmin()))
     assert space.aggregate([[2, 2, 1], [1, nan, 2]], np.eye(2)).tolist() == [[2, 3, 1], [1, 3, 2]]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_rankings_with_nothing_to_get_wrong_are_refused(loss):
+    def require(Y):
+        Rankings(loss).make_loss().require_something_to_learn(Rankings(loss).check(Y))
+
+    require([[1, 1], [nan, nan], [2, 1]])
+    with pytest.raises(ValueError, match="one item"):
+        require([[1], [3]])
+    for Y in ([[1, 1], [nan, nan]], [[nan, nan]]):
+        with pytest.raises(ValueError, match="nothing to learn"):
+            require(Y)
+    if loss == "kendall":
+        with pytest.raises(ValueError, match="missing='last'"):
+            require([[1, nan], [nan, 1]])
+    else:
+        require([[1, nan], [nan, 1]])
 
 
 def test_pickle():

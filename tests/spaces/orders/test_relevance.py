@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 from functools import partial
+from itertools import product
 
 import naive_rankings as naive
 import numpy as np
@@ -57,6 +58,40 @@ def test_losses_equal_their_definitions(loss, twin, density, m):
     rng = np.random.default_rng(m)
     Y, Z = ratings(6, m, density, rng), rng.random((6, m)).argsort() + 1
     assert Relevance(loss).evaluate(Y, Z) == pytest.approx(list(map(twin, Y, Z)))
+
+
+@each_loss
+def test_rows_of_very_different_lengths_are_scored_together(loss, twin):
+    rng = np.random.default_rng(0)
+    Y = np.where(rng.random((5, 300)) < [[0.9], [0.01], [0], [0.5], [0.1]], 3 * rng.random((5, 300)), nan)
+    Z = rng.random(Y.shape).argsort() + 1
+    assert Relevance(loss).evaluate(Y, Z) == pytest.approx(list(map(twin, Y, Z)))
+
+
+@each_loss
+def test_ratings_are_refused_exactly_if_no_ranking_can_be_wrong(loss, twin):
+    space, Z = Relevance(loss), naive.all_rankings(3)
+    for y in product([0, 2, 3, nan], repeat=3):
+        Y = space.check([y, [nan] * 3])
+        if max(twin(np.array(y, float), z) for z in Z) > 1e-12:
+            space.make_loss().require_something_to_learn(Y)
+        else:
+            with pytest.raises(ValueError, match="nothing to learn"):
+                space.make_loss().require_something_to_learn(Y)
+
+
+@pytest.mark.parametrize(
+    ("loss", "Y", "remedy"),
+    [
+        ("pairwise", sparse.csr_array([[1, 0, 1], [0, 1, 0]]), "For clicks.*'ndcg'"),
+        ("average_precision", [[1, 5], [4, 2]], "threshold"),
+        ("ndcg", [[1], [4]], "one item"),
+    ],
+)
+def test_ratings_with_nothing_to_learn_get_a_remedy(loss, Y, remedy):
+    space = Relevance(loss)
+    with pytest.raises(ValueError, match=remedy):
+        space.make_loss().require_something_to_learn(space.check(Y))
 
 
 def test_losses_agree_with_scikit_learn():

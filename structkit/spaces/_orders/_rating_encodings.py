@@ -1,8 +1,7 @@
-"""Encodings and decoders for the losses on ratings, one for each way in which the risk depends on the ranking."""
+"""Encodings of the losses on ratings, one for each way in which the risk depends on the ranking."""
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +11,7 @@ from scipy.spatial.distance import squareform
 from ..._backend._batches import dense
 from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError
-from ..._decoders import arc_set, precision, ratings, subsets, swaps
-from ...parallel import Rows, even_block
+from ..._decoders import arc_set, precision, subsets, swaps
 from .._decode._answers import Decoded
 from . import _rated_lists
 from ._item_tables import (
@@ -22,21 +20,17 @@ from ._item_tables import (
     per_entry,
     refuse_rows,
     row_totals,
-    suits_dense,
     with_data,
     with_gaps,
     without_gaps,
 )
-from ._order_loss import OrderLoss, PairLoss, reciprocal, require_items
+from ._order_loss import OrderLoss, PairLoss, require_items
 from ._pair_orders import margin_tables
 from ._permutations import kbest_by_swaps, kbest_sorted, lead_with, sorted_ranks
-from ._rating_losses import AveragePrecision, Pairwise, RatingLoss
-
-# Full ratings that are worth encoding in blocks.
-_ENCODED_ENTRIES = 2**14
+from ._rating_losses import AveragePrecision, Pairwise, RatingLoss, has_gaps
 
 
-class RatingDecoder(OrderLoss):
+class EncodedRatingLoss(OrderLoss):
     """A loss on ratings, with an encoding that suits the training data."""
 
     _shared_queries = 1
@@ -46,6 +40,10 @@ class RatingDecoder(OrderLoss):
 
     def __call__(self, Y_true: Array, Y_pred: np.ndarray) -> np.ndarray:
         return self.loss(Y_true, Y_pred)
+
+    def require_something_to_learn(self, Y: Array) -> None:
+        """Refuse training ratings against which every ranking scores as perfect."""
+        self.loss.require_something_to_learn(Y)
 
     def encode(self, Y: Array) -> Array:
         """The coordinates of each row of ratings or, when anchored, its one-hot row."""
@@ -69,29 +67,15 @@ class RatingDecoder(OrderLoss):
         raise NotImplementedError
 
 
-class SortedUtilities(RatingDecoder):
+class SortedUtilities(EncodedRatingLoss):
     """A risk that is linear in one utility per item, so that sorting is exact."""
 
     def encode(self, Y: Array) -> Array:
         """The utility of each item, and last whether the row has any."""
         require_items(Y, self.n_items_, "Y")
         require_complete(self.loss, Y)
-        if not suits_dense(Y):
-            utilities = self.loss.utilities(Y)
-            return append_columns(utilities, informative(utilities))
-        T, items = np.empty((Y.shape[0], self.width_)), None if type(Y) is np.ndarray else Y.indices.astype(np.int64)
-
-        def fill(part: Array, targets: np.ndarray) -> None:
-            values, indptr = entries(part)
-            ratings.fill_targets_inplace(
-                self.loss.entry_utilities(values, indptr, self.n_items_), indptr, items, targets
-            )
-
-        if items is None and Y.size > _ENCODED_ENTRIES:
-            Rows(Y, T).map(fill, even_block(len(Y), 1 + 4 * _ENCODED_ENTRIES // self.width_))
-        else:
-            fill(Y, T)
-        return T
+        utilities = self.loss.utilities(Y)
+        return append_columns(utilities, informative(utilities))
 
     def decode(self, G: np.ndarray) -> np.ndarray:
         """Sort the estimated utilities."""
@@ -116,7 +100,7 @@ class SortedUtilities(RatingDecoder):
         return self.loss.offset * G[:, -1:] - swaps.earned(self._utilities(G), self.loss.worth(self.n_items_), listed)
 
 
-class RatedPairs(RatingDecoder, PairLoss):
+class RatedPairs(EncodedRatingLoss, PairLoss):
     """Pairwise disagreement on ratings with gaps, decoded by a feedback arc set."""
 
     def decode(self, G: np.ndarray) -> Array | Decoded:
@@ -124,7 +108,7 @@ class RatedPairs(RatingDecoder, PairLoss):
         return PairLoss.decode(self, G)
 
     def _coordinates(self, Y: sparse.csr_array) -> Iterator[np.ndarray]:
-        shares = self._shares(Y)
+        shares = with_data(Y, self.loss.shares(Y))
         table = with_gaps(shares)
         for item in range(self.n_items_ - 1):
             yield np.nan_to_num(table[:, item, None] - table[:, item + 1 :], copy=False)
@@ -140,13 +124,8 @@ class RatedPairs(RatingDecoder, PairLoss):
         """Choose the encoding. An anchored one keeps the scaled ratings of the training outputs."""
         super().fit(Y)
         if self.anchored:
-            self.shares_ = self._shares(self.anchors_)
+            self.shares_ = with_data(self.anchors_, self.loss.shares(self.anchors_))
         return self
-
-    def _shares(self, Y: sparse.csr_array) -> sparse.csr_array:
-        """Ratings, scaled so that the differences in each row sum to 1."""
-        counts = np.diff(Y.indptr)
-        return with_data(Y, self.loss.utilities(Y).data * per_entry(Y, reciprocal(counts * (counts - 1.0) / 2)))
 
     def _margins(self, estimate: np.ndarray, items: np.ndarray) -> np.ndarray:
         if not self.anchored:
@@ -161,7 +140,7 @@ class RatedPairs(RatingDecoder, PairLoss):
         return ranks, exact, converged
 
 
-class RelevantPairs(RatingDecoder):
+class RelevantPairs(EncodedRatingLoss):
     """Average precision. Its coordinates say which pairs of items a <= b are both relevant."""
 
     def fit(self, Y: sparse.csr_array) -> Self:
@@ -208,18 +187,15 @@ class RelevantPairs(RatingDecoder):
         best, converged = precision.best_ranks(all_gains)
         if self.n_items_ <= arc_set.EXACT_ITEMS:
             return lead_with(best, subsets.best_orders(all_gains, discounts, k))
-        listed = [
-            kbest_by_swaps(ranks, partial(_precision_swap_costs, gains, discounts), k)
-            for ranks, gains in zip(best, all_gains, strict=True)
-        ]
-        return Decoded(np.array(listed), False, converged)
+        listed = kbest_by_swaps(best, lambda query, order: _precision_swap_costs(all_gains[query], discounts, order), k)
+        return Decoded(listed, False, converged)
 
     def _seconds_per_query(self) -> float:
         m = self.n_items_
         return 5e-8 * m**2 + (1e-9 * 2**m if m <= arc_set.EXACT_ITEMS else 0)
 
 
-class RatedLists(RatingDecoder):
+class RatedLists(EncodedRatingLoss):
     """NDCG or average precision over each row's own items. Places then differ from row to row: it is anchored."""
 
     def fit(self, Y: sparse.csr_array) -> Self:
@@ -260,21 +236,16 @@ class RatedLists(RatingDecoder):
         return 0.03 + 1e-7 * self.n_items_ * self.anchors_.nnz
 
 
-def literal_decoder(loss: RatingLoss, Y: Array) -> RatingDecoder:
+def literal_encoding(loss: RatingLoss, Y: Array) -> EncodedRatingLoss:
     """The fitted encoding whose risk is exactly the weighted loss against the ratings ``Y``."""
-    kind: type[RatingDecoder]
+    kind: type[EncodedRatingLoss]
     if loss.unrated == "ignored" and has_gaps(Y):
         kind = RatedPairs if isinstance(loss, Pairwise) else RatedLists
     else:
         kind = RelevantPairs if isinstance(loss, AveragePrecision) else SortedUtilities
-    decoder = kind(loss)
-    decoder.explicit = loss.explicit
-    return decoder.fit(Y if kind is SortedUtilities else without_gaps(Y))
-
-
-def has_gaps(Y: Array) -> bool:
-    """Whether any item is unrated."""
-    return type(Y) is not np.ndarray and Y.nnz < Y.shape[0] * Y.shape[1]
+    encoded = kind(loss)
+    encoded.explicit = loss.explicit
+    return encoded.fit(Y if kind is SortedUtilities else without_gaps(Y))
 
 
 def require_complete(loss: RatingLoss, Y: Array) -> None:
@@ -284,9 +255,9 @@ def require_complete(loss: RatingLoss, Y: Array) -> None:
         refuse_rows(gaps, "Y", "has unrated items, but the training outputs had none. Fit on outputs that include it.")
 
 
-def informative(utilities: sparse.csr_array) -> np.ndarray:
+def informative(utilities: Array) -> np.ndarray:
     """1 for each row in which some ranking costs something, else 0."""
-    return np.sign(row_totals(utilities, np.abs(utilities.data)))
+    return np.sign(row_totals(utilities, np.abs(entries(utilities))))
 
 
 def _weighted_products(shares: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
