@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ._compile import helper, kernel
-from ._row_sums import dot
+from .descent import inner
 
 
 @helper
@@ -27,7 +27,7 @@ def _sweep_start(n: int, sweep: int) -> int:
 @helper
 def _reflect_onto_axis(v: np.ndarray) -> None:
     """Replace a vector by the reflection that maps it onto the first axis."""
-    length = math.sqrt(dot((v, v), ())[0])
+    length = math.sqrt(inner(v, v))
     if length < 1e-100:  # beside a matrix of norm 1
         v[:] = 0.0
         return
@@ -55,7 +55,7 @@ def chase_inplace(rows: np.ndarray, reflections: np.ndarray, first: int, stop: i
                 row = flat[corner + i * stride : corner + i * stride + count]
                 if top > sweep + 1:
                     last = reflections[stored + left : stored + top]
-                    _subtract(row, dot((row, last), ())[0], last)
+                    _subtract(row, inner(row, last), last)
                 v[i] = row[0]
             _reflect_onto_axis(v)
             w = sums[:count]
@@ -72,8 +72,8 @@ def _reflect_both_sides(square: np.ndarray, stride: int, v: np.ndarray, w: np.nd
     size = len(v)
     for i in range(size):
         square[i * stride + size - 1] = square[(size - 1) * stride + i]  # the one row that has joined this block
-        w[i] = dot((square[i * stride : i * stride + size], v), ())[0]
-    _subtract(w, dot((v, w), ())[0] / 2, v)
+        w[i] = inner(square[i * stride : i * stride + size], v)
+    _subtract(w, inner(v, w) / 2, v)
     for i in range(size):
         row, a, b = square[i * stride : i * stride + size], v[i], w[i]
         for k in range(size):
@@ -89,7 +89,7 @@ def reflect_inplace(C: np.ndarray, reflections: np.ndarray, width: int, first: i
         for row in range(len(C)):
             for top in range(sweep + 1, n, width):
                 v, part = reflections[stored + top : stored + min(top + width, n)], C[row, top : top + width]
-                _subtract(part, dot((v, part), ())[0], v)
+                _subtract(part, inner(v, part), v)
 
 
 @kernel("T[::1], T[::1], T, intp[:, ::1], T[:, ::1]")
