@@ -82,7 +82,7 @@ def check_loss(loss: Any, Y: Any, candidates: Any = None, *, rtol: float = 1e-7,
 
 def _given_candidates(space: Space, Y: Any, candidates: Any) -> list[Array]:
     if candidates is not None:
-        return [space.check_candidates(candidates)]
+        return [space.check_candidates(space.form_.aligned(candidates, "candidates"))]
     try:
         Z = space.check_candidates(Y)
     except ValueError:  # Ratings and partial rankings are no predictions.

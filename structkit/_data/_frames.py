@@ -1,50 +1,183 @@
-"""The container in which the user gave the outputs, so that predictions come back in one like it."""
+"""The way in for data frames and their columns, of pandas, polars, Arrow or Dask."""
 
-import sys
-from importlib import import_module
+from datetime import date, datetime, timedelta
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals import dependencies
+
+_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
+_CONTAINERS = (list, tuple, set, frozenset, np.ndarray)
 
 
 def frame_library(values: Any) -> str | None:
-    """``"pandas"`` or ``"polars"`` if ``values`` is a data frame of that library."""
-    if type(values) is not np.ndarray:
-        for library in ("pandas", "polars"):
-            if library in sys.modules and isinstance(values, sys.modules[library].DataFrame):
-                return library
-    return None
+    """``"pandas"``, ``"polars"`` or ``"pyarrow"`` if ``values`` is a data frame of that library, in memory."""
+    if dependencies.is_pandas_dataframe(values):
+        return "pandas"
+    if dependencies.is_polars_dataframe(values):
+        return "polars"
+    return "pyarrow" if dependencies.is_pyarrow_table(values) else None
 
 
-class FrameForm:
-    """The library and column names of a data frame."""
+def in_memory(values: Any) -> Any:
+    """A lazy frame or column, computed. Anything else as it is."""
+    if dependencies.is_polars_lazyframe(values):
+        return values.collect()
+    return values.compute() if hasattr(values, "__dask_graph__") else values
 
-    def __init__(self, frame: Any) -> None:
-        self.library = str(frame_library(frame))
-        self.columns = list(frame.columns)
 
-    def build(self, table: np.ndarray) -> Any:
-        """A frame with these columns."""
-        if self.library == "pandas":
-            return import_module("pandas").DataFrame(table, columns=self.columns)
-        rows = table.tolist() if table.dtype == object else table
-        return import_module("polars").DataFrame(rows, schema=self.columns, orient="row")
+def column_names(values: Any) -> list[Any] | None:
+    """The names of a frame's columns, or None for anything else."""
+    if (library := frame_library(values)) is None:
+        return None
+    return list(values.column_names if library == "pyarrow" else values.columns)
+
+
+def columns_in(frame: Any) -> list[Any]:
+    """The columns of a frame, each in its library's own type."""
+    if frame_library(frame) == "pandas":  # whose names may repeat
+        return [column for _, column in frame.items()]
+    return [column.to_native() for column in nw.from_native(frame, eager_only=True).iter_columns()]
 
 
 def in_column_order(values: Any, columns: list[Any] | None, name: str) -> Any:
     """A frame with its columns in the given order. Anything else, or any frame if there is no order, as it is."""
-    if columns is None or not frame_library(values) or list(values.columns) == columns:
+    values = in_memory(values)
+    if columns is None or (found := column_names(values)) in (None, columns):
         return values
-    if odd := set(values.columns) ^ set(columns):
-        raise ValueError(f"The columns of {name} differ from those expected, in {sorted(odd, key=str)[:10]}.")
-    return values[columns]
+    if odd := set(found) ^ set(columns):
+        raise ValueError(
+            f"The columns of {name} differ from those expected, in {sorted(odd, key=str)[:10]}. Rename them, or give "
+            "an array to match them by position."
+        )
+    if not len(found) == len(columns) == len(set(found)):
+        raise ValueError(f"{name} repeats a column name, so its columns cannot be matched. Give each its own.")
+    return values.select(columns) if frame_library(values) == "pyarrow" else values[columns]
 
 
-def column_names(values: Any) -> list[Any] | None:
-    """The columns of a data frame, or None for anything else."""
-    return list(values.columns) if frame_library(values) else None
+def column_of(values: Any, position: int) -> str:
+    """How an error names a column: by its name if ``values`` is a frame, else by its position."""
+    names = column_names(values)
+    return f"column {position if names is None or position >= len(names) else names[position]!r}"
 
 
-def columns_of(form: FrameForm | None) -> list[Any] | None:
-    """The column names, if there is a frame."""
-    return None if form is None else form.columns
+def ordered_categories(values: Any) -> list[Any] | None:
+    """The categories, lowest first, of a column that declares their order. A frame may hold that one column."""
+    if len(column_names(values) or ()) == 1:
+        values = columns_in(values)[0]
+    categories, is_ordered = categories_of(values)
+    return categories if is_ordered else None
+
+
+def categories_of(column: Any) -> tuple[list[Any] | None, bool]:
+    """The categories that a column declares, if any, and whether they are ordered."""
+    if hasattr(kind := getattr(column, "type", None), "ordered"):  # Arrow keeps them with the values
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        return whole.dictionary.to_pylist(), kind.ordered
+    dtype: Any = getattr(column, "dtype", None)
+    if type(dtype).__name__ == "Enum":
+        return list(dtype.categories), True
+    return (list(dtype.categories), bool(dtype.ordered)) if hasattr(dtype, "ordered") else (None, False)
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    """An array, column or frame as an array. A frame with one column of lists, sets or arrays is that column."""
+    if len(column_names(values := in_memory(values)) or ()) == 1:
+        column = to_numpy(columns_in(values)[0])
+        return column if column.ndim > 1 or (len(column) and isinstance(column[0], _CONTAINERS)) else column[:, None]
+    array = np.asarray(values)
+    # Polars and Arrow give lists of lists, or of text, as arrays of objects within arrays.
+    is_nested = array.ndim == 1 and len(array) and getattr(array[0], "dtype", int) == np.dtype(object)
+    if is_nested and (listed := getattr(values, "to_pylist", getattr(values, "to_list", None))):
+        return np.fromiter(listed(), object)
+    return array
+
+
+def to_numbers(values: Any, name: str) -> Any:
+    """A frame, column or array as numbers. Anything else as it is.
+
+    Dates and durations become seconds, missing values NaN, and a column of vectors as many columns.
+    """
+    values = in_memory(values)
+    if frame_library(values) == "pandas" and all(_is_plain_or_sparse(dtype) for dtype in set(values.dtypes)):
+        return values
+    if frame_library(values) and values.shape[1]:
+        named = zip(columns_in(values), column_names(values) or (), strict=True)
+        parts = [_numbers(to_numpy(column), f"{name} column {key!r}") for column, key in named]
+        return np.column_stack([part.reshape(len(part), -1) if part.ndim > 2 else part for part in parts])
+    if isinstance(values, list | tuple):
+        return _numbers(np.fromiter(values, object), name) if values and time_dtype(values) else values
+    if not hasattr(values, "__array__") or isinstance(values, np.ma.MaskedArray):
+        return values
+    array = to_numpy(values)
+    return _numbers(array, name) if array.dtype.kind in "mM" or (array.dtype == object and array.ndim == 1) else array
+
+
+def time_dtype(values: Any) -> str | None:
+    """NumPy's type for an array or list of dates or durations, or None if it holds neither."""
+    dtype = getattr(values, "dtype", np.dtype(object))
+    if dtype.kind != "O":
+        return dtype.name if dtype.kind in "mM" else None
+    first = next((value for value in values if not _is_missing(value)), None)
+    if isinstance(first, np.datetime64 | np.timedelta64):
+        return first.dtype.name
+    return "timedelta64[us]" if isinstance(first, timedelta) else "datetime64[us]" if isinstance(first, date) else None
+
+
+def from_seconds(seconds: np.ndarray, dtype: str) -> np.ndarray:
+    """Undo `to_numbers` for dates or durations, to the nearest unit."""
+    unit = np.timedelta64(1, np.datetime_data(np.dtype(dtype)))
+    return np.rint(seconds * (_SECOND / unit)).astype(np.int64).view(dtype)
+
+
+def with_index_of(outputs: Any, X: Any) -> Any:
+    """Predictions whose pandas frames carry the index of the queries, if those have one."""
+    if isinstance(outputs, tuple):
+        parts = [with_index_of(part, X) for part in outputs]
+        return getattr(type(outputs), "_make", tuple)(parts)
+    has_index = dependencies.is_pandas_dataframe(X) or dependencies.is_pandas_series(X)
+    return outputs.set_axis(X.index) if has_index and frame_library(outputs) == "pandas" else outputs
+
+
+def _is_plain_or_sparse(dtype: Any) -> bool:
+    """Whether scikit-learn reads such a pandas column rightly. It takes a sparse one's fill value for zero."""
+    return dtype.kind in "biuf" and (isinstance(dtype, np.dtype) or getattr(dtype, "fill_value", 1) == 0)
+
+
+def _numbers(array: np.ndarray, name: str) -> np.ndarray:
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind in "mM":
+        return (array - _EPOCH if array.dtype.kind == "M" else array) / _SECOND
+    if len(array) and isinstance(array[0], list | tuple | np.ndarray):
+        shapes = list(map(np.shape, array))
+        if row := next((row for row, shape in enumerate(shapes) if shape != shapes[0]), 0):
+            raise ValueError(f"{name} row {row} has shape {shapes[row]} and row 0 has {shapes[0]}. Give one shape.")
+        stacked = np.array(array.tolist())
+        return _numbers(stacked.ravel(), name).reshape(stacked.shape)
+    numbers = np.empty(len(array))
+    for row, value in enumerate(array.tolist()):
+        try:
+            numbers[row] = _number(value)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{name} has {value!r} in row {row}, but must hold numbers. Correct it, or encode the column."
+            ) from None
+    return numbers
+
+
+def _number(value: Any) -> float:
+    if _is_missing(value):
+        return np.nan
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        return value.timestamp()
+    if isinstance(value, date | np.datetime64):
+        return (np.datetime64(value) - _EPOCH) / _SECOND
+    return np.timedelta64(value) / _SECOND if isinstance(value, timedelta | np.timedelta64) else float(value)
+
+
+def _is_missing(value: Any) -> bool:
+    """None, NaN, NaT, or pandas' NA, which refuses to be compared."""
+    is_scalar = isinstance(value, float | date | np.generic)
+    return value is None or type(value).__name__ == "NAType" or (is_scalar and bool(value != value))

@@ -11,6 +11,7 @@ from .._backend import _array
 from .._backend._batches import object_array
 from .._base import Array
 from ..parallel import Shards
+from ._frames import to_numpy
 from ._validation import check_matrix, check_sample_weight
 
 _FLOATS = (np.float64, np.float32)
@@ -32,7 +33,7 @@ def check_objects(X: Any, name: str = "X") -> Array:
     if sparse.issparse(X) or _array.on_device(X):
         return check_features(X, name)
     if hasattr(X, "__array__"):
-        batch = np.asarray(X)
+        batch = to_numpy(X)
     elif isinstance(X, Iterable) and not isinstance(X, str | bytes | Set | Mapping):
         batch = object_array(X)
         shapes = {_numeric_shape(sample) for sample in batch}

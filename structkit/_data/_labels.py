@@ -10,6 +10,7 @@ from scipy import sparse
 from .._backend._batches import object_array
 from .._base import Array
 from .._decoders import numbering
+from ._frames import to_numpy
 from ._validation import all_finite
 
 _NUMBERS = (int, float, np.integer, np.floating)
@@ -125,7 +126,7 @@ def as_array(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be a list or an array with one output per row; got {type(values).__name__}.")
     if np.ma.is_masked(values):
         return np.where(values.mask, np.array(None), values.data)
-    return np.asarray(values)
+    return to_numpy(values)
 
 
 def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._base import Array
-
-_CSR = (sparse.csr_array, sparse.csr_matrix)
+from ._frames import column_of, frame_library, to_numbers
 
 
 def all_finite(values: np.ndarray) -> bool:
@@ -22,29 +21,30 @@ def check_matrix(values: Any, name: str, dtypes: tuple[Any, ...] = (np.float64,)
 
     Any dtype outside ``dtypes`` becomes the first of them. ``ndim=0`` admits vectors as well as matrices.
     """
-    # check_array costs more than a one-query prediction, so clean input goes around it.
-    is_array = type(values) is np.ndarray or (type(values) in _CSR and values.has_canonical_format)
-    if is_array and type(values) is sparse.csr_matrix:
-        values = sparse.csr_array(values)
-        values.has_canonical_format = True
-    if not (is_array and values.dtype.kind in "biuf" and values.ndim in (ndim or 1, 2) and 0 not in values.shape):
-        values = _convert(values, name, dtypes, ndim)
-    elif values.dtype not in dtypes:
-        values = values.astype(dtypes[0])
-    stored = values if type(values) is np.ndarray else values.data
-    if not all_finite(stored):
-        position = np.argwhere(~np.isfinite(stored))[0, 0]
-        row = np.searchsorted(values.indptr, position, "right") - 1 if sparse.issparse(values) else position
+    table = _convert(values, name, dtypes, ndim, keeps_sparse_frames=True)
+    if not all_finite(stored := table.data if sparse.issparse(table) else table):
+        row, *column = np.argwhere(~np.isfinite(stored))[0].tolist()
+        if sparse.issparse(table):
+            row, column = int(np.searchsorted(table.indptr, row, "right")) - 1, [int(table.indices[row])]
+        # A column of vectors has been spread over several.
+        named = values if getattr(values, "shape", None) == table.shape else None
+        where = f"row {row}" + "".join(f", {column_of(named, position)}" for position in column)
         raise ValueError(
-            f"{name} has NaN or infinity in row {row}. Drop the row or fill the value in, "
+            f"{name} has NaN or infinity in {where}. Drop the row or fill the value in, "
             "for example with sklearn.impute.SimpleImputer."
         )
-    return values
+    return table
 
 
-def _convert(values: Any, name: str, dtypes: tuple[Any, ...], ndim: int) -> Array:
+def _convert(values: Any, name: str, dtypes: tuple[Any, ...], ndim: int, keeps_sparse_frames: bool = False) -> Array:
     if values is None:
         raise ValueError(f"This estimator requires y to be passed, but the target y is None ({name}).")
+    values = to_numbers(values, name)
+    if frame_library(values) and not keeps_sparse_frames:
+        values = np.asarray(values)
+    # A search checks thousands of clean arrays, and check_array takes longer over each than its decoding.
+    if type(values) is np.ndarray and values.dtype.kind in "biuf" and values.ndim in (ndim or 1, 2) and values.size:
+        return values if values.dtype in dtypes else values.astype(dtypes[0])
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
     try:

@@ -18,6 +18,7 @@ from .._backend import _array
 from .._backend._batches import dense, rows_of
 from .._backend._memory import fits_in_memory, require_memory
 from .._base import Array, IncompatibleError, check_count
+from .._data._frames import with_index_of
 from .._data._inputs import Weights, check_weights
 from .._data._validation import all_finite, count_rows
 from ..parallel import Shards, apply, as_shards, threads_for
@@ -70,7 +71,7 @@ class Pair(NamedTuple):
         """The outputs of queries in memory."""
         G = self.estimates(X)
         self._require_room_for(G.q, 1, lambda count: self.space.decode(G._replace(q=count)))
-        return self.space.decode(G, **options)
+        return with_index_of(self.space.decode(G, **options), X)
 
     def topk(self, X: Any, k: int, candidates: Any, candidates_per_query: Any, return_info: bool) -> Any:
         """The ``k`` best outputs of each query, and their risks."""

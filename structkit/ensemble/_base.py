@@ -8,7 +8,8 @@ import numpy as np
 
 from .._backend._batches import object_array
 from .._base import Component
-from .._data._frames import FrameForm, columns_of, frame_library, in_column_order
+from .._data._form import Form
+from .._data._frames import column_names, frame_library, in_column_order
 from .._decoders import vote
 from ..parallel import run
 from ._labels import encode
@@ -98,8 +99,8 @@ class Ensemble(Component):
         truth = read_truth(Y, table)
         _check_comparable(table, truth, self.abstain)
         self.n_experts_ = table.p
-        self._columns = list(P.columns) if frame_library(P) else None
-        self._frame = FrameForm(Y) if frame_library(Y) and table.form != "single" else None
+        self._columns = column_names(P)
+        self.form_ = Form.of(Y) if frame_library(Y) and table.form != "single" else Form()
         self._fixed_length = table.width if table.form in ("array", "single") else None
         self._ragged = _is_ragged(table)
         self._alphabet = matrix_labels(self.loss, self.labels, table, truth, self.abstain)
@@ -130,7 +131,7 @@ class Ensemble(Component):
         return table
 
     def _read_truth(self, Y: Any, table: Table) -> Table:
-        return read_truth(in_column_order(Y, columns_of(self._frame), "Y"), table)
+        return read_truth(self.form_.aligned(Y, "Y"), table)
 
     def _read_loss(self, table: Table) -> PositionLoss:
         loss = PositionLoss(self.loss, self._alphabet, self.abstain)
@@ -154,10 +155,7 @@ class Ensemble(Component):
 
     def _outputs(self, table: Table, labels: np.ndarray) -> np.ndarray:
         # A batch whose rows happen to have one length comes back in the same form as any other.
-        outputs = table.outputs(labels, self._ragged or _is_ragged(table))
-        if self._frame is not None and outputs.shape[1:] == (len(self._frame.columns),):
-            return self._frame.build(outputs)
-        return outputs
+        return self.form_.build(table.outputs(labels, self._ragged or _is_ragged(table)))
 
 
 def extended(weights: np.ndarray, width: int) -> np.ndarray:

@@ -57,7 +57,7 @@ _OURS = {
         "spaces._continuous._constraints": "Inequalities Points Region",
         "spaces._continuous._descent": "Box",
         "spaces._text._edit_distance": "Panel",
-        "_data._frames": "FrameForm",
+        "_data._form": "Column Form",
         "spaces._discrete._label_matrix": "LabelColumns",
         "spaces._continuous._piecewise": "Knots",
         "spaces._continuous._preimage": "Preimages",

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._data._form import Column, Form
 from .._models._pairing import Pair
 
 #: The format that `save` writes.
@@ -26,10 +27,23 @@ class Record:
     fields: dict[str, Any]
 
 
+def _form(frame: dict[str, Any] | None) -> Form | None:
+    return frame and Form(frame["library"], frame["columns"], [Column("object")] * len(frame["columns"]))
+
+
 def _from_format_1(record: Record) -> None:
     fields = record.fields
     if record.name in ("models.StructuredPredictor", "models.StructuredPredictorCV") and "space_" in fields:
         fields["pair_"] = Pair(*map(fields.pop, ("space_", "regressor_", "_adds_total")))
+    if record.name == "spaces.FrameForm":
+        record.name = None
+    if "_training" in fields or "_frame" in fields:
+        # Only the spaces that recorded a frame predicted one.
+        names = fields.pop("_columns", None) or fields.pop("_item_names", None) if "_training" in fields else None
+        form = _form(fields.pop("_frame", None)) or getattr(fields.get("space_"), "form_", Form(names=names))
+        fields["form_"] = form._replace(shown=fields.pop("_given_columns", form.shown))
+    if "_part_frames" in fields:
+        fields["_part_forms"] = [_form(form) or Form() for form in fields.pop("_part_frames")]
     if "_allowed" in fields:
         fields["allowed_"] = fields.pop("_allowed").candidates
     fields.pop("preimages_", None)

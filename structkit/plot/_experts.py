@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._data._frames import columns_of
 from ..ensemble import Experts
 from ..ensemble._base import Ensemble
 from ._axes import axes_or_new, check_names, name_ticks, slant
@@ -46,9 +45,7 @@ def plot_expert_weights(
     width, p = len(model.winners_), model.n_experts_
     weights = np.broadcast_to(model.weights_, (width, p))
     experts = check_names(model._columns if expert_names is None else expert_names, p, "expert_names")
-    positions = check_names(
-        columns_of(model._frame) if position_names is None else position_names, width, "position_names"
-    )
+    positions = check_names(model.form_.names if position_names is None else position_names, width, "position_names")
 
     style = slant(positions)
     ax = axes_or_new(ax, (min(3.5 + 0.4 * width, 12), min(1.2 + bool(style) + 0.35 * max(p, 4), 10)))

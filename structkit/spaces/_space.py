@@ -9,6 +9,8 @@ from sklearn.base import clone
 
 from .._backend._batches import dense, rows_of
 from .._base import Array, Component, IncompatibleError, check_count
+from .._data._form import Form
+from .._data._frames import column_names, in_column_order, in_memory
 from .._data._validation import check_matrix
 from ._decode._answers import Info
 from ._decode._candidates import TrainingOutputs
@@ -31,6 +33,9 @@ class Space(Component):
         The fitted loss.
     n_columns_ : int
         The width r of the encoding.
+    form_ : Form
+        The columns and types of the training frame, if there was one. Later frames are matched to it by name before
+        they reach `check`, and an array from `restore` is turned into a frame like it.
     """
 
     #: The losses that the ``loss`` argument can name.
@@ -40,6 +45,7 @@ class Space(Component):
 
     loss_: Loss
     n_columns_: int
+    form_: Form
     _training: TrainingOutputs
 
     def __init__(self, loss: Any = None) -> None:
@@ -104,7 +110,8 @@ class Space(Component):
 
     def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
         """`fit`, then return the regression targets of ``Y``, shape (n, r). A failed fit changes nothing."""
-        twin = self._unfitted_twin()
+        twin, Y = self._unfitted_twin(), in_memory(Y)
+        twin.form_ = Form.of(Y)
         T = twin._fit(Y, sample_weight, explicit)
         twin.n_columns_ = T.shape[1]
         self._adopt(twin)
@@ -113,11 +120,11 @@ class Space(Component):
     def encode(self, Y: Any) -> Array:
         """The regression targets of ``Y``, shape (n, r); CSR when the loss is anchored or sparse."""
         self._require_fitted("loss_")
-        return self.loss_.encode(self.check(Y))
+        return self.loss_.encode(self.check(self.form_.aligned(Y, "Y")))
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         """The loss of each prediction, shape (n,). Needs no fit."""
-        return losses(self.make_loss(), *self.check_pair(Y_true, Y_pred))
+        return losses(self.make_loss(), *checked_pair(self, Y_true, Y_pred))
 
     def risk(self, G: Any, candidates: Any) -> np.ndarray:
         """The estimated expected loss of each candidate for each row of ``G``, shape (q, c)."""
@@ -153,7 +160,7 @@ class Space(Component):
     ) -> Any:
         """The ``k`` distinct outputs of least risk for each row of ``G``, best first, and their risks (q, k).
 
-        Array outputs have shape (q, k, ...); others come as one list per query. There are fewer than ``k`` if
+        Array outputs have shape (q, k, ...); others come as one batch per query. There are fewer than ``k`` if
         no more exist. A loss without a k-best decoder ranks the training outputs and its decoder's answer.
         """
         G, k = as_estimates(self, G), check_count(k, "k")
@@ -199,6 +206,13 @@ def fittable(loss: Loss, explicit: bool) -> Loss:
             "Tabulated(loss, candidates), which suits every regressor."
         )
     return loss
+
+
+def checked_pair(space: Space, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
+    """``check_pair``, with frames matched by column name: to the training frame, or else to each other."""
+    Y_true = in_memory(Y_true)
+    names = getattr(space, "form_", Form()).names or column_names(Y_true)
+    return space.check_pair(in_column_order(Y_true, names, "Y_true"), in_column_order(Y_pred, names, "Y_pred"))
 
 
 def losses(loss: Loss, true: Array, predicted: Array) -> np.ndarray:

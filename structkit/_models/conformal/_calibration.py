@@ -12,12 +12,13 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from ..._backend import _array
+from ..._backend._batches import take_rows
 from ..._base import Component, check_choice, check_number
 from ..._data._validation import count_rows
 from ...ensemble._experts import is_fitted
 from ...parallel import threads
 from .._predictor import Predictor
-from ._queries import ask, by_rows, final_model, require_local, take
+from ._queries import ask, by_rows, final_model, require_local
 
 # An adaptive radius spends one calibration row in this many on its floor.
 _FLOOR_SHARE = 10
@@ -67,8 +68,8 @@ class Calibrated(Component):
         twin._columns = train if get_tags(estimator).input_tags.pairwise else None
         takes_groups = groups is not None and has_fit_parameter(estimator, "groups")
         options = {"groups": np.asarray(groups)[train]} if takes_groups else {}
-        twin.estimator_ = estimator.fit(twin._inputs(take(X, train)), take(y, train), **options)
-        twin._calibrate(take(X, held_out), take(y, held_out))
+        twin.estimator_ = estimator.fit(twin._inputs(take_rows(X, train)), take_rows(y, train), **options)
+        twin._calibrate(take_rows(X, held_out), take_rows(y, held_out))
         return self._adopt(twin)
 
     def calibrate(self, X: Any, y: Any) -> Self:
@@ -105,14 +106,14 @@ class Calibrated(Component):
         losses, risks, (gaps, listed) = np.empty(n), np.empty(n), np.full((2, n), np.inf)
         with self._threads():
             for rows, queries in ask(self.estimator_, self._inputs(X)):
-                own, true = np.arange(len(rows)), take(y, rows)
+                own, true = np.arange(len(rows)), take_rows(y, rows)
                 losses[rows], risks[rows] = queries.losses(own, true), queries.risks()
                 if self.conformity_ == "risk":
                     costs = queries.costs(own, true)
                     gaps[rows] = costs - queries.own_costs
                     possible = np.flatnonzero(np.isfinite(costs))
                     if len(possible):
-                        found = rows[possible[queries.listable(take(true, possible))]]
+                        found = rows[possible[queries.listable(take_rows(true, possible))]]
                         listed[found] = gaps[found]
         if not (finite := np.isfinite(losses)).all():
             raise ValueError(f"Y row {finite.argmin()} has no finite loss against its prediction. Check its length.")
@@ -182,7 +183,7 @@ def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:
     """
     if (declared := space.with_labels_of(y)) is not space:
         try:
-            clone(space).fit(take(y, train)).check_pair(y, y)
+            clone(space).fit(take_rows(y, train)).check_pair(y, y)
         except ValueError:
             return declared
     return space

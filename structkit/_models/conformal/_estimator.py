@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._backend._batches import take_rows
 from ..._base import check_count, check_number
 from ..._data._validation import count_rows
 from ._calibration import Calibrated, rank
-from ._queries import Queries, ask, by_rows, length, take
+from ._queries import Queries, ask, by_rows, length
 
 # Equal scores must stay equal when they are computed in other blocks, with other rounding.
 _ROUNDING = 1e-9
@@ -132,7 +133,7 @@ class ConformalPredictor(Calibrated):
             Y, found = by_rows(self.estimator_, Y, "Y", count_rows(X, Y)), []
             for rows, queries in self._blocks(X):
                 paired = queries.costs if self.conformity_ == "risk" else queries.losses
-                found.append(paired(np.arange(len(rows)), take(Y, rows)) <= self._limits(queries, coverage))
+                found.append(paired(np.arange(len(rows)), take_rows(Y, rows)) <= self._limits(queries, coverage))
         return np.concatenate(found)
 
     def predict_set(
@@ -265,7 +266,7 @@ class ConformalPredictor(Calibrated):
                 outputs, costs = queries.best(part, k)
                 sizes = (costs <= limits[part, None]).sum(axis=1)
                 for place in np.flatnonzero(sizes < k):
-                    sets[rows[part[place]]] = take(outputs[place], np.arange(sizes[place]))
+                    sets[rows[part[place]]] = take_rows(outputs[place], np.arange(sizes[place]))
                 if len(part := part[sizes == k]):
                     if k > max_size:
                         raise ValueError(
@@ -278,4 +279,4 @@ class ConformalPredictor(Calibrated):
 
 def _members(candidates: Any, scores: np.ndarray, limit: float) -> Any:
     inside = np.flatnonzero(scores <= limit)
-    return take(candidates, inside[np.argsort(scores[inside], kind="stable")])
+    return take_rows(candidates, inside[np.argsort(scores[inside], kind="stable")])

@@ -1,6 +1,6 @@
 """What conformal prediction asks of a model, answered once for predictors, taggers and ensembles."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,9 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from ..._backend import _array
+from ..._backend._batches import take_rows
 from ..._base import IncompatibleError
+from ..._data._form import Form
 from ..._data._frames import frame_library
 from ..._data._labels import Alphabet, split_rows
 from ...ensemble._base import Ensemble, mean_losses
@@ -26,19 +28,6 @@ from ..parts._positions import ranges
 _PAIRS = 2**15
 # The risks of a block of pairs are the diagonal of a square table, so blocks stay small.
 _DIAGONAL = 64
-
-
-def take(batch: Any, rows: np.ndarray) -> Any:
-    """Some rows of a batch as a user holds it, in the same kind of container."""
-    if sparse.issparse(batch):
-        return batch.tocsr()[rows]
-    if hasattr(batch, "iloc"):
-        return batch.iloc[rows]
-    if isinstance(batch, np.ndarray) or _array.on_device(batch) or frame_library(batch):
-        return batch[rows]
-    if not isinstance(batch, Sequence) and hasattr(batch, "__array__"):
-        return np.asarray(batch)[rows]
-    return [batch[row] for row in rows.tolist()]
 
 
 def length(batch: Any) -> int:
@@ -89,7 +78,7 @@ class Queries:
         """A paired method on every pair of a query and a candidate, shape (q, c)."""
         c = length(candidates)
         pairs = (np.divmod(np.arange(span.start, span.stop), c) for span in spans(self.q * c, _PAIRS))
-        return np.concatenate([paired(rows, take(candidates, columns)) for rows, columns in pairs]).reshape(-1, c)
+        return np.concatenate([paired(rows, take_rows(candidates, columns)) for rows, columns in pairs]).reshape(-1, c)
 
 
 class _SpaceQueries(Queries):
@@ -103,13 +92,13 @@ class _SpaceQueries(Queries):
         return self.space.by_rows(self.space.decode(self.G))
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
-        return self.space.evaluate(Y, take(self.outputs, rows))
+        return self.space.evaluate(Y, take_rows(self.outputs, rows))
 
     def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
         def diagonal(part: np.ndarray) -> np.ndarray:
             try:
                 queries, inverse = np.unique(rows[part], return_inverse=True)
-                return self.space.risk(self.G[queries], take(Y, part))[inverse, np.arange(len(part))]
+                return self.space.risk(self.G[queries], take_rows(Y, part))[inverse, np.arange(len(part))]
             except ValueError:  # a valid truth that is no possible prediction, such as a ranking with a tie
                 return np.full(1, np.inf) if len(part) == 1 else np.hstack(list(map(diagonal, np.array_split(part, 2))))
 
@@ -121,7 +110,7 @@ class _SpaceQueries(Queries):
         except ValueError:  # some are no possible predictions
             table = np.full((self.q, length(candidates)), np.inf)
         if len(possible := np.flatnonzero(np.isfinite(self.costs(np.zeros(table.shape[1], int), candidates)))):
-            table[:, possible] = self.space.risk(self.G, take(candidates, possible))
+            table[:, possible] = self.space.risk(self.G, take_rows(candidates, possible))
         return table
 
     def listable(self, Y: Any) -> np.ndarray:
@@ -187,7 +176,7 @@ class _EnsembleQueries(Queries):
 
     def _paired(self, rows: np.ndarray, Y: Any) -> tuple[Table, Table]:
         is_whole = np.array_equal(rows, np.arange(self.q))
-        table = self.predictions if is_whole else self.model._read_queries(take(self.P, rows))
+        table = self.predictions if is_whole else self.model._read_queries(take_rows(self.P, rows))
         return table, self.model._read_truth(Y, table)
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
@@ -202,7 +191,7 @@ class _EnsembleQueries(Queries):
         rows, columns = np.nonzero(self.predictions.lengths[:, None] == sizes)
         table = np.full((self.q, len(sizes)), np.inf)
         for span in spans(len(rows), _PAIRS):
-            table[rows[span], columns[span]] = paired(rows[span], take(candidates, columns[span]))
+            table[rows[span], columns[span]] = paired(rows[span], take_rows(candidates, columns[span]))
         return table
 
     @cached_property
@@ -254,15 +243,15 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
     whole = kind(model, X)
     for span in spans(whole.q, most or whole.q):
         rows = np.arange(span.start, span.stop)
-        yield rows, whole if len(rows) == whole.q else kind(model, take(X, rows))
+        yield rows, whole if len(rows) == whole.q else kind(model, take_rows(X, rows))
 
 
 def by_rows(estimator: Any, Y: Any, name: str, n: int | None = None) -> Any:
-    """Outputs that `take` can index. A bad one is refused now, by its own row number."""
+    """Outputs that `take_rows` can index. A bad one is refused now, by its own row number."""
     model, Y = final_model(estimator)[0], _array.to_host(Y)
     if isinstance(model, Predictor):
         space = getattr(model, "space_", model.space)
-        Y = space.by_rows(Y)
+        Y = space.by_rows(getattr(space, "form_", Form()).aligned(Y, name))
         space.check(Y, name)
     elif isinstance(model, SequenceTagger):
         read_labels(Y, name)

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from ..._backend._batches import object_array
 from ..._base import Array
-from ..._data._frames import FrameForm, columns_of, frame_library, in_column_order
+from ..._data._form import Form
+from ..._data._frames import column_names, columns_in, frame_library, in_column_order, in_memory, ordered_categories
 from ..._data._validation import check_matrix
 from .._decode._candidates import TrainingOutputs
-from .._discrete._classes import ordered_categories
 from .._space import Space
 from ._product_loss import ProductLoss, _parts, each_part, rows_of, zipped
 
@@ -46,6 +46,7 @@ class Product(Space):
     """
 
     loss_: ProductLoss
+    _part_forms: list[Form]
 
     def __init__(self, spaces: Sequence[Space], weights: Any = None) -> None:
         self.spaces = spaces
@@ -75,24 +76,28 @@ class Product(Space):
         return type(self)([space.with_labels_of(part) for space, part in parts], self.weights)
 
     def by_rows(self, Y: Any) -> Any:
-        return self._tuples(Y, "Y")
+        return Y if frame_library(Y) else self._tuples(Y, "Y")
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = self._tuples(Y, name)
-        each_part(lambda space, part: space.check(part, name), self.spaces, _parts(batch))
+        each_part(lambda space, part: space.check(part, name), self.spaces, _parts(batch), names=column_names(Y))
         return batch
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        batch = self._tuples(self._aligned(Z, self._frame, self._part_frames, name), name)
+        batch = self._tuples(Z, name)
         spaces, parts = self.loss_.spaces, _parts(batch)
-        return zipped(each_part(lambda space, part: space.restore(space.check_candidates(part, name)), spaces, parts))
+        return zipped(
+            each_part(
+                lambda space, part: space.form_.build(space.restore(space.check_candidates(part, name))), spaces, parts
+            )
+        )
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        Y_pred = self._aligned(Y_pred, *self._frames(Y_true), "Y_pred")
-        return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred")
+        return self._tuples(Y_true, "Y_true"), self._tuples(Y_pred, "Y_pred", Y_true)
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         self.make_loss()
+        Y_true = in_memory(Y_true)
         space = self if "loss_" in vars(self) else type(self)(self._ordered_spaces(Y_true), self.weights)
         return Space.evaluate(space, Y_true, Y_pred)
 
@@ -102,27 +107,20 @@ class Product(Space):
 
     def restore(self, Z: Array) -> Any:
         if self._form == "batches":
-            parts = zip(self._part_frames, _parts(Z), strict=True)
-            return tuple(_batch(part) if frame is None else frame.build(np.array(part)) for frame, part in parts)
+            return tuple(form.build(_batch(part)) for form, part in zip(self._part_forms, _parts(Z), strict=True))
         if self._form == "tuples":
             return Z
         table = object_array(chain.from_iterable(Z)).reshape(len(Z), -1)
-        if self._frame is not None:
-            return self._frame.build(table)
         return table if self._form == "objects" else np.array(table.tolist())
 
     def _ordered_spaces(self, Y: Any) -> list[Space]:
         """The spaces, with the order of any categorical column of ``Y`` declared, since tuples cannot hold it."""
         spaces = list(self.spaces)
-        columns = [Y[name] for name in Y.columns] if frame_library(Y) else Y if self._holds_batches(Y) else []
+        columns = columns_in(Y) if frame_library(Y) else Y if self._holds_batches(Y) else []
         if len(columns) != len(spaces):
             return spaces
         parts = zip(spaces, columns, strict=True)
         return [space.with_labels_of(column) if ordered_categories(column) else space for space, column in parts]
-
-    def _is_table(self, Y: Any) -> bool:
-        """Whether ``Y`` is an array of numbers whose columns are the parts."""
-        return type(Y) is np.ndarray and Y.dtype.kind in "fiu" and Y.shape[1:] == (len(self.spaces),) and Y.size > 0
 
     def _holds_batches(self, Y: Any) -> bool:
         """Whether ``Y`` is one batch per space. Two rows of two parts are rows, unless they come in a tuple."""
@@ -134,26 +132,15 @@ class Product(Space):
             return None not in lengths
         return None not in lengths and count not in lengths
 
-    def _frames(self, Y: Any) -> tuple[FrameForm | None, list[FrameForm | None]]:
-        """The form of ``Y`` if it is a frame, and that of each of its batches if it has any."""
-        parts = Y if self._holds_batches(Y) else []
-        whole, *forms = (FrameForm(part) if frame_library(part) else None for part in (Y, *parts))
-        return whole, forms
-
-    def _aligned(self, Y: Any, whole: FrameForm | None, forms: list[FrameForm | None], name: str) -> Any:
-        """``Y`` with the columns of its frames in the order of these forms."""
-        if forms and self._holds_batches(Y):
-            return tuple(in_column_order(part, columns_of(form), name) for part, form in zip(Y, forms, strict=True))
-        return in_column_order(Y, columns_of(whole), name)
-
-    def _tuples(self, Y: Any, name: str) -> Array:
+    def _tuples(self, Y: Any, name: str, other: Any = None) -> Array:
+        """One tuple per row. A part that is a frame is matched by name to the training one, or else to ``other``'s."""
         count = len(self.make_loss().spaces)
         if self._holds_batches(Y):
             if len(set(lengths := list(map(_length, Y)))) > 1:
                 raise ValueError(f"The parts of {name} have {lengths} rows. Give each the same number.")
-            return zipped(Y)
-        if self._is_table(Y):
-            return object_array(zip(*Y.T, strict=True))
+            orders = [form.names for form in getattr(self, "_part_forms", ())]
+            orders = orders or (list(map(column_names, other)) if self._holds_batches(other) else [None] * count)
+            return zipped([in_column_order(part, order, name) for part, order in zip(Y, orders, strict=True)])
         if _length(Y) is None:
             raise ValueError(f"{name} must be a list with one tuple per row; got {type(Y).__name__}.")
         rows = rows_of(Y)
@@ -163,19 +150,26 @@ class Product(Space):
         return object_array(map(tuple, rows))
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        self.loss_, batch = self.make_loss(), self._tuples(Y, "Y")
+        self.loss_, self._part_forms = self.make_loss(), []
+        self._form = "tuples"
+        if self._holds_batches(Y):
+            self._form, self._part_forms = "batches", list(map(_form_of_part, self.spaces, Y))
+        elif frame_library(Y) or getattr(Y, "ndim", 1) == 2:
+            self._form = "objects" if frame_library(Y) or Y.dtype == object else "table"
+        batch = self._tuples(Y, "Y")
         self._training = TrainingOutputs(batch, sample_weight)
-        self._frame, self._part_frames = self._frames(Y)
-        self._form = "batches" if self._part_frames else "tuples"
-        if getattr(Y, "ndim", 1) == 2 or self._frame is not None:
-            self._form = "objects" if self._frame is not None or Y.dtype == object else "table"
         self.loss_.spaces, self.loss_.explicit = self._ordered_spaces(Y), explicit
-        return self.loss_.fit_parts(_parts(batch), sample_weight)
+        return self.loss_.fit_parts(_parts(batch), sample_weight, column_names(Y))
 
     def _literal_twin(self) -> Self:
         twin = super()._literal_twin()
         twin.spaces = [space._literal_twin() for space in self.make_loss().spaces]
         return twin
+
+
+def _form_of_part(space: Space, batch: Any) -> Form:
+    """Only a fit shows in which order a space reads the columns of a frame."""
+    return space._literal_twin().fit(batch).form_ if frame_library(batch) else Form()
 
 
 def _length(item: Any) -> int | None:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ..._backend._batches import object_array
 from ..._base import Array
-from ..._data._frames import frame_library
+from ..._data._frames import columns_in, frame_library
 from .._decode._answers import Decoded, Ranked, padded_risks, ranked
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Queries
@@ -37,14 +37,14 @@ class ProductLoss(Loss):
     def fit(self, Y: Array) -> Self:
         return self
 
-    def fit_parts(self, parts: Any, sample_weight: np.ndarray | None) -> Array:
+    def fit_parts(self, parts: Any, sample_weight: np.ndarray | None, names: list[Any] | None) -> Array:
         """Fit a copy of each space to its batch, and return their targets side by side."""
+
+        def fit(space: Space, part: Any) -> Array:
+            return space.fit_encode(part, sample_weight, explicit=self.explicit)
+
         self.spaces = [space._unfitted_twin() for space in self.spaces]
-        return _side_by_side(
-            each_part(
-                lambda space, part: space.fit_encode(part, sample_weight, explicit=self.explicit), self.spaces, parts
-            )
-        )
+        return _side_by_side(each_part(fit, self.spaces, parts, names=names))
 
     def encode(self, Y: Array) -> Array:
         return _side_by_side([space.encode(part) for space, part in zip(self.spaces, _parts(Y), strict=True)])
@@ -109,19 +109,22 @@ class SideBySide(Decoder):
         return [(space.decoder_, space.check_candidates(part)) for space, part in pairs]
 
     def _joined(self, batches: list[Array], flags: Sequence[Any]) -> Decoded:
-        outputs = zipped([space.restore(batch) for space, batch in zip(self.loss.spaces, batches, strict=True)])
+        outputs = zipped(
+            [space.form_.build(space.restore(batch)) for space, batch in zip(self.loss.spaces, batches, strict=True)]
+        )
         exact, converged = np.all([(part.exact, part.converged) for part in flags], axis=0)
         return Decoded(outputs, exact, converged)
 
 
-def each_part(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
-    """``function`` on each part's arguments. A refusal names the part."""
+def each_part(function: Callable[..., Any], *arguments: Iterable[Any], names: list[Any] | None = None) -> list[Any]:
+    """``function`` on each part's arguments. A refusal names the part, and its column if there are ``names``."""
     results = []
     try:
         for own in zip(*arguments, strict=False):
             results.append(function(*own))
     except ValueError as error:
-        error.args = (f"In part {len(results)} of the Product: {error}",)
+        column = f" (column {names[len(results)]!r})" if names else ""
+        error.args = (f"In part {len(results)} of the Product{column}: {error}",)
         raise
     return results
 
@@ -131,9 +134,11 @@ def rows_of(batch: Any) -> list[Any]:
     if sparse.issparse(batch):
         matrix = sparse.csr_array(batch)
         return [matrix[row : row + 1] for row in range(matrix.shape[0])]
-    if library := frame_library(batch):
-        return list(batch.itertuples(index=False, name=None)) if library == "pandas" else batch.rows()
-    return batch.tolist() if isinstance(batch, np.ndarray) and batch.ndim == 1 else list(batch)
+    if frame_library(batch):
+        return list(zip(*map(rows_of, columns_in(batch)), strict=True))
+    batch = np.asarray(batch) if hasattr(batch, "__array__") else batch
+    # tolist would turn some times into plain integers.
+    return batch.tolist() if getattr(batch, "ndim", 0) == 1 and batch.dtype.kind not in "mM" else list(batch)
 
 
 def zipped(parts: Sequence[Any]) -> np.ndarray:

@@ -9,7 +9,7 @@ from ..._base import Array
 from .._decode._decoder import AmongCandidates, Decoder
 from .._decode._decoding import candidate_search
 from .._loss import Loss
-from .._space import Space
+from .._space import Space, checked_pair
 from ._tabulated import positions_in
 
 __all__ = ["Restricted"]
@@ -64,7 +64,7 @@ class Restricted(Space):
     def with_labels_of(self, Y: Any) -> Self:
         space = self.space.with_labels_of(Y)
         try:
-            space.check_pair(Y, self.allowed)
+            checked_pair(space, Y, self.allowed)
         except ValueError:  # An allowed output may have a label that Y lacks.
             return self
         return type(self)(space, self.allowed)
@@ -96,7 +96,7 @@ class Restricted(Space):
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         self.space_: Any = self._inner._unfitted_twin()
         T = self.space_.fit_encode(Y, sample_weight, explicit=explicit)
-        self.loss_, self._training = self.space_.loss_, self.space_._training
+        self.loss_, self.form_, self._training = self.space_.loss_, self.space_.form_, self.space_._training
         self.allowed_ = candidate_search(self.space_, self.allowed, "allowed").without_repeats().candidates
         return T
 

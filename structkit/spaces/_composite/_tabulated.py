@@ -13,6 +13,7 @@ from .._decode._candidates import TrainingOutputs, positions_among
 from .._decode._decoder import Decoder, Direct
 from .._decode._kbest import smallest
 from .._loss import Loss
+from .._space import checked_pair
 
 __all__ = ["Tabulated"]
 
@@ -58,7 +59,7 @@ class Tabulated(Loss):
         if (self.candidates.shape[0] if sparse.issparse(self.candidates) else len(self.candidates)) == 0:
             raise ValueError("The candidates of Tabulated are empty. Give at least one output.")
         try:
-            batch = space.check_pair(Y, self.candidates)[1]
+            batch = checked_pair(space, Y, self.candidates)[1]
         except ValueError as error:
             raise ValueError(str(error).replace("Y_pred", "candidates").replace("Y_true", "Y")) from None
         self.candidates_ = batch[distinct(batch)[0]]

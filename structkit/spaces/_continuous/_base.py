@@ -10,7 +10,7 @@ from scipy import optimize
 
 from ..._backend._batches import dense
 from ..._base import Array
-from ..._data._frames import column_names, in_column_order
+from ..._data._frames import frame_library, to_numbers, to_numpy
 from ..._data._validation import check_matrix
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch, TrainingOutputs
@@ -32,18 +32,14 @@ class ShapedSpace(Space):
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         true = self.check(Y_true, "Y_true")
-        return true, self._check_like(true, column_names(Y_true), Y_pred, "Y_pred")
+        return true, self._check_like(true, Y_pred, "Y_pred")
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        return self._check_like(self._training.batch, self._columns, Z, name)
+        return self._check_like(self._training.batch, Z, name)
 
-    def _check_like(self, model: Array, columns: list[Any] | None, Z: Any, name: str) -> Array:
-        """``Z`` as a batch in the shape of ``model``. A frame is read in the order of ``columns``."""
-        return shaped_like(model, self.check(in_column_order(Z, columns, name), name), name)
-
-    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        self._columns = column_names(Y)
-        return super()._fit(Y, sample_weight, explicit)
+    def _check_like(self, model: Array, Z: Any, name: str) -> Array:
+        """``Z`` as a batch in the shape of ``model``."""
+        return shaped_like(model, self.check(Z, name), name)
 
 
 class ContinuousSpace(ShapedSpace):
@@ -51,7 +47,7 @@ class ContinuousSpace(ShapedSpace):
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
-        return self.loss_.encode(ContinuousSpace.check_candidates(self, Y, "Y"))
+        return self.loss_.encode(ContinuousSpace.check_candidates(self, self.form_.aligned(Y, "Y"), "Y"))
 
 
 class NumericLoss(Loss):
@@ -116,14 +112,15 @@ def shaped_like(model: Array, batch: Array, name: str) -> Array:
 
 def check_table(Y: Any, name: str, ndim: int = 2) -> np.ndarray:
     """Finite numbers as a new float64 array, one output per row. ``ndim=0`` admits a vector."""
-    if getattr(Y, "ndim", 0) == 1 and getattr(Y, "dtype", None) == np.dtype(object):  # a column of arrays
-        Y = list(Y)
     dtypes = (np.float64, np.float32) if type(Y) is np.ndarray else (np.float64,)
     return np.array(dense(check_matrix(Y, name, dtypes, ndim)), dtype=np.float64, order="C")
 
 
 def check_arrays(Y: Any, name: str) -> np.ndarray:
     """Like `check_table`, for outputs that are arrays of any one shape."""
+    if frame_library(Y):
+        return check_table(Y, name) if (nested := to_numpy(Y)).ndim == 2 else check_arrays(nested, name)
+    Y = to_numbers(Y, name)
     if not isinstance(Y, list | tuple) and (getattr(Y, "ndim", 0) != 1 or not hasattr(Y, "__len__")):
         Y = np.ma.filled(Y.astype(np.float64), np.nan) if isinstance(Y, np.ma.MaskedArray) else np.asarray(dense(Y))
     else:

@@ -9,14 +9,13 @@ from scipy import sparse
 
 from ..._backend._batches import dense, object_array
 from ..._base import Array, IncompatibleError, check_choice
-from ..._data._frames import in_column_order
 from ..._data._inputs import check_objects
 from .._decode._answers import Decoded, Ranked, flagged
 from .._decode._candidates import CandidateSearch, TrainingOutputs
 from .._decode._decoder import Decoder, Queries, Refined, in_blocks
 from .._decode._topk import among_candidates
 from .._loss import Loss
-from .._space import losses
+from .._space import checked_pair, losses
 from ._base import ShapedSpace, check_arrays, check_bounds, shaped_like
 from ._output_kernel import OutputKernel, samples
 from ._preimage import Preimages
@@ -87,9 +86,9 @@ class Objects(ShapedSpace):
             return object_array(Y)
         return check_objects(Y, name)
 
-    def _check_like(self, model: Array, columns: list[Any] | None, Z: Any, name: str) -> Array:
+    def _check_like(self, model: Array, Z: Any, name: str) -> Array:
         """``Z`` also in the storage of ``model``, so that the two can be compared and joined."""
-        batch = self.check(in_column_order(Z, columns, name), name)
+        batch = self.check(Z, name)
         if model.ndim == 1 and model.dtype == object:
             return batch if batch.ndim == 1 and batch.dtype == object else object_array(dense(batch))
         if batch.ndim == 1 and batch.dtype == object and model.ndim > 1:
@@ -99,7 +98,7 @@ class Objects(ShapedSpace):
 
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         loss = getattr(self, "loss_", None)
-        return losses(loss if isinstance(loss, OutputKernel) else self.make_loss(), *self.check_pair(Y_true, Y_pred))
+        return losses(loss if isinstance(loss, OutputKernel) else self.make_loss(), *checked_pair(self, Y_true, Y_pred))
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         T = super()._fit(Y, sample_weight, explicit)

@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from ..._backend._batches import dense, rows_of, stack
+from ..._backend._batches import dense, stack, take_rows
+from ..._data._frames import frame_library
 from ..._data._validation import check_matrix
 from ...parallel import spans, threads
 from ._answers import Decoded, Info, Ranked, padded_risks
@@ -49,6 +51,7 @@ def as_estimates(space: Any, G: Any) -> Estimates:
 
 def candidate_search(space: Any, candidates: Any, name: str = "candidates") -> CandidateSearch:
     """A search over a user's candidates, checked."""
+    candidates = space.form_.aligned(candidates, name)
     if (candidates.shape[0] if sparse.issparse(candidates) else len(candidates)) == 0:
         raise ValueError(f"{name} is empty. Give at least one output.")
     return space.decoder_.search(space.check_candidates(candidates, name))
@@ -69,7 +72,7 @@ def decoder_for(space: Any, q: int, candidates: Any, per_query: Any) -> Decoder:
 
 def answers(space: Any, found: Decoded, return_info: bool, warns: bool = False) -> Any:
     """Predictions in the user's form, with their flags if those were asked for."""
-    outputs = space.restore(found.outputs)
+    outputs = space.form_.build(space.restore(found.outputs))
     if return_info:
         return outputs, Info(found.exact, found.converged)
     if warns and not found.converged.all():
@@ -84,7 +87,7 @@ def answers(space: Any, found: Decoded, return_info: bool, warns: bool = False) 
 
 def lists_by_query(space: Any, found: Ranked) -> tuple[Any, np.ndarray]:
     """Each query's outputs in the user's form, and their risks."""
-    outputs, risks = space.restore(found.outputs), padded_risks(found)
+    outputs, risks = space.form_.build(space.restore(found.outputs)), padded_risks(found)
     if isinstance(outputs, tuple):  # one batch per part
         outputs = found.outputs
     if isinstance(outputs, np.ndarray):
@@ -93,6 +96,6 @@ def lists_by_query(space: Any, found: Ranked) -> tuple[Any, np.ndarray]:
             outputs = outputs.tolist()
         elif found.risks.size == risks.size:
             return outputs.reshape(*risks.shape, *outputs.shape[1:]), risks
-    rows = outputs.tocsr() if sparse.issparse(outputs) else getattr(outputs, "iloc", outputs)
     stops = np.cumsum(found.counts).tolist()
-    return [rows_of(rows, slice(start, stop)) for start, stop in zip([0, *stops], stops, strict=False)], risks
+    lists = [take_rows(outputs, slice(start, stop)) for start, stop in pairwise([0, *stops])]
+    return [own.reset_index(drop=True) for own in lists] if frame_library(outputs) == "pandas" else lists, risks

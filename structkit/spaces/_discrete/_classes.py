@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._base import Array
+from ..._data._frames import ordered_categories
 from ..._data._labels import Alphabet, label_array
 from .._loss import FunctionLoss, Loss
 from .._space import Space
@@ -145,11 +146,3 @@ class Ordinal(_Classes):
         if isinstance(self.labels, set | frozenset) and any(isinstance(label, str) for label in self.labels):
             raise ValueError("labels is a set, which has no order. List the grades from lowest to highest.")
         return super()._known_alphabet()
-
-
-def ordered_categories(Y: Any) -> list[Any] | None:
-    """The categories of an ordered pandas categorical or a polars enum."""
-    if type(Y) is np.ndarray:
-        return None
-    dtype: Any = getattr(Y, "dtype", None)
-    return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None

@@ -1,7 +1,6 @@
 """The space of label sets."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,8 @@ from sklearn.base import clone
 
 from ..._backend._batches import dense, object_array
 from ..._base import Array
-from ..._data._frames import FrameForm, columns_of, frame_library, in_column_order
+from ..._data._form import Form
+from ..._data._frames import column_names, frame_library, in_column_order
 from ..._data._labels import Alphabet, as_array
 from .._loss import Loss
 from .._space import Space
@@ -81,14 +81,14 @@ class Multilabel(Space):
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         alphabet = None if self.labels is None else Alphabet.declared(self.labels)
-        if alphabet is not None and frame_library(Y):
+        if alphabet is not None and not _is_one_column(Y):
             Y = in_column_order(Y, alphabet.labels.tolist(), name)
         return self._widened(read_label_sets(Y, name, alphabet))
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         if isinstance(Z, list | tuple) and all(map(sparse.issparse, Z)):
             Z = sparse.vstack([row.reshape(1, -1) for row in Z])
-        return self._like(Z, name, self._training.batch, columns_of(self._frame), "the training outputs")
+        return self._like(Z, name, self._training.batch, self.form_.names, "the training outputs")
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         true = self.check(Y_true, "Y_true")
@@ -96,36 +96,27 @@ class Multilabel(Space):
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
-        return self.loss_.encode(self.check_candidates(Y, "Y"))
+        return self.loss_.encode(self.check_candidates(self.form_.aligned(Y, "Y"), "Y"))
 
     def restore(self, Z: Array) -> Any:
         if holds_sets(Z):
             return object_array(map(_CONTAINERS[self._form], Z))
-        if type(Z) is not np.ndarray:
-            Z = copy(Z)  # astype would check the structure again, which costs more than a one-query prediction
-            Z.data = Z.data.astype(self._dtype)
-            return Z if self._form == "csr_array" else getattr(sparse, self._form)(Z)
-        Z = Z.astype(self._dtype)
-        if self._frame is None:
-            return Z
-        return in_column_order(self._frame.build(Z), self._given_columns, "Y")
+        return getattr(sparse, self._form)(Z.astype(self._dtype)) if sparse.issparse(Z) else Z.astype(self._dtype)
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         batch = self.check(Y)
-        self._frame: FrameForm | None = None
         # From now on Hamming divides by this number, whichever labels a later batch has.
         self.n_labels_ = self._count_labels(batch)
-        if holds_sets(batch):
-            kind = type(next(iter(Y))).__name__
-            self._form = kind if kind in _CONTAINERS else "set"
-        elif type(batch) is not np.ndarray:
+        if sparse.issparse(batch):
             self._form, self._dtype = f"{Y.format}_{'matrix' if sparse.isspmatrix(Y) else 'array'}", Y.dtype.name
+        elif holds_sets(batch):
+            kind = type(next(iter(Y if isinstance(Y, list | tuple) else as_array(Y, "Y")))).__name__
+            self._form = kind if kind in _CONTAINERS else "list" if self.form_.library else "set"
         else:
             dtype = as_array(Y[:1] if isinstance(Y, list | tuple) else Y, "Y").dtype
-            self._dtype = "i8" if dtype.kind == "O" else dtype.str[1:]
-            if frame_library(Y):
-                self._frame = FrameForm(in_column_order(Y, self._column_names(Y), "Y"))
-                self._given_columns = list(Y.columns)
+            self._dtype = dtype.str[1:] if dtype.kind in "biuf" and not self.form_.library else "i8"
+            if self.labels is not None and not _is_one_column(Y):
+                self.form_ = self.form_.read_as(Alphabet.declared(self.labels).labels.tolist())
         return super()._fit(batch, sample_weight, explicit)
 
     def _count_labels(self, batch: Array) -> int:
@@ -134,15 +125,15 @@ class Multilabel(Space):
         return len(labels_in(batch) if self.labels is None else Alphabet.declared(self.labels))
 
     def _column_names(self, Y: Any) -> list[Any] | None:
-        if not frame_library(Y):
-            return None
-        return list(Y.columns) if self.labels is None else Alphabet.declared(self.labels).labels.tolist()
+        if self.labels is not None:
+            return Alphabet.declared(self.labels).labels.tolist()
+        return getattr(self, "form_", Form()).names if _is_one_column(Y) or not frame_library(Y) else column_names(Y)
 
     def _like(self, Y: Any, name: str, model: Array, columns: list[Any] | None, model_name: str) -> Array:
         """``Y`` as a batch in the form of ``model``, whose columns may have names."""
-        batch = self.check(in_column_order(Y, columns, name), name)
+        batch = self.check(Y, name)
         if holds_sets(batch) != holds_sets(model):
-            names = self.labels if self.labels is not None else columns or self._column_names(Y)
+            names = columns or self._column_names(Y)
             if names is None:
                 raise ValueError(
                     f"One of {name} and {model_name} holds sets and the other a matrix. "
@@ -164,3 +155,8 @@ class Multilabel(Space):
         # A user's loss may compute `true @ predicted`, which would overflow in int8.
         is_ours = isinstance(self.loss, (str, SetLoss))
         return batch if is_ours or holds_sets(batch) else batch.astype(np.int64, copy=False)
+
+
+def _is_one_column(Y: Any) -> bool:
+    """Whether ``Y`` is a frame that holds each row's whole set in one cell."""
+    return len(column_names(Y) or ()) == 1 and as_array(Y, "Y").ndim == 1

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._base import Array, check_choice
-from ..._data._frames import column_names, frame_library, in_column_order
 from .._decode._candidates import TrainingOutputs
 from .._loss import Loss
 from .._space import Space, fittable
@@ -23,31 +22,19 @@ _MISSING = ("ignore", "last")
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
-    # The columns of the training frame. Predictions are arrays in that order.
-    _item_names: list[Any] | None = None
-
     def check_candidates(self, Z: Any, name: str = "candidates") -> np.ndarray:
         """Full rankings without ties, as ranks 1..m."""
-        ranks = self._check_predictions(in_column_order(Z, self._item_names, name), name)
+        ranks = self._check_predictions(Z, name)
         require_items(ranks, self.n_items_, name)
         untied = sorted_ranks(ranks)
         refuse_rows(ranks != untied, name, "has a tie or NaN. A prediction gives each item a rank of its own.")
         return untied
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, np.ndarray]:
-        """True outputs, and ranks of the same items. Frames are matched by column name."""
-        if frame_library(Y_true):
-            if frame_library(Y_pred):
-                Y_pred = in_column_order(Y_pred, list(Y_true.columns), "Y_pred")
-            elif set(Y_true.columns) == set(self._item_names or ()):
-                Y_true = in_column_order(Y_true, self._item_names, "Y_true")
+        """True outputs, and ranks of the same items."""
         true, predicted = self.check(Y_true, "Y_true"), self._check_predictions(Y_pred, "Y_pred")
         require_items(predicted, true.shape[1], "Y_pred", "Y_true")
         return true, predicted
-
-    def encode(self, Y: Any) -> Array:
-        """The regression targets of ``Y``, shape (n, r)."""
-        return super().encode(in_column_order(Y, self._item_names, "Y"))
 
     def restore(self, Z: np.ndarray) -> np.ndarray:
         """Whole ranks as integers, also when a loss chose them from a list of its own."""
@@ -55,7 +42,7 @@ class RankedSpace(Space):
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         loss, batch = fittable(self.make_loss(), explicit), self.check(Y)
-        self.n_items_, self._item_names = batch.shape[1], column_names(Y)
+        self.n_items_ = batch.shape[1]
         self._training = TrainingOutputs(batch, sample_weight)
         self.loss_ = self._fit_loss(loss, batch, sample_weight)
         if self.loss_.decode is None:

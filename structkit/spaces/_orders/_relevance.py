@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from ..._base import Array
-from ..._data._frames import frame_library, in_column_order
+from ..._data._frames import frame_library
 from .._decode._answers import Decoded
 from .._decode._decoder import Decoder, in_blocks
 from .._decode._decoding import answers, as_estimates
@@ -99,7 +99,7 @@ class Relevance(RankedSpace):
         if not isinstance(loss, EncodedRatingLoss):
             raise ValueError("items needs one of the built-in losses. For your own, give candidates_per_query.")
         if frame_library(items) and np.asarray(items).dtype == bool:
-            items = in_column_order(items, self._item_names, "items")
+            items = self.form_.aligned(items, "items")
         chosen = _check_items(items, G.q, self.n_items_)
 
         def best(rows: np.ndarray, span: slice) -> Decoded:

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from ..._backend._batches import object_array
 from ..._base import Array
-from ..._data._frames import FrameForm, columns_of, frame_library, in_column_order
+from ..._data._frames import column_of
 from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
 from .._discrete._costs import is_cost_table, known_alphabet
 from .._loss import Loss
@@ -68,8 +68,9 @@ class Sequences(Space):
         if isinstance(rows, np.ndarray) and rows.ndim != 1:
             if rows.ndim != 2 or rows.shape[1] == 0:
                 raise ValueError(f"{name} must have shape (n, length), or be a list of sequences; got {rows.shape}.")
+            width = rows.shape[1]
             if self.labels is not None or rows.dtype.kind not in "biuUS":
-                self._read_labels(rows.ravel(), name, lambda position: position // rows.shape[1])
+                self._read_labels(rows.ravel(), name, lambda at: f"{at // width}, {column_of(Y, at % width)},")
             return rows
         for position, row in enumerate(rows):
             if not isinstance(row, (list, tuple, str)) and getattr(row, "ndim", 0) != 1:
@@ -83,14 +84,14 @@ class Sequences(Space):
             return labels.reshape(len(lengths), -1)
         return split_rows(labels.tolist(), lengths, tuple)
 
-    def _read_labels(self, items: Any, name: str, row_of: Callable[[int], int]) -> np.ndarray:
+    def _read_labels(self, items: Any, name: str, row_of: Callable[[int], Any]) -> np.ndarray:
         labels = label_array(items, name, row_of)
         if self.labels is not None:
             Alphabet.declared(self.labels).require(labels, name, row_of)
         return labels
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
-        batch = self.check(in_column_order(Z, columns_of(self._frame), name), name)
+        batch = self.check(Z, name)
         model = self._training.batch
         if model.ndim == 1:
             return batch if batch.ndim == 1 else object_array(map(tuple, batch.tolist()))
@@ -102,21 +103,14 @@ class Sequences(Space):
             )
         return label_array(items, name).reshape(len(batch), -1)
 
-    def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        if frame_library(Y_true):
-            Y_pred = in_column_order(Y_pred, list(Y_true.columns), "Y_pred")
-        return self.check(Y_true, "Y_true"), self.check(Y_pred, "Y_pred")
-
     def restore(self, Z: Array) -> Any:
-        if Z.ndim == 1:
-            return object_array(map(_CONTAINERS[self._form], Z))
-        return Z if self._frame is None else self._frame.build(Z)
+        return object_array(map(_CONTAINERS[self._form], Z)) if Z.ndim == 1 else Z
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         T = super()._fit(Y, sample_weight, explicit)
-        self._frame = FrameForm(Y) if frame_library(Y) else None
         if self._training.batch.ndim == 1:
-            kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in Y}
+            rows = Y if isinstance(Y, list | tuple) else as_array(Y, "Y")
+            kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in rows}
             self._form = kinds.pop() if len(kinds) == 1 and kinds <= set(_CONTAINERS) else "list"
         return T
 

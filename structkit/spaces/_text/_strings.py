@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._backend._batches import object_array
 from ..._base import Array
+from ..._data._frames import column_names, columns_in
 from ..._data._labels import Alphabet, join_rows, label_array, row_finder
 from ..._data._strings import check_strings
 from .._decode._decoder import Decoder
@@ -64,7 +65,7 @@ class Strings(Space):
         return loss
 
     def check(self, Y: Any, name: str = "Y") -> Array:
-        batch = check_strings(Y, name)
+        batch = _strings(Y, name)
         if self.labels is not None:
             symbols, lengths = join_rows(batch)
             Alphabet.declared(self.labels).require(label_array(symbols, name), name, row_finder(lengths))
@@ -72,16 +73,16 @@ class Strings(Space):
         return batch if isinstance(self.make_loss(), FunctionLoss) else object_array(map(tuple, batch))
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        if self.labels is None and type(self.loss) is str and self.loss == "edit":
+        if self.labels is None and isinstance(self.loss, str):
             # The distance reads any sequence, and reads text much faster than tuples.
-            return check_strings(Y_true, "Y_true"), check_strings(Y_pred, "Y_pred")
+            return _strings(Y_true, "Y_true"), _strings(Y_pred, "Y_pred")
         return super().check_pair(Y_true, Y_pred)
 
     def restore(self, Z: Array) -> Any:
         return object_array(map(_CONTAINERS[self._form], Z))
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        kinds = set(map(type, check_strings(Y, "Y")))
+        kinds = set(map(type, _strings(Y, "Y")))
         forms = (kind.__name__ for kind in (str, bytes, tuple) if all(issubclass(found, kind) for found in kinds))
         self._form = next(forms, "list")
         if self._form == "str" and self.labels is not None:
@@ -95,3 +96,7 @@ class Strings(Space):
         if not isinstance(self.loss_, EditDistance):
             return self.loss_.decoder(self._training)
         return MedianSearch(self.loss_, self._training, is_bounded=self.max_length is not None)
+
+
+def _strings(Y: Any, name: str) -> np.ndarray:
+    return check_strings(columns_in(Y)[0] if len(column_names(Y) or ()) == 1 else Y, name)
