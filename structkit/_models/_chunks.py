@@ -1,6 +1,5 @@
 """Adding a chunk of rows to a fitted pair. The encoding grows if the chunk needs columns that it lacks."""
 
-from contextlib import suppress
 from copy import copy, deepcopy
 from typing import Any
 
@@ -8,25 +7,33 @@ import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
 from .._backend._batches import with_column
-from .._base import Array, IncompatibleError
+from .._base import Array, IncompatibleError, TooLargeError
 from .._data._frames import in_column_order
 from .._data._inputs import check_weights
 from .._data._settings import describe_settings
-from ..parallel import Shards, joined, row_count
+from .._data._validation import count_rows
+from ..parallel import Shards, joined
 from ..regressors import MAY_CHANGE, KernelRidge, Regressor, default_for_chunks
 from ..spaces import Space
-from ._pairing import Encoding, Pair, aligned_outputs, encoded, fit_targets
-from ._witnesses import are_equal, recoding, stream_witnesses
+from ._pairing import Encoding, Pair, aligned_outputs, encoded, fit_targets, shares_weights
+from ._witnesses import are_equal, recoding, shard_witnesses, stream_witnesses
 
 
 def with_chunk(pair: Pair, X: Any, y: Any, sample_weight: Any) -> Pair:
     """The pair that has also seen these rows. Its regressor, from `continued`, is used up."""
     Y = aligned_outputs(pair.space, X, y)
-    weights = check_weights(sample_weight, X, row_count(X)).values if sample_weight is not None else None
-    # A space that cannot be fitted again stays as it is. If the chunk is at fault, `encoded` then says where.
-    lacks_columns, grown = False, None
-    with suppress(ValueError, TypeError):
-        grown, lacks_columns = _grown(pair, Y, weights)
+    if isinstance(Y, Shards):
+        few = shard_witnesses(pair.space, Y, not shares_weights(pair.regressor))
+        seen, weights = Y[:] if few is None else few, None
+    else:
+        seen, weights = Y, None if sample_weight is None else check_weights(sample_weight, X, count_rows(X, y)).values
+    try:
+        grown, lacks_columns = _grown(pair, seen, weights)
+    except TooLargeError:
+        raise
+    except (ValueError, TypeError):
+        # A space that cannot be fitted again stays as it is. If the chunk is at fault, `encoded` then says where.
+        grown, lacks_columns = None, False
     if grown is None and lacks_columns:
         raise IncompatibleError(
             f"This chunk needs columns that the earlier ones gave {pair.space!r} no reason for, and what "
@@ -44,8 +51,6 @@ def _grown(pair: Pair, Y: Any, weights: Array) -> tuple[Pair | None, bool]:
     Ridge is linear in its targets, so it follows an affine map from the old columns to the new as if it had been
     given those from the start.
     """
-    if isinstance(Y, Shards):
-        Y, weights = Encoding(pair.space, pair.regressor, Y, weights).seen, None
     Y = in_column_order(Y, getattr(pair.space, "_item_names", None), "Y")  # restored ranks have no names
     earlier = stream_witnesses(pair.space, Y)
     old = encoded(pair.space, earlier, pair.adds_total)

@@ -4,7 +4,7 @@ from ._mpi import MPIRows
 from ._placement import apply, as_shards, broadcast, first_rows, is_sparse, job, sharded, threads_for
 from ._progress import progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
-from ._shards import Shards, joined, located, row_count
+from ._shards import Shards, joined, located
 from ._tasks import run
 from ._threads import fitting_lock, thread_count, threads
 
@@ -23,7 +23,6 @@ __all__ = [
     "joined",
     "located",
     "progress",
-    "row_count",
     "run",
     "sample_rows",
     "sharded",

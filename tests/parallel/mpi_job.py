@@ -11,7 +11,7 @@ from sklearn.base import clone
 from structkit import StructuredPredictor
 from structkit.parallel import MPIRows
 from structkit.regressors import LinearRidge, NystromRidge
-from structkit.spaces import Multiclass, Multilabel
+from structkit.spaces import Multiclass, Multilabel, Reals
 
 
 def serial(comm, mine):
@@ -52,9 +52,11 @@ def error(comm, mine):
     X, T, _, _ = data()
     X[200, 0] = np.nan
     named = pd.DataFrame(T, columns=list(["abcd", "dcba"][comm.rank]))
-    for arguments in [(X[mine], T[mine]), (T[mine], T[mine][comm.rank :]), (named[mine], T[mine])]:
+    ridge, stream = LinearRidge().fit, StructuredPredictor(Reals(), LinearRidge()).partial_fit(T, T).partial_fit
+    calls = [(ridge, X[mine], T[mine]), (ridge, T[mine], T[mine][comm.rank :]), (ridge, named[mine], T[mine])]
+    for fit, *arguments in [*calls, (stream, T[mine], X[mine])]:
         try:
-            LinearRidge().fit(MPIRows(arguments[0]), arguments[1])
+            fit(MPIRows(arguments[0]), arguments[1])
         except ValueError as caught:
             sys.stdout.write(f"caught on {comm.rank}: {caught}\n")
             sys.stdout.flush()

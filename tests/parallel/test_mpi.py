@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import placements
 import pytest
 from placements import MPIEXEC
 
@@ -13,6 +14,8 @@ pytestmark = pytest.mark.skipif(MPIEXEC is None or find_spec("mpi4py") is None, 
 
 def on_two_ranks(mode, **environment):
     command = [MPIEXEC, "-n", "2", sys.executable, Path(__file__).with_name("mpi_job.py"), mode]
+    folders = [str(Path(placements.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment["PYTHONPATH"] = os.pathsep.join(folders)
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env={**os.environ, **environment})
 
 
@@ -28,3 +31,4 @@ def test_an_error_on_one_rank_ends_all_with_its_message():
         assert re.search(rf"caught on {rank}: .*starts at row 193: X has NaN or infinity in row 7", result.stdout)
         assert re.search(rf"caught on {rank}: .*X has 107 rows, but this rank's y has 106", result.stdout)
         assert re.search(rf"caught on {rank}: .*Order them alike", result.stdout)
+        assert re.search(rf"caught on {rank}: .*starts at row 193: Y.* row 7", result.stdout)
