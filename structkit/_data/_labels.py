@@ -9,12 +9,9 @@ from scipy import sparse
 
 from .._backend._batches import object_array
 from .._base import Array
-from .._decoders import numbering
 from ._frames import to_numpy
-from ._validation import all_finite
 
 _NUMBERS = (int, float, np.integer, np.floating)
-_INT64 = np.dtype(np.int64)
 
 
 class Alphabet:
@@ -41,8 +38,6 @@ class Alphabet:
     @classmethod
     def found_in(cls, *arrays: np.ndarray) -> Self:
         """The labels that occur, sorted. Labels that cannot be compared are sorted by type and text."""
-        if len(arrays) == 1 and arrays[0].dtype.kind != "O":
-            return cls(sorted_distinct(arrays[0].ravel()))
         if _comparable(*arrays):
             return cls(sorted_distinct(np.concatenate(arrays, axis=None)))
         labels = set().union(*(array.ravel().tolist() for array in arrays))
@@ -55,24 +50,24 @@ class Alphabet:
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         """The code of each value, or -1, in the shape of ``values``."""
-        return self._find(values)[0]
-
-    def _find(self, values: np.ndarray) -> tuple[np.ndarray, int]:
-        """`codes`, and how many are -1."""
         labels = self.labels
-        if labels.size and values.size and (kind := _word_type(labels.dtype, values.dtype)) is not None:
-            codes = np.empty(values.size, np.int64)
-            missing = numbering.find(_words(labels, kind), _words(values, kind), kind.itemsize // 8, codes)
-        else:
+        if not (labels.size and values.size and _comparable(labels, values)):
             known = {label: code for code, label in enumerate(labels.tolist())}
-            codes = np.array([known.get(value, -1) for value in values.ravel().tolist()], dtype=np.int64)
-            missing = int(np.count_nonzero(codes < 0))
-        return codes if values.ndim == 1 else codes.reshape(values.shape), missing
+            return np.array([known.get(value, -1) for value in values.ravel().tolist()], np.int64).reshape(values.shape)
+        are_counts = labels.dtype.kind == values.dtype.kind == "i" and min(labels.min(), values.min()) >= 0
+        if are_counts and (top := int(max(labels.max(), values.max()))) < values.size:
+            # Small integers index a table, which is several times as fast as a search.
+            table = np.full(top + 1, -1)
+            table[labels] = np.arange(len(labels))
+            return table.take(values)
+        order = labels.argsort()
+        nearest = order.take(labels[order].searchsorted(values), mode="clip")
+        return np.where(labels[nearest] == values, nearest, -1)
 
     def require(self, values: np.ndarray, name: str, row_of: Callable[[int], int] = int) -> np.ndarray:
         """Like `codes`, but refuse an unknown value. ``row_of`` maps a flat position to its row."""
-        codes, missing = self._find(values)
-        if missing:
+        codes = self.codes(values)
+        if codes.min(initial=0) < 0:
             position = int(codes.argmin())
             shown = ", ".join(map(repr, self.labels[:10].tolist())) + ", ..." * (len(self) > 10)
             raise ValueError(
@@ -83,19 +78,16 @@ class Alphabet:
 
 
 def sorted_distinct(values: np.ndarray) -> np.ndarray:
-    """``np.unique`` of a 1-D array without NaN, at a small part of its cost."""
-    if not values.size or (kind := _word_type(values.dtype, values.dtype)) is None:
+    """``np.unique`` of a 1-D array without NaN. For numbers, a plain sort takes a fraction of its time."""
+    if values.dtype.kind not in "iuf" or not values.size:
         return np.unique(values)
-    found = values.take(numbering.first_copies(_words(values, kind), kind.itemsize // 8))
-    found.sort()
-    return found
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
 
 
 def label_array(values: Any, name: str, row_of: Callable[[int], int] = int) -> np.ndarray:
     """One label per entry, as a 1-D array: of numbers or text if all are, else of objects. May share memory."""
-    if type(values) is np.ndarray and values.ndim == 1:
-        array = values
-    elif isinstance(values, list | tuple | range):
+    if isinstance(values, list | tuple | range):
         array = _narrowest(values)
     else:
         array = as_array(values, name)
@@ -103,10 +95,11 @@ def label_array(values: Any, name: str, row_of: Callable[[int], int] = int) -> n
             array = array[:, 0]
         if array.ndim != 1:
             raise ValueError(f"{name} must hold one label per row, with shape (n,); got shape {array.shape}.")
-    kind = array.dtype.kind
-    if (kind == "f" and not all_finite(array)) or (kind in "cmM" and not np.isfinite(array).all()):
+    if array.dtype == object and (plain := by_value(array)) is not array:
+        array = _narrowest(plain)
+    if array.dtype.kind in "fcmM" and not np.isfinite(array).all():
         position = int(np.isfinite(array).argmin())
-    elif kind == "O" and not _all_labels(array):
+    elif array.dtype == object and not _all_labels(array):
         position = next(position for position, value in enumerate(array) if not _is_label(value))
     else:
         return array
@@ -114,6 +107,13 @@ def label_array(values: Any, name: str, row_of: Callable[[int], int] = int) -> n
         f"{name} row {row_of(position)} has {array.item(position)!r}, which is no label. Labels are hashable, and "
         "not missing, NaN or infinite: correct the value or drop the row."
     )
+
+
+def by_value(items: Any) -> Any:
+    """The items, with arrays of no axes as their values. A tensor is hashed by identity, so each would be a label."""
+    if not any(map(_is_array_type, set(map(type, items)))):
+        return items
+    return [item.tolist() if _is_array_type(type(item)) and getattr(item, "ndim", 1) == 0 else item for item in items]
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
@@ -131,9 +131,9 @@ def as_array(values: Any, name: str) -> np.ndarray:
 
 def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Where two arrays of labels differ."""
-    if first.dtype == second.dtype or _comparable(first, second):
+    if _comparable(first, second):
         return first != second
-    return first.astype(object) != second.astype(object)
+    return first.astype(object, copy=False) != second.astype(object, copy=False)
 
 
 def row_finder(lengths: np.ndarray) -> Callable[[int], int]:
@@ -153,29 +153,15 @@ def split_rows(items: list[Any], lengths: np.ndarray, container: Callable[[Any],
 
 
 def _comparable(*arrays: np.ndarray) -> bool:
+    """Whether NumPy compares these labels by value. It would round a mix of int64 and uint64."""
     kinds = {array.dtype.kind for array in arrays}
-    return kinds <= set("biuf") or (len(kinds) == 1 and "O" not in kinds)
+    if kinds <= set("biuf"):
+        return "f" in kinds or np.result_type(*arrays).kind != "f"
+    return len(kinds) == 1 and "O" not in kinds
 
 
-def _word_type(first: np.dtype, second: np.dtype) -> np.dtype | None:
-    """A dtype of whole 8-byte words in which labels of these dtypes are equal just if their bits are, if any."""
-    if first is second is _INT64:
-        return first
-    kinds = {first.kind, second.kind}
-    if not (kinds <= set("biuf") or kinds in ({"U"}, {"S"}, {"m"}, {"M"})):
-        return None
-    common = np.promote_types(first, second)
-    if common.kind in "US":
-        return np.dtype(f"{common.kind}{(common.itemsize + 7) // 8 * (2 if common.kind == 'U' else 8) or 8}")
-    if common.kind == "f":  # which would round a mix of int64 and uint64
-        return np.dtype(np.float64) if "f" in kinds and common.itemsize <= 8 else None
-    return common if common.itemsize == 8 else _INT64
-
-
-def _words(values: np.ndarray, kind: np.dtype) -> np.ndarray:
-    # Adding zero turns -0.0 into 0.0.
-    flat = (np.add(values, 0.0, dtype=kind) if kind.kind == "f" else values.astype(kind, copy=False)).ravel()
-    return flat if kind is _INT64 else flat.view(np.int64)
+def _is_array_type(kind: type) -> bool:
+    return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
 
 
 def _narrowest(values: Any) -> np.ndarray:
@@ -199,6 +185,8 @@ def _all_labels(array: np.ndarray) -> bool:
 def _is_label(value: Any) -> bool:
     try:
         hash(value)
-        return value is not None and bool(value == value) and not (isinstance(value, float) and np.isinf(value))
+        if value is None or _is_array_type(type(value)):
+            return False
+        return bool(value == value) and not (isinstance(value, float) and np.isinf(value))
     except TypeError:  # unhashable, or pandas.NA
         return False

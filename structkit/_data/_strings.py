@@ -8,15 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from .._backend._batches import object_array
-from .._decoders import text
+from ._labels import by_value
 
 _PLAIN = (str, bytes, list, tuple)
 
 
 def check_strings(values: Any, name: str) -> np.ndarray:
-    """A 1-D object array of strings, bytes, or lists or tuples of hashable tokens. May share memory."""
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind == "O" and text.is_text(values):
-        return values
+    """A 1-D object array of strings, bytes, or lists or tuples of hashable tokens."""
     if isinstance(values, str | bytes | Set | Mapping) or sparse.issparse(values) or not hasattr(values, "__len__"):
         raise ValueError(f"{name} must be a list with one string or token list per row; got {type(values).__name__}.")
     if hasattr(values, "__array__"):
@@ -27,11 +25,14 @@ def check_strings(values: Any, name: str) -> np.ndarray:
             )
         values = values.tolist()
     batch = object_array(values)
-    if text.is_text(batch):
-        return batch
     kinds = set(map(type, batch))
+    if kinds == {str}:
+        return batch
     if not all(issubclass(kind, _PLAIN) for kind in kinds):
         batch = object_array(_plain(item, name, row) for row, item in enumerate(batch))
+    tokens = list(chain.from_iterable(batch))
+    if by_value(tokens) is not tokens:
+        batch = object_array(map(by_value, batch))
     if not _all_tokens(chain.from_iterable(batch)):
         row, token = next((row, token) for row, item in enumerate(batch) for token in item if not _all_tokens([token]))
         raise ValueError(

@@ -1,8 +1,48 @@
-/* Edit distances from one string z to a block of LANES anchors, and from every string one edit away from z. */
-#include <stdint.h>
+/* Edit distances from one string z to a block of LANES anchors, and from every string one edit away from z.
+ *
+ * `symbols[j][lane]` holds the anchors, padded to `m` with -1: a symbol that matches none and is free to skip. */
+#include <stddef.h>
 
-typedef int32_t Symbol;
-#include "edit_rows.h"
+#define LANES 32
+#include "lanes.h"
+
+#if defined(__GNUC__) && !defined(__clang__)
+#define EACH_ANCHOR _Pragma("GCC ivdep") EACH_LANE
+#define INLINED static inline __attribute__((always_inline))
+#else
+#define EACH_ANCHOR EACH_LANE
+#define INLINED static inline
+#endif
+
+typedef int16_t Row[LANES];
+typedef int32_t Symbols[LANES];
+
+INLINED int16_t least(int16_t first, int16_t second) { return first < second ? first : second; }
+
+/* The next row of the table, once `symbol` joins z. `step` is 1 for prefixes and -1 for suffixes, and the pointers
+ * are at the empty one. `row` may be `before`. */
+INLINED void next_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, int32_t symbol, Row *before, Row *row)
+{
+    Row diagonal, left;
+    EACH_ANCHOR diagonal[lane] = before[0][lane];
+    EACH_ANCHOR row[0][lane] = left[lane] = diagonal[lane] + 1;
+    for (ptrdiff_t j = 1; j <= m; j++) {
+        const int32_t *theirs = symbols[step > 0 ? j - 1 : -j];
+        EACH_ANCHOR {
+            int16_t above = before[j * step][lane], differs = theirs[lane] != symbol, skip = theirs[lane] >= 0;
+            left[lane] = least(least(above + 1, diagonal[lane] + differs), left[lane] + skip);
+            diagonal[lane] = above;
+            row[j * step][lane] = left[lane];
+        }
+    }
+}
+
+INLINED void first_row(ptrdiff_t m, ptrdiff_t step, const Symbols *symbols, Row *row)
+{
+    EACH_ANCHOR row[0][lane] = 0;
+    for (ptrdiff_t j = 1; j <= m; j++)
+        EACH_ANCHOR row[j * step][lane] = row[(j - 1) * step][lane] + (symbols[step > 0 ? j - 1 : -j][lane] >= 0);
+}
 
 /* Positions of z per group. Each has two slots, an insertion before it and a substitution, so a group has 16 bits. */
 #define GROUP 8
@@ -24,7 +64,7 @@ static VECTOR_VOID block_distances(
 {
     first_row(m, 1, symbols, row);
     for (ptrdiff_t i = 0; i < length; i++)
-        next_row(m, 1, symbols, z + i, 0, row, row);
+        next_row(m, 1, symbols, z[i], row, row);
     if (weights)
         add_weighted(weights, row[m], sums);
 }
@@ -59,7 +99,7 @@ static VECTOR_VOID block_edits(
     Row *prefix = table, *hits = table + m + 1, *suffixes = hits + m + 1, joined, foreign;
     first_row(m, -1, symbols + m, suffixes + length * (m + 1) + m);
     for (ptrdiff_t i = length - 1; i >= 0; i--)
-        next_row(m, -1, symbols + m, z + i, 0, suffixes + (i + 1) * (m + 1) + m, suffixes + i * (m + 1) + m);
+        next_row(m, -1, symbols + m, z[i], suffixes + (i + 1) * (m + 1) + m, suffixes + i * (m + 1) + m);
     first_row(m, 1, symbols, prefix);
     for (ptrdiff_t first = 0; first <= length; first += GROUP, savings += a * 2 * GROUP) {
         memset(hits, 0, m * sizeof(Row));
@@ -72,7 +112,7 @@ static VECTOR_VOID block_edits(
                 add_weighted(weights, foreign, sums + 32 * i + 16 * replaces + 8);
             }
             if (i < length)
-                next_row(m, 1, symbols, z + i, 0, prefix, prefix);
+                next_row(m, 1, symbols, z[i], prefix, prefix);
         }
         for (int lane = 0; lane < LANES; lane++) {
             double weight = weights[lane];

@@ -2,9 +2,7 @@ import numpy as np
 
 BLOCK: int
 
-def lay_out(
-    codes: np.ndarray, starts: np.ndarray, order: np.ndarray, bounds: np.ndarray, symbols: np.ndarray
-) -> None: ...
+def paired_distances(codes: np.ndarray, starts: np.ndarray) -> np.ndarray: ...
 
 class Workspace:
     def __init__(

@@ -1,6 +1,6 @@
 """Edit distances, and descent towards the string of least weighted distance to many anchors.
 
-Strings are ``codes[starts[i]:starts[i + 1]]``. Their distances must fit in 16 bits.
+Strings are ``codes[starts[i]:starts[i + 1]]``. Their distances to anchors must fit in 16 bits.
 """
 
 import numpy as np
@@ -55,20 +55,24 @@ cdef inline void* aligned(void* address) noexcept nogil:
     return <char*>address + (-<size_t>address % 64)
 
 
-def lay_out(
-    const int32_t[::1] codes,
-    const int64_t[::1] starts,
-    const int64_t[::1] order,
-    const int64_t[::1] bounds,
-    int32_t[:, ::1] symbols,
-):
-    """Write the anchors into ``symbols``, as `Workspace` reads them."""
-    cdef Py_ssize_t place, j, start
+def paired_distances(const int32_t[::1] codes, const int64_t[::1] starts):
+    """The edit distance from each string in the first half to its counterpart in the second, at any length."""
+    cdef Py_ssize_t n = starts.shape[0] // 2, pair, i, j, length, diagonal, left
+    cdef int64_t[::1] row = np.empty(np.diff(starts).max(initial=0) + 1, np.int64)
+    cdef double[::1] distances = np.empty(n)
     with nogil:
-        for place in range(order.shape[0]):
-            start = starts[order[place]]
-            for j in range(starts[order[place] + 1] - start):
-                symbols[bounds[place // LANES] + j, place % LANES] = codes[start + j]
+        for pair in range(n):
+            length = starts[pair + 1] - starts[pair]
+            for j in range(length + 1):
+                row[j] = j
+            for i in range(starts[n + pair], starts[n + pair + 1]):
+                diagonal = row[0]
+                row[0] = left = diagonal + 1
+                for j in range(length):
+                    left = min(min(row[j + 1] + 1, diagonal + (codes[starts[pair] + j] != codes[i])), left + 1)
+                    diagonal, row[j + 1] = row[j + 1], left
+            distances[pair] = row[length]
+    return np.asarray(distances)
 
 
 cdef class Workspace:

@@ -1,30 +1,29 @@
 """Decoders for losses that add up over labels or positions. Right for signed weights with any sum."""
 
-from libc.math cimport INFINITY
+import numpy as np
+
 from libc.stdint cimport int64_t, uint8_t
 
 
-cdef extern from "hamming.h" nogil:
-    enum:
-        MANY_VOTES
-    void choose_majority(const double* votes, uint8_t* chosen, Py_ssize_t q, Py_ssize_t m)
-    void find_margins(const double* votes, Py_ssize_t m, double* margins, double* risk)
-    void first_of_many(const double* votes, Py_ssize_t start, Py_ssize_t stop, int64_t* winner)
+cdef extern from "lanes.h" nogil:
+    ctypedef void vector_void "VECTOR_VOID"
 
 
-def majority(const double[:, ::1] G, uint8_t[:, ::1] chosen):
-    """Choose the labels whose vote exceeds half of the total, which is the last column of ``G``."""
-    if chosen.shape[0] and chosen.shape[1]:
-        with nogil:
-            choose_majority(&G[0, 0], &chosen[0, 0], chosen.shape[0], chosen.shape[1])
+cdef vector_void _mark_majority(const double* votes, Py_ssize_t m, uint8_t* chosen) noexcept nogil:
+    cdef Py_ssize_t label
+    cdef double half = 0.5 * votes[m]
+    for label in range(m):
+        chosen[label] = votes[label] > half
 
 
-def margins(const double[:, ::1] G, double[:, ::1] margins, double[::1] risks):
-    """What flipping each label adds to the risk of the `majority`, and that risk, in wrong labels. Needs a label."""
-    cdef Py_ssize_t row
+def majority(const double[:, ::1] G):
+    """Mark the labels whose vote exceeds half of the total, which is the last column of ``G``."""
+    cdef Py_ssize_t row, m = G.shape[1] - 1
+    cdef uint8_t[:, ::1] chosen = np.empty((G.shape[0], m), np.uint8)
     with nogil:
         for row in range(G.shape[0]):
-            find_margins(&G[row, 0], margins.shape[1], &margins[row, 0], &risks[row])
+            _mark_majority(&G[row, 0], m, &chosen[row, 0])
+    return np.asarray(chosen)
 
 
 cdef inline Py_ssize_t _argmax(const double* votes, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -36,79 +35,101 @@ cdef inline Py_ssize_t _argmax(const double* votes, Py_ssize_t start, Py_ssize_t
     return best
 
 
-cdef inline void _argmax_of_two(
-    const double* one, const double* other, Py_ssize_t start, Py_ssize_t stop, int64_t* winner, int64_t* other_winner
-) noexcept nogil:
-    """Two rows at once, so that the comparisons of one run while those of the other wait."""
-    cdef Py_ssize_t slot, best = start, other_best = start
-    cdef double top = one[start], other_top = other[start]
-    for slot in range(start + 1, stop):
-        best = slot if one[slot] > top else best
-        top = one[slot] if one[slot] > top else top
-        other_best = slot if other[slot] > other_top else other_best
-        other_top = other[slot] if other[slot] > other_top else other_top
-    winner[0], other_winner[0] = best, other_best
-
-
-def plurality(const double[:, ::1] G, const int64_t[::1] starts, int64_t[:, ::1] winners):
+def plurality(const double[:, ::1] G, const int64_t[::1] starts):
     """The column of most votes at each position. Position ``p`` owns the columns ``starts[p]:starts[p + 1]``."""
-    cdef Py_ssize_t row, other, position, start, stop, half = (G.shape[0] + 1) // 2
+    cdef Py_ssize_t row, position
+    cdef int64_t[:, ::1] winners = np.empty((G.shape[0], starts.shape[0] - 1), np.int64)
     with nogil:
-        for row in range(half):
-            other = min(row + half, G.shape[0] - 1)
+        for row in range(G.shape[0]):
             for position in range(winners.shape[1]):
-                start, stop = starts[position], starts[position + 1]
-                if stop - start >= MANY_VOTES:
-                    first_of_many(&G[row, 0], start, stop, &winners[row, position])
-                    first_of_many(&G[other, 0], start, stop, &winners[other, position])
-                else:
-                    _argmax_of_two(
-                        &G[row, 0], &G[other, 0], start, stop, &winners[row, position], &winners[other, position]
-                    )
+                winners[row, position] = _argmax(&G[row, 0], starts[position], starts[position + 1])
+    return np.asarray(winners)
 
 
-def ragged_plurality(
+cdef struct Tally:
+    # At a given length, a slot gains shorter[slot] / length + longer[slot].
+    double* shorter  # the votes of sequences no longer than that
+    double* longer  # those of the others, each over its own length
+    # The same two sums over the winning slots, as the change from the length before.
+    double* shorter_steps
+    double* longer_steps
+
+
+cdef inline Py_ssize_t _winner(Tally* tally, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t slot, best = start
+    cdef double share = 1.0 / length, gain, top = tally.shorter[start] * share + tally.longer[start]
+    for slot in range(start + 1, stop):
+        gain = tally.shorter[slot] * share + tally.longer[slot]
+        best = slot if gain > top else best
+        top = gain if gain > top else top
+    return best
+
+
+cdef void _add_winners(
+    Tally* tally, Py_ssize_t start, Py_ssize_t stop, double weight, Py_ssize_t low, Py_ssize_t high
+) noexcept nogil:
+    """Add one position's winners at the lengths ``low`` to ``high``.
+
+    Gains are linear in 1 / length, so a slot that wins at both ends wins in between.
+    """
+    cdef Py_ssize_t slot = _winner(tally, start, stop, low)
+    if low < high and slot != _winner(tally, start, stop, high):
+        _add_winners(tally, start, stop, weight, low, (low + high) // 2)
+        _add_winners(tally, start, stop, weight, (low + high) // 2 + 1, high)
+    else:
+        tally.shorter_steps[low] += weight * tally.shorter[slot]
+        tally.shorter_steps[high + 1] -= weight * tally.shorter[slot]
+        tally.longer_steps[low] += weight * tally.longer[slot]
+        tally.longer_steps[high + 1] -= weight * tally.longer[slot]
+
+
+def ragged_plurality_inplace(
     const double[:, ::1] G,
     const int64_t[::1] starts,
     const int64_t[::1] slots,
     const int64_t[::1] true_lengths,
-    const double[::1] position_weights,
-    const double[:, ::1] base_risks,
-    double[:, ::1] scratch,
-    int64_t[:, ::1] winners,
-    int64_t[::1] lengths,
+    const double[::1] weights,
+    double[:, ::1] risks,
 ):
-    """The best length, and the winning slot at each of its positions, when votes count 1 / (the longer length).
+    """The winning slot at each position of the best length, when votes count 1 / (the longer length).
 
-    Column ``c`` of ``G`` is the vote for slot ``slots[c]`` by sequences of length ``true_lengths[c]``, and the
-    columns are sorted by that length. ``base_risks[row, i]`` is the risk without any match of the ``i``-th
-    length; the last is the longest. ``scratch`` has shape (3, slots).
+    Column ``c`` of ``G`` is the vote for slot ``slots[c]`` by sequences of length ``true_lengths[c]``, which
+    ascend. Positions have ``weights``. ``risks`` has a column per length, up to the longest. It comes in as the risk
+    without any match, and leaves as the least risk. The first least one is the best length.
     """
-    cdef Py_ssize_t longest = winners.shape[1], shortest = longest + 1 - base_risks.shape[1]
-    cdef Py_ssize_t row, column, slot, position, length, width = slots.shape[0]
-    cdef double risk, least, share
-    cdef double* shorter = &scratch[0, 0]
-    cdef double* longer = &scratch[1, 0]
-    cdef double* votes = &scratch[2, 0]
+    cdef Py_ssize_t longest = starts.shape[0] - 1, shortest = longest + 1 - risks.shape[1]
+    cdef Py_ssize_t row, column, position, length, low, high, best
+    cdef int64_t[:, ::1] winners = np.zeros((G.shape[0], longest), np.int64)
+    cdef double[:, ::1] sums = np.empty((4, max(starts[longest], longest + 2)))
+    cdef Tally tally = Tally(&sums[0, 0], &sums[1, 0], &sums[2, 0], &sums[3, 0])
+    cdef double shorter, longer
     with nogil:
         for row in range(G.shape[0]):
-            for slot in range(scratch.shape[1]):
-                shorter[slot] = longer[slot] = 0.0
-            for column in range(width):
-                shorter[slots[column]] += G[row, column]
-            column, least = width - 1, INFINITY
-            for length in range(longest, shortest - 1, -1):
-                while column >= 0 and true_lengths[column] > length:
-                    shorter[slots[column]] -= G[row, column]
-                    longer[slots[column]] += G[row, column] / true_lengths[column]
+            sums[:2, :] = 0.0
+            for column in range(slots.shape[0]):
+                tally.shorter[slots[column]] += G[row, column]
+            column, high, best = slots.shape[0] - 1, longest, longest
+            # Each round takes the lengths from a true one up to the next, which all have one tally.
+            while high >= max(shortest, 1):
+                while column >= 0 and true_lengths[column] > high:
+                    tally.shorter[slots[column]] -= G[row, column]
+                    tally.longer[slots[column]] += G[row, column] / true_lengths[column]
                     column -= 1
-                share = 1.0 / length if length else 0.0
-                for slot in range(starts[length]):
-                    votes[slot] = shorter[slot] * share + longer[slot]
-                risk = base_risks[row, length - shortest]
-                for position in range(length):
-                    risk -= position_weights[position] * votes[_argmax(votes, starts[position], starts[position + 1])]
-                if risk <= least or length == longest:
-                    least, lengths[row] = risk, length
-                    for position in range(length):
-                        winners[row, position] = _argmax(votes, starts[position], starts[position + 1])
+                low = true_lengths[column] if column >= 0 else 1
+                for length in range(low, high + 2):
+                    tally.shorter_steps[length] = tally.longer_steps[length] = 0.0
+                for position in range(high):
+                    _add_winners(
+                        &tally, starts[position], starts[position + 1], weights[position], max(low, position + 1), high
+                    )
+                shorter = longer = 0.0
+                for length in range(low, high + 1):
+                    shorter, longer = shorter + tally.shorter_steps[length], longer + tally.longer_steps[length]
+                    risks[row, length - shortest] -= shorter / length + longer
+                for length in range(high, low - 1, -1):
+                    if risks[row, length - shortest] <= risks[row, best - shortest]:
+                        best = length
+                for position in range(best if best <= high else 0):
+                    winners[row, position] = _winner(&tally, starts[position], starts[position + 1], best)
+                high = low - 1
+    return np.asarray(winners)

@@ -8,12 +8,14 @@ from scipy.linalg import helmert
 from ..._backend._memory import require_memory
 from ..._base import Array
 from ..._data._labels import Alphabet, differ
-from ..._decoders import grades
 from .._decode._kbest import least, rows_per_call
 from .._decode._times import times
 from .._loss import BilinearLoss, FunctionLoss
 from ._costs import check_costs, cost_alphabet
 from ._indicators import one_hot
+
+# Up to this many grades, a product with the table of their distances beats running sums.
+_FEW_GRADES = 256
 
 
 class ClassLoss(BilinearLoss):
@@ -49,11 +51,18 @@ class ClassLoss(BilinearLoss):
         """The risk of each class, shape (q, classes)."""
         raise NotImplementedError
 
+    def _finite_risks(self, G: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            risks = self.class_risks(G)
+        if not np.isfinite(risks).all():
+            raise ValueError("The weighted losses overflow. Scale the weights, the costs or the grades down.")
+        return risks
+
     def decode(self, G: np.ndarray) -> Array:
-        return self.alphabet_.labels[self.class_risks(G).argmin(axis=1)]
+        return self.alphabet_.labels[self._finite_risks(G).argmin(axis=1)]
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
-        best, risks = least(self.class_risks(G), k)
+        best, risks = least(self._finite_risks(G), k)
         return self.alphabet_.labels[best.ravel()], risks
 
 
@@ -67,7 +76,9 @@ class ZeroOne(ClassLoss):
         return G.sum(axis=1, keepdims=True) - G
 
     def decode(self, G: np.ndarray) -> Array:
-        return self.alphabet_.labels[G.argmax(axis=1)]
+        best = G.argmax(axis=1)
+        # Votes that have overflowed no longer tell the winner, and the general decoder refuses them.
+        return self.alphabet_.labels[best] if np.isfinite(G[np.arange(len(G)), best]).all() else super().decode(G)
 
 
 class SimplexCoding(ZeroOne):
@@ -93,7 +104,7 @@ class SimplexCoding(ZeroOne):
         return G[:, -1:] - G @ self.votes_
 
     def decode(self, G: np.ndarray) -> Array:
-        return super().decode(G @ self.votes_)
+        return ClassLoss.decode(self, G)
 
 
 class CostMatrix(ClassLoss):
@@ -148,40 +159,54 @@ class GradeDistance(ClassLoss):
 
     def _values(self, given: np.ndarray, name: str) -> np.ndarray:
         labels = given if self._alphabet is None else self._alphabet.labels
-        if (labels.dtype.kind in "biuf" and given.dtype.kind in "biuf") or not given.size:
-            return given.astype(np.float64)
+        if labels.dtype.kind in "biuf" and given.dtype.kind in "biuf":
+            return given
+        if not given.size:
+            return np.empty(0)
         if self._alphabet is None:
             raise _unordered(given, name)
-        return self._alphabet.require(given, name).astype(np.float64)
+        return self._alphabet.require(given, name)
+
+    def within(self, space: Any) -> Self:
+        super().within(space)
+        if self._alphabet is not None:
+            values = self._values(self._alphabet.labels, "labels")
+            if len(np.unique(values[1:] > values[:-1])) > 1:
+                raise ValueError(
+                    f"The grades are declared in the order {values[:10].tolist()}, but numbers differ by their value. "
+                    "Sort them; or, to keep this order, give them as text or recode them as 0, 1, 2, ..."
+                )
+        return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        distance = self._values(Y_true, "Y_true")
-        distance -= self._values(Y_pred, "Y_pred")
-        return (np.square if self.squared else np.abs)(distance, out=distance)
-
-    def fit(self, Y: Array) -> Self:
-        self.values_ = self._values(super().fit(Y).alphabet_.labels, "labels")
-        return self
+        difference = _difference(self._values(Y_true, "Y_true"), self._values(Y_pred, "Y_pred"))
+        return difference**2 if self.squared else np.abs(difference)
 
     def _fit_alphabet(self, Y: Array) -> Alphabet:
         if self._alphabet is None:
-            self._values(Y, "Y")
-            return Alphabet.found_in(Y)
+            return Alphabet.found_in(self._values(Y, "Y"))
         return Alphabet(self._alphabet.labels[self._values(self._alphabet.labels, "labels").argsort()])
 
     def class_risks(self, G: np.ndarray) -> np.ndarray:
-        risks = np.empty((len(G), len(self.values_)))
-        self._best(G, risks)
-        return risks
+        values = self._values(self.alphabet_.labels, "labels")
+        if len(values) <= _FEW_GRADES:
+            return times(G, np.abs(_difference(values[:, None], values)) ** (1 + self.squared))
+        gaps = _difference(values[1:], values[:-1])
+        return self._from_below(G, gaps) + self._from_below(G[:, ::-1], gaps[::-1])[:, ::-1]
 
-    def decode(self, G: np.ndarray) -> Array:
-        return self.alphabet_.labels[self._best(G)]
+    def _from_below(self, G: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """What the grades before each one add to its risk. Only gaps enter, so large grades lose no digits."""
+        sums = np.zeros(G.shape)
+        np.cumsum(gaps * G[:, :-1].cumsum(axis=1), axis=1, out=sums[:, 1:])
+        if self.squared:
+            np.cumsum(gaps * (sums[:, :-1] + sums[:, 1:]), axis=1, out=sums[:, 1:])
+        return sums
 
-    def _best(self, G: np.ndarray, risks: np.ndarray | None = None) -> np.ndarray:
-        best = np.empty(len(G), np.int64)
-        if not grades.best_grades(np.ascontiguousarray(G, np.float64), self.values_, self.squared, best, risks):
-            raise ValueError("The weighted distances between grades overflow. Scale the grades or the weights down.")
-        return best
+
+def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """``first - second`` as floats. Integers that a float would round are subtracted as Python's own."""
+    is_large = any(x.dtype.kind in "iu" and x.size and max(-int(x.min()), x.max()) > 2**53 for x in (first, second))
+    return np.subtract(first, second, dtype=object if is_large else np.float64).astype(np.float64, copy=False)
 
 
 def _unordered(grades: np.ndarray, name: str) -> ValueError:

@@ -6,40 +6,30 @@ import numpy as np
 from scipy import sparse
 
 from ..._base import Array
-from ..._decoders import zero_one
 
 # Targets this narrow and this small are cheaper dense.
 _DENSE_COLUMNS, _DENSE_ENTRIES = 256, 2**22
 
 
 def listed_ones(matrix: Array) -> tuple[np.ndarray, np.ndarray]:
-    """The ``indices`` and ``indptr`` of a 0/1 array, dense or CSR, as int64."""
-    if type(matrix) is not np.ndarray:
-        return matrix.indices.astype(np.int64, copy=False), matrix.indptr.astype(np.int64, copy=False)
-    indices, indptr = np.empty(np.count_nonzero(matrix) + 1, np.int64), np.empty(len(matrix) + 1, np.int64)
-    zero_one.list_ones(as_bytes(matrix), indices, indptr)
-    return indices[:-1], indptr
-
-
-def as_bytes(matrix: np.ndarray) -> np.ndarray:
-    """A 0/1 array as the compiled loops take it."""
-    return np.ascontiguousarray(matrix.view(np.int8) if matrix.itemsize == 1 else matrix, np.int8)
+    """The ``indices`` and ``indptr`` of a 0/1 array, dense or CSR."""
+    if sparse.issparse(matrix):
+        return matrix.indices, matrix.indptr
+    # SciPy's own conversion takes several times as long, which a search would pay for every setting.
+    (n, width), cells = matrix.shape, np.flatnonzero(matrix.view(bool) if matrix.itemsize == 1 else matrix)
+    return cells % width, cells.searchsorted(width * np.arange(n + 1))
 
 
 def with_last(indices: np.ndarray, indptr: np.ndarray, columns: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """The rows with one more 1 each, at these columns. A column of -1 adds none."""
-    last = np.empty(len(indptr) - 1, np.int64)
-    last[:] = columns
-    longer, new_indptr = np.empty(len(indices) + len(last), np.int64), np.empty(len(indptr), np.int64)
-    zero_one.append_ones(indices, indptr, last, longer, new_indptr)
-    return longer[: new_indptr[-1]], new_indptr
+    last = np.broadcast_to(columns, len(indptr) - 1)
+    grows = last >= 0
+    return np.insert(indices, indptr[1:][grows], last[grows]), indptr + starts_of(grows)
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
     """The ``indptr`` of rows of these lengths."""
-    indptr = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, out=indptr[1:])
-    return indptr
+    return np.append(0, np.cumsum(lengths, dtype=np.int64))
 
 
 def ones_at(indices: np.ndarray, indptr: np.ndarray, width: int, dtype: Any = np.int8) -> Array:
@@ -48,15 +38,12 @@ def ones_at(indices: np.ndarray, indptr: np.ndarray, width: int, dtype: Any = np
 
 
 def indicator_targets(indices: np.ndarray, indptr: np.ndarray, width: int) -> Array:
-    """The rows as regression targets: a CSR array, unless dense is as cheap. Every index must be a column."""
-    n = len(indptr) - 1
-    if n * width > 4 * len(indices) and (width > _DENSE_COLUMNS or n * width > _DENSE_ENTRIES):
-        return ones_at(indices, indptr, width, np.float64)
-    T = np.zeros((n, width))
-    zero_one.place_ones(indices, indptr, T)
-    return T
+    """The rows as regression targets: a CSR array, unless dense is as cheap."""
+    T = ones_at(indices, indptr, width, np.float64)
+    entries = T.shape[0] * width
+    return T.toarray() if entries <= 4 * T.nnz or (width <= _DENSE_COLUMNS and entries <= _DENSE_ENTRIES) else T
 
 
 def one_hot(codes: np.ndarray, width: int) -> Array:
     """`indicator_targets` with a single 1 in each row."""
-    return indicator_targets(np.ascontiguousarray(codes, np.int64), np.arange(len(codes) + 1), width)
+    return indicator_targets(codes, np.arange(len(codes) + 1), width)

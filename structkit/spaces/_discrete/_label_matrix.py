@@ -11,13 +11,14 @@ from scipy import sparse
 
 from ..._backend._batches import dense, object_array
 from ..._base import Array
-from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, sorted_distinct, split_rows
-from ..._decoders import zero_one
-from ._indicators import as_bytes, listed_ones, ones_at, starts_of
+from ..._data._labels import Alphabet, as_array, by_value, join_rows, label_array, row_finder, split_rows
+from ._indicators import listed_ones, ones_at, starts_of
 
 # Labels that no training output has all behave alike. Past this many, only a few of them get a column.
 _MOST_UNSEEN = 4096
 SPARE_LABELS = 256
+# How a file spells the cells of a label matrix.
+_BIT_WORDS = frozenset(["0", "1", "0.0", "1.0", "false", "true", "no", "yes"])
 
 
 def holds_sets(batch: Array) -> bool:
@@ -27,18 +28,23 @@ def holds_sets(batch: Array) -> bool:
 
 def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
     """A user's label sets as a batch. Matrices get dtype int8."""
-    if type(Y) is np.ndarray and Y.ndim == 2:
-        batch = _read_dense(Y, name)
-    elif sparse.issparse(Y):
+    if sparse.issparse(Y):
         batch = _read_sparse(Y, name)
     else:
         rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
-        if getattr(rows, "ndim", 1) == 1 and any(map(_names_labels, rows)):
+        if getattr(rows, "ndim", 1) == 1 and _lists_labels(rows, alphabet):
+            _refuse_spelt_bits(rows, name)
             return _read_sets(rows, name, alphabet)
         batch = _read_dense(rows, name)
     if alphabet is not None and batch.shape[1] != len(alphabet):
         raise ValueError(f"{name} has {batch.shape[1]} columns, but labels lists {len(alphabet)}. Give one per label.")
     return batch
+
+
+def as_label_sets(batch: Array, name: str) -> Array:
+    """A batch that may come from another space, which does not vouch for a matrix as 0/1 rows."""
+    is_read = holds_sets(batch) or (sparse.issparse(batch) and batch.dtype == np.int8 and (batch.data == 1).all())
+    return batch if is_read else read_label_sets(batch, name, None)
 
 
 def _names_labels(row: Any) -> bool:
@@ -47,18 +53,46 @@ def _names_labels(row: Any) -> bool:
     return isinstance(row, Set)
 
 
+def _is_integer_list(row: Any) -> bool:
+    is_list = isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1
+    return is_list and all(isinstance(item, int | np.integer) for item in by_value(row))
+
+
+def _lists_labels(rows: Any, alphabet: Alphabet | None) -> bool:
+    """Whether rows list their labels. Integers are ids only where they cannot be a 0/1 matrix, even a damaged one."""
+    if any(map(_names_labels, rows)):
+        return True
+    if not all(hasattr(row, "__len__") and getattr(row, "ndim", 1) == 1 for row in rows):
+        return False
+    if len(set(map(len, rows))) <= 1 and (alphabet is None or len(rows) == 0 or len(rows[0]) == len(alphabet)):
+        return False
+    return all(map(_is_integer_list, rows)) and any(item > 1 for row in rows for item in by_value(row))
+
+
+def _refuse_spelt_bits(rows: Any, name: str) -> None:
+    """Refuse a label matrix that was read as text. As sets, its rows would lose their repeats and their order."""
+    seen: dict[frozenset[str], tuple[str, ...]] = {}
+    for position, row in enumerate(rows):
+        if isinstance(row, Set) or not _names_labels(row) or not all(str(v).strip().lower() in _BIT_WORDS for v in row):
+            continue
+        if len(words := frozenset(row)) < len(row) or seen.setdefault(words, tuple(row)) != tuple(row):
+            raise ValueError(
+                f"{name} row {position} is {row!r}, which looks like a row of a 0/1 matrix that was read as text. "
+                "Convert the matrix to numbers; if these words are the labels, give a set per row."
+            )
+
+
 def _read_sets(rows: Any, name: str, alphabet: Alphabet | None) -> np.ndarray:
     for position, row in enumerate(rows):
-        if not isinstance(row, set | frozenset) and not _names_labels(row):
+        if not (isinstance(row, Set) or _names_labels(row) or _is_integer_list(row)):
             raise ValueError(
-                f"{name} row {position} is {row!r}, but other rows are sets of labels, or empty. Give a set in every "
-                "row: a list of numbers is read as a row of a 0/1 matrix."
+                f"{name} row {position} is {row!r}, but other rows are sets of labels. Give a set in every row."
             )
     items, lengths = join_rows(rows)
     labels = label_array(items, name, row_finder(lengths))
     if alphabet is not None:
         alphabet.require(labels, name, row_finder(lengths))
-    return object_array(map(frozenset, rows))
+    return split_rows(by_value(items), lengths, frozenset)
 
 
 def _read_dense(rows: Any, name: str) -> np.ndarray:
@@ -86,7 +120,7 @@ def _read_sparse(Y: Any, name: str) -> Array:
     if Y.ndim != 2 or Y.shape[1] == 0:
         raise ValueError(f"{name} must be a 0/1 matrix of shape (n, labels); got shape {Y.shape}.")
     matrix = Y.tocsr()
-    if not (matrix.has_canonical_format and np.count_nonzero(matrix.data) == len(matrix.data)):
+    if not (matrix.has_canonical_format and matrix.data.all()):
         matrix = matrix.copy()
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
@@ -95,11 +129,7 @@ def _read_sparse(Y: Any, name: str) -> Array:
 
 
 def _require_bits(values: np.ndarray, name: str, row_of: Callable[[int], int]) -> None:
-    kind = values.dtype.kind
-    # Any other integer has a higher bit set.
-    if kind == "b" or values.size == 0 or (kind in "iu" and 0 <= np.bitwise_or.reduce(values, None) <= 1):
-        return
-    if kind in "iuf":
+    if values.dtype.kind in "biuf":
         valid = (values == 0) | (values == 1)
     else:
         valid = np.array([isinstance(v, int | float | np.number | np.bool_) and v in (0, 1) for v in values.flat])
@@ -116,31 +146,21 @@ def set_sizes(batch: Array) -> np.ndarray:
     """The number of labels in each row."""
     if holds_sets(batch):
         return np.fromiter(map(len, batch), np.int64, len(batch))
-    return np.diff(batch.indptr) if sparse.issparse(batch) else batch.sum(axis=1, dtype=np.int32)
+    if sparse.issparse(batch):
+        return np.diff(batch.indptr)
+    # On short rows, einsum takes a third of the time of sum.
+    return np.einsum("ij->i", batch, dtype=np.promote_types(batch.dtype, np.int32))
 
 
-def overlaps(first: Array, second: Array) -> np.ndarray:
-    """For each row, the number of labels in both batches, in the first and in the second. Shape (3, n)."""
+def shared_counts(first: Array, second: Array) -> np.ndarray:
+    """For each row, the number of labels that both batches have."""
     if holds_sets(first):
-        shared = [len(one & other) for one, other in zip(first, second, strict=True)]
-        return np.array([shared, set_sizes(first), set_sizes(second)], np.float64)
-    if first.dtype != np.int8 or second.dtype != np.int8:  # from a space other than Multilabel
-        first, second = read_label_sets(first, "Y_true", None), read_label_sets(second, "Y_pred", None)
+        return set_sizes(first & second)
     if first.shape != second.shape:
         raise ValueError(f"Y_true has shape {first.shape}, but Y_pred has {second.shape}. Give a column per label.")
-    counts = np.empty((3, first.shape[0]))
-    if type(first) is type(second) is np.ndarray:
-        if not zero_one.count_overlaps(as_bytes(first), as_bytes(second), counts):
-            _read_dense(first, "Y_true")
-            _read_dense(second, "Y_pred")
-        return counts
-    parts = [
-        part for M in (first, second) for part in (listed_ones(M) if type(M) is np.ndarray else (M.indices, M.indptr))
-    ]
-    index = np.result_type(*parts)
-    indices, indptr, other_indices, other_indptr = (np.ascontiguousarray(part, index) for part in parts)
-    zero_one.count_sparse_overlaps(indices, indptr, other_indices, other_indptr, counts)
-    return counts
+    if sparse.issparse(first) or sparse.issparse(second):
+        first, second = sparse.csr_array(first), sparse.csr_array(second)
+    return set_sizes(first * second)
 
 
 def labels_in(batch: np.ndarray) -> np.ndarray:
@@ -192,7 +212,7 @@ class LabelColumns:
             Y = sets_to_matrix(Y, self.alphabet)
         self.total = Y.shape[1]
         beyond = self.total - max(_MOST_UNSEEN, spare)
-        if self.is_dense or beyond <= 0 or beyond <= len(seen := sorted_distinct(Y.indices)):
+        if self.is_dense or beyond <= 0 or beyond <= len(seen := np.unique(Y.indices)):
             self.kept = np.arange(self.total)
         else:
             self.kept = np.union1d(seen, np.setdiff1d(np.arange(len(seen) + spare), seen)[:spare])

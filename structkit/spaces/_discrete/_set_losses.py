@@ -17,7 +17,16 @@ from .._decode._decoder import Decoder
 from .._decode._kbest import best_labellings, best_subsets, least, require_room, rows_per_call, smallest_mask
 from .._loss import BilinearLoss
 from ._indicators import listed_ones, ones_at, starts_of, with_last
-from ._label_matrix import SPARE_LABELS, LabelColumns, holds_sets, labels_in, overlaps, set_sizes, sets_to_matrix
+from ._label_matrix import (
+    SPARE_LABELS,
+    LabelColumns,
+    as_label_sets,
+    holds_sets,
+    labels_in,
+    set_sizes,
+    sets_to_matrix,
+    shared_counts,
+)
 
 __all__ = ["PrecisionAtK"]
 
@@ -36,7 +45,8 @@ class SetLoss(BilinearLoss):
         return self
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        return self._from_counts(*overlaps(Y_true, Y_pred))
+        Y_true, Y_pred = as_label_sets(Y_true, "Y_true"), as_label_sets(Y_pred, "Y_pred")
+        return self._from_counts(shared_counts(Y_true, Y_pred), set_sizes(Y_true), set_sizes(Y_pred))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         if holds_sets(Y):
@@ -83,11 +93,9 @@ class _LabelwiseLoss(SetLoss):
     def encode(self, Y: Array) -> Array:
         matrix = self._encodable(Y)
         n, m = matrix.shape
-        if type(matrix) is not np.ndarray:
+        if sparse.issparse(matrix):
             return ones_at(*with_last(*listed_ones(matrix), m), m + 1, np.float64)
-        T = np.empty((n, m + 1))
-        T[:, :m], T[:, m] = matrix, 1.0
-        return T
+        return np.hstack([matrix, np.ones((n, 1))])
 
 
 class LabelHamming(_LabelwiseLoss):
@@ -110,13 +118,8 @@ class LabelHamming(_LabelwiseLoss):
     def coefficients(self, Z: Array) -> np.ndarray:
         return np.vstack([1.0 - 2.0 * dense(self.columns_.matrix(Z)).T, set_sizes(Z)]) / self.columns_.total
 
-    def _majority(self, G: np.ndarray) -> np.ndarray:
-        chosen = np.empty((len(G), G.shape[1] - 1), np.uint8)
-        hamming.majority(np.ascontiguousarray(G), chosen)
-        return chosen
-
     def decode(self, G: np.ndarray) -> Array:
-        columns, chosen = self.columns_, self._majority(G)
+        columns, chosen = self.columns_, hamming.majority(np.ascontiguousarray(G))
         if columns.complete or G[:, -1].min() >= 0:
             return columns.batch(chosen)
         # Under a negative total, a label without any vote has more than half of it.
@@ -135,8 +138,8 @@ class LabelHamming(_LabelwiseLoss):
         columns, G = self.columns_, np.ascontiguousarray(G)
         if not columns.complete and (k > SPARE_LABELS or G[:, -1].min() < 0):
             return None
-        chosen, margins, risks = self._majority(G), np.empty((len(G), len(columns))), np.empty(len(G))
-        hamming.margins(G, margins, risks)
+        chosen, margins = hamming.majority(G), np.abs(2 * G[:, :-1] - G[:, -1:])
+        risks = np.minimum(G[:, :-1], G[:, -1:] - G[:, :-1]).sum(axis=1)
         # Only the k - 1 labels of least margin can be flipped in any of the k best sets.
         loose, margins = least(margins, k - 1)
         costs = np.zeros((*loose.shape, 2))

@@ -1,5 +1,6 @@
 """Anchored losses on label sets: exact match and Jaccard."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -81,11 +82,16 @@ class Jaccard(_AnchoredSetLoss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        anchors = sparse.csr_array(self.columns_.matrix(self.anchors_))
-        holders = anchors.tocsc()
-        self.structure_ = [part.astype(np.int64) for part in (set_sizes(anchors), holders.indptr, holders.indices)]
-        self.decode_block = rows_per_call(anchors.nnz + len(self.columns_))
+        vars(self).pop("_holders", None)
+        self.decode_block = rows_per_call(int(set_sizes(self.anchors_).sum()) + len(self.columns_))
         return self
+
+    @cached_property
+    def _holders(self) -> list[np.ndarray]:
+        """The size of each anchor, then the anchors that hold each label, as ``indptr`` and ``indices``."""
+        anchors = self.columns_.matrix(self.anchors_)
+        holders = sparse.csc_array(anchors)
+        return [part.astype(np.int64) for part in (set_sizes(anchors), holders.indptr, holders.indices)]
 
     def decoder(self, training: TrainingOutputs) -> Decoder:
         m = len(self.columns_)
@@ -97,7 +103,7 @@ class Jaccard(_AnchoredSetLoss):
         chosen = np.zeros((2, len(G), len(self.columns_)), np.uint8)
         chosen[0] = dense(self.columns_.matrix(start))
         gains, converged = np.empty((2, len(G))), np.empty((2, len(G)), np.uint8)
-        sizes, holder_starts, holders = self.structure_
+        sizes, holder_starts, holders = self._holders
         for search in zip(chosen, gains, converged, strict=True):
             jaccard.climb_inplace(np.ascontiguousarray(G), sizes, holder_starts, holders, *search)
         best = gains.argmax(axis=0), np.arange(len(G))

@@ -1,6 +1,7 @@
 """The edit distance as a loss. A batch is a 1-D object array of tuples of symbols."""
 
-from itertools import chain, count
+from functools import cached_property
+from itertools import chain, count, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,10 @@ from ..._backend._batches import object_array
 from ..._backend._memory import require_memory
 from ..._base import Array, check_count
 from ..._data._labels import Alphabet, label_array
-from ..._decoders import edit, text
-from ...parallel import Rows, run, spans, thread_count
+from ..._decoders import edit
+from ...parallel import run, spans, thread_count
 from .._decode._answers import Decoded
-from .._discrete._indicators import ones_at, starts_of
+from .._discrete._indicators import starts_of
 from .._loss import Loss
 
 #: The longest training output. A step of the search takes time and memory in the square of the length.
@@ -21,10 +22,8 @@ LONGEST = 2000
 _LONGEST_IN_TABLE = 16_000
 # Cells of distance tables per call: of the search, which visits each some twenty times, and of one pass.
 _SEARCH_CELLS, _PASS_CELLS = 2**19, 2**25
-# Pairs of strings per call. While one thread reads its strings, which needs the GIL, another compares its own.
-_PAIRS = 2048
 
-#: Codes and starts, as from `text.pack`.
+#: Codes and starts: string ``i`` is ``codes[starts[i]:starts[i + 1]]``.
 Packed = tuple[np.ndarray, np.ndarray]
 
 
@@ -32,25 +31,28 @@ def _numbering(strings: Any) -> dict[Any, int]:
     return dict(zip(set().union(*strings), count()))
 
 
-def _paired_distances(Y_true: Array, Y_pred: Array) -> np.ndarray:
-    strings = Y_true.tolist() + Y_pred.tolist()
-    return text.paired_distances(*(text.pack_text(strings) or text.pack(strings, _numbering(Y_true))))
+def _pack(strings: Any, numbering: dict[Any, int]) -> Packed:
+    """Symbols without a number share the next one. A spare code at the end gives an empty string an address."""
+    codes = map(numbering.get, chain.from_iterable(strings), repeat(len(numbering)))
+    return np.fromiter(chain(codes, [0]), np.int32), starts_of(np.fromiter(map(len, strings), np.int64))
 
 
 class Panel:
     """Strings sorted by length and laid side by side in blocks, as the compiled loops take them."""
 
     def __init__(self, strings: Array, numbering: dict[Any, int]) -> None:
-        codes, starts = text.pack(strings.tolist(), numbering)
-        self.a, self.lengths = len(numbering), starts[1:] - starts[:-1]
+        codes, starts = _pack(strings, numbering)
+        self.numbering, self.lengths = numbering, np.diff(starts)
         self.order = self.lengths.argsort(kind="stable")
         self.bounds = starts_of(np.maximum.reduceat(self.lengths[self.order], np.arange(0, len(strings), edit.BLOCK)))
         self.symbols = np.full((self.bounds[-1] + 1, edit.BLOCK), -1, np.int32)
-        edit.lay_out(codes, starts, self.order, self.bounds, self.symbols)
+        blocks, lanes = np.divmod(self.order.argsort().repeat(self.lengths), edit.BLOCK)
+        places = np.arange(starts[-1]) - starts[:-1].repeat(self.lengths)
+        self.symbols[self.bounds[blocks] + places, lanes] = codes[:-1]
 
     def workspace(self, capacity: int = 0) -> edit.Workspace:
         """What one thread computes with, for a search over strings of at most ``capacity`` symbols."""
-        return edit.Workspace(self.symbols, self.bounds, self.order, self.a, capacity)
+        return edit.Workspace(self.symbols, self.bounds, self.order, len(self.numbering), capacity)
 
     def distances(self, strings: Packed) -> np.ndarray:
         """The distance from each of ``strings`` to each of the panel's, shape (c, u)."""
@@ -82,22 +84,15 @@ class EditDistance(Loss):
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         if len(Y_true) != len(Y_pred):
             raise ValueError(f"Y_true has {len(Y_true)} rows, but Y_pred has {len(Y_pred)}. Give one per row.")
-        if len(Y_true) > 2 * _PAIRS:
-            return Rows(Y_true, Y_pred).map(_paired_distances, _PAIRS)
-        return _paired_distances(Y_true, Y_pred)
+        return edit.paired_distances(*_pack([*Y_true, *Y_pred], _numbering(Y_true)))
 
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
-        is_fitted = Y is getattr(self, "anchors_", None)
-        if max(map(len, Z if is_fitted else chain(Y, Z))) > _LONGEST_IN_TABLE:
+        if max(map(len, chain(Y, Z))) > _LONGEST_IN_TABLE:
             return super().pairwise(Y, Z)
-        numbering = self._numbering if is_fitted else _numbering(Y)
-        return (self._panel if is_fitted else Panel(Y, numbering)).distances(text.pack(Z.tolist(), numbering)).T
+        panel = self.panel if Y is getattr(self, "anchors_", None) else Panel(Y, _numbering(Y))
+        return panel.distances(_pack(Z, panel.numbering)).T
 
     def fit(self, Y: Array) -> Self:
-        self.fit_encode(Y)
-        return self
-
-    def fit_encode(self, Y: Array) -> Array:
         lengths = np.fromiter(map(len, Y), np.int64, len(Y))
         longest = int(lengths.max())
         if longest > LONGEST:
@@ -113,35 +108,31 @@ class EditDistance(Loss):
                     f"max_length must be from {longest}, the length of Y row {lengths.argmax()}, to {2 * LONGEST}; "
                     f"got {self.max_length_}."
                 )
-        # Tuples of symbols are their own keys.
-        columns: dict[Any, int] = {}
-        found = np.array([columns.setdefault(string, len(columns)) for string in Y.tolist()])
-        self.anchors_ = object_array(columns)
+        super().fit(Y)
         if self._labels is None:
-            alphabet = Alphabet.found_in(object_array(set().union(*columns)))
+            alphabet = Alphabet.found_in(object_array(set().union(*self.anchors_)))
         else:
             alphabet = Alphabet.declared(self._labels)
         self.symbols_ = label_array(alphabet.labels, "labels").tolist()
-        self._numbering = dict(zip(self.symbols_, count()))
-        self._panel = Panel(self.anchors_, self._numbering)
+        vars(self).pop("panel", None)
         needed = thread_count() * (self.max_length_ + 8) * (64 * (longest + 1) + 16 * len(self.symbols_))
         require_memory(needed, "The search over strings", "Lower max_length or n_jobs.")
-        cells = self._panel.symbols.size * (int(lengths.sum()) / len(Y) + 1)
+        cells = self.panel.symbols.size * (int(lengths.sum()) / len(Y) + 1)
         self.decode_block = int(min(max(_SEARCH_CELLS / cells, 4), 256))
-        return ones_at(found, np.arange(len(Y) + 1), len(columns), np.float64)
+        return self
 
-    @property
-    def anchor_lengths(self) -> np.ndarray:
-        """The length of each anchor."""
-        return self._panel.lengths
+    @cached_property
+    def panel(self) -> Panel:
+        """The anchors, as the search reads them."""
+        return Panel(self.anchors_, dict(zip(self.symbols_, count())))
 
     def admits(self, Z: Array) -> np.ndarray:
-        return np.array([len(z) <= self.max_length_ and all(map(self._numbering.__contains__, z)) for z in Z], bool)
+        return np.array([len(z) <= self.max_length_ and self.panel.numbering.keys() >= set(z) for z in Z], bool)
 
     def own_risks(self, G: np.ndarray, Z: np.ndarray) -> np.ndarray:
         """The risks of each query's own admitted strings ``Z``, shape (q, s)."""
         out = np.empty(Z.shape)
-        self._panel.workspace().risks(self._weights(G, len(Z)), *self._pack_admitted(Z.ravel().tolist()), out)
+        self.panel.workspace().risks(self._weights(G, len(Z)), *self._pack_admitted(Z.ravel().tolist()), out)
         return out
 
     def refine(self, G: np.ndarray, start: Array) -> Decoded:
@@ -152,7 +143,7 @@ class EditDistance(Loss):
         q = len(starts)
         found, lengths, risks = np.empty((q, self.max_length_ + 1), np.int32), np.empty(q, np.int64), np.empty(q)
         strings = self._pack_admitted(starts.ravel().tolist())
-        self._panel.workspace(self.max_length_).descend(self._weights(G, q), *strings, found, lengths, risks)
+        self.panel.workspace(self.max_length_).descend(self._weights(G, q), *strings, found, lengths, risks)
         symbol = self.symbols_.__getitem__
         rows = zip(found[:, : lengths.max()].tolist(), lengths.tolist(), strict=True)
         return object_array(tuple(map(symbol, codes[:length])) for codes, length in rows), risks
@@ -163,7 +154,7 @@ class EditDistance(Loss):
         added = [*zip(self.symbols_), *zip(self.symbols_), ()]
         edits = np.full((len(Z), min(k, (longest + 1) * len(added))), -1)
         risks, strings = np.empty(edits.shape), self._pack_admitted(Z)
-        workspace = self._panel.workspace(min(self.max_length_, longest + 1))
+        workspace = self.panel.workspace(min(self.max_length_, longest + 1))
         workspace.best_edits(self._weights(G, len(Z)), *strings, edits, risks)
         places, columns = np.divmod(edits, len(added))
         return [
@@ -181,7 +172,7 @@ class EditDistance(Loss):
         return np.ascontiguousarray(G, np.float64)
 
     def _pack_admitted(self, strings: list[Any]) -> Packed:
-        codes, starts = text.pack(strings, self._numbering)
+        codes, starts = _pack(strings, self.panel.numbering)
         if max(map(len, strings)) > self.max_length_ or codes[:-1].max(initial=-1) >= len(self.symbols_):
             raise ValueError(f"A search must start from at most {self.max_length_} of the training symbols.")
         return codes, starts

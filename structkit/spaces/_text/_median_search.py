@@ -34,7 +34,7 @@ class MedianSearch(Refined):
         self.reach, listed = 0, 1
         while self.reach < loss.max_length_ and (listed := listed + a ** (self.reach + 1)) <= most and self.reach < 64:
             self.reach += 1
-        self.lists_short = self.reach >= loss.anchor_lengths.max()
+        self.lists_short = self.reach >= loss.panel.lengths.max()
         self.is_complete = self.lists_short and self.reach == loss.max_length_
         if self.lists_short:
             strings = chain.from_iterable(product(loss.symbols_, repeat=size) for size in range(self.reach + 1))
@@ -123,7 +123,7 @@ class MedianSearch(Refined):
         # Such a string z is between len(z) - len(y) and len(z) edits from an anchor y.
         totals = G.sum(axis=1)
         floor = np.minimum(totals * (self.reach + 1), totals * self.loss.max_length_)
-        return risks <= floor - G.clip(min=0) @ self.loss.anchor_lengths
+        return risks <= floor - G.clip(min=0) @ self.loss.panel.lengths
 
     def _pool(
         self, weights: np.ndarray, answer: Any, risk: float, pool: dict[Any, float], k: int, tied: float

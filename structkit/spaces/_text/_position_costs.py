@@ -1,25 +1,22 @@
 """The loss on sequences that adds up over positions."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from ..._backend._batches import object_array
 from ..._base import Array
 from ..._data._labels import Alphabet, differ, join_rows, label_array, row_finder, sorted_distinct, split_rows
-from ..._decoders import hamming, zero_one
+from ..._decoders import hamming
 from ...parallel import Rows
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder
-from .._decode._kbest import best_labellings, least, rows_per_call
+from .._decode._kbest import best_labellings, least, require_room, rows_per_call, smallest
 from .._discrete._costs import check_costs, cost_alphabet
-from .._discrete._indicators import as_bytes, indicator_targets, starts_of, with_last
+from .._discrete._indicators import indicator_targets, starts_of, with_last
+from .._discrete._label_matrix import set_sizes
 from .._loss import BilinearLoss
-
-# Comparing more labels than this repays a second thread.
-_COMPARED_ENTRIES = 2**18
 
 
 def flatten(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,17 +33,25 @@ def _places(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows, np.arange(len(rows)) - starts_of(lengths)[rows]
 
 
-def _differing(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The share of each row in which two tables of labels differ."""
-    shares = np.empty(len(first))
-    zero_one.count_ones(as_bytes(differ(first, second)), first.shape[1], shares)
-    return shares
+def _require_seen(codes: np.ndarray, row_of: Callable[[int], int]) -> None:
+    if codes.min(initial=0) < 0:
+        raise ValueError(
+            f"Y row {row_of(int(codes.argmin()))} has a length, or a label at a position, that no training output has. "
+            "Fit on outputs that include it."
+        )
+
+
+class _Votes(NamedTuple):
+    """What predicting each slot gains, before the position's weight and the division by the longer length."""
+
+    values: np.ndarray  # (q, at least one column per key)
+    keys: np.ndarray
+    slots: np.ndarray  # those that can win, ascending
+    weights: np.ndarray  # of each position
 
 
 def _with_spares(seen: np.ndarray, positions: int, size: int) -> np.ndarray:
     """The slots seen, and at each position the first other one, which wins if every vote there is negative."""
-    if len(seen) == positions * size:
-        return seen
     places, codes = np.divmod(seen, size)
     leading = np.bincount(places[codes == np.arange(len(seen)) - places.searchsorted(places)], minlength=positions)
     spares = (np.arange(0, positions * size, size) + leading)[leading < size]
@@ -73,10 +78,7 @@ class PositionCosts(BilinearLoss):
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         if self.costs is None and Y_true.ndim == 2 and Y_true.shape == Y_pred.shape and Y_true.size:
-            if Y_true.size > _COMPARED_ENTRIES:
-                blocks = 2 * (Y_true.size // (4 * _COMPARED_ENTRIES) + 1)
-                return Rows(Y_true, Y_pred).map(_differing, -(-len(Y_true) // blocks))
-            return _differing(Y_true, Y_pred)
+            return set_sizes(differ(Y_true, Y_pred)) / Y_true.shape[1]
         (true, true_lengths), (predicted, lengths) = flatten(Y_true), flatten(Y_pred)
         longer, shorter = np.maximum(true_lengths, lengths), np.minimum(true_lengths, lengths)
         worst, tables = self._expand(longer.max(initial=0))
@@ -105,38 +107,34 @@ class PositionCosts(BilinearLoss):
         return (costs, None) if costs.ndim == 1 else (costs.max(axis=(1, 2)), costs)
 
     def fit(self, Y: Array) -> Self:
-        self.fit_encode(Y)
-        return self
-
-    def fit_encode(self, Y: Array) -> Array:
         labels, lengths = flatten(Y)
         self.is_table_ = Y.ndim == 2
-        self.lengths_ = lengths[:1].copy() if self.is_table_ else sorted_distinct(lengths)
+        self.lengths_ = sorted_distinct(lengths)
         longest = int(self.lengths_[-1])
         if longest == 0:
             raise ValueError("Every sequence in Y is empty, so there is no label to predict.")
         worst, tables = self._expand(longest)
         if len(worst) > longest and self.is_table_:
             raise ValueError(f"The costs cover {len(worst)} positions, but Y has {longest}. Give one for each.")
-        self.has_tables_ = tables is not None
         if tables is None:
             self.alphabet_ = self._alphabet or Alphabet.found_in(labels)
         else:
             self.alphabet_ = cost_alphabet(self.costs, self._alphabet, labels)
-        size, keys = len(self.alphabet_), self._keys(labels, lengths)
-        seen, offset = sorted_distinct(keys), longest * longest * size
-        slots = sorted_distinct(seen % (longest * size)) if self._is_ragged else seen - offset
-        self.slots_ = _with_spares(slots, longest, size)
-        self.keys_ = seen if self._is_ragged else self.slots_ + offset
-        self.starts_ = self.slots_.searchsorted(np.arange(0, longest * size + 1, size))
-        self.slot_labels_ = self.alphabet_.labels[self.slots_ % size]
-        self.decode_block = rows_per_call(longest * size if self.has_tables_ else len(self.keys_))
-        return self._targets(keys, lengths)
+        size, seen = len(self.alphabet_), sorted_distinct(self._keys(labels, lengths))
+        self.slots_ = _with_spares(sorted_distinct(seen % (longest * size)), longest, size)
+        self.keys_ = seen if self._is_ragged else self.slots_ + longest * longest * size
+        self.decode_block = rows_per_call(len(self.keys_) if tables is None else int(self.lengths_.sum()) * size)
+        return self
 
     def encode(self, Y: Array) -> Array:
         labels, lengths = flatten(Y)
-        self._require_seen(Alphabet(self.lengths_).codes(lengths), int)
-        return self._targets(self._keys(labels, lengths), lengths)
+        length_columns, width = Alphabet(self.lengths_).codes(lengths), len(self.keys_)
+        _require_seen(length_columns, int)
+        rows = Alphabet(self.keys_).codes(self._keys(labels, lengths)), starts_of(lengths)
+        _require_seen(rows[0], row_finder(lengths))
+        if self._is_ragged:
+            rows, width = with_last(*rows, width + length_columns), width + len(self.lengths_)
+        return indicator_targets(*with_last(*rows, width), width + 1)
 
     def admits(self, Z: Array) -> np.ndarray:
         labels, lengths = flatten(Z)
@@ -155,36 +153,14 @@ class PositionCosts(BilinearLoss):
 
     def _keys(self, labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """One integer for each label's (length, position, code). Every length must be a training one."""
-        longest, size = int(self.lengths_[-1]), len(self.alphabet_)
-        keys = self.alphabet_.require(labels, "Y", row_finder(lengths))
-        if self._is_ragged:
-            rows, positions = _places(lengths)
-            return keys + (lengths[rows] * longest + positions) * size
-        table = keys.reshape(-1, longest)
-        table += np.arange(longest * longest * size, longest * (longest + 1) * size, size)
-        return keys
+        places = np.arange(len(labels)) + (lengths * self.lengths_[-1] - starts_of(lengths)[:-1]).repeat(lengths)
+        return places * len(self.alphabet_) + self.alphabet_.require(labels, "Y", row_finder(lengths))
 
-    def _columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The length, position and code of each column that counts a label."""
-        places, codes = np.divmod(self.keys_, len(self.alphabet_))
+    def _columns(self, keys: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The length, position and code of each key; by default of each column that counts a label."""
+        places, codes = np.divmod(self.keys_ if keys is None else keys, len(self.alphabet_))
         lengths, positions = np.divmod(places, self.lengths_[-1])
         return lengths, positions, codes
-
-    def _targets(self, keys: np.ndarray, lengths: np.ndarray) -> Array:
-        columns, width = Alphabet(self.keys_).codes(keys), len(self.keys_)
-        self._require_seen(columns, row_finder(lengths))
-        rows = columns, starts_of(lengths)
-        if self._is_ragged:
-            rows, width = with_last(*rows, width + self.lengths_.searchsorted(lengths)), width + len(self.lengths_)
-        return indicator_targets(*with_last(*rows, width), width + 1)
-
-    @staticmethod
-    def _require_seen(codes: np.ndarray, row_of: Callable[[int], int]) -> None:
-        if codes.size and codes[first := int(codes.argmin())] < 0:
-            raise ValueError(
-                f"Y row {row_of(first)} has a length, or a label at a position, that no training output has. "
-                "Fit on outputs that include it."
-            )
 
     def _miss_costs(self, lengths: np.ndarray) -> np.ndarray:
         """What the columns after the labels' add to the risk of predictions of these lengths."""
@@ -206,68 +182,75 @@ class PositionCosts(BilinearLoss):
             gains = (worst[positions, None] - costs) * (padded[positions] >= 0)
         return np.vstack([-gains / np.maximum.outer(true_lengths, lengths), self._miss_costs(lengths)])
 
+    def _votes(self, G: np.ndarray) -> _Votes:
+        """The estimates themselves, or with cost matrices what each label saves over the worst one."""
+        longest, size = int(self.lengths_[-1]), len(self.alphabet_)
+        worst, tables = self._expand(longest)
+        if tables is None:
+            return _Votes(np.ascontiguousarray(G), self.keys_, self.slots_, worst)
+        keys = np.concatenate([length * longest * size + np.arange(length * size) for length in self.lengths_])
+        votes = np.zeros((len(keys), len(G)))
+        votes[keys.searchsorted(self.keys_)] = G[:, : len(self.keys_)].T
+        by_length = np.split(votes.reshape(-1, size, len(G)), self.lengths_.cumsum()[:-1])
+        savings = (worst[:, None, None] - tables).swapaxes(1, 2)
+        values = np.concatenate([savings[: len(part)] @ part for part in by_length]).reshape(len(keys), len(G))
+        return _Votes(np.ascontiguousarray(values.T), keys, np.arange(longest * size), np.ones(longest))
+
+    def _winners(self, G: np.ndarray, votes: _Votes) -> tuple[np.ndarray, np.ndarray]:
+        """The codes of each query's best sequence, and its least risk at each length from the shortest on."""
+        longest, size = int(self.lengths_[-1]), len(self.alphabet_)
+        starts = votes.slots.searchsorted(size * np.arange(longest + 1))
+        if self._is_ragged:
+            risks = G[:, len(self.keys_) :] @ self._miss_costs(np.arange(self.lengths_[0], longest + 1))
+            lengths, slots = np.divmod(votes.keys, longest * size)
+            slots = votes.slots.searchsorted(slots)
+            winners = hamming.ragged_plurality_inplace(votes.values, starts, slots, lengths, votes.weights, risks)
+        else:  # with one length, its risk decides nothing
+            winners, risks = hamming.plurality(votes.values, starts), np.zeros((len(G), 1))
+        return (votes.slots % size).take(winners), risks
+
     def decode(self, G: np.ndarray) -> Array:
-        if self.has_tables_:
-            return self._best(G, 1)[0]
-        G, longest = np.ascontiguousarray(G), len(self.starts_) - 1
-        if not self._is_ragged:
-            winners = np.empty((len(G), longest), np.int64)
-            hamming.plurality(G, self.starts_, winners)
-            return self._batch(self.slot_labels_.take(winners), longest)
-        true_lengths, positions, codes = self._columns()
-        winners, lengths = np.zeros((len(G), longest), np.int64), np.empty(len(G), np.int64)
-        hamming.ragged_plurality(
-            G,
-            self.starts_,
-            np.searchsorted(self.slots_, positions * len(self.alphabet_) + codes),
-            true_lengths,
-            self._expand(longest)[0],
-            G[:, len(self.keys_) :] @ self._miss_costs(np.arange(self.lengths_[0], longest + 1)),
-            np.empty((3, len(self.slots_))),
-            winners,
-            lengths,
-        )
-        return self._batch(self.slot_labels_[winners], lengths)
+        codes, risks = self._winners(G, self._votes(G))
+        return self._batch(codes, self.lengths_[0] + risks.argmin(axis=1))
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
         block = rows_per_call(int(self.lengths_[-1]) * len(self.alphabet_))
         return Rows(G).map(lambda rows: self._best(rows, k), block)
 
     def _best(self, G: np.ndarray, k: int) -> tuple[Array, np.ndarray]:
-        """The ``k`` best of each length, merged, from a full table of each label's gain at each position."""
-        longest, width = int(self.lengths_[-1]), len(self.keys_)
-        worst, tables = self._expand(longest)
-        found = []
-        for length in range(self.lengths_[0], longest + 1):
-            if tables is None:
-                costs = self._votes(G, length, -worst)
-            else:
-                votes = self._votes(G, length, np.ones(longest))
-                costs = (np.ascontiguousarray(votes.swapaxes(0, 1)) @ tables[:length]).swapaxes(0, 1)
-                costs -= worst[:length, None] * votes.sum(axis=2, keepdims=True)
-            best, risks = best_labellings(costs, k)
-            risks += G[:, width:] @ self._miss_costs(np.array([length]))
-            if not self._is_ragged:
-                return self._batch(self.alphabet_.labels.take(best.reshape(-1, longest)), longest), risks
-            found.append((np.pad(best, ((0, 0), (0, 0), (0, longest - length))), risks, np.full(risks.shape, length)))
-        best, risks, lengths = (np.concatenate(field, axis=1) for field in zip(*found, strict=True))
-        places, risks = least(risks, k)
-        chosen = np.arange(len(G))[:, None], places
-        return self._batch(self.alphabet_.labels[best[chosen].reshape(-1, longest)], lengths[chosen].ravel()), risks
-
-    def _votes(self, G: np.ndarray, length: int, factors: np.ndarray) -> np.ndarray:
-        """Each label's share of the vote times its position's factor, for this length. Shape (q, length, labels)."""
-        longest, size, width = int(self.lengths_[-1]), len(self.alphabet_), len(self.keys_)
-        if not self._is_ragged and width == longest * size:
-            return (G[:, :width] * (factors[:longest] / length).repeat(size)).reshape(len(G), longest, size)
-        true_lengths, positions, codes = self._columns()
-        shares = factors[positions] / np.maximum(true_lengths, length), positions * size + codes, np.arange(width + 1)
-        votes = G[:, :width] @ sparse.csr_array(shares, shape=(width, longest * size))
-        return votes.reshape(len(G), longest, size)[:, :length]
-
-    def _batch(self, labels: np.ndarray, lengths: Any) -> Array:
-        if self.is_table_:
-            return labels
+        """The ``k`` best sequences have lengths whose own best are the ``k`` best. Merge the lists of those."""
+        votes, longest = self._votes(G), int(self.lengths_[-1])
         if not self._is_ragged:
-            return object_array(map(tuple, labels.tolist()))
-        return split_rows(labels[np.arange(labels.shape[1]) < lengths[:, None]].tolist(), lengths, tuple)
+            codes, risks = self._best_of_length(G, votes, longest, k)
+            return self._batch(codes.reshape(-1, longest), np.full(risks.size, longest)), risks
+        lengths = self.lengths_[0] + np.sort(smallest(self._winners(G, votes)[1], k))
+        k = min(k, sum(len(self.alphabet_) ** min(length, 64) for length in range(self.lengths_[0], longest + 1)))
+        require_room(lengths.size, k, lengths.max() // 4)
+        codes, risks = np.zeros((*lengths.shape, k, lengths.max()), np.int64), np.full((*lengths.shape, k), np.inf)
+        for length in np.unique(lengths).tolist():
+            rows, places = np.nonzero(lengths == length)
+            best, found = self._best_of_length(G[rows], votes._replace(values=votes.values[rows]), length, k)
+            codes[rows, places, : best.shape[1], :length], risks[rows, places, : best.shape[1]] = best, found
+        chosen, risks = least(risks.reshape(len(G), -1), k)
+        rows, places = np.arange(len(G)).repeat(k), chosen.ravel() // k
+        return self._batch(codes[rows, places, chosen.ravel() % k], lengths[rows, places]), risks
+
+    def _best_of_length(self, G: np.ndarray, votes: _Votes, length: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The codes and risks of the ``k`` best of this length, from a table of each label's cost at each position."""
+        size, (true_lengths, positions, codes) = len(self.alphabet_), self._columns(votes.keys)
+        used = np.flatnonzero(positions < length)
+        shares = -votes.weights[positions[used]] / np.maximum(true_lengths[used], length)
+        if not self._is_ragged and len(used) == length * size:  # the columns are that table already
+            costs = votes.values[:, : len(used)] * shares
+        else:
+            cells = used, (positions * size + codes)[used]
+            costs = votes.values @ sparse.csr_array((shares, cells), (votes.values.shape[1], length * size))
+        best, risks = best_labellings(costs.reshape(len(G), length, size), k)
+        return best, risks + G[:, len(self.keys_) :] @ self._miss_costs(np.array([length]))
+
+    def _batch(self, codes: np.ndarray, lengths: np.ndarray) -> Array:
+        """The sequences with these lengths, whose codes start the rows of a table."""
+        if self.is_table_:
+            return self.alphabet_.labels.take(codes)
+        labels = self.alphabet_.labels[codes[np.arange(codes.shape[1]) < lengths[:, None]]]
+        return split_rows(labels.tolist(), lengths, tuple)

@@ -24,7 +24,7 @@ def cost(true, predicted):
         (Multiclass, cost, WORDS, cost),
         (Ordinal, COSTS.tolist(), WORDS, cost),
         (Ordinal, "absolute", WORDS, lambda y, z: abs(WORDS.index(y) - WORDS.index(z))),
-        (Ordinal, "absolute", [7, -1, 0.5, 30], lambda y, z: abs(y - z)),
+        (Ordinal, "absolute", [30, 7, 0.5, -1], lambda y, z: abs(y - z)),
         (Ordinal, "squared", [10**9 + step for step in (0, 1, 3, 4)], lambda y, z: (y - z) ** 2),
         (Ordinal, "absolute", (np.arange(150.0) ** 1.5).tolist(), lambda y, z: abs(y - z)),
         (Ordinal, "squared", (np.arange(150) / 64).tolist(), lambda y, z: (y - z) ** 2),
@@ -141,7 +141,7 @@ def test_bad_input_is_refused(space, Y, message):
 
 @pytest.mark.parametrize(("grades", "scale"), [([-1e200, 0.0, 1.0], 1.0), ([0, 10, 20], 1e307)])
 def test_risks_of_grades_that_overflow_are_refused(grades, scale):
-    with pytest.raises(ValueError, match="grades overflow"):
+    with pytest.raises(ValueError, match=r"overflow.*grades"):
         Ordinal("squared").aggregate(grades, scale * np.array([[1.0, 3.0, 1.0]]))
 
 
@@ -153,3 +153,39 @@ def test_a_grade_too_large_for_the_others_is_named(large):
 
 def test_no_grades_have_no_losses():
     assert Ordinal().evaluate(np.array([], str), np.array([], str)).shape == (0,)
+
+
+@pytest.mark.parametrize(("loss", "power"), [("absolute", 1), ("squared", 2)])
+@pytest.mark.parametrize("values", [[3.0], [-1e9, 1, 2, 2.5, 1e9], 1e9 + np.arange(300)])
+def test_grade_risks_keep_their_digits(loss, power, values):
+    rng = np.random.default_rng(0)
+    values = np.array(values)
+    G = np.vstack([np.eye(len(values)), rng.random((3, len(values)))])
+    space = Ordinal(loss).fit(values)
+    risks = space.loss_.class_risks(G)
+    assert_array_equal(space.decode(G), values[risks.argmin(axis=1)])
+    assert_allclose(risks, G @ np.abs(values[:, None] - values) ** power, rtol=1e-12)
+
+
+@pytest.mark.parametrize("count", [3, 300])
+@pytest.mark.parametrize("first", [np.int64(2**60), np.int64(-(2**63)), np.uint64(2**64 - 400)])
+def test_large_integer_grades_stay_apart(first, count):
+    y = first + np.arange(count, dtype=first.dtype)
+    assert Ordinal("squared").evaluate(y[:1], y[2:3]) == 4
+    assert_array_equal(Ordinal().aggregate(y, np.eye(count)), y)
+
+
+@pytest.mark.parametrize("labels", [[99, 1, 2], [1.0, 99.0, 2.0]])
+def test_numbers_declared_out_of_order_are_refused(labels):
+    with pytest.raises(ValueError, match="differ by their value"):
+        Ordinal(labels=labels).fit([1, 2])
+    with pytest.raises(ValueError, match="differ by their value"):
+        Ordinal().evaluate(pd.Categorical([1], labels, ordered=True), [2])
+    assert Ordinal(labels=sorted(labels, reverse=True)).aggregate([99, 1, 2], [[1, 1, 1]]) == 2
+
+
+@pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered")
+@pytest.mark.parametrize("loss", ["zero_one", "simplex", 1 - np.eye(2)])
+def test_weights_whose_sum_overflows_are_refused(loss):
+    with pytest.raises(ValueError, match="overflow"):
+        Multiclass(loss).aggregate(list("aabbb"), [[1e308] * 5])

@@ -270,11 +270,6 @@ def test_a_refit_counts_the_labels_anew():
     assert space.evaluate([{"a"}], [set()]) == 0.5
 
 
-def test_lists_of_label_numbers_are_refused_with_the_cause():
-    with pytest.raises(ValueError, match=r"row 0 .* a list of numbers is read as"):
-        Multilabel().fit([[3], [], [3, 5]])
-
-
 @pytest.mark.parametrize("m", [1, 3, 7, 8, 9, 14, 65])
 @pytest.mark.parametrize("q", [1, 2, 9, 30])
 def test_hamming_is_the_majority_at_every_width(m, q):
@@ -295,3 +290,61 @@ def test_a_set_loss_in_another_space_refuses_what_is_no_bit(dtype, value):
         Objects(FBeta()).evaluate(other, bits)
     with pytest.raises(ValueError, match="Y_pred row 2"):
         Objects(FBeta()).evaluate(bits, other)
+
+
+def test_columns_far_apart_do_not_overlap():
+    rng = np.random.default_rng(0)
+    columns = (2**14 * np.array([0, 1, 2, 3, 2**20])[:, None] + [0, 1, 2**14 - 1]).ravel()
+    first, second = rng.random((2, 200, len(columns))) < 0.4
+    wide = [
+        sparse.csr_array((M.data, columns[M.indices], M.indptr), shape=(200, 2**35))
+        for M in map(sparse.csr_array, (first, second))
+    ]
+    assert_allclose(Multilabel("f1").evaluate(*wide), Multilabel("f1").evaluate(first, second))
+
+
+@pytest.mark.parametrize("m", [1, 8, 21])
+def test_hamming_lists_the_sets_of_least_risk(m):
+    rng = np.random.default_rng(0)
+    space = Multilabel().fit(np.eye(m, dtype=int))
+    G = rng.normal(size=(5, m + 1))
+    listed, risks = space.topk(G, 2)
+    flips = np.abs(2 * G[:, :-1] - G[:, -1:]).min(axis=1) / m
+    assert_array_equal(listed[:, 0], 2 * G[:, :-1] > G[:, -1:])
+    assert_allclose(risks[:, 1] - risks[:, 0], flips)
+    assert_allclose(risks, [space.risk(row[None], sets)[0] for row, sets in zip(G, listed, strict=True)])
+
+
+@pytest.mark.parametrize("first_form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("second_form", [np.asarray, sparse.csr_array])
+def test_dense_and_sparse_rows_score_alike(first_form, second_form):
+    first, second = np.random.default_rng(0).random((2, 9, 300)) < np.linspace(0, 1, 9)[:, None]
+    assert_allclose(Multilabel().evaluate(first_form(first), second_form(second)), (first != second).mean(axis=1))
+
+
+@pytest.mark.parametrize("row", [list, tuple, np.array])
+@pytest.mark.parametrize("labels", [None, [0, 1, 12]])
+def test_lists_of_ids_are_sets(row, labels):
+    ids = [[0, 12], [1], [0, 1, 12], []]
+    found = Multilabel("f1", labels=labels).aggregate(list(map(row, ids)), np.eye(4))
+    assert list(map(set, found)) == list(map(set, ids))
+
+
+@pytest.mark.parametrize(
+    ("Y", "labels"), [([[0, 1, 0], [1, 0]], None), ([[0, 2, 0], [1, 0, 0]], [0, 1, 2]), ([[0.2, 3.5], [2.0]], None)]
+)
+def test_a_damaged_matrix_is_not_read_as_ids(Y, labels):
+    with pytest.raises(ValueError, match=r"Y row \d"):
+        Multilabel(labels=labels).fit(Y)
+
+
+@pytest.mark.parametrize(
+    "Y", [[["0", "1", "0"]], [["a", "b"], ["0", "1"], ["1", "0"]], [("True", " False", "True")], [["1.0", "1.0"], []]]
+)
+def test_a_matrix_of_text_is_refused(Y):
+    with pytest.raises(ValueError, match="read as text"):
+        Multilabel().fit(Y)
+
+
+def test_numerals_can_be_labels():
+    assert Multilabel().fit([["0", "1"], ["1"], ["2", "0"]]).n_labels_ == 3

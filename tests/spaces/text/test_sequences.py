@@ -1,4 +1,5 @@
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from structkit import StructuredPredictorCV
 from structkit.spaces import FBeta, Sequences
+from structkit.spaces._decode._kbest import best_sums
 
 
 @pytest.mark.parametrize("lengths", [[3], [1, 2, 3, 4], [0, 3], [2, 4]])
@@ -132,3 +134,41 @@ def test_tuning_keeps_sequences_ragged_in_a_fold_of_one_length():
     X, Y = np.arange(9.0)[:, None], [[0, 1]] * 8 + [[1, 0, 1]]
     search = StructuredPredictorCV(Sequences([1.0, 2.0, 3.0]), param_grid={"regressor__reg": [1e-3]}, cv=3)
     assert search.fit(X, Y).predict(X).tolist() == Y
+
+
+@pytest.mark.parametrize("costs", ["hamming", np.linspace(0, 2, 40), [[0, 1, 3], [2, 0, 1], [1, 4, 0]]])
+def test_lengths_far_apart_equal_trying_every_length(costs):
+    rng = np.random.default_rng(0)
+    Y = [rng.integers(3, size=length).tolist() for length in [0, 3, 3, 17, 17, 17, 18, 40, 40]]
+    space = Sequences(costs).fit(Y)
+    G = rng.normal(0.3, 0.5, (12, len(Y))) @ space.encode(Y)
+    least = np.empty((len(G), 41))
+    for length in range(41):
+        # The risk adds up over positions, so each can be improved on its own.
+        changes = [[0] * at + [label] + [0] * (length - at - 1) for at in range(length) for label in range(3)]
+        risks = space.risk(G, [[0] * length, *changes])
+        least[:, length] = risks[:, 0] + (risks[:, 1:] - risks[:, :1]).reshape(len(G), length, 3).min(axis=2).sum(
+            axis=1
+        )
+    assert_allclose(space.risk(G, space.decode(G)).diagonal(), least.min(axis=1), atol=1e-12)
+    assert_allclose(space.topk(G, 3)[1][:, 0], least.min(axis=1), atol=1e-12)
+
+
+def test_one_very_long_sequence_is_decoded():
+    Y = [[1, 2, 3], [2] * 100_000]
+    space = Sequences().fit(Y)
+    assert space.decode(np.eye(2) @ space.encode(Y)).tolist() == Y
+
+
+@pytest.mark.parametrize("k", [1, 2, 7, 500])
+@pytest.mark.parametrize("worst", [3.0, np.inf])
+def test_best_sums_equal_enumeration(k, worst):
+    rng = np.random.default_rng(0)
+    costs = [rng.integers(4, size=(6, options)).astype(float) for options in (1, 4, 2, 1, 5, 3)]
+    costs[1][:, 2:] = costs[2][:, 1:] = worst
+    every = np.sort([list(map(sum, product(*rows))) for rows in zip(*costs, strict=True)])
+    options, totals = best_sums(costs, k)
+    assert_array_equal(totals, every[:, :k])
+    assert_array_equal(sum(np.take_along_axis(cost, options[:, :, at], 1) for at, cost in enumerate(costs)), totals)
+    assert_array_equal(options[:, 0].T, [cost.argmin(axis=1) for cost in costs])
+    assert all(len(np.unique(listed, axis=0)) == len(listed) for listed in options)

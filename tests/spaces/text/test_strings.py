@@ -116,8 +116,8 @@ def test_a_held_out_row_does_not_start_from_its_own_output(rng, monkeypatch, com
     Y = list(dict.fromkeys(random_strings(rng, 30, "abcdef", 5, 8)))
     space = Strings()
     G = space.fit_encode(Y).toarray()
-    assert ["".join(z) for z in space._median._starts(G, 3, None)[0][:, 0]] == Y
-    starts = space._median._starts(G, 8, np.arange(len(Y)))[0]
+    assert ["".join(z) for z in space.decoder_._starts(G, 3, None)[0][:, 0]] == Y
+    starts = space.decoder_._starts(G, 8, np.arange(len(Y)))[0]
     assert not any(tuple(y) in list(row) for y, row in zip(Y, starts, strict=True))
 
 
@@ -255,3 +255,11 @@ def test_tuning_and_cross_validation(spelling):
     # A row that could propose its own output would score far better than this.
     assert model.best_score_ < -1
     assert cross_val_predict(model.best_estimator_, X, np.fromiter(Y, object), cv=2).shape == (60,)
+
+
+@pytest.mark.parametrize("longest", [0, 5, 70])
+@pytest.mark.parametrize("form", [str, list])
+def test_pairs_of_strings_equal_the_recurrence(rng, longest, form):
+    Y, Z = (random_strings(rng, 12, alphabet, 0, longest) for alphabet in ("a\uffff\U00010061", "abc"))
+    expected = [naive.table([y], [z])[0, 0] for y, z in zip(Y, Z, strict=True)]
+    np.testing.assert_array_equal(Strings().evaluate(list(map(form, Y)), list(map(form, Z))), expected)
