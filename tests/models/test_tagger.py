@@ -13,9 +13,10 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.tree import DecisionTreeRegressor
 
 from structkit._data._labels import Alphabet
+from structkit._data._schemes import allowed_transitions
 from structkit._models.parts import SequenceTagger
 from structkit._models.parts._chain import LabelModel
-from structkit._models.parts._constraints import Lexicon, allowed_transitions
+from structkit._models.parts._constraints import Lexicon
 from structkit._models.parts._positions import Positions, Windows
 from structkit.kernels import Gaussian, Precomputed
 from structkit.regressors import Forest, KernelRidge, LinearRidge, Neighbors, NystromRidge

@@ -8,11 +8,12 @@ from sklearn.utils import check_random_state, get_tags
 from ..._backend._batches import object_array
 from ..._base import Component, IncompatibleError, check_count
 from ..._data._labels import Alphabet, row_finder, split_rows
+from ..._data._schemes import allowed_transitions, require_allowed
 from ..._data._validation import check_sample_weight
 from ...parallel import threads
 from ...regressors import KernelRidge, LinearRidge
 from ...spaces._text._sequences import Sequences
-from ._constraints import Lexicon, allowed_transitions, read_labels, require_allowed
+from ._constraints import Lexicon, read_labels
 from ._positions import Positions, join_sequences, nonzero_share
 from ._tuning import Corpus, tune
 
