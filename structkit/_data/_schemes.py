@@ -1,15 +1,25 @@
-"""Tagging schemes: which label may follow which."""
+"""Tagging schemes: which label may follow which, and the spans that labels mark."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._backend._batches import object_array
 from ._labels import Alphabet, row_finder
 
-# Each scheme's prefixes, those that continue a span, and those that need it continued.
-_SCHEMES = {"BIO": ("BI", "I", ""), "BIOES": ("BIES", "IE", "BI"), "BILOU": ("BILU", "IL", "BI")}
+# Each scheme's prefixes, those that must follow their own span, and those that need it continued.
+_SCHEMES = {
+    name: rules
+    for names, *rules in [
+        ("BIO IOB2", "BI", "I", ""),
+        ("IOB1", "BI", "B", ""),
+        ("BIOES IOBES", "BIES", "IE", "BI"),
+        ("BILOU BIOUL", "BILU", "IL", "BI"),
+        ("BMES", "BMES", "ME", "BM"),
+    ]
+    for name in names.split()
+}
 
 
 def allowed_transitions(forbidden: Any, alphabet: Alphabet) -> np.ndarray:
@@ -30,24 +40,64 @@ def allowed_transitions(forbidden: Any, alphabet: Alphabet) -> np.ndarray:
 
 
 def _scheme(name: str, labels: list[Any]) -> np.ndarray:
-    prefixes, continuing, unfinished = map(list, _SCHEMES[name])
+    prefixes, continuing, unfinished = _SCHEMES[name]
+    prefix, kind = _split(labels, prefixes, f"forbidden={name!r}", "For other labels, list the forbidden pairs.")
+    same_span = np.isin(prefix, list("BIM"))[:, None] & (kind[:, None] == kind)
+    return np.where(np.isin(prefix, list(continuing)), same_span, ~np.isin(prefix, list(unfinished))[:, None])
+
+
+def _split(labels: list[Any], prefixes: str, user: str, remedy: str) -> np.ndarray:
+    """Each label's prefix and kind, and last those of a sequence's ends, which behave like O."""
     for label in labels:
-        if label != "O" and not (isinstance(label, str) and label[:1] in prefixes and label[1:2] in "-_"):
+        if label != "O" and not (isinstance(label, str) and label[:1] in list(prefixes) and label[1:2] in "-_"):
             raise ValueError(
-                f"forbidden={name!r} needs labels such as 'O', 'B-PER' and 'I-PER', with the prefixes "
-                f"{', '.join(prefixes)}; got {label!r}. For other labels, list the forbidden pairs."
+                f"{user} needs labels such as 'O' and 'B-PER', with the prefixes {', '.join(prefixes)}; got "
+                f"{label!r}. {remedy}"
             )
-    # The ends of a sequence behave like O.
-    prefix, kind = np.array([(label[0], label[2:]) for label in [*labels, "O"]]).T
-    same_span = np.isin(prefix, ["B", "I"])[:, None] & (kind[:, None] == kind)
-    return np.where(np.isin(prefix, continuing), same_span, ~np.isin(prefix, unfinished)[:, None])
+    return np.array([(label[0], label[2:]) for label in [*labels, "O"]]).T
+
+
+class Spans(NamedTuple):
+    """How labels mark spans, in any scheme. A label that cannot continue a span begins one, as in CoNLL's scorer."""
+
+    #: A number for each label's kind of span, or -1 for O. The last entry, for a sequence's ends, is -1 too.
+    kinds: np.ndarray
+    #: Whether ``[previous, next]`` lie in one span. The last row is the start, and the last column the end.
+    joined: np.ndarray
+
+    @classmethod
+    def of(cls, labels: list[Any]) -> Self:
+        """The rules for these labels, which are numbered in this order."""
+        prefix, kind = _split(labels, "BIMELSU", "The loss 'span_f1'", "For other labels, use 'hamming'.")
+        joined = np.isin(prefix, list("BIM"))[:, None] & np.isin(prefix, list("IMEL")) & (kind[:, None] == kind)
+        return cls(np.where(prefix == "O", -1, np.unique(kind, return_inverse=True)[1]), joined)
+
+    def find(self, codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The first position, last position and kind of each span in joined sequences, shape (spans, 3).
+
+        The code -1 counts as O.
+        """
+        continues = np.append(self.joined[np.roll(codes, 1), codes], False)
+        continues[np.cumsum(lengths) - lengths] = False
+        inside = self.kinds[codes] >= 0
+        first, last = np.flatnonzero(inside & ~continues[:-1]), np.flatnonzero(inside & ~continues[1:])
+        return np.c_[first, last, self.kinds[codes[first]]]
+
+    def counts(self, true: np.ndarray, predicted: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each sequence, the spans that are on one side only, and those on either. Their ratio is 1 - F1."""
+        wanted, found = self.find(true, lengths), self.find(predicted, lengths)
+        _, left, right = np.intersect1d(wanted[:, 0], found[:, 0], assume_unique=True, return_indices=True)
+        shared = wanted[left[(wanted[left] == found[right]).all(axis=1)], 0]
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        total = np.bincount(owner[np.r_[wanted[:, 0], found[:, 0]]], minlength=len(lengths))
+        return total - 2 * np.bincount(owner[shared], minlength=len(lengths)), total
 
 
 def require_allowed(codes: np.ndarray, lengths: np.ndarray, allowed: np.ndarray, alphabet: Alphabet, name: str) -> None:
-    """Refuse a sequence that has a forbidden transition."""
+    """Refuse a sequence that has a forbidden transition. The code -1, of an unknown label, breaks no rule."""
     following = np.insert(codes, np.cumsum(lengths), len(alphabet))
     previous = np.roll(following, 1)
-    if (bad := ~allowed[previous, following]).any():
+    if (bad := ~allowed[previous, following] & (previous >= 0) & (following >= 0)).any():
         position, shown = int(bad.argmax()), list(map(repr, alphabet.labels.tolist()))
         raise ValueError(
             f"{name} row {row_finder(lengths + 1)(position)} goes from {[*shown, 'its start'][previous[position]]} to "
