@@ -12,7 +12,6 @@ from ..._base import Array
 from ..._data._validation import all_finite
 from ...parallel import Rows, spans
 from .._decode._answers import Decoded
-from .._decode._kbest import least
 from .._decode._times import times
 from .._loss import Loss
 from ._base import ContinuousSpace, NumericLoss, check_arrays, evenly, squared_lengths
@@ -21,8 +20,6 @@ from ._weights import normalised
 
 __all__ = ["Manifold"]
 
-# A descent starts from one of a query's heaviest few anchors: the one that suits its heaviest several best.
-_STARTS, _JUDGES = 4, 16
 # Other basins are sought among this many anchors, and this many midpoints of pairs of them.
 _LANDMARKS, _MIDPOINTS = 16, 64
 _ENTRIES_PER_CALL = 2**16
@@ -31,9 +28,9 @@ _ENTRIES_PER_CALL = 2**16
 class Manifold(ContinuousSpace):
     """Points of any Riemannian manifold, as arrays of one shape. The loss is ``||log(z, y)||**2``.
 
-    Decoding descends from one of the four training outputs of greatest weight, with the line search of `Sphere` and
-    `SPD`, and again wherever the risk at 80 fixed points hints at a better basin. A step calls ``log`` on the pairs of
-    a query and an output of non-zero weight. The result is a local minimum. The weights must have a positive sum.
+    Decoding descends from the training output of greatest weight, with the line search of `Sphere` and `SPD`, and
+    again wherever the risk at 80 fixed points hints at a better basin. A step calls ``log`` on the pairs of a query
+    and an output of non-zero weight. The result is a local minimum. The weights must have a positive sum.
     Override ``check`` to refuse points off the manifold.
 
     Parameters
@@ -112,17 +109,6 @@ class SquaredGeodesic(NumericLoss):
         usable = slice(None) if all_finite(table) else np.isfinite(table).all(axis=0)
         return points[usable], table[:, usable]
 
-    def _starts(self, G: np.ndarray) -> np.ndarray:
-        heaviest, weights = least(-G, _JUDGES)
-        weights, judges, shape = -weights.clip(max=0), self.anchors_[heaviest], self.anchors_.shape[1:]
-        points = judges[:, :_STARTS]
-        true, predicted = judges.repeat(points.shape[1], axis=0), points.repeat(judges.shape[1], axis=1)
-        with np.errstate(all="ignore"):
-            losses = self(true.reshape(-1, *shape), predicted.reshape(-1, *shape)).reshape(*points.shape[:2], -1)
-        weights = weights[:, None]
-        risks = (np.where(weights > 0, losses, 0.0) * weights).sum(axis=2)
-        return points[np.arange(len(G)), np.where(weights[:, 0, :_STARTS] > 0, risks, np.inf).argmin(axis=1)]
-
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         G, queries = normalised(G), np.arange(len(G))
         objective = partial(self._objective, G)
@@ -131,7 +117,7 @@ class SquaredGeodesic(NumericLoss):
             # Without parallel transport, only the gradient itself is sure to be tangent.
             return descend(objective, self._move, starts, 0.5, rows=rows, memory=0, draft=draft)
 
-        found = run(queries, self._starts(G))
+        found = run(queries, self.anchors_[G.argmax(axis=1)])
         if not all_finite(found.values):
             raise ValueError("log gives NaN or infinity between training outputs. log(Z, Z) must be 0.")
         if not draft and len(self._landmarks[0]):
