@@ -148,7 +148,7 @@ class Simplex(ContinuousSpace):
 def _fault(shares: np.ndarray, columns: list[Any] | None) -> str:
     """Why a row is no histogram."""
     if shares.min() < _ROUNDED_ZERO:
-        where = column_label(columns, shares.argmin())
+        where = column_label(columns, int(shares.argmin()))
         return f"has the negative share {shares.min():.3g} in {where}. Clip it at 0 and divide the row by its sum."
     if not shares.any():
         return "is all zeros, which is no distribution. Drop the row."

@@ -25,7 +25,7 @@ __all__ = ["Sphere"]
 # Other basins are sought among this many anchors, as many mixtures of anchors, and the antipodes of both.
 _LANDMARKS = 48
 # The whole table of losses pays if it has few entries, or if many queries share it.
-_CHEAP_TABLE, _CANDIDATES_PER_QUERY = 2**21, 64
+_CHEAP_TABLE, _CANDIDATES_PER_QUERY = 2**21, 512
 _FARTHEST_COSINE = -0.999
 # Up to here, second moments cost no more than a few columns of the table.
 _FEW_DIMENSIONS = 32
