@@ -53,20 +53,24 @@ def _names_labels(row: Any) -> bool:
     return isinstance(row, Set)
 
 
-def _is_integer_list(row: Any) -> bool:
-    is_list = isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1
-    return is_list and all(isinstance(item, int | np.integer) for item in by_value(row))
+def _lists_ids(row: Any) -> bool:
+    """Whether a row is a list of distinct integers, which a row of a 0/1 matrix seldom is."""
+    if not (isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1):
+        return False
+    ids = by_value(row)
+    return all(isinstance(item, int | np.integer) for item in ids) and len(set(ids)) == len(ids)
 
 
 def _lists_labels(rows: Any, alphabet: Alphabet | None) -> bool:
-    """Whether rows list their labels. Integers are ids only where they cannot be a 0/1 matrix, even a damaged one."""
+    """Whether rows list their labels. Integers are ids only where they cannot be a 0/1 matrix."""
     if any(map(_names_labels, rows)):
         return True
-    if not all(hasattr(row, "__len__") and getattr(row, "ndim", 1) == 1 for row in rows):
+    if not len(rows) or not all(map(_lists_ids, rows)):
         return False
-    if len(set(map(len, rows))) <= 1 and (alphabet is None or len(rows) == 0 or len(rows[0]) == len(alphabet)):
-        return False
-    return all(map(_is_integer_list, rows)) and any(item > 1 for row in rows for item in by_value(row))
+    widths, exceeds_bits = set(map(len, rows)), any(max(by_value(row)) > 1 for row in rows)
+    if alphabet is None:
+        return exceeds_bits and len(widths) > 1
+    return alphabet.labels.dtype.kind in "iu" and (exceeds_bits or widths != {len(alphabet)})
 
 
 def _refuse_spelt_bits(rows: Any, name: str) -> None:
@@ -84,9 +88,10 @@ def _refuse_spelt_bits(rows: Any, name: str) -> None:
 
 def _read_sets(rows: Any, name: str, alphabet: Alphabet | None) -> np.ndarray:
     for position, row in enumerate(rows):
-        if not (isinstance(row, Set) or _names_labels(row) or _is_integer_list(row)):
+        if not (isinstance(row, Set) or _names_labels(row) or _lists_ids(row)):
             raise ValueError(
-                f"{name} row {position} is {row!r}, but other rows are sets of labels. Give a set in every row."
+                f"{name} row {position} is {row!r}, but other rows are sets of labels, or empty. Give a set in every "
+                "row, or a 0/1 matrix."
             )
     items, lengths = join_rows(rows)
     labels = label_array(items, name, row_finder(lengths))

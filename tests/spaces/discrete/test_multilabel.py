@@ -330,8 +330,19 @@ def test_lists_of_ids_are_sets(row, labels):
     assert list(map(set, found)) == list(map(set, ids))
 
 
+@pytest.mark.parametrize("ids", [[[0]], [[1], [0, 1]], [[0, 1, 2]], [[2], [2]]])
+def test_declared_ids_are_sets_in_any_subset_of_rows(ids):
+    assert not Multilabel(labels=range(3)).evaluate(ids, list(map(set, ids))).any()
+
+
 @pytest.mark.parametrize(
-    ("Y", "labels"), [([[0, 1, 0], [1, 0]], None), ([[0, 2, 0], [1, 0, 0]], [0, 1, 2]), ([[0.2, 3.5], [2.0]], None)]
+    ("Y", "labels"),
+    [
+        ([[0, 1, 0], [1, 0]], None),
+        ([[0, 2, 0], [1, 0, 0]], [0, 1, 2]),
+        ([[0.2, 3.5], [2.0]], None),
+        ([[], [0, 1, 0]], None),
+    ],
 )
 def test_a_damaged_matrix_is_not_read_as_ids(Y, labels):
     with pytest.raises(ValueError, match=r"Y row \d"):
