@@ -81,7 +81,7 @@ class OrderLoss(BilinearLoss):
         k = min(k, math.factorial(min(m, 20)))
         require_memory(8 * k * m * (2 * len(G) + 8), f"Listing {k:,} rankings per query", "Lower k.")
         found = []
-        for span in spans(len(G), max(1, min(self.decode_block, _SCRATCH_ENTRIES // (4 * k * G.shape[1])))):
+        for span in spans(len(G), max(1, min(self.decode_block, _SCRATCH_ENTRIES // (4 * k * max(m, G.shape[1]))))):
             listed, *flags = flagged(self._kbest(G[span], k))
             listed, risks = self._in_order(G[span], listed, self._risks(G[span], listed))
             found.append((Decoded(listed.reshape(-1, m), *flags), risks))

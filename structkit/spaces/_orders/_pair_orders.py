@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from ..._decoders import arc_set, subsets, swaps
-from ...parallel import spans
 from .._decode._answers import Decoded
 from .._decode._kbest import best_sums
 from ._permutations import lead_with
@@ -14,8 +13,6 @@ from ._permutations import lead_with
 _SUBSETS_PER_RANKING = 32
 # Beyond this many rankings, pruning the recursion no longer pays.
 _FEW_RANKINGS = 8
-# Entries of the components' rankings that are held at once.
-_HELD_ENTRIES = 2**22
 
 
 def kbest_by_margins(margins: np.ndarray, m: int, k: int) -> Decoded:
@@ -28,9 +25,7 @@ def kbest_by_margins(margins: np.ndarray, m: int, k: int) -> Decoded:
     queries, items = np.arange(len(best)), np.arange(m)[None]
     if m <= arc_set.EXACT_ITEMS and 2**m <= _SUBSETS_PER_RANKING * k:
         return Decoded(lead_with(best, subsets.best_orders(margin_tables(margins, m, queries, items), np.ones(m), k)))
-    blocks = spans(len(best), max(1, _HELD_ENTRIES // (k * m)))
-    listed = [swaps.best_by_swaps(margins[span], *_starts(margins[span], best[span], k), k) for span in blocks]
-    return Decoded(lead_with(best, np.concatenate(listed)), exact, converged)
+    return Decoded(lead_with(best, swaps.best_by_swaps(margins, *_starts(margins, best, k), k)), exact, converged)
 
 
 def margin_tables(margins: np.ndarray, m: int, queries: np.ndarray, items: np.ndarray) -> np.ndarray:

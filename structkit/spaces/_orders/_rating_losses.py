@@ -22,7 +22,7 @@ from ._item_tables import (
     without_gaps,
 )
 from ._order_loss import reciprocal, require_several_items
-from ._permutations import midranks
+from ._permutations import midranks, sorted_ranks
 
 __all__ = ["NDCG", "AveragePrecision"]
 
@@ -96,8 +96,10 @@ class RatingLoss(Loss):
     def _places(self, Y: Array, Z: np.ndarray) -> np.ndarray:
         """The predicted place of each rated item, among the items that count. Only permutations come as integers."""
         ranks = Z[entry_rows(Y), Y.indices] if sparse.issparse(Y) else Z.ravel()
-        keeps_places = self.unrated == "irrelevant" or (Z.dtype == np.int64 and not has_gaps(Y))
-        return ranks if keeps_places else within_rows(midranks, Y, ranks)
+        is_permutation = Z.dtype == np.int64
+        if self.unrated == "irrelevant" or (is_permutation and not has_gaps(Y)):
+            return ranks
+        return within_rows(sorted_ranks if is_permutation else midranks, Y, ranks)
 
 
 class Pairwise(RatingLoss):
