@@ -77,7 +77,9 @@ def test_frames_are_matched_by_column_name(kind, frame):
         return frame(dict(zip("abcde", table.T, strict=True)))
 
     model = StructuredPredictor(kind()).fit(X, named(Y))
-    Z = model.predict(X)
+    predicted = model.predict(X)
+    assert list(predicted.columns) == list("abcde")
+    Z = predicted.to_numpy()
     assert model.score(X, named(Y)[shuffled]) == model.score(X, Y)
     assert (kind().evaluate(named(Y), named(Z)[shuffled]) == kind().evaluate(Y, Z)).all()
     assert (model.predict_risk(X, named(Z)[shuffled]) == model.predict_risk(X, Z)).all()

@@ -163,7 +163,7 @@ def test_forms_of_input(form):
     rng = np.random.default_rng(0)
     Y, weights = rankings("missing", 8, 5, rng), rng.normal(size=(4, 8))
     Y.setflags(write=False)
-    assert (Rankings().aggregate(form(Y), weights) == Rankings().aggregate(Y, weights)).all()
+    np.testing.assert_array_equal(Rankings().aggregate(form(Y), weights), Rankings().aggregate(Y, weights))
 
 
 @pytest.mark.parametrize("loss", LOSSES)
