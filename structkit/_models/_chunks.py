@@ -60,7 +60,7 @@ def _grown(pair: Pair, Y: Any, weights: Array) -> tuple[Pair | None, bool]:
     if are_equal(old, new):
         return grown, False
     is_wider, can_follow = new.shape[1] > old.shape[1], hasattr(pair.regressor, "recoded")
-    A = recoding(old, new) if can_follow and not encoding.space.loss_.anchored else None
+    A = recoding(old, new) if can_follow and encoding.space.loss_.anchored == pair.space.loss_.anchored else None
     # An encoding that is learnt, such as completed ratings, maps only roughly. It changes only to take in more.
     if A is None or not (is_wider or are_equal(new, with_column(old, 1.0) @ A)):
         return None, is_wider

@@ -138,11 +138,6 @@ class Encoding:
 
     def fit(self, regressor: Any, X: Any, weights: Array, chunked: bool = False) -> Any:
         """Fit an unfitted regressor to the targets, and return it or its multi-output wrapper."""
-        if chunked and self.space.loss_.anchored:
-            raise IncompatibleError(
-                f"{self.space!r} has a column for each distinct output, so it cannot learn in chunks. Use fit, or "
-                "list the possible outputs with Tabulated(loss, candidates)."
-            )
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
             return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
         return fit_targets(regressor, X, self.T, weights, chunked)

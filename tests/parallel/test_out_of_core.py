@@ -114,8 +114,6 @@ def test_a_predictor_takes_chunks():
         clone(model).set_params(space__labels=list("abcd")).partial_fit(X[:99], classes[:99]).partial_fit(
             X[100:], classes[100:]
         )
-    with pytest.raises(IncompatibleError, match="in chunks"):
-        StructuredPredictor(Objects()).partial_fit(X, T)
     assert not hasattr(StructuredPredictor(Multilabel(), KernelRidge()), "partial_fit")
     foreign = StructuredPredictor(Multilabel(), SGDRegressor(random_state=0))
     assert foreign.partial_fit(T, T > 0).partial_fit(T, T > 0).score(T, T > 0) > -0.2

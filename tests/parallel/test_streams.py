@@ -31,6 +31,8 @@ def streamed(model, X, Y, stops, w=None):
 def test_an_encoding_grows_to_that_of_one_fit(space, Y, regressor):
     X, w = data()[0] % 100, np.linspace(1, 2, 300)
     model = StructuredPredictor(space, regressor)
+    if clone(space).fit(Y).loss_.anchored:  # which no operator can take
+        model.set_params(regressor=NystromRidge(Gaussian(0.3), centers=np.arange(20)))
     stops = [290] if isinstance(getattr(space, "loss", None), np.ndarray) else [40, 41, 100, 150, 190, 250]
     found, expected = streamed(model, X, Y, stops, w), model.fit(X, Y, w)
     assert_allclose(found.predict_embedding(X), expected.predict_embedding(X), atol=1e-8)

@@ -13,7 +13,7 @@ from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian, Laplacian, Polynomial
 from structkit.operators import ConditionalCovariance
 from structkit.regressors import FourierRidge, LinearRidge, NystromRidge, SketchedRidge
-from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Sequences
+from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Sequences, Strings
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 # Uneven, with empty shards at the start and inside.
@@ -50,6 +50,8 @@ def streams_and_shards():
         (Multilabel("f1"), sparse.csr_array(labels)),
         (Multilabel("f1"), pd.DataFrame(labels, columns=list("wxyz"))),
         (Sequences(), words),
+        (Multilabel("jaccard"), sets),
+        (Strings(), words),
         (Rankings("spearman"), ranks),
         (Rankings("kendall"), ranks),
         (Relevance("ndcg"), np.where(labels, 3, np.nan)),
