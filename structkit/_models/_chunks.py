@@ -8,7 +8,6 @@ from sklearn.multioutput import MultiOutputRegressor
 
 from .._backend._batches import with_column
 from .._base import Array, IncompatibleError, TooLargeError
-from .._data._frames import in_column_order
 from .._data._inputs import check_weights
 from .._data._settings import describe_settings
 from .._data._validation import count_rows
@@ -51,7 +50,6 @@ def _grown(pair: Pair, Y: Any, weights: Array) -> tuple[Pair | None, bool]:
     Ridge is linear in its targets, so it follows an affine map from the old columns to the new as if it had been
     given those from the start.
     """
-    Y = in_column_order(Y, getattr(pair.space, "_item_names", None), "Y")  # restored ranks have no names
     earlier = stream_witnesses(pair.space, Y)
     old = encoded(pair.space, earlier, pair.adds_total)
     weights = None if weights is None else np.concatenate([np.ones(old.shape[0]), weights])

@@ -18,7 +18,7 @@ from .._backend import _array
 from .._backend._batches import dense, rows_of
 from .._backend._memory import fits_in_memory, require_memory
 from .._base import Array, IncompatibleError, check_count
-from .._data._frames import with_index_of
+from .._data._frames import in_memory, with_index_of
 from .._data._inputs import Weights, check_weights
 from .._data._validation import all_finite, count_rows
 from ..parallel import Shards, apply, as_shards, threads_for
@@ -201,7 +201,7 @@ def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -
 def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
     """A user's outputs on the host, cut like ``X`` if that is shards."""
     if not isinstance(X, Shards):
-        y = y if (shards := as_shards(y, mapped=False)) is None else shards[:]
+        y = in_memory(y)
         return np.asarray(y) if hasattr(y, "__array__") and not isinstance(y, Sized) else _array.to_host(y)
     # A tuple may hold one part per space, not one output per row.
     return X.align(space.by_rows(y) if isinstance(y, tuple) else y, "Y")

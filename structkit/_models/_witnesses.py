@@ -29,8 +29,10 @@ def stream_witnesses(space: Space, chunk: Any) -> Any:
     batch = training_outputs(space)
     few = batch[_witness_rows(space, batch, space.loss_.encode(batch))]
     if getattr(space, "holds_ratings", False) and sparse.issparse(few):  # whose absent entries are not zeros
-        return few if sparse.issparse(chunk) else space.restore(with_gaps(few))
-    return space.restore(few)
+        if sparse.issparse(chunk):
+            return few
+        few = with_gaps(few)
+    return space.form_.build(space.restore(few))
 
 
 def shard_witnesses(space: Space, Y: Shards, explicit: bool) -> Any:

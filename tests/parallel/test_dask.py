@@ -139,7 +139,7 @@ def test_frames_are_read_by_name_and_predicted_lazily():
     model = StructuredPredictor(Multilabel(), LinearRidge())
     expected = clone(model).fit(X, Y, w).predict(X)
     model.fit(table, labels, dd.from_pandas(pd.Series(w), 2))
-    assert_array_equal(model.predict(table).compute(), expected)
+    pd.testing.assert_frame_equal(model.predict(table).compute(), expected)
     assert_allclose(model.score(table, labels[list("srqp")]), model.score(X, Y))
     with pytest.raises(ValueError, match="same order"):
         model.predict(table[list("dcba")])

@@ -57,13 +57,15 @@ def test_rows_that_are_held_for_the_centres_follow_the_encoding(tmp_path):
     assert_allclose(found.predict_embedding(X), model.fit(X, classes).predict_embedding(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
 @pytest.mark.parametrize("space", [Multilabel("f1"), Rankings("spearman")])
-def test_later_frames_are_matched_by_name(space):
+def test_later_frames_are_matched_by_name(space, library):
+    frame = getattr(pytest.importorskip(library), "table" if library == "pyarrow" else "DataFrame")
     X, T, _, _ = data()
     Y = pd.DataFrame(T > 0 if isinstance(space, Multilabel) else T.argsort(axis=1) + 1, columns=list("abcd"))
     model = StructuredPredictor(space, LinearRidge(reg=0.1))
     for rows, order in [(slice(5), "abcd"), (slice(5, 99), "dcba"), (slice(99, None), "badc")]:
-        model.partial_fit(X[rows], Y[rows][list(order)])
+        model.partial_fit(X[rows], frame({name: Y[name].to_numpy()[rows] for name in order}))
     assert_allclose(model.predict_embedding(X), clone(model).fit(X, Y).predict_embedding(X), atol=1e-8)
 
 
