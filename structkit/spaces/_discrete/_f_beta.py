@@ -63,6 +63,7 @@ class FBeta(SetLoss):
         distinct_sizes = sorted_distinct(sizes)
         self.offsets_ = self.square_ * distinct_sizes
         self.starts_ = sizes.searchsorted(np.concatenate([distinct_sizes, [m + 1]]))
+        # Whole vectors of eight queries.
         self.decode_block = 8 * rows_per_call(64 * (len(self.pairs_) + m))
         return self
 

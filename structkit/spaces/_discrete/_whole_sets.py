@@ -82,7 +82,7 @@ class Jaccard(_AnchoredSetLoss):
 
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
-        vars(self).pop("_holders", None)
+        self.__dict__.pop("_holders", None)
         self.decode_block = rows_per_call(int(set_sizes(self.anchors_).sum()) + len(self.columns_))
         return self
 

@@ -114,7 +114,7 @@ class EditDistance(Loss):
         else:
             alphabet = Alphabet.declared(self._labels)
         self.symbols_ = label_array(alphabet.labels, "labels").tolist()
-        vars(self).pop("panel", None)
+        self.__dict__.pop("panel", None)
         needed = thread_count() * (self.max_length_ + 8) * (64 * (longest + 1) + 16 * len(self.symbols_))
         require_memory(needed, "The search over strings", "Lower max_length or n_jobs.")
         cells = self.panel.symbols.size * (int(lengths.sum()) / len(Y) + 1)
