@@ -101,7 +101,7 @@ def test_refit_forgets_the_old_labels_and_a_failed_one_changes_nothing():
         (Sequences(), [[1, 2], [3, np.nan]], "Y row 1 has nan"),
         (Sequences(), [["a"], ["b", None]], "Y row 1 has None"),
         (Sequences(), [["a"], ["b", ["c"]]], r"Y row 1 has \['c'\]"),
-        (Sequences(), np.ma.masked_equal([[1, 2], [3, 4]], 4), "Y row 1 has None"),
+        (Sequences(), np.ma.masked_equal([[1, 2], [3, 4]], 4), "Y row 1, column 1, has None"),
         (Sequences(), [[1], 2], "Y row 1 is 2"),
         (Sequences(), [], "no rows"),
         (Sequences(labels="ab"), ["ab", "", "ac"], "Y row 2 has 'c'"),

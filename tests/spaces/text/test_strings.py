@@ -197,7 +197,7 @@ def test_a_function_gets_the_strings_themselves():
         (Strings(), pd.Series(["a", np.nan]), "row 1 is nan"),
         (Strings(), [["a"], ["b", np.nan]], "row 1 has nan"),
         (Strings(), [["a"], [["b"]]], r"row 1 has \['b'\]"),
-        (Strings(), pd.DataFrame({"word": ["ab", "c"]}), "one column"),
+        (Strings(), np.array([["ab"], ["c"]]), "one column"),
         (Strings(), ["a", "b" * 2001], "row 1 has 2,001 symbols"),
         (Strings(labels="ab"), ["a", "bc"], "row 1 has 'c'"),
         (Strings(labels=["a", "bc"]), ["a"], "single characters"),
