@@ -149,7 +149,9 @@ def test_a_fit_inside_a_parallel_grid_search(problem):
 
 
 def test_a_damaged_jit_cache_is_ignored(tmp_path):
-    script = "from structkit._backend import _array as a; import numpy as np; assert a.decay_inplace(np.zeros(1), 1.0) == 1"
+    script = (
+        "from structkit._backend._array import decay_inplace as f; import numpy; assert f(numpy.zeros(1), 1.0) == 1"
+    )
     for _ in range(2):
         subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)})
         indexes = list(tmp_path.rglob("*.nbi"))
@@ -207,7 +209,9 @@ def test_kernels_compile_with_nowhere_to_cache(tmp_path):
     package = shutil.copytree(structkit.__path__[0], tmp_path / "structkit", ignore=lambda *_: ["__pycache__"])
     (package / "_jit" / "__pycache__").touch()
     (tmp_path / "home").touch()
-    script = "from structkit._backend import _array as a; import numpy as np; assert a.decay_inplace(np.zeros(1), 1.0) == 1"
+    script = (
+        "from structkit._backend._array import decay_inplace as f; import numpy; assert f(numpy.zeros(1), 1.0) == 1"
+    )
     environment = {"HOME": str(tmp_path / "home"), "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
     assert not list(tmp_path.rglob("*.nbi"))
