@@ -69,8 +69,9 @@ def _lists_labels(rows: Any, alphabet: Alphabet | None) -> bool:
         return False
     widths, exceeds_bits = set(map(len, rows)), any(max(by_value(row)) > 1 for row in rows)
     if alphabet is None:
-        return exceeds_bits and len(widths) > 1
-    return alphabet.labels.dtype.kind in "iu" and (exceeds_bits or widths != {len(alphabet)})
+        # Predictions come in an object array, and may all have one length.
+        return exceeds_bits and (len(widths) > 1 or isinstance(rows, np.ndarray))
+    return _lists_ids(alphabet.labels) and (exceeds_bits or widths != {len(alphabet)})
 
 
 def _refuse_spelt_bits(rows: Any, name: str) -> None:

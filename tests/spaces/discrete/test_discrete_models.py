@@ -72,3 +72,10 @@ def test_a_product_fits_on_one_batch_per_space():
     labels, grades = StructuredPredictor(Product([Multilabel(), Ordinal()])).fit(X, (ROWS, GRADES)).predict(X)
     assert_allclose(labels, StructuredPredictor(Multilabel()).fit(X, ROWS).predict(X))
     assert_allclose(grades, StructuredPredictor(Ordinal()).fit(X, GRADES).predict(X))
+
+
+def test_lists_of_ids_are_tuned_like_sets():
+    X, Y = make_multilabel(60)
+    ids = [np.flatnonzero(row).tolist() for row in Y]
+    scores = [StructuredPredictorCV(Multilabel("f1")).fit(X, rows).best_score_ for rows in (ids, list(map(set, ids)))]
+    assert scores[0] == scores[1]
