@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from ._saving import saves
+
 # A NumPy, SciPy sparse, torch or CuPy array. No static type covers them all.
 Array: TypeAlias = Any
 
@@ -22,6 +24,7 @@ class TooLargeError(MemoryError, ValueError):
     """The job needs more memory than there is. Raised before allocating it."""
 
 
+@saves("_sklearn_output_config")
 class Component(BaseEstimator):
     """An object with scikit-learn parameters, whose parts default to ``None``.
 

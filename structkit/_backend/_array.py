@@ -109,6 +109,8 @@ def _faster_than_blas(name: str, like: np.ndarray) -> Any:
 
 def add_product_inplace(out: Array, A: Array, B: Array, scale: float = 1.0, *, add: bool = True) -> None:
     """``out += scale * A @ B``, or ``out = ...`` without ``add``. All three have one dtype."""
+    if tuple(out.shape) != (A.shape[0], B.shape[1]) or A.shape[1] != B.shape[0]:
+        raise ValueError(f"Shapes {tuple(A.shape)} and {tuple(B.shape)} have no product of shape {tuple(out.shape)}.")
     if on_device(out):
         if has_tensor_cores(out) and out.element_size() == 4 and min(*out.shape, A.shape[1]) >= _TENSOR_CORE_SIDE:
             import torch
@@ -159,6 +161,8 @@ def cholesky_inplace(block: Array) -> bool:
 
 def triangular_solve_inplace(B: Array, L: Array, *, from_right: bool = False, transpose: bool = False) -> None:
     """Multiply ``B`` by the inverse of lower-triangular ``L``, or of its transpose, on the given side."""
+    if tuple(L.shape) != (B.shape[int(from_right)],) * 2:
+        raise ValueError(f"A triangle of shape {tuple(L.shape)} cannot divide an array of {tuple(B.shape)}.")
     if not on_device(B):
         if len(L) >= _SMALL_TRIANGLE and (solve := _faster_than_blas("solve_lower_inplace", B)):
             target, order = B.T if from_right else B, -1 if transpose != from_right else 1
@@ -181,6 +185,8 @@ def pair_sums(A: Array, B: Array, term: int) -> Array:
 
     Distances keep at least twelve digits, whatever the features' offset.
     """
+    if A.shape[1:] != B.shape[1:]:
+        raise ValueError(f"Rows of shape {tuple(A.shape[1:])} cannot be compared with rows of {tuple(B.shape[1:])}.")
     if type(A) is not np.ndarray or type(B) is not np.ndarray:
         if on_device(A):
             return _device_pair_sums(as_float64(A), as_float64(B), term)

@@ -127,3 +127,8 @@ def _frozen(item: Any) -> Hashable:
     except TypeError:
         return id, id(item)
     return item
+
+
+def weighted_stand_ins(weights: np.ndarray) -> np.ndarray:
+    """Each row's own number or, if its weight is 0, that of the heaviest row."""
+    return np.where(np.asarray(weights) > 0, np.arange(len(weights)), np.argmax(weights))

@@ -9,11 +9,13 @@ from scipy import sparse
 
 from .._backend._batches import object_array
 from .._base import Array
+from .._saving import saves
 from ._frames import to_numpy
 
 _NUMBERS = (int, float, np.integer, np.floating)
 
 
+@saves("labels")
 class Alphabet:
     """Distinct labels in a fixed order. A label's position is its code."""
 

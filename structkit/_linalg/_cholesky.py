@@ -9,6 +9,7 @@ from math import prod
 
 from .._backend import _array
 from .._base import Array
+from .._saving import saves
 from ..parallel import run, spans
 from ._symmetric import Symmetric
 
@@ -29,6 +30,7 @@ class NotPositiveDefiniteError(ValueError):
         )
 
 
+@saves("inverts", "panels", "n", "dtype", "block")
 class Cholesky:
     """``L`` with ``L L' = matrix + shift * I``, as one array per column of blocks.
 

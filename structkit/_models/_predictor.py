@@ -13,6 +13,7 @@ from .._backend import _array
 from .._base import Component, IncompatibleError
 from .._data._inputs import check_weights
 from .._data._scaling import row_weights
+from .._saving import saves
 from ..parallel import MPIRows, Rows, apply, as_shards, fitting_lock, job, sharded, threads
 from ..regressors import KernelRidge, Smoother
 from ..spaces import Ordinal
@@ -158,6 +159,7 @@ class Predictor(Component):
         return tags
 
 
+@saves("pair_")
 class StructuredPredictor(Predictor):
     """Predict the output ``z`` that minimises ``sum_i alpha_i(x) * loss(y_i, z)``.
 

@@ -26,7 +26,7 @@ def training_outputs(space: Space) -> Array:
 
 def stream_witnesses(space: Space, chunk: Any) -> Any:
     """Witnesses of a fitted space's training outputs, in the user's form, to be `joined` with a further chunk."""
-    batch = training_outputs(space)
+    batch = space._training.distinct
     few = batch[_witness_rows(space, batch, space.loss_.encode(batch))]
     if getattr(space, "holds_ratings", False) and sparse.issparse(few):  # whose absent entries are not zeros
         if sparse.issparse(chunk):

@@ -11,6 +11,7 @@ from .._base import Component
 from .._data._form import Form
 from .._data._frames import column_names, frame_library, in_column_order
 from .._decoders import vote
+from .._saving import saves
 from ..parallel import run
 from ._labels import encode
 from ._losses import PositionLoss, matrix_labels
@@ -21,6 +22,7 @@ NEGLIGIBLE = 1e-200
 _KINDS = {"text": str, "bytes": bytes, "numbers": Number}
 
 
+@saves("n_experts_", "_columns", "form_", "_fixed_length", "_ragged", "_alphabet")
 class Ensemble(Component):
     """Base class. A subclass learns ``_vote_weights``, (positions, p) and not negative."""
 

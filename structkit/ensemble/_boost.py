@@ -9,12 +9,26 @@ from .._backend._memory import require_memory
 from .._base import check_count, check_number
 from .._data._validation import check_sample_weight
 from .._decoders import hedge
+from .._saving import saves
 from ..parallel import progress, run, threads
 from ._base import NEGLIGIBLE, Ensemble
 from ._losses import PositionLoss
 from ._table import Table
 
 
+@saves(
+    "_reserve",
+    "stop_reason_",
+    "n_rounds_",
+    "loss_bound_",
+    "_vote_weights",
+    "winners_",
+    "paths_",
+    "steps_",
+    "errors_",
+    "normalizers_",
+    "weights_",
+)
 class ESPBoost(Ensemble):
     """Boosting whose weak learners are the ``p ** l`` paths of experts.
 

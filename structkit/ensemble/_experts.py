@@ -17,10 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 from .._backend._batches import dense, object_array
 from .._backend._memory import require_memory
 from .._base import Component, check_count
+from .._saving import saves
 from ._labels import common_type, narrowest
 from ._table import is_sequence
 
 
+@saves("estimators_", "names_")
 class Experts(Component):
     """Turn estimators into the table ``P`` of their predictions, as the step before an ensemble in a `Pipeline`.
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from .._base import check_count
 from .._decoders import hedge
+from .._saving import saves
 from ._learners import hedge_bound, hedge_schedule
 from ._online import OnlineEnsemble, draw
 from ._stream import Stream
 from ._table import Table
 
 
+@saves("_graph", "best_path_", "_n_edges")
 class GraphWMWP(OnlineEnsemble):
     """Weighted majority over the paths of a graph, by weight pushing, in O(size of the graph) per example.
 
@@ -98,6 +100,7 @@ class GraphWMWP(OnlineEnsemble):
         return self._graph.walk(flows, random).ravel()
 
 
+@saves("width", "order", "experts", "positions", "first_position", "first_edge", "log_paths", "sources", "targets")
 class Graph:
     """A checked graph as arrays. Nodes are in topological order, and edges in the order of their sources."""
 

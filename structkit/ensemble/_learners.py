@@ -7,6 +7,7 @@ from sklearn.utils import check_random_state
 
 from .._base import check_number
 from .._decoders import hedge
+from .._saving import saves
 from ._losses import PositionLoss
 from ._online import OnlineEnsemble, draw
 from ._stream import Rounds, Stream
@@ -123,6 +124,7 @@ def hedge_bound(rate: float, decays: bool, log_size: float, seen: np.ndarray) ->
     return float(np.sum(log_size / rate + rate * seen / 8)) if rate else np.inf
 
 
+@saves("_n_cells")
 class WeightedMajority(WMWP):
     """Weighted majority over the p whole experts: each has one weight, for all positions.
 
@@ -166,6 +168,7 @@ class WeightedMajority(WMWP):
         return draw(weights, random.random_sample(len(flows))[row])
 
 
+@saves("_seed", "_harmonic")
 class PerturbedLeader(OnlineEnsemble):
     """Follow the perturbed leader over all paths of experts, in O(p l) per example.
 

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 
 from .._base import IncompatibleError, check_choice, check_number
 from .._decoders import hedge
+from .._saving import saves
 from ..parallel import run, threads
 from ._base import NEGLIGIBLE, Ensemble, extended
 from ._labels import encode
@@ -20,6 +21,26 @@ _STREAMING = ("auto", "suffix", "balanced", "last")
 _Data = tuple[Table, Table, PositionLoss]
 
 
+@saves(
+    "_stream",
+    "_n_positions",
+    "_vote_weights",
+    "n_samples_seen_",
+    "risk_bound_",
+    "regret_",
+    "regret_bound_",
+    "weights_",
+    "winners_",
+    "expert_losses_",
+    "_kept",
+    "_weights",
+    "_rate",
+    "_scale",
+    "conversion_",
+    "_first",
+    "start_",
+    "_flows",
+)
 class OnlineEnsemble(Ensemble):
     """Base class. A subclass gives the rule that turns cumulative losses into weights, and its regret bound."""
 

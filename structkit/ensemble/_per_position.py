@@ -10,11 +10,13 @@ from scipy import sparse
 from .._backend._batches import object_array
 from .._base import Component
 from .._data._frames import frame_library
+from .._saving import saves
 from ._experts import trained_copy
 from ._labels import narrowest
 from ._table import as_rows
 
 
+@saves("estimator_")
 class PerPosition(Component):
     """Tag sequences with a classifier of single tokens, which sees each position alone.
 

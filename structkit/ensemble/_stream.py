@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend._memory import require_memory
 from .._decoders import hedge
+from .._saving import saves
 
 #: The rounds are kept as at most this many segments, whose common size doubles when they run out.
 SEGMENTS = 256
@@ -23,6 +24,20 @@ class Rounds(NamedTuple):
     costs: np.ndarray
 
 
+@saves(
+    "t",
+    "paid",
+    "at_stake",
+    "losses",
+    "seen",
+    "flow_sums",
+    "weight_sums",
+    "checkpoints",
+    "loss_sums",
+    "length_counts",
+    "size",
+    "origin",
+)
 class Stream:
     """Cumulative losses, and for each segment of consecutive rounds the sums of their weights and losses."""
 

@@ -5,7 +5,7 @@ changes no file. Renaming or removing one needs a migration.
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -53,15 +53,11 @@ _OURS = {
         "spaces": "Circle Completion Multiclass Multilabel Objects Ordinal Product Rankings Reals Relevance "
         "Restricted SPD Sequences Simplex Sphere Strings",
         "_data._labels": "Alphabet",
-        "spaces._decode._candidates": "CandidateSearch TrainingOutputs",
+        "spaces._decode._candidates": "TrainingOutputs",
         "spaces._continuous._constraints": "Inequalities Points Region",
         "spaces._continuous._descent": "Box",
-        "spaces._text._edit_distance": "Panel",
         "_data._form": "Column Form",
         "spaces._discrete._label_matrix": "LabelColumns",
-        "spaces._continuous._piecewise": "Knots",
-        "spaces._continuous._preimage": "Preimages",
-        "spaces._continuous._sinkhorn": "Transport",
     },
     "losses": {
         "spaces._continuous._circle": "SquaredArc",
@@ -110,6 +106,7 @@ LOCATIONS = {
     for module, names in table.items()
     for name in names.split()
 }
+FOREIGN = {name for name, (module, _) in LOCATIONS.items() if not module.startswith("structkit")}
 #: The saved names whose fields are constructor arguments.
 CONSTRUCTED = {f"sklearn.{name}" for names in _BY_ARGUMENTS.values() for name in names.split()}
 _NAMESAKES: dict[str, list[str]] = {}
@@ -131,21 +128,3 @@ def _name_of(kind: type) -> str | None:
 
 # Bounded, since it also meets users' classes.
 name_of: Callable[[type], str | None] = lru_cache(512)(_name_of)
-
-
-@cache
-def members(kind: type) -> tuple[frozenset[str], frozenset[str]]:
-    """The names of a listed class's methods and properties, and those of its cached properties alone."""
-    found = {key: part for base in reversed(kind.__mro__) for key, part in vars(base).items()}
-    return (
-        frozenset(key for key, part in found.items() if hasattr(part, "__get__")),
-        frozenset(key for key, part in found.items() if isinstance(part, cached_property)),
-    )
-
-
-def replaced_method(kind: type, fields: dict[str, Any]) -> str | None:
-    """A field that would hide one of the class's methods or properties, if there is any."""
-    methods = members(kind)[0]
-    if methods.isdisjoint(fields) and "__" not in " ".join(fields):
-        return None
-    return next((key for key in fields if key in methods or key.startswith("__")), None)

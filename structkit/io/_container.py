@@ -4,16 +4,16 @@ import json
 import os
 import stat
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from io import FileIO
+from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32, crc32_combine
+from zlib_ng.zlib_ng import crc32
 
 from .._backend._memory import require_memory
-from ..parallel import run, spans, thread_count
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -28,8 +28,6 @@ _WHOLE = 0x2144DF1C
 _JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
 # This much is copied and summed at once, while it is in the cache.
 _CHUNK = 2**20
-# From this size on, threads repay their start.
-_THREADED = 6 * 2**20
 
 
 class ModelFileError(ValueError):
@@ -44,10 +42,10 @@ def padded(size: int) -> int:
 def write(path: FilePath, version: int, manifest: Any, arrays: list[np.ndarray]) -> None:
     """Write a new file beside ``path``, then rename it, so that ``path`` is whole at every moment."""
     path = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
-    folder, mode = os.path.dirname(path), _mode(path)
-    if mode is not None and not stat.S_ISREG(mode):
+    folder, earlier = os.path.dirname(path), os.stat(path) if os.path.exists(path) else None
+    if earlier is not None and not stat.S_ISREG(earlier.st_mode):
         raise ValueError(f"path must name a regular file, but {path} is a folder or a device.")
-    if mode is None and not os.path.isdir(folder or os.curdir):
+    if not os.path.isdir(folder or os.curdir):
         raise FileNotFoundError(f"The folder {folder} does not exist. Create it first.")
     text = _JSON.encode(manifest).encode()
     start = padded(_HEADER.size + len(text))
@@ -55,9 +53,9 @@ def write(path: FilePath, version: int, manifest: Any, arrays: list[np.ndarray])
     head = (_HEADER.pack(_MAGIC, version, len(text), size) + text).ljust(start)
     temporary = os.path.join(folder, f".structkit-{os.urandom(8).hex()}.tmp")
     try:
-        with open(temporary, "xb", 2**16) as file:
-            if mode is not None:
-                os.chmod(temporary, stat.S_IMODE(mode))
+        with open(temporary, "xb", opener=partial(os.open, mode=0o666 if earlier is None else 0o600)) as file:
+            if earlier is not None:
+                _copy_access(earlier, temporary)
             _store(head, arrays, file)
         os.replace(temporary, path)
     except BaseException:
@@ -68,24 +66,24 @@ def write(path: FilePath, version: int, manifest: Any, arrays: list[np.ndarray])
 
 def _store(head: bytes, arrays: list[np.ndarray], file: BinaryIO) -> None:
     """Write the head, the arrays and their checksum, through to the disk."""
-    checksum, written, sent = crc32(head), file.write(head), 0
-    for chunk in _chunks(arrays):
-        written += file.write(chunk)
+    checksum = 0
+    for chunk in chain([head], _chunks(arrays)):
+        file.write(chunk)
         checksum = crc32(chunk, checksum)
-        if written - sent >= _CHUNK and hasattr(os, "posix_fadvise"):
-            # This starts the disk on what is written, so that little is left for fsync to wait for.
-            os.posix_fadvise(file.fileno(), sent, _CHUNK, os.POSIX_FADV_DONTNEED)
-            sent += _CHUNK
     file.write(_CHECKSUM.pack(checksum))
     file.flush()
     os.fsync(file.fileno())
 
 
-def _mode(path: FilePath) -> int | None:
-    try:
-        return os.stat(path).st_mode
-    except FileNotFoundError:
-        return None
+def _copy_access(earlier: os.stat_result, path: str) -> None:
+    """Give a new file the owner, group and mode of the one that it replaces, or else no wider access."""
+    mode = stat.S_IMODE(earlier.st_mode)
+    if hasattr(os, "chown"):
+        try:
+            os.chown(path, earlier.st_uid if os.geteuid() == 0 else -1, earlier.st_gid)
+        except OSError:  # the user is not in that group, and their own must not gain its rights
+            mode &= ~stat.S_IRWXG
+    os.chmod(path, mode)
 
 
 def _chunks(arrays: list[np.ndarray]) -> Iterator[Any]:
@@ -102,7 +100,7 @@ def read(path: FilePath, newest: int, mmap: bool) -> tuple[int, bytes, np.ndarra
     # Opening a pipe would wait for a writer.
     if not stat.S_ISREG(os.stat(path := os.fspath(path)).st_mode):
         raise ModelFileError(f"{path} is not a structkit model file: it is a folder or a device.")
-    with FileIO(path) as file:
+    with open(path, "rb") as file:
         header, actual = file.read(_HEADER.size), file.seek(0, os.SEEK_END)
         if not header or header[: len(_MAGIC)] != _MAGIC[: len(header)]:
             raise ModelFileError(f"{path} is not a structkit model file. load reads only what structkit.save wrote.")
@@ -119,36 +117,13 @@ def read(path: FilePath, newest: int, mmap: bool) -> tuple[int, bytes, np.ndarra
         if mmap:
             # Copy on write: the model may change its arrays, and the file never changes.
             content = np.asarray(np.memmap(file, np.uint8, "c"))
-            checksum = crc32(content)
         else:
             require_memory(size, f"Loading {path}", "Use mmap=True.")
             content = np.empty(size + ALIGNMENT, np.uint8)
             content = content[-content.ctypes.data % ALIGNMENT :][:size]
-            checksum = _fill(content.data, file)
-    if checksum != _WHOLE:
+            file.seek(0)
+            file.readinto(content.data)
+    if crc32(content) != _WHOLE:
         raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
     stop = _HEADER.size + manifest_size
     return version, content[_HEADER.size : stop].tobytes(), content[padded(stop) : -_CHECKSUM.size]
-
-
-def _fill(content: memoryview, file: FileIO) -> int:
-    """Read a file into ``content``, and return its checksum."""
-    if len(content) < _THREADED or not hasattr(os, "preadv"):  # Windows reads only from a shared position
-        file.seek(0)
-        return _read_span(content, slice(0, len(content)), lambda part, _: file.readinto(part))
-
-    def read_part(span: slice) -> int:
-        return _read_span(content, span, lambda part, start: os.preadv(file.fileno(), [part], start))
-
-    checksum, parts = 0, spans(len(content), min(len(content) // thread_count() + 1, 8 * _CHUNK))
-    for span, part in zip(parts, run(read_part, parts), strict=True):
-        checksum = crc32_combine(checksum, part, span.stop - span.start)
-    return checksum
-
-
-def _read_span(content: memoryview, span: slice, read_at: Callable[[memoryview, int], int]) -> int:
-    """The checksum of what could be read, which falls short only if the file has just been cut."""
-    checksum, start = 0, span.start
-    while start < span.stop and (count := read_at(content[start : min(start + _CHUNK, span.stop)], start)):
-        checksum, start = crc32(content[start : start + count], checksum), start + count
-    return checksum

@@ -10,6 +10,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from importlib import import_module
+from inspect import Parameter
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ import numpy as np
 from scipy import sparse
 
 from .._backend._batches import object_array
-from ..regressors._local._trees import Trees
+from .._saving import parameters, saved_fields
 from . import _container, _migrations
-from ._classes import CONSTRUCTED, LOCATIONS, class_named, name_of, replaced_method
+from ._classes import CONSTRUCTED, FOREIGN, LOCATIONS, class_named, name_of
 from ._container import ModelFileError
 
 _DTYPE = re.compile(r"[<>|]([biufcSU][1-9]\d{0,8}|[Mm]8(\[\d{0,9}[A-Za-z]{1,2}\])?)")
@@ -60,8 +61,7 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
     """Read a model that `save` wrote, in this release or an earlier one.
 
     Loading runs no code from the file, and takes memory in proportion to its size. The checksum finds damage, not
-    forgery: a forged model can give wrong answers or crash the process when it is used, so use only files whose
-    source you trust.
+    forgery: a forged model is checked so that it cannot crash the process, but it can answer wrongly.
 
     Parameters
     ----------
@@ -201,6 +201,7 @@ class Reader:
         if self.version < _migrations.FORMAT and name is not None:
             record = _migrations.migrate(_migrations.Record(name, fields), self.version)
             if (name := record.name) is None:
+                self.blanks.pop(blank, None)  # type: ignore[arg-type]
                 return record.fields
             fields = record.fields
         if name is None or name not in LOCATIONS:
@@ -211,16 +212,19 @@ class Reader:
             _require(all(isinstance(part, plain) for part in fields.values()), f"an argument of {name} is no number")
         if name in CONSTRUCTED or issubclass(kind, tuple):
             return kind(**fields)
-        if replaced_method(kind, fields):
-            raise ValueError(f"a field of {name} replaces a method")
+        # A foreign class has no declarations. No field may hide a part of it.
+        known = {key for key in fields if not hasattr(kind, key)} if name in FOREIGN else saved_fields(kind)
+        if (unknown := fields.keys() - known) and self.version == _migrations.FORMAT:
+            raise ModelFileError(f"its {name} has the field {min(unknown)[:80]!r}, which this structkit does not know")
+        defaults = {key: default for key, default in parameters(kind).items() if default is not Parameter.empty}
         if blank is None:
             value = object.__new__(kind)
         else:
             value = self.blanks.pop(blank)
             value.__class__ = kind
-        value.__dict__ = fields
-        if isinstance(value, Trees):
-            value.check()
+        value.__dict__ = defaults | {key: part for key, part in fields.items() if key not in unknown}
+        if hasattr(value, "_check_loaded"):
+            value._check_loaded()
         return value
 
 

@@ -14,7 +14,6 @@ import sys
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,8 +22,9 @@ import numpy as np
 from scipy import sparse
 
 from .._backend import _array
+from .._saving import saved_fields
 from . import _container, _migrations
-from ._classes import CONSTRUCTED, members, name_of, replaced_method
+from ._classes import CONSTRUCTED, FOREIGN, name_of
 
 _PLAIN = {type(None), bool, int, str}
 _NUMBERS = {float, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")}
@@ -49,17 +49,21 @@ class UnsavableError(TypeError, ValueError):
     """A model holds something that a model file cannot, such as a function."""
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str], *, keep_training: bool = False) -> None:
     """Write a model, fitted or not, to one file that holds data and no code.
 
     The file appears by a rename, so a failure or a kill leaves any earlier one whole. Arrays on a device are saved
-    as NumPy arrays. A fitted model usually holds its training data, and so does its file.
+    as NumPy arrays. The file holds only what ``predict`` needs, which for exact kernel ridge and neighbours includes
+    the training inputs, and never a row of weight 0.
 
     Parameters
     ----------
     model : estimator
         Any of structkit's predictors, regressors, ensembles, spaces and kernels, or a pipeline of them.
     path : str or path
+    keep_training : bool, default=False
+        Also write the training data that ``weights`` needs, and the training outputs that ``predict_topk`` and
+        conformal sets rank when a loss cannot list its own.
 
     Raises
     ------
@@ -80,7 +84,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if name_of(type(model)) is None:
         raise _refusal(model, "model")
-    encoder = Writer()
+    encoder = Writer(keep_training)
     try:
         root = encoder.encode(model, "model")
         manifest = {"structkit": sys.modules["structkit"].__version__, "shared": encoder.shared, "model": root}
@@ -89,7 +93,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise UnsavableError("The model holds a value that contains itself or is nested too deeply.") from None
 
 
-def fields_of(value: Any, name: str) -> dict[str, Any]:
+def fields_of(value: Any, name: str, keep_training: bool) -> dict[str, Any]:
     """What is saved of an object of a listed class."""
     kind: Any = type(value)
     if name in CONSTRUCTED:
@@ -97,26 +101,20 @@ def fields_of(value: Any, name: str) -> dict[str, Any]:
         given = vars(value) | getattr(value, "cvargs", {})
         return {
             key: given[key]
-            for key, default in _defaults(kind).items()
-            if type(given[key]) is not type(default) or given[key] != default
+            for key, parameter in inspect.signature(kind).parameters.items()
+            if type(given[key]) is not type(parameter.default) or given[key] != parameter.default
         }
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
-    fields = dict(value.__getstate__() or ())
-    for key in members(kind)[1]:
-        fields.pop(key, None)
-    return fields
-
-
-@cache
-def _defaults(kind: type) -> dict[str, Any]:
-    return {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
+    fields = {key: part for key, part in sorted(vars(value).items()) if name in FOREIGN or key in saved_fields(kind)}
+    return fields if keep_training or not hasattr(value, "_without_training") else fields | value._without_training()
 
 
 class Writer:
     """One pass over a model. ``where`` spells the way to a value, for errors."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_training: bool) -> None:
+        self.keep_training = keep_training
         self.shared: list[Any] = []
         self.arrays: list[np.ndarray] = []
         self._size = 0
@@ -232,9 +230,10 @@ class Writer:
         name = name_of(type(value))
         if name is None or (name in CONSTRUCTED and any(key.endswith("_") for key in vars(value))):
             raise _refusal(value, where)
-        fields = fields_of(value, name)
-        if not isinstance(value, tuple) and (replaced := replaced_method(type(value), fields)):
-            raise UnsavableError(f"Cannot save {where}.{replaced}, which replaces a method. Delete the attribute.")
+        fields = fields_of(value, name, self.keep_training)
+        for key in getattr(value, "__dict__", ()):
+            if inspect.isfunction(getattr(type(value), key, None)):
+                raise UnsavableError(f"Cannot save {where}.{key}, which replaces a method. Delete the attribute.")
         for key, part in fields.items():
             if type(part) not in _PLAIN:
                 fields[key] = self.encode(part, f"{where}.{key}")

@@ -1,7 +1,7 @@
 """How the objects of an older file become those of this release.
 
-A file that a release wrote must open in every later one. When the saved fields of a class change in name or in
-meaning, add one to `FORMAT`, and add the step that takes the objects of the last format to the new one.
+A file that a release wrote must open in every later one. A new class, parameter, cache or field with a default needs
+no step. When a saved field changes in name or in meaning, add one to `FORMAT`, and the step to the new format.
 """
 
 from collections.abc import Callable
@@ -20,39 +20,44 @@ class Record:
     """A saved object before it is built. Its parts have been migrated and built already.
 
     A step changes either attribute in place. For a class that is gone, it sets ``name`` to None: the object's
-    owner then finds the dict of its fields in its place.
+    owner then finds the dict of its fields in its place. Fields that the class no longer declares are dropped.
     """
 
     name: str | None
     fields: dict[str, Any]
 
 
-def _form(frame: dict[str, Any] | None) -> Form | None:
-    return frame and Form(frame["library"], frame["columns"], [Column("object")] * len(frame["columns"]))
+# Format 1 held every attribute of every object. These classes were caches, or are now part of their owner's fields.
+_GONE = {f"spaces.{name}" for name in ("CandidateSearch", "FrameForm", "Knots", "Panel", "Preimages", "Transport")}
+# Each old field, with the field that replaces it and its new value.
+_REPLACED: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "_allowed": ("allowed_", lambda search: search["candidates"]),
+    "_part_frames": ("_part_forms", lambda frames: [_form(frame) or Form() for frame in frames]),
+    **dict.fromkeys(("_wants_coordinates", "_needs_coordinates", "needs_coordinates", "_explicit"), ("explicit", bool)),
+    **dict.fromkeys(("_keeps_norm", "_entropy_scale"), ("explicit", lambda kept: not kept)),
+}
 
 
 def _from_format_1(record: Record) -> None:
     fields = record.fields
-    if record.name in ("models.StructuredPredictor", "models.StructuredPredictorCV") and "space_" in fields:
-        fields["pair_"] = Pair(*map(fields.pop, ("space_", "regressor_", "_adds_total")))
-    if record.name == "spaces.FrameForm":
+    if record.name in _GONE:
         record.name = None
+    for old in fields.keys() & _REPLACED:
+        new, convert = _REPLACED[old]
+        fields[new] = convert(fields.pop(old))
+    if "_adds_total" in fields:
+        fields["pair_"] = Pair(fields["space_"], fields["regressor_"], fields["_adds_total"])
     if "_training" in fields or "_frame" in fields:
-        # Only the spaces that recorded a frame predicted one.
-        names = fields.pop("_columns", None) or fields.pop("_item_names", None) if "_training" in fields else None
-        form = _form(fields.pop("_frame", None)) or getattr(fields.get("space_"), "form_", Form(names=names))
-        fields["form_"] = form._replace(shown=fields.pop("_given_columns", form.shown))
-    if "_part_frames" in fields:
-        fields["_part_forms"] = [_form(form) or Form() for form in fields.pop("_part_frames")]
-    if "_allowed" in fields:
-        fields["allowed_"] = fields.pop("_allowed").candidates
-    fields.pop("preimages_", None)
-    for name in ("_wants_coordinates", "_needs_coordinates", "needs_coordinates", "_explicit"):
-        if name in fields:
-            fields["explicit"] = fields.pop(name)
-    for name in ("_keeps_norm", "_entropy_scale"):
-        if name in fields:
-            fields["explicit"] = not fields.pop(name)
+        # The other spaces matched frames by name, but predicted arrays.
+        names = fields.get("_columns") or fields.get("_item_names") if "_training" in fields else None
+        form = _form(fields.get("_frame")) or getattr(fields.get("space_"), "form_", Form(names=names))
+        fields["form_"] = form._replace(shown=fields.get("_given_columns", form.shown))
+
+
+def _form(frame: dict[str, Any] | None) -> Form | None:
+    return (
+        None if frame is None else Form(frame["library"], frame["columns"], [Column("object")] * len(frame["columns"]))
+    )
 
 
 #: ``STEPS[n]`` is called on each object of a file whose format is ``n`` or older, and leaves it in format ``n + 1``.

@@ -13,6 +13,7 @@ from .._backend._tiling import tiling
 from .._base import Array, Component, IncompatibleError, check_number
 from .._data._axis import Axis
 from .._data._inputs import check_features, check_objects
+from .._saving import saves
 from ..parallel import Rows, even_block, run, spans, threads_for
 
 # Multiply-adds from which a second thread is worth starting.
@@ -183,6 +184,7 @@ class Constant(TiledKernel):
         return 10.0
 
 
+@saves("parts_")
 class _Pair(TiledKernel):
     def __init__(self, left: Any, right: Any) -> None:
         self.left = left

@@ -16,6 +16,7 @@ from .._backend._tiling import tiling
 from .._base import Array, check_number
 from .._data._scaling import means, offsets, shifted, variances
 from .._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, multiply, pivoted_cholesky
+from .._saving import saves
 from ..parallel import Rows, is_sparse, spans
 from . import Kernel
 
@@ -29,6 +30,7 @@ _FAR_OFFSET = 10.0
 _FOLDED_COLUMNS = 32
 
 
+@saves("whitener")
 class FeatureMap:
     """``phi(X) = raw(X) @ whitener``. The whitener is upper triangular, or None for the identity.
 
@@ -81,6 +83,7 @@ def _by_blocks(features: Callable[[Array], Array], X: Array, coefficients: Array
     return Rows(X).fill(estimate, block, coefficients.shape[1], "Predicting")
 
 
+@saves("width", "offset")
 class Shifted(FeatureMap):
     """The samples' own features, less any offset so large that squaring it would cost digits. Sparse stays sparse."""
 
@@ -110,6 +113,7 @@ def affine(X: Array, offset: Array, coefficients: Array, constant: Array) -> Arr
     return _by_blocks(lambda rows: rows, X, coefficients, constant, max(16_384, 2**22 * X.shape[0] // (X.nnz + 1)))
 
 
+@saves("frequencies", "offset", "phases", "kernel", "width")
 class Fourier(FeatureMap):
     """Random Fourier features ``sqrt(2 / m) cos(x W + b)`` of a fitted shift-invariant kernel."""
 
@@ -129,6 +133,7 @@ class Fourier(FeatureMap):
         return _array.cosine_inplace(turns, math.sqrt(2 / self.width))
 
 
+@saves("kernel", "centres", "sketch", "width")
 class Nystrom(FeatureMap):
     """The projection of ``k(x, .)`` on the span of some centres, or of a sketch's combinations of them.
 

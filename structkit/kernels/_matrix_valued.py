@@ -11,6 +11,7 @@ from .._backend._memory import require_memory
 from .._backend._tiling import tiling
 from .._base import Array, Component, IncompatibleError
 from .._data._inputs import check_features, check_objects
+from .._saving import saves
 from ..parallel import Rows, spans
 from ._numeric import Gaussian
 
@@ -40,6 +41,7 @@ class MatrixKernel(Component):
         return Rows(X).map(lambda rows: sum(self.apply(rows, Z[span], C[span]) for span in columns), tiling(X).rows)
 
 
+@saves("gamma_")
 class _GaussianField(MatrixKernel):
     def __init__(self, gamma: float | None = None) -> None:
         self.gamma = gamma

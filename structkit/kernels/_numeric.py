@@ -11,6 +11,7 @@ from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
 from .._data._axis import Axis
 from .._data._scaling import deviations, inverse_deviations, outlier_clipper, scaled_columns, unit_rows
+from .._saving import saves
 from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.
@@ -28,6 +29,7 @@ class _NumericKernel(TiledKernel):
         return X.shape[1] + 40
 
 
+@saves("scale_", "gamma_")
 class RadialKernel(_NumericKernel):
     """A kernel that decays with distance at a rate ``gamma``, and is 1 at distance 0."""
 
@@ -187,6 +189,7 @@ class Linear(_NumericKernel):
         return _array.namespace(X).einsum("ij,ij->i", _array.as_float64(X), _array.as_float64(Z))
 
 
+@saves("gamma_")
 class Polynomial(_NumericKernel):
     """``(gamma * <x, z> + coef0) ** degree``.
 

@@ -8,16 +8,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from .._backend import _array
-from .._backend._batches import object_array
+from .._backend._batches import object_array, weighted_stand_ins
 from .._base import Array, Component, IncompatibleError
 from .._data._axis import Axis, nested
 from .._data._inputs import check_features, check_weights
 from .._data._scaling import row_weights, weighted_means
 from .._data._strings import holds_strings
 from .._data._validation import check_matrix, count_rows
+from .._saving import saves
 from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
 from ..kernels._choices import first_choices, rivals_of
 from ..parallel import Rows, Shards, as_shards, job, threads_for
@@ -25,10 +27,13 @@ from ..parallel import Rows, Shards, as_shards, job, threads_for
 _COPIED_BYTES = 2**27
 
 
+@saves("n_samples_fit_", "total_weight_", "_sample_shape", "_vector_target", "n_features_in_", "feature_names_in_")
 class Regressor(MultiOutputMixin, RegressorMixin, Component):
     """Base class of structkit's regressors. Subclasses compute on checked batches, in `_fit` and `estimate`."""
 
     n_jobs: int | None
+    #: An empty array on the device that it was fitted on, if any.
+    _home: Array = None
     #: Whether torch and CuPy inputs are computed where they live. Otherwise they are copied to the host.
     _runs_on_devices: ClassVar[bool] = False
 
@@ -165,6 +170,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
             self.n_features_in_ = X.shape[1]
         weights, total, _ = check_weights(sample_weight, X, n)
         self.total_weight_ = float(total)
+        if isinstance(weights, np.ndarray) and not weights.all():
+            # A copy of a weighted row stands in for each row of weight 0, so that no model holds one.
+            rows = weighted_stand_ins(weights)
+            # Row numbers among the parameters, and the columns of a precomputed matrix, refer to the rows as given.
+            X, T = X[rows] if self.can_subsample and not get_tags(self).input_tags.pairwise else X, T[rows]
         if weights is not None:
             weights = Rows(weights).map(lambda w: w / total * n, n)
         return X, Rows(T).map(lambda t: t.reshape(-1, 1), n) if T.ndim == 1 else T, _array.to_device_of(weights, X)
@@ -190,6 +200,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         return tags
 
 
+@saves("kernel_")
 class KernelMixin(Regressor):
     """For regressors with a ``kernel`` parameter: the kernel decides what a valid input is."""
 

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .._backend._batches import dense, distinct
 from .._base import Array, Component
+from .._saving import saves
 from ..parallel import Rows, spans
 from ._decode._candidates import TrainingOutputs, positions_among
 from ._decode._decoder import Decoder, Direct, Refined
@@ -20,6 +21,7 @@ _PAIRS_PER_CALL = 16_384
 _PAIRED_BLOCK = 64
 
 
+@saves("anchors_", "explicit")
 class Loss(Component):
     """Base class of losses. A subclass needs only ``__call__``; the other methods add speed or reach.
 

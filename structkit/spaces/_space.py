@@ -7,18 +7,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import clone
 
-from .._backend._batches import dense, rows_of
+from .._backend._batches import dense, distinct, rows_of
 from .._base import Array, Component, IncompatibleError, check_count
 from .._data._form import Form
 from .._data._frames import column_names, in_column_order, in_memory
 from .._data._validation import check_matrix
+from .._saving import saves
 from ._decode._answers import Info
-from ._decode._candidates import TrainingOutputs
+from ._decode._candidates import TrainingOutputs, without_ignored_rows
 from ._decode._decoder import Decoder, Queries
 from ._decode._decoding import Estimates, answers, as_estimates, candidate_search, decoder_for, lists_by_query
-from ._loss import FunctionLoss, Loss
+from ._loss import BilinearLoss, FunctionLoss, Loss
 
 
+@saves("form_", "n_columns_", "_training", "loss_")
 class Space(Component):
     """Base class of output spaces. A subclass needs only `check`.
 
@@ -188,12 +190,25 @@ class Space(Component):
         """Fit a blank space, and return the targets. Extend it to learn more, such as the form of the raw ``Y``."""
         loss, batch = fittable(self.make_loss(), explicit), self.check(Y)
         self._training = TrainingOutputs(batch, sample_weight)
+        # Labels are no rows, so a loss that only counts them may see them all.
+        batch = (
+            batch
+            if isinstance(loss, BilinearLoss) and not loss.anchored
+            else without_ignored_rows(batch, sample_weight)
+        )
         self.loss_ = loss.fit(batch)
         return self.loss_.encode(batch)
 
     def _literal_twin(self) -> Self:
         """An unfitted copy that encodes outputs as they are, without any stage that smooths them."""
         return self._unfitted_twin()
+
+    def _without_training(self) -> dict[str, Any]:
+        if "_training" not in vars(self):
+            return {}
+        if self.decoder_.needs_training:
+            return {"_training": self._training.only(distinct(self._training.batch)[0])}
+        return {"_training": self._training.only(np.arange(0), truths_are_predictions(self))}
 
 
 def fittable(loss: Loss, explicit: bool) -> Loss:
@@ -220,3 +235,17 @@ def losses(loss: Loss, true: Array, predicted: Array) -> np.ndarray:
     if true.shape[0] != predicted.shape[0]:
         raise ValueError(f"Y_true has {true.shape[0]} rows, but Y_pred has {predicted.shape[0]}. Give one per row.")
     return np.asarray(loss(true, predicted), dtype=np.float64)
+
+
+def truths_are_predictions(space: Space) -> bool:
+    """Whether the training outputs are possible predictions, so that a true output has an estimated risk."""
+    if not space.decoder_.rates_truths or space._training.were_predictions is not None:
+        return bool(space._training.were_predictions)
+    try:
+        outputs = space.check_candidates(space.restore(space._training.distinct))
+        # An output that is never chosen may have a risk all the same. One of them tells.
+        if not (admitted := space.decoder_.admits(outputs)).all():
+            space.decoder_.search(outputs[[admitted.argmin()]]).risk(np.zeros((1, space.n_columns_)))
+    except ValueError:
+        return False
+    return True

@@ -9,6 +9,7 @@ import pytest
 import structkit
 
 LAYERS = [
+    {"_saving"},
     {"_base", "_jit", "_decoders", "__version__"},
     {"_backend"},
     {"parallel"},

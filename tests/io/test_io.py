@@ -26,18 +26,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import structkit
-from structkit import StructuredPredictor, StructuredPredictorCV
+from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV
 from structkit._backend._batches import object_array
 from structkit._base import Component
 from structkit.io import UnsavableError, _classes, _container, _migrations, load, save
-from structkit.kernels import Gaussian
+from structkit.kernels import Gaussian, Matern
+from structkit.operators import Covariance
 from structkit.regressors import Forest, FourierRidge, KernelRidge, LinearRidge, Neighbors, NystromRidge
-from structkit.spaces import Loss, Manifold, Multiclass, Objects, Reals
+from structkit.spaces import Loss, Manifold, Multiclass, Objects, Reals, Tabulated
 
 # They exist to hold a user's function, or only while something is fitted.
 NEVER_SAVED = {
     "ClassFunction",
     "Function",
+    "Transformed",
     "FunctionLoss",
     "Manifold",
     "MatrixFunction",
@@ -51,8 +53,8 @@ def path(tmp_path):
     return tmp_path / "model.structkit"
 
 
-def reloaded(model, path, **options):
-    save(model, path)
+def reloaded(model, path, keep_training=False, **options):
+    save(model, path, keep_training=keep_training)
     return load(path, **options)
 
 
@@ -76,7 +78,7 @@ print(json.dumps(found))
 def test_every_model_answers_identically_in_a_new_process(tmp_path):
     queries, expected = {}, {}
     for name, (model, Q) in zoo.fitted().items():
-        save(model, tmp_path / name)
+        save(model, tmp_path / name, keep_training=True)
         queries[name] = zoo.plain(Q)
         expected[name] = [zoo.answers(model, zoo.queries_from(queries[name]))] * 2
     (tmp_path / "queries").write_text(json.dumps(queries))
@@ -111,20 +113,57 @@ def test_the_files_of_every_format_open_whole(tmp_path, version):
         archive.extractall(tmp_path)
     for name, case in json.loads((tmp_path / "expected.json").read_text()).items():
         model, Q = load(tmp_path / f"{name}.structkit"), zoo.queries_from(case["queries"])
-        assert close(zoo.answers(model, Q), case["answers"]), name
+        assert close(zoo.answers(model, Q, everything=version == 1), case["answers"]), name
         clone(model)
 
 
-def test_saved_fields_change_only_with_a_migration():
+def test_saved_fields_go_only_with_a_migration():
     assert set(_migrations.STEPS) == set(range(1, _migrations.FORMAT))
-    frozen = json.loads((zoo.FOLDER / f"format-{_migrations.FORMAT}.json").read_text())
-    current = zoo.saved_fields()
-    changed = {name: set(fields.split()) ^ set(current.get(name, "(gone)").split()) for name, fields in frozen.items()}
-    changed |= {name: {"(new)"} for name in current.keys() - frozen.keys()}
-    assert not {name: fields for name, fields in changed.items() if fields}, (
-        "Saved fields have changed. Raise FORMAT and add a step in structkit/io/_migrations.py, "
-        "then run python tests/model_zoo.py."
+    frozen, current = json.loads((zoo.FOLDER / f"format-{_migrations.FORMAT}.json").read_text()), zoo.saved_fields()
+    gone = {name: set(fields.split()) - set(current.get(name, "").split()) for name, fields in frozen.items()}
+    assert not {name: fields for name, fields in gone.items() if fields or name not in current}, (
+        "Saved fields or classes are gone. Raise FORMAT and add a step in structkit/io/_migrations.py, "
+        "then run python tests/support/model_zoo.py."
     )
+
+
+def test_a_parameter_that_a_file_lacks_gets_its_default(path):
+    _container.write(path, _migrations.FORMAT, {"shared": [], "model": {"object": ["kernels.Matern", {}]}}, [])
+    assert load(path).get_params() == Matern().get_params()
+
+
+def holds(path, rows):
+    content = path.read_bytes()
+    return [row.tobytes() in content for row in np.ascontiguousarray(rows)]
+
+
+@pytest.mark.parametrize("d", [5, 200], ids=["tall", "wide"])
+@pytest.mark.parametrize("operator", [None, Covariance()])
+def test_a_linear_file_holds_no_training_row_unless_asked(path, rng, d, operator):
+    X, Y = rng.normal(size=(60, d)), rng.normal(size=(60, 2))
+    model = StructuredPredictor(Reals(), LinearRidge(operator=operator)).fit(X, Y)
+    lean = reloaded(model, path)
+    assert not any(holds(path, X) + holds(path, Y))
+    assert_array_equal(lean.predict(X), model.predict(X))
+    for call in (lean.weights, partial(lean.predict_topk, k=2)):
+        with pytest.raises(ValueError, match="keep_training=True"):
+            call(X)
+    assert ConformalPredictor(lean, prefit=True).fit(X, Y).conformity_ == "risk"
+    whole = reloaded(model, path, keep_training=True)
+    assert_array_equal(whole.weights(X), model.weights(X))
+    assert_array_equal(whole.predict_topk(X, 2)[0], model.predict_topk(X, 2)[0])
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("name", [name for name, _ in zoo.regressors() if "free" not in name and name != "fixed"])
+def test_no_file_holds_a_row_of_weight_zero(path, rng, name, loss):
+    X, Y, weights = rng.normal(size=(30, 2)), rng.normal(size=(30, 2)), np.arange(30) % 3
+    Y[0] += 50  # an extreme
+    model = StructuredPredictor(Reals(loss), dict(zoo.regressors())[name])
+    if loss == "absolute" and not getattr(model.regressor, "shares_weights", False):
+        model.space = Reals(Tabulated(loss, Y[1:3]))
+    save(model.fit(X, Y, weights), path, keep_training=True)
+    assert not any(holds(path, X[::3].ravel()) + holds(path, Y[::3].ravel()))
 
 
 def test_every_class_is_listed_and_has_a_case():
@@ -141,7 +180,7 @@ def test_every_class_is_listed_and_has_a_case():
     # Saving a case fails for any helper class that its fitted state holds and the list lacks.
     seen = {name for model, _ in zoo.fitted().values() for name, _ in zoo.objects_in(model)}
     ours = {name for name, (module, _) in _classes.LOCATIONS.items() if module.startswith("structkit")}
-    assert ours - seen == set(), "Add a case to tests/model_zoo.py."
+    assert ours - seen == set(), "Add a case to tests/support/model_zoo.py."
     assert not any("._" in name for name in _classes.LOCATIONS)
 
 
@@ -289,7 +328,9 @@ def test_a_loaded_model_takes_more_chunks(path, rng, first, mmap):
         FourierRidge(n_components=9, random_state=0),
     ]:
         model = StructuredPredictor(Multiclass(), regressor).partial_fit(X[:first], y[:first])
-        found, expected = (one.partial_fit(X[first:], y[first:]) for one in (reloaded(model, path, mmap=mmap), model))
+        found, expected = (
+            one.partial_fit(X[first:], y[first:]) for one in (reloaded(model, path, True, mmap=mmap), model)
+        )
         assert_array_equal(found.predict_embedding(X), expected.predict_embedding(X))
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import model_zoo as zoo
 import numpy as np
@@ -16,7 +17,6 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from structkit import StructuredPredictor
 from structkit.io import ModelFileError, _container, _migrations, load, save
-from structkit.parallel import threads
 from structkit.regressors import Forest, KernelRidge
 from structkit.spaces import Multiclass, Multilabel
 
@@ -110,8 +110,8 @@ def array(code, *shape, offset=0):
         ({"set": {"range": [0, 2**40]}}, "malformed"),
         ({"fraction": ["1e999999999", None]}, "damaged"),
         ({"random_state": [[0] * 624, 10**6, 0, 0.0]}, "random state"),
-        ({"object": ["kernels.Linear", {"tile": 1}]}, "replaces a method"),
-        ({"object": ["kernels.Linear", {"__class__": 1}]}, "replaces a method"),
+        ({"object": ["kernels.Linear", {"tile": 1}]}, "does not know"),
+        ({"object": ["kernels.Linear", {"__class__": 1}]}, "does not know"),
         ({"object": ["sklearn.KFold", {"n_splits": [2]}]}, "is no number"),
         ({"blank": []}, "no whole model"),
         ({"frame": ["os", [], []]}, "frame"),
@@ -265,20 +265,32 @@ def test_saving_keeps_links_modes_and_mapped_models(path):
         save(KernelRidge(), path.parent / "absent" / "model")
 
 
-@pytest.mark.parametrize("without", ["", "preadv", "posix_fadvise"])
-def test_chunks_and_threads_write_and_read_the_same_bytes(path, monkeypatch, without):
+def test_small_chunks_write_the_same_bytes(path, monkeypatch):
     model, before = load(path), path.read_bytes()
     assert before[-4:] == zlib.crc32(before[:-4]).to_bytes(4, "little")
-    monkeypatch.delattr(os, without, raising=False)
     monkeypatch.setattr(_container, "_CHUNK", 30)
-    monkeypatch.setattr(_container, "_THREADED", 200)
-    with threads(3):
-        save(model, path)
-        assert path.read_bytes() == before
-        assert (load(path).predict_embedding(np.eye(5)) == model.predict_embedding(np.eye(5))).all()
-        path.write_bytes(before[:-9] + b"x" + before[-8:])
-        with pytest.raises(ModelFileError, match="checksum"):
-            load(path)
+    save(model, path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs groups")
+def test_saving_keeps_the_group_or_gives_no_other_its_rights(path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    group = 50 if os.geteuid() == 0 else os.getgroups()[-1]
+    os.chown(path, -1, group)
+    path.chmod(0o640)
+    save(KernelRidge(), path)
+    assert (path.stat().st_gid, path.stat().st_mode & 0o777) == (group, 0o640)
+    monkeypatch.setattr(os, "chown", refuse)
+    save(KernelRidge(), path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_no_altered_file_that_loads_crashes_the_process():
+    """Every tenth change here. Under bounds checks, the script also finds stray reads that would not crash."""
+    subprocess.run([sys.executable, Path(zoo.__file__).with_name("altered_models.py"), "10"], check=True)
 
 
 def test_large_arrays_are_never_copied_whole(path):

@@ -266,8 +266,11 @@ class Shifted(Reals):
         super().__init__(loss)
         self.shift = shift
 
-    def axes(self):
-        return [Axis("shift", lambda step: 3.0 + step, (-9, 9), "decode")]
+    @property
+    def decoder_(self):
+        decoder = self.loss_.decoder(self._training)
+        decoder.axes = [Axis("shift", lambda step: 3.0 + step, (-9, 9), "decode")]
+        return decoder
 
     def decode(self, G, **options):
         return super().decode(G, **options) + self.shift

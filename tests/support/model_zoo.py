@@ -1,11 +1,9 @@
 """A small model of every kind, and the script that freezes them for later releases to open.
 
-``python tests/model_zoo.py`` writes ``saved_models/format-<n>.zip`` and ``format-<n>.json``, the saved fields of each
-class. Run it once for each new format. The files of a released format must never change.
+``python tests/support/model_zoo.py`` writes ``saved_models/format-<n>.zip`` and ``format-<n>.json``, the saved fields
+of each class. Run it once for each new format. The files of a released format must never change.
 """
 
-import ast
-import inspect
 import json
 import sys
 import tempfile
@@ -28,6 +26,7 @@ from structkit import (
     SequenceTagger,
     StructuredPredictor,
     StructuredPredictorCV,
+    _saving,
     ensemble,
     filters,
     kernels,
@@ -224,33 +223,18 @@ def answers(model, Q, everything=True):
 
 def objects_in(model):
     """The saved name and the field names of each object in a model."""
-    found, encoder = [], Writer()
+    found, encoder = [], Writer(keep_training=True)
     nodes = [encoder.encode(model, "model"), encoder.shared]
     json.loads(json.dumps(nodes), object_hook=lambda node: found.append(node.get("object")) or node)
     return [(name, set(fields)) for name, fields, *_ in filter(None, found)]
 
 
-def _assigned(kind):
-    """The attributes that the source of a class sets on ``self`` or on its twin, on any path."""
-    names = set()
-    for node in ast.walk(ast.parse(inspect.getsource(kind))):
-        is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-        if is_set and getattr(node.value, "id", None) in ("self", "twin"):
-            names.add(node.attr)
-    return names
-
-
 def saved_fields():
-    """The fields that each of our listed classes can save: those seen in the cases, and those in its source."""
-    fields, assigned = {}, cache(_assigned)
-    for name, (module, _) in sorted(_classes.LOCATIONS.items()):
-        if module.startswith("structkit"):
-            ours = [base for base in _classes.class_named(name).__mro__ if base.__module__.startswith("structkit")]
-            fields[name] = set().union(*map(assigned, ours))
-    for model, _ in fitted().values():
-        for name, seen in objects_in(model):
-            fields.get(name, set()).update(seen)
-    return {name: " ".join(sorted(names)) for name, names in fields.items()}
+    """The learnt fields that each of our listed classes declares."""
+    kinds = {name: _classes.class_named(name) for name in sorted(_classes.LOCATIONS) if name not in _classes.FOREIGN}
+    return {
+        name: " ".join(sorted(getattr(kind, "_fields", _saving.saved_fields(kind)))) for name, kind in kinds.items()
+    }
 
 
 def freeze(overwrite):
@@ -261,7 +245,7 @@ def freeze(overwrite):
     with tempfile.TemporaryDirectory() as folder:
         for name, (model, Q) in fitted().items():
             expected[name] = {"queries": plain(Q), "answers": answers(model, Q, everything=False)}
-            save(model, Path(folder, name))
+            save(model, Path(folder, name), keep_training=name in ("hamming", "squared", "linear_primal", "low_rank"))
             files[f"{name}.structkit"] = Path(folder, name).read_bytes()
     with zipfile.ZipFile(archive, "w") as output:
         for name, content in (files | {"expected.json": json.dumps(expected)}).items():

@@ -15,8 +15,10 @@ from ..._backend import _array
 from ..._backend._batches import take_rows
 from ..._base import Component, check_choice, check_number
 from ..._data._validation import count_rows
+from ..._saving import saves
 from ...ensemble._experts import is_fitted
 from ...parallel import threads
+from ...spaces._space import truths_are_predictions
 from .._predictor import Predictor
 from ._queries import ask, by_rows, final_model, require_local
 
@@ -24,6 +26,17 @@ from ._queries import ask, by_rows, final_model, require_local
 _FLOOR_SHARE = 10
 
 
+@saves(
+    "_columns",
+    "estimator_",
+    "conformity_",
+    "_floor",
+    "_ratios",
+    "calibration_losses_",
+    "calibration_risks_",
+    "_gaps",
+    "_listed_gaps",
+)
 class Calibrated(Component):
     """Fitting and calibrating. `ConformalPredictor` adds the answers."""
 
@@ -100,7 +113,7 @@ class Calibrated(Component):
         model, n = final_model(self.estimator_)[0], count_rows(X, y)
         spent = self._floor_rows(n)
         rank(n - spent, self.coverage)
-        by_risk = not isinstance(model, Predictor) or _truths_are_predictions(model.space_)
+        by_risk = not isinstance(model, Predictor) or truths_are_predictions(model.space_)
         self.conformity_ = ("risk" if by_risk else "loss") if self.conformity == "auto" else self.conformity
         y = by_rows(self.estimator_, y, "Y", n)
         losses, risks, (gaps, listed) = np.empty(n), np.empty(n), np.full((2, n), np.inf)
@@ -161,19 +174,6 @@ def rank(n: int, coverage: float, name: str = "coverage") -> int:
             f"got {n} sample(s). Give more rows, or lower it."
         )
     return position - 1
-
-
-def _truths_are_predictions(space: Any) -> bool:
-    """Whether the training outputs are possible predictions, so that a true output has an estimated risk."""
-    if not space.decoder_.rates_truths:
-        return False
-    try:
-        outputs = space.check_candidates(space.restore(space._training.distinct))
-        # An output that is never chosen may have a risk all the same. One of them tells.
-        space.decoder_.search(outputs[[space.decoder_.admits(outputs).argmin()]]).risk(np.zeros((1, space.n_columns_)))
-    except ValueError:
-        return False
-    return True
 
 
 def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from ..._data._labels import Alphabet, join_rows, label_array, row_finder
 from ..._data._schemes import require_allowed
+from ..._saving import saves
 from ...parallel import Rows
 from ...spaces._decode._kbest import smallest
 from ._chain import Chain
@@ -28,6 +29,7 @@ def read_labels(Y: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     return label_array(items, name, row_finder(lengths)), lengths
 
 
+@saves("tables")
 class Lexicon:
     """The only sequences that may be predicted, as one table of label codes per length."""
 

@@ -10,6 +10,7 @@ from ..._base import Component, IncompatibleError, check_count
 from ..._data._labels import Alphabet, row_finder, split_rows
 from ..._data._schemes import allowed_transitions, require_allowed
 from ..._data._validation import check_sample_weight
+from ..._saving import saves
 from ...parallel import threads
 from ...regressors import KernelRidge, LinearRidge
 from ...spaces._text._sequences import Sequences
@@ -23,6 +24,21 @@ _WIDE, _RARE = 500, 0.05
 _LINEAR_TOLERANCE = 5e-2
 
 
+@saves(
+    "lexicon_",
+    "chain_",
+    "best_params_",
+    "windows_",
+    "predictor_",
+    "labels_",
+    "regressor_",
+    "n_features_in_",
+    "window_",
+    "order_",
+    "blend_",
+    "best_score_",
+    "feature_names_in_",
+)
 class SequenceTagger(Component):
     """Label each position of a sequence, given one feature row per position.
 

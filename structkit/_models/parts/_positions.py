@@ -11,6 +11,7 @@ from ..._backend._batches import dense
 from ..._backend._memory import require_memory
 from ..._base import Array
 from ..._data._inputs import check_features
+from ..._saving import saves
 
 _FORM = "Give a list with one array of shape (length, n_features) per sequence"
 
@@ -88,6 +89,7 @@ def nonzero_share(X: Array) -> float:
     return np.count_nonzero(X.data if sparse.issparse(X) else X) / X.shape[0] / X.shape[1]
 
 
+@saves("columns", "width", "weight", "compact", "padding")
 class Windows:
     """Each position's features, followed by those of ``width`` neighbours on each side, times ``weight``.
 

@@ -146,7 +146,7 @@ class AutomaticSearch:
     def _axes(self, stage: Stage, variant: dict[str, Any]) -> list[Axis]:
         model = self.trials.model
         own = axes_of(model.regressor, partial(self._fitted, variant), stage.fewest_training_rows(model))
-        return nested("regressor", own) + nested("space", getattr(stage.judge, "axes", list)())
+        return nested("regressor", own) + nested("space", stage.judge.decoder_.axes)
 
     def _fitted(self, variant: dict[str, Any]) -> Any:
         """The regressor fitted to a few rows with its defaults, which its axes count from."""

@@ -11,6 +11,7 @@ from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
 from sklearn.utils import check_random_state, get_tags, indexable
 
 from ..._base import check_count
+from ..._saving import saves
 from ...parallel import Shards, broadcast, job, ticker
 from ...regressors import Regressor
 from .._pairing import Training, prepare, training_inputs
@@ -31,6 +32,7 @@ _SCREEN_ROWS_WITH_FOLDS = 750
 _FOREIGN_ROWS = 20_000
 
 
+@saves("best_estimator_", "cv_results_", "pair_", "best_index_", "best_params_", "best_score_")
 class StructuredPredictorCV(Predictor):
     """A `StructuredPredictor` that chooses its settings by held-out task loss, then refits on all rows.
 

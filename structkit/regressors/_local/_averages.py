@@ -13,6 +13,7 @@ from ..._backend._batches import dense
 from ..._backend._tiling import tiling
 from ..._base import Array, check_count
 from ..._data._scaling import scaled_rows
+from ..._saving import saves
 from ...kernels import RadialKernel
 from ...parallel import Rows, spans
 from .._base import KernelMixin, own_copy
@@ -25,6 +26,7 @@ _TILE_ENTRIES = 2**18
 _NO_ROWS = np.empty(0, np.intp)
 
 
+@saves("targets_")
 class LocalAverage(Smoother):
     """Base class of smoothers that compute each query's weights, then average the training targets."""
 
@@ -46,6 +48,7 @@ class LocalAverage(Smoother):
         raise NotImplementedError
 
 
+@saves("rows_", "n_neighbors_", "sample_weight_", "search_")
 class Neighbors(LocalAverage):
     """The mean target of the nearest training rows. Sample weights weigh that mean; rows of weight 0 are dropped.
 
@@ -142,6 +145,7 @@ class Neighbors(LocalAverage):
         return tags
 
 
+@saves("references_", "sample_weight_")
 class NadarayaWatson(KernelMixin, LocalAverage):
     """The kernel-weighted mean target: ``alpha_i(x) = k(x, x_i) / sum_j k(x, x_j)``, in ``O(n)`` a query.
 

@@ -13,6 +13,7 @@ from ..._base import Array, IncompatibleError
 from ..._data._axis import Axis, nested
 from ..._data._scaling import offsets, shifted
 from ..._data._validation import check_matrix
+from ..._saving import saves
 from ...parallel import Rows, thread_count
 from .._foreign import FOREST_AXES, axes_of
 from ._averages import LocalAverage
@@ -28,6 +29,7 @@ def _default_forest() -> ExtraTreesRegressor:
     return ExtraTreesRegressor(min_samples_leaf=2)
 
 
+@saves("offset_", "trees_", "members_", "feature_importances_")
 class Forest(LocalAverage):
     """The mean, over a forest's trees, of the mean target in the query's leaf (Meinshausen, 2006).
 

@@ -14,6 +14,7 @@ from ... import _jit
 from ..._backend import _array
 from ..._backend._batches import dense, rows_of
 from ..._base import Array
+from ..._saving import saves
 from ...parallel import Rows, even_block, spans, thread_count
 from .._base import own_copy
 
@@ -24,13 +25,15 @@ _TERMS = {
 _TILE_ROWS, _TILE_COLUMNS = 120, 960
 
 
+@saves("points", "metric", "n")
 class NearestRows:
     """Exact neighbours: by tiles of distances, by a k-d tree in few dimensions, or by scikit-learn's metrics."""
+
+    _index: Any = None
 
     def __init__(self, X: Array, metric: Any) -> None:
         self.metric, self.n = metric, X.shape[0]
         self.points = None if metric == "precomputed" else own_copy(X)
-        self._index: Any = None
         if self.points is not None and self._term is None:
             self._built()  # which refuses an unknown metric
 

@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 from ... import _jit
 from ..._backend._batches import dense
 from ..._base import Array
+from ..._saving import saves
 from ...parallel import Rows, even_block
 
 #: The estimators whose ``apply`` is known to be a plain walk down their trees.
@@ -28,6 +29,7 @@ def grown_trees(forest: Any) -> list[Any]:
     return [estimator.tree_ for estimator in (estimators if isinstance(estimators, list) else estimators.flat)]
 
 
+@saves("features", "thresholds", "n_leaves", "roots", "splits")
 class Trees:
     """The splits of all trees in one table, with the leaves numbered across trees.
 
@@ -56,7 +58,7 @@ class Trees:
         rounded = exact.astype(np.float32)
         self.thresholds = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
 
-    def check(self) -> None:
+    def _check_loaded(self) -> None:
         """Raise a ValueError unless every walk stays within the arrays and ends in a leaf."""
         n, children = len(self.splits), self.splits[:, 1:]
         ends = np.concatenate([self.roots, children.ravel()])

@@ -8,6 +8,7 @@ import numpy as np
 from ..._backend import _array
 from ..._base import Array, IncompatibleError, check_choice, check_number
 from ..._linalg import BandForm, NotPositiveDefiniteError, Spectrum, Symmetric, multiply
+from ..._saving import saves
 from ...filters import Filter, as_filter
 from ...operators import Operator
 from .._smoother import Smoother
@@ -69,6 +70,7 @@ class Solution(Protocol):
     def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]: ...
 
 
+@saves("solution_", "intercept_", "reg_", "solver_")
 class Ridge(Smoother):
     """Base class of the ridge regressors, which differ only in the `Solution` that they set up."""
 
@@ -180,6 +182,7 @@ def solve_filtered(spectrum: Spectrum, chosen: Filter, shift: float, B: Array) -
     return spectrum.unrotate(_gains(spectrum, chosen, shift)[:, None] * spectrum.rotate(B))
 
 
+@saves("vectors", "gains")
 class Filtered:
     """`solve_filtered` for a model to keep, with the eigenvectors multiplied out since every query needs them."""
 

@@ -15,7 +15,7 @@ from ..._backend import _array
 from ..._backend._batches import dense, row_cutter
 from ..._backend._memory import require_memory
 from ..._backend._tiling import tiling
-from ..._base import Array
+from ..._base import Array, IncompatibleError
 from ..._data._scaling import means, offsets, scaled_rows, shifted, weighted_sum
 from ..._linalg import (
     BandForm,
@@ -28,6 +28,7 @@ from ..._linalg import (
     solve_ridge,
     thin_qr,
 )
+from ..._saving import KEEP_TRAINING, saves
 from ...kernels import Kernel, Linear
 from ...parallel import Rows
 from .._base import own_copy, own_copy_if_small
@@ -38,8 +39,30 @@ from ._remembered import is_worth_keeping, remembered
 _MAX_OFFSETS = 2**24
 
 
+@saves(
+    "root",
+    "weighted",
+    "coefficients",
+    "inverse",
+    "reg",
+    "base",
+    "intercept",
+    "method",
+    "kernel",
+    "penalty",
+    "n",
+    "centred",
+    "offset",
+    "X",
+    "T",
+    "unmixed",
+    "loadings",
+)
 class DualSolution:
     """Kernel ridge with one coefficient per training row. See `Solution` for the methods."""
+
+    #: A decomposition that serves the next penalty.
+    reusable: Any = None
 
     def __init__(self, kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> None:
         self.kernel, self.penalty, self.n = kernel, penalty, X.shape[0]
@@ -56,7 +79,6 @@ class DualSolution:
             self.offset = offsets(X, weights)
         self.X, self.T = self._prepared(X, widen=not kernel.pairwise), T
         self.borrowed = self.X is X
-        self.reusable: Any = None
         #: Either coefficients, or for wide sparse targets something that solves, to multiply by ``T`` last.
         self.coefficients: Array = None
         self.inverse: Any = None
@@ -111,6 +133,8 @@ class DualSolution:
         return self.kernel.times(X, self.kernel.references(self.X), self.coefficients, self.intercept)
 
     def weights(self, X: Array) -> Array:
+        if self.root is None:
+            raise IncompatibleError(f"Weights need the training rows. {KEEP_TRAINING}")
         X = self._queries(X)
         if self.penalty.operator is None:
             return self._alpha(X).T
@@ -144,6 +168,12 @@ class DualSolution:
             return held_out - against_targets(inverse_rows) / (diagonal * self.root[rows])[:, None]
 
         return estimate
+
+    def _without_training(self) -> dict[str, Any]:
+        if self.coefficients is None or (self.penalty.operator is None and not self.kernel.pairwise):
+            return {}
+        X = np.empty((self.n, 0)) if self.kernel.pairwise else self.X
+        return {"X": X, **dict.fromkeys(("root", "base", "unmixed", "loadings"))}
 
     def _prepared(self, X: Array, widen: bool = False) -> Array:
         X = self.kernel.transform(X if self.offset is None else shifted(X, self.offset))

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from ..._backend import _array
 from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_choice, check_count
+from ..._saving import saves
 from ...kernels._features import FeatureMap, Fourier, Nystrom
 from ...operators import Operator
 from ...parallel import broadcast, sample_rows
@@ -26,6 +27,7 @@ _ROWS_PER_PIVOT = 10
 _PROBED_ROWS = 256
 
 
+@saves("rank_")
 class _ApproximateRidge(KernelMixin, StreamedRidge):
     random_state: Any
 

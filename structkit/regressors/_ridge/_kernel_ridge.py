@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..._base import Array, check_number
+from ..._saving import saves
 from ...kernels._features import Nystrom
 from ...operators import Operator
 from .._base import KernelMixin
@@ -11,6 +12,7 @@ from ._dual import DualSolution
 from ._primal import FeatureSolution
 
 
+@saves("rank_")
 class KernelRidge(KernelMixin, Ridge):
     """Kernel ridge regression: solve ``(K + n * reg * I) C = T``, with an unpenalised intercept.
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..._base import Array, IncompatibleError, check_choice
 from ..._data._scaling import deviations
 from ..._linalg import multiply
+from ..._saving import saves
 from ...kernels import Linear
 from ...kernels._features import Shifted, affine
 from ...operators import Operator
@@ -24,6 +25,7 @@ _DIAGONAL_PASSES = 60
 _LARGEST_DIRECT = 16_000
 
 
+@saves("slopes")
 class _LinearDual(DualSolution):
     """The dual form, with its coefficients turned into one per feature."""
 
@@ -41,7 +43,12 @@ class _LinearDual(DualSolution):
     def predict(self, X: Array) -> Array:
         return super().predict(X) if self.slopes is None else affine(X, self.offset, self.slopes, self.intercept)
 
+    def _without_training(self) -> dict[str, Any]:
+        rows = ("X", "coefficients", "root", "base", "unmixed", "loadings")
+        return {} if self.slopes is None else dict.fromkeys(rows)
 
+
+@saves("coef_")
 class LinearRidge(IterativeRidge):
     """Linear ridge regression, or least squares at ``reg=0``. Sparse input stays sparse.
 

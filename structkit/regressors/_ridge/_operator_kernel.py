@@ -12,6 +12,7 @@ from ..._backend._memory import fits_in_memory
 from ..._base import Array, IncompatibleError, check_choice, check_number
 from ..._data._axis import Axis
 from ..._linalg import Cholesky, NotPositiveDefiniteError, Symmetric, check_iteration, conjugate_gradients, multiply
+from ..._saving import saves
 from ...kernels import Gaussian, Kernel, MatrixFunction, MatrixKernel, as_kernel
 from ...operators import Fixed, Operator
 from .._base import Regressor, own_copy
@@ -23,6 +24,7 @@ _STORED_BYTES = 2**30
 _WEAKEST_SHARE = 0.05
 
 
+@saves("matrix_")
 class _Separable(MatrixKernel):
     """One term ``k(x, z) A``. An operator of None is the identity."""
 
@@ -66,6 +68,7 @@ class _Separable(MatrixKernel):
         return C if self.matrix_ is None else multiply(C, self.matrix_)
 
 
+@saves("intercept_", "reg_", "dual_coef_", "terms_", "X_fit_", "n_iter_", "converged_")
 class OperatorKernelRidge(Regressor):
     """Ridge with any matrix-valued kernel: solve ``sum_j K(x_i, x_j) c_j + n * reg * c_i = t_i``.
 

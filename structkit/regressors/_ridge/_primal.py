@@ -23,6 +23,7 @@ from ..._linalg import (
     decompose,
     multiply,
 )
+from ..._saving import saves
 from ...kernels._features import FeatureMap, Shifted
 from ...parallel import Rows, Shards, broadcast, sample_rows, spans, thread_count, threads
 from .._base import own_copy, own_copy_if_small
@@ -35,6 +36,25 @@ SAMPLE_ROWS_PER_FEATURE = 4
 MOST_COEFFICIENTS = 2**24
 
 
+@saves(
+    "moments",
+    "is_wide",
+    "explained",
+    "method",
+    "coefficients",
+    "intercept",
+    "X",
+    "T",
+    "sample_weight",
+    "reg",
+    "unmixed",
+    "features",
+    "penalty",
+    "kernel_scale",
+    "iteration",
+    "n_iter",
+    "converged",
+)
 class FeatureSolution:
     """Ridge with one coefficient per feature. See `Solution` for the methods.
 
@@ -118,8 +138,8 @@ class FeatureSolution:
     def weights(self, X: Array) -> Array:
         if self.X is None:
             raise IncompatibleError(
-                "Weights need the training rows, which a model fitted on shards, by partial_fit or on more than "
-                "128 MB of inputs does not keep. Fit on fewer rows, in memory."
+                "Weights need the training rows, which a model file, or a fit on shards, in chunks or on more than "
+                "128 MB of inputs does not keep. Fit on fewer rows, in memory, and save with keep_training=True."
             )
         if self.penalty.operator is not None:
             return self._weights_under_operator(X)
@@ -174,6 +194,13 @@ class FeatureSolution:
             return held_out - (held_out - mean - fitted) / slack[:, None]
 
         return estimate
+
+    def _without_training(self) -> dict[str, Any]:
+        """A fit that kept no rows keeps its sums, so that its stream can go on."""
+        if self.is_wide or self.X is None:
+            return {}
+        unused = dict.fromkeys(("X", "T", "sample_weight", "moments", "unmixed", "explained"))
+        return {**unused, "features": self.features.without_whitener()}
 
     def _fitted(self, system: Moments, X: Array, V: Array) -> Array:
         """The centred features of ``X``, times ``V``."""

@@ -8,6 +8,7 @@ from ..._base import Array, IncompatibleError
 from ..._data._scaling import row_weights
 from ..._data._settings import describe_settings
 from ..._linalg import Iteration, check_iteration
+from ..._saving import KEEP_TRAINING, saves
 from ...parallel import Shards, first_rows, fitting_lock
 from .._base import own_copy, shards_for
 from ._base import Ridge
@@ -19,6 +20,7 @@ _SETTLING_ROWS = 1000
 MAY_CHANGE = ("reg", "n_jobs")
 
 
+@saves("_settings", "_early_rows")
 class StreamedRidge(Ridge):
     """Ridge that needs only sums over the rows, so that they may be on disk, on a cluster or still to come."""
 
@@ -79,6 +81,8 @@ class StreamedRidge(Ridge):
         solution = self.solution_
         if not isinstance(solution, FeatureSolution) or solution.iteration is not None or solution.is_wide:
             raise IncompatibleError("This fit kept no sums that more rows could add to. Start with partial_fit.")
+        if solution.moments is None:
+            raise IncompatibleError(f"More rows need the sums of the earlier ones. {KEEP_TRAINING}")
         if self._settings != describe_settings(self, *MAY_CHANGE):
             raise IncompatibleError("Only reg may change before a further chunk. Call fit, or start a new model.")
 
@@ -115,6 +119,10 @@ class StreamedRidge(Ridge):
             self._fit_sums(self._check_inputs(X), T, weights / weights.mean())
             self._early_rows = None if n >= enough else [merged]
 
+    def _without_training(self) -> dict[str, Any]:
+        """The features then stay as they are."""
+        return {"_early_rows": None} if "solution_" in vars(self) else {}
+
     def _settling_rows(self) -> int:
         """The rows that the features need, or 0 if they need none."""
         return 0
@@ -123,6 +131,7 @@ class StreamedRidge(Ridge):
         """Make this unfitted twin form the features' Gram matrix, or refuse."""
 
 
+@saves("n_iter_", "converged_")
 class IterativeRidge(StreamedRidge):
     """A streamed ridge that can also solve by conjugate gradients."""
 

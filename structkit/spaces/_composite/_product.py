@@ -12,6 +12,7 @@ from ..._base import Array
 from ..._data._form import Form
 from ..._data._frames import column_names, columns_in, frame_library, in_column_order, in_memory, ordered_categories
 from ..._data._validation import check_matrix
+from ..._saving import saves
 from .._decode._candidates import TrainingOutputs
 from .._space import Space
 from ._product_loss import ProductLoss, _parts, each_part, rows_of, zipped
@@ -19,6 +20,7 @@ from ._product_loss import ProductLoss, _parts, each_part, rows_of, zipped
 __all__ = ["Product"]
 
 
+@saves("_form", "_part_forms")
 class Product(Space):
     """Outputs with one part per space. The loss is the weighted sum of the parts' losses.
 

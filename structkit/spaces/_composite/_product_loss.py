@@ -73,6 +73,8 @@ class ProductLoss(Loss):
 class SideBySide(Decoder):
     """Decodes each part of a `ProductLoss` by the decoder of its own space."""
 
+    needs_training = False
+
     def __init__(self, loss: ProductLoss, training: TrainingOutputs) -> None:
         super().__init__(loss, training)
         self.parts = [space.decoder_ for space in loss.spaces]

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._base import Array
+from ..._saving import saves
 from .._decode._decoder import AmongCandidates, Decoder
 from .._decode._decoding import candidate_search
 from .._loss import Loss
@@ -15,6 +16,7 @@ from ._tabulated import positions_in
 __all__ = ["Restricted"]
 
 
+@saves("space_", "allowed_")
 class Restricted(Space):
     """A space that predicts only allowed outputs, in tuning and scoring as well as in `predict`.
 

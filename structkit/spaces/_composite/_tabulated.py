@@ -9,6 +9,7 @@ from scipy import sparse
 from ..._backend._batches import distinct
 from ..._backend._memory import require_memory
 from ..._base import Array
+from ..._saving import saves
 from .._decode._candidates import TrainingOutputs, positions_among
 from .._decode._decoder import Decoder, Direct
 from .._decode._kbest import smallest
@@ -18,6 +19,7 @@ from .._space import checked_pair
 __all__ = ["Tabulated"]
 
 
+@saves("_inner", "candidates_")
 class Tabulated(Loss):
     """A loss over a fixed list of predictions, which suits every regressor. A loss for any space.
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from ..._backend._batches import row_keys
+from ..._saving import saves
 from .._decode._answers import Decoded, flagged
 from ._base import check_table, evenly
 from ._descent import Objective, descend
@@ -20,6 +21,7 @@ _LANDMARKS = 16
 _FEASIBLE = 1e-9
 
 
+@saves("loss")
 class Region:
     """A set of outputs, and the minimiser of a fitted loss's risk over it. Points are rows of coordinates."""
 
@@ -41,6 +43,7 @@ class Region:
         return flagged(self.loss.decode(G, draft) if isinstance(self.loss, Smooth) else self.loss.decode(G))
 
 
+@saves("points")
 class Points(Region):
     """A finite set, whose points are the candidates of the space's decoder."""
 
@@ -61,6 +64,7 @@ class Points(Region):
         return np.array([key in known for key in row_keys(points)])
 
 
+@saves("scale")
 class _Searched(Region):
     """A set that is searched from the unconstrained answer, and from the best of a few of its own points."""
 
@@ -136,6 +140,7 @@ class Projection(_Searched):
         return moved, moved - Z
 
 
+@saves("is_convex", "landmarks", "constraints")
 class Inequalities(_Searched):
     """The points that satisfy SciPy's constraints, searched by SLSQP one query at a time."""
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..._base import Array
+from ..._saving import saves
 from .._decode._times import times
 from .._loss import Loss
 from ._base import squared_lengths
@@ -15,6 +16,7 @@ from ._weights import require_positive
 _FAINT = 2.0**-20
 
 
+@saves("spread_", "shape_", "centre_")
 class MeanLoss(Loss):
     """``||coordinates(y) - coordinates(z)||**2``.
 

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from ..._backend._batches import distinct
 from ..._base import Array, IncompatibleError, check_choice, check_count
+from ..._saving import saves
 from ...kernels import Gaussian, Kernel, as_kernel
 from ...kernels._features import Nystrom
 from ...parallel import Rows
@@ -18,6 +19,7 @@ from .._loss import Loss
 __all__ = ["OutputKernel"]
 
 
+@saves("kernel_", "features_", "own_mean_", "own_slope_")
 class OutputKernel(Loss):
     """``l(y, y) - 2 l(y, z) + l(z, z)``: the squared distance in the feature space of a kernel ``l``.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import _jit
 from ..._base import Array, check_number
+from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._loss import Loss
@@ -24,6 +25,7 @@ _LARGEST_SCAN = 10**9
 _CHEAP_TABLE = 2**18
 
 
+@saves("_bounds", "box_", "shape_", "is_slowed")
 class RealLoss(NumericLoss):
     """A loss on real outputs whose `decode` keeps within the ``bounds`` of its space."""
 

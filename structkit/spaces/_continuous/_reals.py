@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._base import Array, IncompatibleError
+from ..._saving import saves
 from .._decode._candidates import CandidateSearch
 from .._decode._decoder import AmongCandidates, Decoder
 from .._loss import FunctionLoss, Loss
@@ -17,6 +18,7 @@ from ._smooth import SmoothFunction
 __all__ = ["Reals"]
 
 
+@saves("region_")
 class Reals(ContinuousSpace):
     """Numbers, shape (n,), or vectors, shape (n, d). The built-in losses add up over the coordinates.
 

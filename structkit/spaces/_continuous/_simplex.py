@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._base import Array, check_number
 from ..._data._frames import column_names
+from ..._saving import saves
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Direct
 from .._loss import BilinearLoss, Loss
@@ -41,6 +42,7 @@ class Hellinger(BilinearLoss):
         return _positive_shares(G[:, :-1], 2)
 
 
+@saves("n_bins_", "floor_")
 class KL(Loss):
     """The Kullback-Leibler divergence ``sum(y * log(y / z))`` of a prediction ``z`` from the truth ``y``.
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..._backend._batches import distinct, row_keys
-from ..._base import Array
+from ..._backend._batches import distinct, row_keys, weighted_stand_ins
+from ..._base import Array, IncompatibleError
+from ..._saving import KEEP_TRAINING, saves
 from ...parallel import Rows, even_block, spans
 from ._answers import Decoded, flagged
 from ._kbest import least
@@ -113,11 +114,12 @@ class CandidateSearch:
         return scorer
 
 
+@saves("rows", "batch", "were_predictions")
 class TrainingOutputs:
     """A copy of the training outputs of positive weight: the default candidates."""
 
-    rows: np.ndarray
-    batch: Array
+    #: Whether all were possible predictions, once a model file has left them out.
+    were_predictions: bool | None = None
 
     def __init__(self, batch: Array, sample_weight: np.ndarray | None) -> None:
         n = batch.shape[0]
@@ -135,7 +137,15 @@ class TrainingOutputs:
     @property
     def distinct(self) -> Array:
         """The first copy of each output."""
+        if self.were_predictions is not None:
+            raise IncompatibleError(f"This needs the training outputs. {KEEP_TRAINING}")
         return self.batch[self._copies[0]]
+
+    def only(self, rows: np.ndarray, were_predictions: bool | None = None) -> "TrainingOutputs":
+        """A copy with these rows of the batch. With none, it still shows their form."""
+        twin = object.__new__(TrainingOutputs)
+        twin.rows, twin.batch, twin.were_predictions = np.arange(len(rows)), self.batch[rows], were_predictions
+        return twin
 
     def own_candidate(self, rows: np.ndarray) -> np.ndarray:
         """For each training row, the position in `distinct` of the output that it alone supplies, or -1."""
@@ -171,3 +181,8 @@ def _block(span: slice, G: np.ndarray) -> int:
     """Queries whose risks stay in the cache, but enough to repay reading a table with a row per column of ``G``."""
     most = max(min(480, 24 + 2 * G.shape[1]), _RISK_ENTRIES // (span.stop - span.start))
     return most if len(G) * (span.stop - span.start) <= _SERIAL_ENTRIES else even_block(len(G), most)
+
+
+def without_ignored_rows(batch: Array, sample_weight: np.ndarray | None) -> Array:
+    """The batch with a copy of a weighted row in place of each row of weight 0, which no model may hold."""
+    return batch if sample_weight is None else batch[weighted_stand_ins(sample_weight)]

@@ -1,6 +1,6 @@
 """Decoders: the ways from a block of estimates to its best outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._backend._batches import stack
 from ..._base import Array
+from ..._data._axis import Axis
 from ...parallel import Rows, even_block, run, spans
 from ._answers import Decoded, Ranked, flagged
 from ._candidates import CandidateSearch, TrainingOutputs, positions_among
@@ -53,6 +54,8 @@ class Decoder:
     warns = False
     #: How many calls of the loss's ``decode`` a search may spend on each setting.
     scored_blocks = 64
+    #: The parameters of the space that a search may move without a refit.
+    axes: Sequence[Axis] = ()
 
     def __init__(self, loss: Any, training: TrainingOutputs, admits: Callable[[Array], Any] | None = None) -> None:
         self.loss, self.training, self._admits = loss, training, admits
@@ -84,7 +87,15 @@ class Decoder:
 
     def lists(self, Z: Array) -> np.ndarray:
         """Which of these valid outputs `topk` would list for every query, were ``k`` large enough."""
-        return self.admits(Z) if self.enumerates else positions_among(self.alternatives.candidates, Z) >= 0
+        if self.enumerates:
+            return self.admits(Z)
+        is_known = self.training.were_predictions is None
+        return positions_among(self.alternatives.candidates, Z) >= 0 if is_known else np.zeros(Z.shape[0], dtype=bool)
+
+    @property
+    def needs_training(self) -> bool:
+        """Whether a model file keeps the distinct training outputs: `best` needs them, or the loss has them too."""
+        return self.loss.anchored
 
     @property
     def scored_rows(self) -> int:
@@ -110,6 +121,8 @@ class Direct(Decoder):
 
 class Refined(Decoder):
     """Starts from each query's best training output, and leaves the rest to the loss's ``refine`` if it has one."""
+
+    needs_training = True
 
     def __init__(self, loss: Any, training: TrainingOutputs, admits: Callable[[Array], Any] | None = None) -> None:
         super().__init__(loss, training, admits)
@@ -140,6 +153,7 @@ class AmongCandidates(Decoder):
     """Chooses among one list of outputs, which is then the whole space."""
 
     enumerates = only_chooses = True
+    needs_training = False
 
     def __init__(self, search: CandidateSearch) -> None:
         self.loss, self.listed = search.loss, search

@@ -29,8 +29,14 @@ class Estimates(NamedTuple):
 
     def map(self, work: Callable[[np.ndarray, slice], Any], r: int) -> Any:
         """``work(G, span)`` on each of the `estimate_blocks`, joined by rows."""
+
+        def block(span: slice) -> Any:
+            if (G := self.rows(span)).shape[1] != r:
+                raise ValueError(f"G has {G.shape[1]} columns, but the encoding has {r}.")
+            return work(G, span)
+
         with threads():
-            return stack([work(self.rows(span), span) for span in estimate_blocks(self.q, r)])
+            return stack(list(map(block, estimate_blocks(self.q, r))))
 
 
 def estimate_blocks(q: int, r: int) -> list[slice]:
@@ -44,8 +50,6 @@ def as_estimates(space: Any, G: Any) -> Estimates:
     if isinstance(G, Estimates):
         return G
     G = np.ascontiguousarray(dense(check_matrix(G, "G")))
-    if G.shape[1] != space.n_columns_:
-        raise ValueError(f"G has {G.shape[1]} columns, but the encoding has {space.n_columns_}.")
     return Estimates(G.__getitem__, len(G))
 
 

@@ -8,6 +8,7 @@ from scipy.linalg import helmert
 from ..._backend._memory import require_memory
 from ..._base import Array
 from ..._data._labels import Alphabet, differ
+from ..._saving import saves
 from .._decode._kbest import least, rows_per_call
 from .._decode._times import times
 from .._loss import BilinearLoss, FunctionLoss
@@ -18,6 +19,7 @@ from ._indicators import one_hot
 _FEW_GRADES = 256
 
 
+@saves("_alphabet", "alphabet_")
 class ClassLoss(BilinearLoss):
     """A loss that can tell the risk of every class at once."""
 
@@ -81,6 +83,7 @@ class ZeroOne(ClassLoss):
         return self.alphabet_.labels[best] if np.isfinite(G[np.arange(len(G)), best]).all() else super().decode(G)
 
 
+@saves("codes_", "votes_")
 class SimplexCoding(ZeroOne):
     """The zero-one loss, with the a classes encoded as the unit vertices of a simplex in a - 1 dimensions."""
 
@@ -107,6 +110,7 @@ class SimplexCoding(ZeroOne):
         return ClassLoss.decode(self, G)
 
 
+@saves("table_")
 class CostMatrix(ClassLoss):
     """``costs[true, predicted]``."""
 

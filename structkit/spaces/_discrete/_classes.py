@@ -11,6 +11,7 @@ from sklearn.base import clone
 from ..._base import Array
 from ..._data._frames import ordered_categories
 from ..._data._labels import Alphabet, label_array
+from ..._saving import saves
 from .._loss import FunctionLoss, Loss
 from .._space import Space
 from ._class_losses import ClassFunction, CostMatrix, GradeDistance, SimplexCoding, ZeroOne
@@ -19,6 +20,7 @@ from ._costs import is_cost_table, known_alphabet
 __all__ = ["Multiclass", "Ordinal"]
 
 
+@saves("classes_")
 class _Classes(Space):
     estimator_type = "classifier"
     labels: Any
@@ -82,6 +84,7 @@ class Multiclass(_Classes):
         self.labels = labels
 
 
+@saves("_categories")
 class Ordinal(_Classes):
     """One ordered grade per row. Decoding is exact for signed weights, in O(a) per query for a grades.
 

@@ -9,6 +9,7 @@ from ..._backend._batches import dense
 from ..._base import Array, check_number
 from ..._data._labels import Alphabet, row_finder, sorted_distinct
 from ..._decoders import f_lanes, f_measure
+from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._kbest import best_subsets, require_room, rows_per_call
 from ._indicators import indicator_targets, listed_ones, with_last
@@ -21,6 +22,7 @@ __all__ = ["FBeta"]
 _FEW_LABELS = 80
 
 
+@saves("square_", "columns_", "offsets_", "starts_", "pairs_", "pair_labels_")
 class FBeta(SetLoss):
     """One minus the F-beta score of each example. A loss for `Multilabel`, where ``"f1"`` is ``FBeta(1)``.
 
@@ -64,8 +66,11 @@ class FBeta(SetLoss):
         self.offsets_ = self.square_ * distinct_sizes
         self.starts_ = sizes.searchsorted(np.concatenate([distinct_sizes, [m + 1]]))
         # Whole vectors of eight queries.
-        self.decode_block = 8 * rows_per_call(64 * (len(self.pairs_) + m))
         return self
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return 8 * rows_per_call(64 * (len(self.pairs_) + len(self.columns_)))
 
     def _pairs(self, Y: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One integer for the (set size, label) of each label in ``Y``, where each set starts, and its size."""

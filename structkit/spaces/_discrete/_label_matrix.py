@@ -12,6 +12,7 @@ from scipy import sparse
 from ..._backend._batches import dense, object_array
 from ..._base import Array
 from ..._data._labels import Alphabet, as_array, by_value, join_rows, label_array, row_finder, split_rows
+from ..._saving import saves
 from ._indicators import listed_ones, ones_at, starts_of
 
 # Labels that no training output has all behave alike. Past this many, only a few of them get a column.
@@ -195,6 +196,7 @@ def _known_entries(codes: np.ndarray, indptr: np.ndarray, width: int) -> Array:
     return ones_at(codes[known], starts_of(known)[indptr], width)
 
 
+@saves("alphabet", "is_dense", "total", "kept")
 class LabelColumns:
     """The labels that a fitted loss works on, and the way between its columns and batches like the training one.
 

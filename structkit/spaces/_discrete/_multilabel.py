@@ -13,6 +13,7 @@ from ..._base import Array
 from ..._data._form import Form
 from ..._data._frames import column_names, frame_library, in_column_order
 from ..._data._labels import Alphabet, as_array
+from ..._saving import saves
 from .._loss import Loss
 from .._space import Space
 from ._f_beta import FBeta
@@ -30,6 +31,7 @@ _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
+@saves("n_labels_", "_form", "_dtype")
 class Multilabel(Space):
     """Sets of labels.
 

@@ -11,6 +11,7 @@ from ..._backend._memory import require_memory
 from ..._base import Array, check_count
 from ..._data._labels import Alphabet
 from ..._decoders import hamming
+from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder
@@ -31,6 +32,7 @@ from ._label_matrix import (
 __all__ = ["PrecisionAtK"]
 
 
+@saves("_alphabet", "_n_labels")
 class SetLoss(BilinearLoss):
     """A loss on label sets that depends on their sizes and on the size of their intersection."""
 
@@ -80,6 +82,7 @@ class SetLoss(BilinearLoss):
         return matrix
 
 
+@saves("columns_")
 class _LabelwiseLoss(SetLoss):
     """A loss that encodes a set as its 0/1 row and a 1."""
 
@@ -87,8 +90,11 @@ class _LabelwiseLoss(SetLoss):
 
     def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet, spare)
-        self.decode_block = rows_per_call(len(self.columns_))
         return self
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return rows_per_call(len(self.columns_))
 
     def encode(self, Y: Array) -> Array:
         matrix = self._encodable(Y)

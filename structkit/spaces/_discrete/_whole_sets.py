@@ -9,6 +9,7 @@ from scipy import sparse
 from ..._backend._batches import dense, stack
 from ..._base import Array
 from ..._decoders import jaccard
+from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch, TrainingOutputs
 from .._decode._decoder import AmongCandidates, Decoder
@@ -20,6 +21,7 @@ from ._set_losses import SetLoss
 _ENUMERATED_ENTRIES = 2**22
 
 
+@saves("columns_")
 class _AnchoredSetLoss(SetLoss):
     def fit(self, Y: Array) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet)
@@ -36,6 +38,7 @@ class _AnchoredSetLoss(SetLoss):
         return self.columns_.batch(chosen)
 
 
+@saves("options_")
 class ExactMatch(_AnchoredSetLoss):
     """1 unless the sets are equal. Where every training set has a negative weight, an unseen set is best."""
 
@@ -83,8 +86,11 @@ class Jaccard(_AnchoredSetLoss):
     def fit(self, Y: Array) -> Self:
         super().fit(Y)
         self.__dict__.pop("_holders", None)
-        self.decode_block = rows_per_call(int(set_sizes(self.anchors_).sum()) + len(self.columns_))
         return self
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return rows_per_call(int(set_sizes(self.anchors_).sum()) + len(self.columns_))
 
     @cached_property
     def _holders(self) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from ..._backend._memory import require_memory
 from ..._base import Array, Component, check_count, check_number
+from ..._saving import saves
 from ...parallel import Rows, threads
 from ._item_tables import append_columns, entry_rows, kept_entries, per_entry, row_totals, with_data, without_gaps
 from ._order_loss import reciprocal, require_items
@@ -23,6 +24,7 @@ _LEAST_VARIANCE = 1e-4
 _ENOUGH_RATINGS = 16
 
 
+@saves("columns_", "scale_", "residual_", "noise_", "row_variance_", "items_", "item_covariances_")
 class Completion(Component):
     """The stage of `Relevance` that fills the gaps in training ratings, before the regressor sees them.
 

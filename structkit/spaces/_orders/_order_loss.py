@@ -10,6 +10,7 @@ from ..._backend._batches import stack
 from ..._backend._memory import require_memory
 from ..._base import Array
 from ..._decoders import arc_set
+from ..._saving import saves
 from ...parallel import spans
 from .._decode._answers import Decoded, flagged
 from .._decode._times import times
@@ -22,6 +23,7 @@ _WIDEST = 2**12
 _SCRATCH_ENTRIES = 2**24
 
 
+@saves("width_", "anchored_", "n_items_")
 class OrderLoss(BilinearLoss):
     """A loss whose predictions are ranks 1..m, and whose risk is linear in known coordinates.
 

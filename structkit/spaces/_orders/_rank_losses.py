@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._decoders import assignment
 from ..._decoders.ranks import reversed_share
+from ..._saving import saves
 from ...parallel import spans
 from ._order_loss import OrderLoss, PairLoss, reciprocal, require_several_items
 from ._permutations import assigned_ranks, kbest_assignments, kbest_sorted, sorted_ranks, tied_spans
@@ -88,6 +89,7 @@ class PermutationHamming(PlacementLoss):
         return (((Y_pred < first) | (Y_pred > last)) * share).sum(axis=1)
 
 
+@saves("complete_")
 class Spearman(PlacementLoss):
     """The mean squared difference of the ranks. Without missing ranks, sorting the mean ranks minimises it."""
 

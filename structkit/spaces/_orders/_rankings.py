@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._base import Array, check_choice
-from .._decode._candidates import TrainingOutputs
+from ..._saving import saves
+from .._decode._candidates import TrainingOutputs, without_ignored_rows
 from .._loss import Loss
 from .._space import Space, fittable
 from ._item_tables import read_ranks, refuse_rows
@@ -19,6 +20,7 @@ __all__ = ["Rankings"]
 _MISSING = ("ignore", "last")
 
 
+@saves("n_items_")
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
@@ -44,6 +46,7 @@ class RankedSpace(Space):
         loss, batch = fittable(self.make_loss(), explicit), self.check(Y)
         self.n_items_ = batch.shape[1]
         self._training = TrainingOutputs(batch, sample_weight)
+        batch = without_ignored_rows(batch, sample_weight)
         self.loss_ = self._fit_loss(loss, batch, sample_weight)
         if self.loss_.decode is None:
             self._training = TrainingOutputs(self._as_predictions(batch), sample_weight)

@@ -12,6 +12,7 @@ from ..._backend._batches import dense
 from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError
 from ..._decoders import arc_set, precision, subsets, swaps
+from ..._saving import saves
 from .._decode._answers import Decoded
 from . import _rated_lists
 from ._item_tables import (
@@ -100,6 +101,7 @@ class SortedUtilities(EncodedRatingLoss):
         return self.loss.offset * G[:, -1:] - swaps.earned(self._utilities(G), self.loss.worth(self.n_items_), listed)
 
 
+@saves("shares_")
 class RatedPairs(EncodedRatingLoss, PairLoss):
     """Pairwise disagreement on ratings with gaps, decoded by a feedback arc set."""
 
@@ -140,6 +142,7 @@ class RatedPairs(EncodedRatingLoss, PairLoss):
         return ranks, exact, converged
 
 
+@saves("shares_")
 class RelevantPairs(EncodedRatingLoss):
     """Average precision. Its coordinates say which pairs of items a <= b are both relevant."""
 
@@ -195,6 +198,7 @@ class RelevantPairs(EncodedRatingLoss):
         return 5e-8 * m**2 + (1e-9 * 2**m if m <= arc_set.EXACT_ITEMS else 0)
 
 
+@saves("shares_")
 class RatedLists(EncodedRatingLoss):
     """NDCG or average precision over each row's own items. Places then differ from row to row: it is anchored."""
 

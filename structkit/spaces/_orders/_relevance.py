@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from ..._base import Array
 from ..._data._frames import frame_library
+from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._decoder import Decoder, in_blocks
 from .._decode._decoding import answers, as_estimates
@@ -25,6 +26,7 @@ from ._rating_losses import NDCG, AveragePrecision, Pairwise, RatingLoss, has_ga
 __all__ = ["Relevance"]
 
 
+@saves("completion_")
 class Relevance(RankedSpace):
     """Ratings of m items, larger is better. Predictions are ranks 1..m, smaller is better.
 

@@ -11,6 +11,7 @@ from ..._backend._memory import require_memory
 from ..._base import Array, check_count
 from ..._data._labels import Alphabet, label_array
 from ..._decoders import edit
+from ..._saving import saves
 from ...parallel import run, spans, thread_count
 from .._decode._answers import Decoded
 from .._discrete._indicators import starts_of
@@ -63,6 +64,7 @@ class Panel:
         return out
 
 
+@saves("max_length_", "symbols_", "_labels", "_max_length")
 class EditDistance(Loss):
     """The fewest insertions, deletions and substitutions that turn one string into the other. Anchored.
 
@@ -117,9 +119,12 @@ class EditDistance(Loss):
         self.__dict__.pop("panel", None)
         needed = thread_count() * (self.max_length_ + 8) * (64 * (longest + 1) + 16 * len(self.symbols_))
         require_memory(needed, "The search over strings", "Lower max_length or n_jobs.")
-        cells = self.panel.symbols.size * (int(lengths.sum()) / len(Y) + 1)
-        self.decode_block = int(min(max(_SEARCH_CELLS / cells, 4), 256))
         return self
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        cells = self.panel.symbols.size * (self.panel.lengths.mean() + 1)
+        return int(min(max(_SEARCH_CELLS / cells, 4), 256))
 
     @cached_property
     def panel(self) -> Panel:

@@ -9,6 +9,7 @@ from scipy import sparse
 from ..._base import Array
 from ..._data._labels import Alphabet, differ, join_rows, label_array, row_finder, sorted_distinct, split_rows
 from ..._decoders import hamming
+from ..._saving import saves
 from ...parallel import Rows
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder
@@ -58,6 +59,7 @@ def _with_spares(seen: np.ndarray, positions: int, size: int) -> np.ndarray:
     return np.sort(np.concatenate([seen, spares]))
 
 
+@saves("_alphabet", "is_table_", "lengths_", "slots_", "keys_", "alphabet_")
 class PositionCosts(BilinearLoss):
     """The mean cost of the positions of the longer sequence. One that only it has costs the most possible there.
 
@@ -123,8 +125,13 @@ class PositionCosts(BilinearLoss):
         size, seen = len(self.alphabet_), sorted_distinct(self._keys(labels, lengths))
         self.slots_ = _with_spares(sorted_distinct(seen % (longest * size)), longest, size)
         self.keys_ = seen if self._is_ragged else self.slots_ + longest * longest * size
-        self.decode_block = rows_per_call(len(self.keys_) if tables is None else int(self.lengths_.sum()) * size)
         return self
+
+    @property
+    def decode_block(self) -> int:  # type: ignore[override]
+        return rows_per_call(
+            int(self.lengths_.sum()) * len(self.alphabet_) if np.ndim(self.costs) > 1 else len(self.keys_)
+        )
 
     def encode(self, Y: Array) -> Array:
         labels, lengths = flatten(Y)

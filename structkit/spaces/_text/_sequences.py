@@ -10,6 +10,7 @@ from ..._backend._batches import object_array
 from ..._base import Array
 from ..._data._frames import column_of
 from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
+from ..._saving import saves
 from .._discrete._costs import is_cost_table, known_alphabet
 from .._loss import Loss
 from .._space import Space
@@ -20,6 +21,7 @@ __all__ = ["Sequences"]
 _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {"list": list, "tuple": tuple, "str": "".join, "ndarray": np.array}
 
 
+@saves("_form")
 class Sequences(Space):
     """Sequences of labels of any hashable type, compared position by position.
 

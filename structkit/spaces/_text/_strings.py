@@ -11,6 +11,7 @@ from ..._base import Array
 from ..._data._frames import column_names, columns_in
 from ..._data._labels import Alphabet, join_rows, label_array, row_finder
 from ..._data._strings import check_strings
+from ..._saving import saves
 from .._decode._decoder import Decoder
 from .._loss import FunctionLoss, Loss
 from .._space import Space
@@ -22,6 +23,7 @@ __all__ = ["Strings"]
 _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {"str": "".join, "bytes": bytes, "tuple": tuple, "list": list}
 
 
+@saves("_form")
 class Strings(Space):
     """Strings, or lists of tokens of any hashable type, of any lengths. Predictions are a 1-D object array of them.
 

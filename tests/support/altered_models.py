@@ -1,0 +1,101 @@
+"""Change each saved field of each small model, then load the file and use it. Exits with an error on a crash.
+
+``python tests/support/altered_models.py [step]`` tries every ``step``-th change. With ``NUMBA_BOUNDSCHECK=1`` and a
+build under ``STRUCTKIT_BOUNDSCHECK=1``, it also reports each access that a compiled loop makes outside its array.
+"""
+
+import os
+import signal
+import sys
+import tempfile
+import warnings
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from unittest.mock import patch
+
+import model_zoo as zoo
+import numpy as np
+from scipy import sparse
+
+from structkit import _saving
+from structkit.io import _classes, load, save
+
+STRAY = ("Out of bounds on buffer access", "index is out of bounds")
+
+
+def wrong_values(value):
+    if (isinstance(value, np.ndarray) and value.ndim) or sparse.issparse(value):
+        yield from (value[:0], value[:-1], value[np.arange(50 * value.shape[0]) % max(value.shape[0], 1)])
+        if value.ndim > 1:
+            yield from (value[:, :-1], value[:, np.arange(50 * value.shape[1]) % max(value.shape[1], 1)])
+        if value.dtype.kind == "i" and not sparse.issparse(value):
+            far = min(2**40, np.iinfo(value.dtype).max // 2)
+            yield from (value + far, value - far, value[::-1])
+        if value.dtype.kind == "f":
+            yield value * np.nan
+    elif isinstance(value, bool):
+        yield not value
+    elif isinstance(value, int):
+        yield from (0, -1, value + 1, value + 3000)
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        for key, part in value._asdict().items():
+            yield from (value._replace(**{key: wrong}) for wrong in wrong_values(part))
+    elif isinstance(value, list) and value:
+        yield from (value[:-1], value * 50)
+        yield from ([wrong, *value[1:]] for wrong in wrong_values(value[0]))
+    elif isinstance(value, dict) and value:
+        key = next(iter(value))
+        yield from ({**value, key: wrong} for wrong in wrong_values(value[key]))
+
+
+def objects_in(value):
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from objects_in(part)
+    elif _classes.name_of(type(value)):
+        yield value
+        yield from objects_in(list(vars(value).values()))
+
+
+def changes(path):
+    """A loaded model, its queries, and a field of one of its objects with a wrong value."""
+    for name, (model, Q) in zoo.fitted().items():
+        save(model, path, keep_training=True)
+        model = load(path)
+        for owner in {id(part): part for part in objects_in(model)}.values():
+            for key in sorted(vars(owner).keys() & _saving.saved_fields(type(owner))):
+                yield from ((name, model, Q, owner, key, wrong) for wrong in wrong_values(vars(owner)[key]))
+
+
+def use(path, model, Q, owner, key, wrong):
+    """The exit status of a process that alters the model, saves and loads it, and asks it everything."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    signal.alarm(3)  # a forged model may be slow
+    status, vars(owner)[key] = 0, wrong
+    with suppress(Exception):
+        save(model, path, keep_training=True)
+        model = load(path)
+        for method, *arguments in [("predict",), ("predict_topk", 3), ("weights",), ("predict_set",), ("sample",)]:
+            try:
+                getattr(model, method)(Q, *arguments)
+            except Exception as error:
+                status |= str(error).startswith(STRAY)
+    os._exit(status)
+
+
+def main(step):
+    warnings.simplefilter("ignore")
+    faults = set()
+    for model, Q in zoo.fitted().values():
+        zoo.answers(model, Q)  # compiles before the forks
+    with tempfile.TemporaryDirectory() as folder, patch("os.fsync"):
+        for name, *change in islice(changes(Path(folder, "whole")), 0, None, step):
+            if (status := use(Path(folder, "altered"), *change)) not in (0, -signal.SIGALRM):
+                faults.add(f"{type(change[2]).__name__}.{change[3]} in {name}: exit status {status}")
+    return "\n".join(sorted(faults)) or None
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 1))
