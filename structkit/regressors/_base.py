@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from .._backend import _array
 from .._backend._batches import object_array, weighted_stand_ins
+from .._backend._memory import require_memory
 from .._base import Array, Component, IncompatibleError
 from .._data._axis import Axis, nested
 from .._data._inputs import check_features, check_weights
@@ -34,6 +36,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     n_jobs: int | None
     #: An empty array on the device that it was fitted on, if any.
     _home: Array = None
+    _n_targets = 1
     #: Whether torch and CuPy inputs are computed where they live. Otherwise they are copied to the host.
     _runs_on_devices: ClassVar[bool] = False
 
@@ -51,13 +54,17 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
 
     def predict(self, X: Any) -> Array:
         """The estimates, in float64: shape (q, r), or (q,) if ``y`` was a vector. Lazy for a Dask array."""
+        self._require_fitted("_sample_shape")
+        model = copy(self)  # a fit replaces all fields at once, so this is one model, as it is now
         if (shards := as_shards(X)) is not None:
-            self._require_fitted("_sample_shape")
-            return shards.deliver(self.predict)
-        queries = self.check_queries(X)
-        with threads_for(queries, self.n_jobs):
-            G = self.estimate(queries)
-        return _array.to_device_of(G[:, 0] if self._vector_target else G, X)
+            return shards.deliver(model.predict)
+        queries = model.check_queries(X)
+        if not _array.on_device(queries):
+            q = queries.shape[0]
+            require_memory(8 * q * model._n_targets, f"The result for {q:,} queries", "Pass fewer at a time", size=q)
+        with threads_for(queries, model.n_jobs):
+            G = model.estimate(queries)
+        return _array.to_device_of(G[:, 0] if model._vector_target else G, X)
 
     def estimate(self, queries: Array) -> Array:
         """The (q, r) estimates for a batch from `check_queries`."""
@@ -165,6 +172,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         if T.shape[0] != n:
             raise ValueError(f"X has {n} rows, but y has {T.shape[0]}. Give one target per row.")
         self._sample_shape, self._vector_target = tuple(X.shape[1:]), T.ndim == 1
+        self._n_targets = T.shape[-1] if T.ndim > 1 else 1
         self._home = _array.empty((0,), X) if _array.on_device(X) else None
         if X.ndim == 2:
             self.n_features_in_ = X.shape[1]

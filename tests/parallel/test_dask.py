@@ -144,3 +144,13 @@ def test_frames_are_read_by_name_and_predicted_lazily():
     with pytest.raises(ValueError, match="same order"):
         model.predict(table[list("dcba")])
     pd.testing.assert_frame_equal(model.fit(X.to_numpy(), labels, w).predict(put(X.to_numpy())).compute(), expected)
+
+
+def test_a_regressor_alone_answers_as_it_was_and_refuses_what_cannot_fit():
+    X, T, _, _ = data()
+    model = LinearRidge().fit(X, T)
+    lazy, expected = model.predict(put(X)), model.predict(X)
+    model.fit(X, np.tile(T, 5000))
+    assert_allclose(lazy.compute(), expected, atol=1e-9)
+    with pytest.raises(MemoryError, match="10,000,000 queries"):
+        model.predict(np.broadcast_to(X[0], (10**7, 4)))
