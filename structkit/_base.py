@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -33,6 +33,12 @@ class Component(BaseEstimator):
     """
 
     _default_parts: ClassVar[Mapping[str, Callable[[], Any]]] = {}
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        # scikit-learn inspects the constructor on every call, which is a tenth of a search.
+        return super()._get_param_names()
 
     def __getstate__(self) -> dict[str, Any]:
         # Caches are rebuilt on demand, and may hold functions that no pickle can.

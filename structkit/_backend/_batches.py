@@ -36,6 +36,8 @@ def take_rows(data: Any, rows: slice | np.ndarray) -> Any:
         return rows_of(data.tocsr(), rows)
     if hasattr(data, "ndim") and not hasattr(data, "iloc"):
         return data[rows]
+    if isinstance(data, list | tuple):
+        return data[rows] if isinstance(rows, slice) else [data[row] for row in np.asarray(rows).tolist()]
     return None if data is None else _safe_indexing(indexable(data)[0], rows)
 
 

@@ -62,6 +62,11 @@ def column_of(values: Any, position: int) -> str:
     return f"column {position if names is None or position >= len(names) else names[position]!r}"
 
 
+def cell(values: Any, row: int, position: int) -> str:
+    """What follows "row" in an error about one entry of a table: its number and, in a frame, its column's name."""
+    return f"{row}, {column_of(values, position)}," if frame_library(values) else str(row)
+
+
 def ordered_categories(values: Any) -> list[Any] | None:
     """The categories, lowest first, of a column that declares their order. A frame may hold that one column."""
     if len(column_names(values) or ()) == 1:

@@ -1,5 +1,6 @@
 import numpy as np
 
+def smallest(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, bool]: ...
 def cheapest(costs: np.ndarray, starts: np.ndarray, ways: np.ndarray, totals: np.ndarray) -> None: ...
 def subsets(
     scores: np.ndarray, sizes: np.ndarray, bases: np.ndarray, chosen: np.ndarray, totals: np.ndarray

@@ -7,9 +7,31 @@ an earlier one with one more change, at a later loose position, so a heap lists 
 import numpy as np
 
 from libc.math cimport INFINITY
+from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy
 
 include "heap.pxi"
+
+cdef extern from "select.h" nogil:
+    void select_smallest(
+        const double* values, ptrdiff_t q, ptrdiff_t width, ptrdiff_t k, int64_t* positions, double* least, int* finite
+    )
+
+
+def smallest(const double[:, ::1] values, Py_ssize_t k):
+    """Where each row's ``k`` smallest values stand, those values, and whether all of ``values`` are finite.
+
+    Ties go to the first, and NaN counts as infinity. A row costs up to ``k`` times its width, so this suits a small k.
+    """
+    cdef Py_ssize_t q = values.shape[0], width = values.shape[1]
+    cdef int finite = True
+    k = min(k, width)
+    cdef int64_t[:, ::1] positions = np.empty((q, k), np.int64)
+    cdef double[:, ::1] least = np.empty((q, k))
+    if q and k:
+        with nogil:
+            select_smallest(&values[0, 0], q, width, k, &positions[0, 0], &least[0, 0], &finite)
+    return np.asarray(positions), np.asarray(least), finite != 0
 
 
 cdef inline Py_ssize_t _best_way(

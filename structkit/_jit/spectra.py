@@ -261,18 +261,3 @@ def decompose(matrices: np.ndarray, are_definite: bool, values: np.ndarray, vect
             _store_vectors(vectors[first + lane], A, lengths, lane)
             for c in range(d):
                 values[first + lane, c] = (lengths[c, lane] - shift) * scales[lane]
-
-
-@kernel("T[:, :, ::1], T")
-def symmetrise_inplace(matrices: np.ndarray, tolerance: float) -> int:
-    """Average each matrix with its transpose, up to the first that is too far from it. Return that one, or -1."""
-    for j in range(len(matrices)):
-        matrix, largest, gap = matrices[j], 0.0, 0.0
-        for r in range(len(matrix)):
-            for c in range(r + 1):
-                a, b = matrix[r, c], matrix[c, r]
-                largest, gap = max(largest, max(abs(a), abs(b))), max(gap, abs(a - b))
-                matrix[r, c] = matrix[c, r] = a + 0.5 * (b - a)
-        if gap > tolerance * largest:
-            return j
-    return -1

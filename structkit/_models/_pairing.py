@@ -173,6 +173,8 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     weights = check_weights(sample_weight, X, n)
     Y = aligned_outputs(space, X, y)
     encoding = Encoding(space, regressor, Y, weights.values, n)
+    if not chunked:  # a later chunk may have what the first lacks
+        encoding.space.decoder_.require_something_to_learn()
     if is_sharded and not X.is_remote and encoding.space.loss_.anchored:
         # A coefficient for each distinct output can be spared if the rows stay at hand, as they do on disk.
         X, Y, weights = X.array, y, check_weights(sample_weight, None, n)

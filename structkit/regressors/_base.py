@@ -29,7 +29,15 @@ from ..parallel import Rows, Shards, as_shards, job, threads_for
 _COPIED_BYTES = 2**27
 
 
-@saves("n_samples_fit_", "total_weight_", "_sample_shape", "_vector_target", "n_features_in_", "feature_names_in_")
+@saves(
+    "n_samples_fit_",
+    "total_weight_",
+    "_sample_shape",
+    "_vector_target",
+    "_n_targets",
+    "n_features_in_",
+    "feature_names_in_",
+)
 class Regressor(MultiOutputMixin, RegressorMixin, Component):
     """Base class of structkit's regressors. Subclasses compute on checked batches, in `_fit` and `estimate`."""
 

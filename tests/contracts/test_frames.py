@@ -183,6 +183,8 @@ def test_an_error_names_the_column(library):
         s.Sphere().fit(framed(gaps, library))
     with pytest.raises(ValueError, match="row 5, column 'b'"):
         s.Sequences().fit(framed(gaps, library))
+    with pytest.raises(ValueError, match="row 0, column 'a'"):
+        s.Multilabel().fit(framed(GRADES + 9, library))
     with pytest.raises(ValueError, match=r"column 'town' has 'bc+' in row 0"):
         s.Reals().fit(LIBRARIES[library](pd.DataFrame({"x": X[:, 0], "town": WORDS})))
     with pytest.raises(ValueError, match="column 'b'"):

@@ -96,6 +96,9 @@ class SideBySide(Decoder):
         ]
         return ranked(self._joined(outputs, found), totals)
 
+    def require_something_to_learn(self) -> None:
+        each_part(lambda part: part.require_something_to_learn(), self.parts)
+
     def admits(self, Z: Array) -> np.ndarray:
         return np.all([part.admits(batch) for part, batch in self._checked(Z)], axis=0)
 

@@ -107,6 +107,13 @@ class Restricted(Space):
 
     @cached_property
     def decoder_(self) -> Decoder:
-        decoder = AmongCandidates(self.space_.decoder_.search(self.allowed_))
-        decoder.rates_truths = self.space_.decoder_.rates_truths
-        return decoder
+        return _AmongAllowed(self.space_.decoder_, self.allowed_)
+
+
+class _AmongAllowed(AmongCandidates):
+    def __init__(self, free: Decoder, allowed: Array) -> None:
+        super().__init__(free.search(allowed))
+        self.free, self.rates_truths = free, free.rates_truths
+
+    def require_something_to_learn(self) -> None:
+        self.free.require_something_to_learn()

@@ -9,10 +9,11 @@ from scipy import sparse
 
 from ..._backend._batches import distinct, row_keys, weighted_stand_ins
 from ..._base import Array, IncompatibleError
+from ..._decoders import choices
 from ..._saving import KEEP_TRAINING, saves
 from ...parallel import Rows, even_block, spans
 from ._answers import Decoded, flagged
-from ._kbest import least
+from ._kbest import FEW, least
 from ._partial_tables import WeightedRows, weighted_anchors
 
 # Sizes in float64 entries: one table of losses, all tables kept between calls, one block of risks.
@@ -89,7 +90,11 @@ class CandidateSearch:
         return self._scorers.setdefault("rows", WeightedRows(self.loss, self.candidates))
 
     def _best_within(self, span: slice, scorer: Scorer, k: int, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        positions, risks = least(self._checked(span, scorer, G), k)
+        if k <= FEW:
+            with np.errstate(invalid="ignore"):
+                positions, risks, are_finite = choices.smallest(np.ascontiguousarray(scorer(G), np.float64), k)
+        if k > FEW or not are_finite:
+            positions, risks = least(self._checked(span, scorer, G), k)
         return positions + span.start, risks
 
     def _checked(self, span: slice, scorer: Scorer, G: np.ndarray) -> np.ndarray:
@@ -157,9 +162,11 @@ class TrainingOutputs:
 
 def positions_among(listed: Array, Y: Array) -> np.ndarray:
     """Where each of ``Y`` stands among the distinct outputs ``listed``, or -1."""
-    if not sparse.issparse(Y) and {Y.dtype.kind, listed.dtype.kind} <= set("biuf"):
-        common = np.result_type(listed, Y)
-        listed, Y = listed.astype(common, copy=False), Y.astype(common, copy=False)
+    if not sparse.issparse(Y) and {Y.dtype.kind, listed.dtype.kind} <= set("biuf") and Y.shape[1:] == listed.shape[1:]:
+        if Y.shape == listed.shape and (listed == Y).all():  # the training outputs, and none repeats
+            return np.arange(len(Y))
+        found = distinct(np.concatenate([listed, Y]))[1][len(listed) :]
+        return np.where(found < len(listed), found, -1)
     positions = {key: position for position, key in enumerate(row_keys(listed))}
     return np.array([positions.get(key, -1) for key in row_keys(Y)], dtype=np.intp)
 

@@ -92,6 +92,9 @@ class Decoder:
         is_known = self.training.were_predictions is None
         return positions_among(self.alternatives.candidates, Z) >= 0 if is_known else np.zeros(Z.shape[0], dtype=bool)
 
+    def require_something_to_learn(self) -> None:
+        """Refuse training outputs against which every prediction would score as perfect."""
+
     @property
     def needs_training(self) -> bool:
         """Whether a model file keeps the distinct training outputs: `best` needs them, or the loss has them too."""

@@ -8,8 +8,8 @@ import numpy as np
 from ..._backend._memory import require_memory
 from ..._decoders import choices
 
-# Up to this many, a pass for each beats a partition.
-_FEW = 12
+#: Up to this many, insertion in one pass beats a partition.
+FEW = 32
 # Entries of G that one call of a decoder reads.
 _BLOCK_ENTRIES = 2**19
 
@@ -29,14 +29,11 @@ def smallest(values: np.ndarray, k: int) -> np.ndarray:
     if k == 1:
         return values.argmin(axis=-1)[..., None]
     width = values.shape[-1]
+    if 0 < k <= FEW and values.size:
+        rows = np.ascontiguousarray(values, np.float64).reshape(-1, width)
+        return choices.smallest(rows, k)[0].reshape(*values.shape[:-1], -1)
     if width < 4 * k or not k:
         return np.argsort(values, axis=-1, kind="stable")[..., :k]
-    if k <= _FEW:
-        left, found = np.fmin(values, np.finfo(float).max), np.empty((*values.shape[:-1], k), np.intp)
-        for place in range(k):
-            found[..., place] = left.argmin(axis=-1)
-            np.put_along_axis(left, found[..., place, None], np.inf, -1)
-        return found
     kept = np.nonzero(smallest_mask(values, k))[-1].reshape(*values.shape[:-1], k)
     return np.take_along_axis(kept, np.argsort(np.take_along_axis(values, kept, -1), axis=-1, kind="stable"), -1)
 

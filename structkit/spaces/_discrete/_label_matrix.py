@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ..._backend._batches import dense, object_array
 from ..._base import Array
+from ..._data._frames import cell
 from ..._data._labels import Alphabet, as_array, by_value, join_rows, label_array, row_finder, split_rows
 from ..._saving import saves
 from ._indicators import listed_ones, ones_at, starts_of
@@ -36,7 +37,7 @@ def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
         if getattr(rows, "ndim", 1) == 1 and _lists_labels(rows, alphabet):
             _refuse_spelt_bits(rows, name)
             return _read_sets(rows, name, alphabet)
-        batch = _read_dense(rows, name)
+        batch = _read_dense(rows, name, Y)
     if alphabet is not None and batch.shape[1] != len(alphabet):
         raise ValueError(f"{name} has {batch.shape[1]} columns, but labels lists {len(alphabet)}. Give one per label.")
     return batch
@@ -102,7 +103,7 @@ def _read_sets(rows: Any, name: str, alphabet: Alphabet | None) -> np.ndarray:
     return split_rows(by_value(items), lengths, frozenset)
 
 
-def _read_dense(rows: Any, name: str) -> np.ndarray:
+def _read_dense(rows: Any, name: str, given: Any = None) -> np.ndarray:
     if len(rows) == 0:
         raise ValueError(f"{name} has no rows. Give at least one label set.")
     if getattr(rows, "ndim", 1) == 1 and hasattr(rows[0], "__len__") and not isinstance(rows[0], str):
@@ -119,7 +120,7 @@ def _read_dense(rows: Any, name: str) -> np.ndarray:
             f"{name} must be a 0/1 matrix of shape (n, labels) or a list of sets; got shape {matrix.shape}. "
             "For one label per row, use Multiclass."
         )
-    _require_bits(matrix, name, lambda position: position // matrix.shape[1])
+    _require_bits(matrix, name, lambda at: cell(given, *divmod(at, matrix.shape[1])))
     return matrix.astype(np.int8, order="C", copy=False)
 
 
@@ -135,7 +136,7 @@ def _read_sparse(Y: Any, name: str) -> Array:
     return ones_at(matrix.indices, matrix.indptr, matrix.shape[1])
 
 
-def _require_bits(values: np.ndarray, name: str, row_of: Callable[[int], int]) -> None:
+def _require_bits(values: np.ndarray, name: str, row_of: Callable[[int], Any]) -> None:
     if values.dtype.kind in "biuf":
         valid = (values == 0) | (values == 1)
     else:

@@ -13,6 +13,8 @@ from ..._decoders import arc_set
 from ..._saving import saves
 from ...parallel import spans
 from .._decode._answers import Decoded, flagged
+from .._decode._candidates import TrainingOutputs
+from .._decode._decoder import Decoder, Direct
 from .._decode._times import times
 from .._loss import BilinearLoss
 from ._pair_orders import kbest_by_margins
@@ -73,6 +75,9 @@ class OrderLoss(BilinearLoss):
         require_items(Y, self.n_items_, "Y")
         return super().encode(Y) if self.anchored else _joined(list(self._coordinates(Y)))
 
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return _OrderDecoder(self, training)
+
     def coefficients(self, Z: np.ndarray) -> np.ndarray:
         """What each column of the encoding adds to the risk of each ranking, shape (r, c)."""
         return self.pairwise(self.anchors_, Z) if self.anchored else self._costs(Z).T
@@ -126,6 +131,11 @@ class OrderLoss(BilinearLoss):
     def _seconds_per_query(self) -> float:
         """A rough cost of `decode`; by default that of a sort."""
         return 1e-8 * self.n_items_
+
+
+class _OrderDecoder(Direct):
+    def require_something_to_learn(self) -> None:
+        self.loss.require_something_to_learn(self.training.batch)
 
 
 class PairLoss(OrderLoss):

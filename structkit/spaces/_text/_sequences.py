@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from ..._backend._batches import object_array
 from ..._base import Array
-from ..._data._frames import column_of
+from ..._data._frames import cell
 from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
 from ..._saving import saves
 from .._discrete._costs import is_cost_table, known_alphabet
@@ -70,9 +70,8 @@ class Sequences(Space):
         if isinstance(rows, np.ndarray) and rows.ndim != 1:
             if rows.ndim != 2 or rows.shape[1] == 0:
                 raise ValueError(f"{name} must have shape (n, length), or be a list of sequences; got {rows.shape}.")
-            width = rows.shape[1]
             if self.labels is not None or rows.dtype.kind not in "biuUS":
-                self._read_labels(rows.ravel(), name, lambda at: f"{at // width}, {column_of(Y, at % width)},")
+                self._read_labels(rows.ravel(), name, lambda at: cell(Y, *divmod(at, rows.shape[1])))
             return rows
         for position, row in enumerate(rows):
             if not isinstance(row, (list, tuple, str)) and getattr(row, "ndim", 0) != 1:

@@ -90,7 +90,7 @@ def test_labels_come_back_as_they_came(Y):
 
 
 def test_a_single_column_is_one_label_per_row():
-    assert_array_equal(Ordinal().aggregate(pd.DataFrame({"grade": [2, 1]}), np.eye(2)), [2, 1])
+    assert_array_equal(Ordinal().aggregate(pd.DataFrame({"grade": [2, 1]}), np.eye(2))["grade"], [2, 1])
 
 
 def test_unsigned_grades_do_not_wrap_around():
