@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from ._backend._batches import dense, object_array, row_keys, stack
 from ._base import Array
+from ._data._frames import to_numpy
 from .regressors import Smoother, Transformed
 from .spaces import Space
 from .spaces._continuous._objects import Objects
@@ -54,7 +55,8 @@ def check_loss(loss: Any, Y: Any, candidates: Any = None, *, rtol: float = 1e-7,
     >>> check_loss(Multilabel("f1"), [[1, 0], [1, 1], [0, 0]], [[0, 0], [0, 1], [1, 0], [1, 1]])
     """
     space = loss._literal_twin() if isinstance(loss, Space) else Objects(loss)
-    space.fit(Y)
+    Y = space.fit(Y).form_.aligned(Y, "Y")
+    space.form_ = space.form_._replace(columns=())  # a frame's types would round the decoder's answers
     true = space.check(Y)
     T = _call(space.loss_.encode, true)
     _require(T.ndim == 2 and T.shape[0] == true.shape[0], f"encode must give one row per output; got shape {T.shape}.")
@@ -213,7 +215,7 @@ def _indexable(X: Any) -> Array:
     if sparse.issparse(X):
         return sparse.csr_array(X)
     with suppress(ValueError):  # ragged samples
-        if (table := np.asarray(X)).dtype.kind in "biuf" or hasattr(X, "shape"):
+        if (table := to_numpy(X)).dtype.kind in "biuf" or hasattr(X, "shape"):
             return table
     return object_array(X)
 

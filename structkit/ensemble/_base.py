@@ -9,13 +9,14 @@ import numpy as np
 from .._backend._batches import object_array
 from .._base import Component
 from .._data._form import Form
-from .._data._frames import column_names, frame_library, in_column_order
+from .._data._frames import column_names, frame_library, in_column_order, in_memory, with_index_of
+from .._data._validation import check_sample_weight
 from .._decoders import vote
 from .._saving import saves
 from ..parallel import run
 from ._labels import encode
 from ._losses import PositionLoss, matrix_labels
-from ._table import Table, read_predictions, read_truth
+from ._table import NamedTable, Table, read_predictions, read_truth
 
 #: A weight that is lost in rounding beside any that was learnt. The compiled pass may cut smaller ones off.
 NEGLIGIBLE = 1e-200
@@ -62,15 +63,16 @@ class Ensemble(Component):
         -------
         ndarray
             (n, l), or (n,) for one label per row, or a 1-D object array of lists if lengths vary here or in training.
-            If the training outputs were a frame, so is the result.
+            If the training outputs were a frame, so is the result, with the index of the queries.
         """
-        table = self._read_queries(P)
-        return self._outputs(table, self._vote(table, self._vote_weights))
+        table = self._read_queries(P := in_memory(P))
+        return self._outputs(P, table, self._vote(table, self._vote_weights))
 
-    def score(self, P: Any, Y: Any) -> float:
+    def score(self, P: Any, Y: Any, sample_weight: Any = None) -> float:
         """Minus the mean loss of `predict`: over the positions of each row, then over the rows."""
         table = self._read_queries(P)
-        return -float(self._vote_losses(table, self._read_truth(Y, table)).mean())
+        losses = self._vote_losses(table, self._read_truth(Y, table))
+        return -float(np.average(losses, weights=check_sample_weight(sample_weight, len(table))))
 
     def _voted(self, table: Table) -> Table:
         """The vote, as a table of one expert."""
@@ -97,12 +99,15 @@ class Ensemble(Component):
         """Read the first training data, and note the form that later data must have."""
         if not isinstance(self.abstain, Hashable):
             raise ValueError(f"abstain must be one label, such as -1 or '?'; got {self.abstain!r}.")
-        table = read_predictions(P)
-        truth = read_truth(Y, table)
+        P, Y = in_memory(P), in_memory(Y)
+        table, positions = read_predictions(P), P.positions if isinstance(P, NamedTable) else None
+        truth = read_truth(in_column_order(Y, positions, "Y"), table)
         _check_comparable(table, truth, self.abstain)
         self.n_experts_ = table.p
         self._columns = column_names(P)
-        self.form_ = Form.of(Y) if frame_library(Y) and table.form != "single" else Form()
+        self.form_ = Form.of(Y) if frame_library(Y) else Form(names=positions)
+        if positions and frame_library(Y):
+            self.form_ = self.form_.read_as(positions)
         self._fixed_length = table.width if table.form in ("array", "single") else None
         self._ragged = _is_ragged(table)
         self._alphabet = matrix_labels(self.loss, self.labels, table, truth, self.abstain)
@@ -112,6 +117,8 @@ class Ensemble(Component):
 
     def _read_queries(self, P: Any) -> Table:
         self._require_fitted("n_experts_")
+        if isinstance(P, NamedTable) and P.positions and self.form_.names not in (None, P.positions):
+            raise ValueError(f"P has the positions {P.positions}, not {self.form_.names}. Use the Experts of fit.")
         table = read_predictions(in_column_order(P, self._columns, "P"))
         if table.form == "single" and (self._fixed_length or 1) > 1:
             raise ValueError(
@@ -155,9 +162,10 @@ class Ensemble(Component):
         run(vote_block, table.blocks())
         return chosen
 
-    def _outputs(self, table: Table, labels: np.ndarray) -> np.ndarray:
+    def _outputs(self, P: Any, table: Table, labels: np.ndarray) -> np.ndarray:
         # A batch whose rows happen to have one length comes back in the same form as any other.
-        return self.form_.build(table.outputs(labels, self._ragged or _is_ragged(table)))
+        outputs = self.form_.build(table.outputs(labels, self._ragged or _is_ragged(table)))
+        return with_index_of(outputs, P.queries if isinstance(P, NamedTable) else P)
 
 
 def extended(weights: np.ndarray, width: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend._memory import require_memory
 from .._base import check_count, check_number
+from .._data._frames import in_memory
 from .._data._validation import check_sample_weight
 from .._decoders import hedge
 from .._saving import saves
@@ -136,9 +137,9 @@ class ESPBoost(Ensemble):
 
     def staged_predict(self, P: Any) -> Iterator[np.ndarray]:
         """The result of `predict` after each round."""
-        table = self._read_queries(P)
+        table = self._read_queries(P := in_memory(P))
         stages = (weights + self._reserve for weights in self._staged_weights())
-        return (self._outputs(table, self._vote(table, weights)) for weights in stages)
+        return (self._outputs(P, table, self._vote(table, weights)) for weights in stages)
 
 
 class _Pairs:

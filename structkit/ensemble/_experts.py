@@ -1,25 +1,28 @@
 """From estimators to the table of their predictions."""
 
 from collections.abc import Mapping
+from copy import copy
 from math import prod
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import NotFittedError
+from sklearn import config_context
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import GroupKFold, KFold
 from sklearn.pipeline import Pipeline
 from sklearn.utils import TransformerTags, get_tags, indexable
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
-from .._backend._batches import dense, object_array
+from .._backend._batches import dense, object_array, take_rows
 from .._backend._memory import require_memory
 from .._base import Component, check_count
+from .._data._frames import column_names, in_column_order, in_memory, to_numpy
 from .._saving import saves
 from ._labels import common_type, narrowest
-from ._table import is_sequence
+from ._table import NamedTable, is_sequence
 
 
 @saves("estimators_", "names_")
@@ -36,7 +39,7 @@ class Experts(Component):
         such as ``experts__forest__max_depth``. Wrap a classifier of single tokens in `PerPosition`. An object
         without ``get_params`` is copied with all it holds, so its ``fit`` must start afresh.
     cv : int or splitter, default=5
-        Shuffled folds, or a scikit-learn splitter whose test sets hold each row once.
+        Shuffled folds that keep ``groups`` whole, or a scikit-learn splitter whose test sets hold each row once.
     prefit : bool or list of names, optional
         The estimators to use as they are, also in clones. They must have been trained on other rows. A fitted
         estimator is refused until this says what to do with it; functions and `FrozenEstimator` are always used as
@@ -59,6 +62,9 @@ class Experts(Component):
     >>> Experts([KNeighborsClassifier(), DecisionTreeClassifier()]).fit_transform(X, Y).shape
     (60, 2, 4)
     """
+
+    # The columns of the training outputs, to which the experts' frames are matched.
+    _positions: list[Any] | None = None
 
     def __init__(self, estimators: Any, *, cv: Any = 5, prefit: Any = None, random_state: Any = 0) -> None:
         self.estimators = estimators
@@ -117,8 +123,11 @@ class Experts(Component):
             is_kept = self._is_prefit(name, estimator) or (self.prefit is None and is_fitted(estimator))
             return estimator if is_kept else clone(estimator, safe=False)
 
-        params = {name: clone(getattr(self, name), safe=False) for name in ("cv", "prefit", "random_state")}
-        return type(self)([(name, copied(name, estimator)) for name, estimator in self._named().items()], **params)
+        return clone_with(self, "estimators", [(name, copied(name, one)) for name, one in self._named().items()])
+
+    def set_output(self, *, transform: Any = None) -> Self:
+        """Accept a pipeline's choice of container. The table has up to three axes, so it stays an array."""
+        return self
 
     def _is_prefit(self, name: str, estimator: Any) -> bool:
         listed = name in self.prefit if isinstance(self.prefit, list | tuple | set) else bool(self.prefit)
@@ -167,81 +176,102 @@ class Experts(Component):
         return named
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Train a copy of each expert on all rows. ``groups`` matters only to `fit_transform`."""
-        named = self._checked(y)
+        """Train a copy of each expert on all rows. ``groups`` reach those that take them, also inside a pipeline."""
+        named, (X, y, groups) = self._checked(y), map(in_memory, (X, y, groups))
         self.estimators_ = [
-            estimator if self._is_prefit(name, estimator) else trained_copy(estimator, X, y)
+            estimator if self._is_prefit(name, estimator) else trained_copy(estimator, X, y, groups)
             for name, estimator in named.items()
         ]
-        self.names_ = list(named)
+        self.names_, self._positions = list(named), column_names(y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
-        """`fit`, and return the out-of-fold table. ``groups`` goes to a splitter such as `GroupKFold`."""
-        named, cv, (X, y) = self._checked(y), self.cv, (indexable(part)[0] for part in (X, y))
+        """`fit`, and return the out-of-fold table. No group is both trained on and predicted."""
+        named, cv, (X, y, groups) = self._checked(y), self.cv, indexable(*map(in_memory, (X, y, groups)))
         if np.isscalar(cv):
-            if groups is not None:
-                raise ValueError("Shuffled folds ignore groups. Give a splitter such as cv=GroupKFold().")
-            cv = KFold(check_count(cv, "cv", low=2), shuffle=True, random_state=self.random_state)
+            kind = KFold if groups is None else GroupKFold
+            cv = kind(check_count(cv, "cv", low=2), shuffle=True, random_state=self.random_state)
         trained = [name for name, estimator in named.items() if not self._is_prefit(name, estimator)]
         if trained and y is None:
             raise ValueError(f"Y is needed to train the expert {trained[0]!r}. If it is fitted, give prefit=True.")
         # One list of folds serves all experts, whatever the splitter's seed.
         folds = list(cv.split(X, y, groups) if hasattr(cv, "split") else cv) if trained else []
-        table = _table(
-            {
-                name: cross_val_predict(_ByRow(estimator, _is_ragged(y)), X, y, cv=folds)
-                if name in trained
-                else _predicted(estimator, X)
-                for name, estimator in named.items()
-            }
-        )
-        self.fit(X, y)
+        predictions = {
+            name: _out_of_fold(estimator, X, y, groups, folds) if name in trained else _predicted(estimator, X)
+            for name, estimator in named.items()
+        }
+        table = _named_table(predictions, X, column_names(y))
+        self.fit(X, y, groups)
         return table
 
     def transform(self, X: Any) -> np.ndarray:
         """The experts' predictions: (n, p, l), (n, p) for single labels, or a 1-D object array of p sequences each."""
         self._require_fitted("estimators_")
-        pairs = zip(self.names_, self.estimators_, strict=True)
-        return _table({name: _predicted(estimator, X) for name, estimator in pairs})
+        X, pairs = in_memory(X), zip(self.names_, self.estimators_, strict=True)
+        return _named_table({name: _predicted(estimator, X) for name, estimator in pairs}, X, self._positions)
 
 
-class _ByRow(BaseEstimator):
-    """An estimator whose predictions `cross_val_predict` can join, whatever their lengths."""
-
-    def __init__(self, estimator: Any, ragged: bool) -> None:
-        self.estimator = estimator
-        self.ragged = ragged
-
-    def __sklearn_clone__(self) -> "_ByRow":
-        return _ByRow(self.estimator, self.ragged)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = _is_pairwise(self.estimator)
-        return tags
-
-    def fit(self, X: Any, Y: Any) -> Self:
-        self.estimator_ = trained_copy(self.estimator, X, Y)
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        predicted = _predicted(self.estimator_, X)
-        return object_array(predicted) if self.ragged else predicted
+def clone_with(estimator: Component, name: str, value: Any) -> Any:
+    """scikit-learn's clone, which keeps routing requests, with one parameter that is given and not cloned."""
+    shell = copy(estimator)
+    setattr(shell, name, None)
+    twin = Component.__sklearn_clone__(shell)
+    setattr(twin, name, value)
+    return twin
 
 
-def trained_copy(estimator: Any, X: Any, Y: Any) -> Any:
+def fit_in_groups(estimator: Any, X: Any, Y: Any, groups: Any) -> Any:
+    """Fit an estimator, and give ``groups`` to each part of it that takes them."""
+
+    def keys(part: Any) -> list[str]:
+        if isinstance(part, Pipeline):
+            return [f"{name}__{key}" for name, step in part.steps for key in keys(step)]
+        splits_by_them = get_routing_for_object(getattr(part, "cv", None)).consumes("split", ["groups"])
+        return ["groups"] if has_fit_parameter(part, "groups") or (hasattr(part, "refit") and splits_by_them) else []
+
+    options = {} if groups is None else dict.fromkeys(keys(estimator), groups)
+    with config_context(enable_metadata_routing=False):  # the groups are ours to route, not the user's
+        estimator.fit(X, Y, **options)
+    return estimator
+
+
+def trained_copy(estimator: Any, X: Any, Y: Any, groups: Any = None) -> Any:
     """A fitted copy. Few estimators but ours take sparse labels."""
-    copy = clone(estimator, safe=False)
-    copy.fit(X, Y if isinstance(copy, Component) else dense(Y))
-    return copy
+    return fit_in_groups(clone(estimator, safe=False), X, Y if isinstance(estimator, Component) else dense(Y), groups)
 
 
-def _predicted(estimator: Any, X: Any) -> np.ndarray:
-    predicted = dense(getattr(estimator, "predict", estimator)(X))
+def _out_of_fold(estimator: Any, X: Any, Y: Any, groups: Any, folds: list[Any]) -> np.ndarray:
+    """Each row's prediction by a copy that was trained without it."""
+    tested, parts = np.concatenate([test for _, test in folds]), []
+    if not np.array_equal(np.sort(tested), np.arange(Y.shape[0] if sparse.issparse(Y) else len(Y))):
+        raise ValueError("The test sets of cv must hold each row once. Use a splitter that partitions the rows.")
+    for train, test in folds:
+        seen = (X if sparse.issparse(X) else np.asarray(X))[:, train] if _is_pairwise(estimator) else X
+        fitted = trained_copy(estimator, *(take_rows(data, train) for data in (seen, Y, groups)))
+        predicted = _predicted(fitted, take_rows(seen, test))
+        predicted = to_numpy(in_column_order(predicted, column_names(Y), "an expert's predictions"))
+        parts.append(object_array(predicted) if _is_ragged(Y) else predicted)
+    return np.concatenate(parts, dtype=common_type(*parts))[np.argsort(tested)]
+
+
+def _predicted(estimator: Any, X: Any) -> Any:
+    predicted = dense(in_memory(getattr(estimator, "predict", estimator)(X)))
     if not isinstance(predicted, list | tuple):
-        return np.asarray(predicted)
+        return predicted
     return object_array(predicted) if any(map(is_sequence, predicted)) else narrowest(list(predicted))
+
+
+def _named_table(predictions: dict[str, Any], X: Any, positions: list[Any] | None) -> np.ndarray:
+    """The table, with frames matched by column name: to the training outputs, or else to each other."""
+    positions = positions or next(filter(None, map(column_names, predictions.values())), None)
+    positions = positions if len(positions or ()) > 1 else None
+    table = _table(
+        {name: to_numpy(in_column_order(Z, positions, f"expert {name!r}")) for name, Z in predictions.items()}
+    )
+    if positions or hasattr(X, "iloc"):
+        table = table.view(NamedTable)
+        table.positions, table.queries = positions, X
+    return table
 
 
 def _table(predictions: dict[str, np.ndarray]) -> np.ndarray:
@@ -267,7 +297,8 @@ def _table(predictions: dict[str, np.ndarray]) -> np.ndarray:
 
 def _is_ragged(Y: Any) -> bool:
     """Whether outputs are sequences that are not held as one table."""
-    return not sparse.issparse(Y) and len(getattr(Y, "shape", ())) < 2 and is_sequence(next(iter(Y), None))
+    Y = to_numpy(Y) if hasattr(Y, "__array__") else Y
+    return len(getattr(Y, "shape", ())) < 2 and is_sequence(next(iter(Y), None))
 
 
 def _is_pairwise(estimator: Any) -> bool:
@@ -277,12 +308,8 @@ def _is_pairwise(estimator: Any) -> bool:
 def is_fitted(estimator: Any) -> bool:
     if isinstance(estimator, Pipeline):
         return is_fitted(estimator[-1])
-    if not hasattr(estimator, "__sklearn_is_fitted__"):
-        # sklearn-crfsuite sets such an attribute to None before it is fitted.
-        state = getattr(estimator, "__dict__", {})
-        return any(name[-1] == "_" and name[0] != "_" and value is not None for name, value in state.items())
-    try:
-        check_is_fitted(estimator)
-    except NotFittedError:
-        return False
-    return True
+    if hasattr(estimator, "__sklearn_is_fitted__"):
+        return estimator.__sklearn_is_fitted__()
+    # sklearn-crfsuite sets such an attribute to None before it is fitted.
+    state = getattr(estimator, "__dict__", {})
+    return any(name[-1] == "_" and name[0] != "_" and value is not None for name, value in state.items())

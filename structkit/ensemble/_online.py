@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._base import IncompatibleError, check_choice, check_number
+from .._data._frames import in_memory
 from .._decoders import hedge
 from .._saving import saves
 from ..parallel import run, threads
@@ -222,7 +223,7 @@ class OnlineEnsemble(Ensemble):
         Beyond 256 rounds, neighbouring ones are drawn as one segment, with their mean weights. Each position's
         distribution, and so the expected loss, stays exact. An expert that abstains is drawn again among the rest.
         """
-        table = self._read_queries(P)
+        table = self._read_queries(P := in_memory(P))
         random = check_random_state(random_state)
         chances, weights, flows = self._mixture()
         weights, fallback = extended(weights, table.width), extended(self._vote_weights, table.width)
@@ -235,7 +236,7 @@ class OnlineEnsemble(Ensemble):
             again = silent[cells, experts]
             experts[again] = draw(fallback[position[again]] * ~silent[again], random.random_sample(again.sum()))
             drawn.append(labels[indices[cells, experts]])
-        return self._outputs(table, np.concatenate(drawn))
+        return self._outputs(P, table, np.concatenate(drawn))
 
     def expected_loss(self, P: Any, Y: Any) -> np.ndarray:
         """The loss of `sample` on each row, averaged exactly over its draws, shape (n,)."""

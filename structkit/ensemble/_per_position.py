@@ -1,15 +1,15 @@
 """A tagger made of a classifier of single tokens."""
 
 from collections.abc import Sized
-from importlib import import_module
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from .._backend._batches import object_array
 from .._base import Component
-from .._data._frames import frame_library
+from .._data._frames import column_names, in_column_order, in_memory
 from .._saving import saves
 from ._experts import trained_copy
 from ._labels import narrowest
@@ -76,13 +76,14 @@ class PerPosition(Component):
 
 
 def _tokens(X: Any) -> tuple[Any, list[int]]:
-    sequences = list(X)
+    sequences = list(map(in_memory, X))
     lengths = [sequence.shape[0] if hasattr(sequence, "shape") else len(sequence) for sequence in sequences]
     filled = [sequence for sequence, length in zip(sequences, lengths, strict=True) if length]
     if not filled:
         return [], lengths
-    if library := frame_library(filled[0]):
-        return import_module(library).concat(filled), lengths
+    if names := column_names(filled[0]):
+        frames = [nw.from_native(in_column_order(frame, names, "a sequence in X"), eager_only=True) for frame in filled]
+        return nw.concat(frames).to_native(), lengths
     if sparse.issparse(filled[0]):
         return sparse.vstack(filled, format="csr"), lengths
     if hasattr(filled[0], "shape"):

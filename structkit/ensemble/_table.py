@@ -8,9 +8,21 @@ from typing import Any
 import numpy as np
 
 from .._backend._batches import dense, object_array
+from .._data._frames import in_memory, to_numpy
 from ._labels import is_missing, missing, narrowest
 
 _BLOCK_ENTRIES = 2**20
+
+
+class NamedTable(np.ndarray):
+    """The array from `Experts`, with what it cannot say of the frames behind it. Arrays made from it know neither."""
+
+    #: The names of the positions, and the inputs, whose index the predictions take.
+    positions: list[Any] | None = None
+    queries: Any = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
 
 
 @dataclass
@@ -143,7 +155,7 @@ def read_truth(Y: Any, table: Table) -> Table:
 
 def as_rows(values: Any, name: str) -> Any:
     """A list or tuple as it is, and any other table as an array."""
-    if not isinstance(values, list | tuple):
+    if not isinstance(values := in_memory(values), list | tuple):
         # SciPy's DOK format is a mapping with a shape.
         is_array = hasattr(values, "shape") or hasattr(values, "__array__")
         if not is_array and (isinstance(values, str | Set | Mapping) or not hasattr(values, "__len__")):
@@ -157,7 +169,7 @@ def as_rows(values: Any, name: str) -> Any:
 def _array(values: Any) -> np.ndarray:
     if np.ma.is_masked(values):
         return np.where(values.mask, np.array(None), values.data)
-    return np.asarray(dense(values))
+    return to_numpy(dense(values))
 
 
 def _holds_sequences(array: np.ndarray) -> bool:

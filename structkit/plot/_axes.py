@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from .._backend._batches import dense
-from .._data._frames import frame_library
+from .._data._frames import to_numpy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,8 +41,9 @@ def check_names(names: Any, size: int, argument: str) -> list[str]:
     """``size`` names as text, taken by position. By default they are numbers from 0."""
     if isinstance(names, str):
         raise ValueError(f"{argument} must be a list of {size} names; got the string {names!r}.")
-    if frame_library(names) or sparse.issparse(names):  # which would give its columns, or matrices of one row
-        names = np.asarray(dense(names))
+    if hasattr(names, "columns") or sparse.issparse(names):  # which would give its columns, or matrices of one row
+        names = to_numpy(dense(names))
+        names = names[:, 0] if names.shape[1:] == (1,) else names
     texts = list(map(str, range(size) if names is None else names))
     if len(texts) != size:
         raise ValueError(f"{argument} has {len(texts)} names, but the figure needs {size}.")

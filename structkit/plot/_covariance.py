@@ -7,6 +7,7 @@ import numpy as np
 from .._backend._batches import dense
 from .._backend._memory import require_memory
 from .._base import Array, check_number
+from .._data._frames import column_names, in_memory
 from .._data._validation import check_matrix
 from .._linalg import multiply
 from ..operators import ConditionalCovariance
@@ -62,13 +63,13 @@ def plot_output_covariance(
     """
     if given is None and (kernel is not None or eps is not None):
         raise ValueError("kernel and eps apply to the inputs. Pass those as given=X, or drop kernel and eps.")
-    T = check_matrix(Y, "Y")
+    T = check_matrix(Y := in_memory(Y), "Y")
     n, r = T.shape
-    names = getattr(Y, "columns", None) if names is None else names
+    names = column_names(Y) if names is None else names
     # Between numbers the rest can be counted, but a name that is skipped is lost.
     most, names = 10 if names is None else 25, check_names(names, r, "names")
     require_memory(r * (_BYTES_PER_CELL * r + 24 * n), f"The covariance of {r:,} columns", "Pass fewer columns.")
-    matrix = _covariance(dense(T), given, kernel, eps)
+    matrix = _covariance(dense(T), in_memory(given), kernel, eps)
     if correlation:
         variances = matrix.diagonal()
         deviations = np.sqrt(np.where(variances > 0, variances, np.nan))

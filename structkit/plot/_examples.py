@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from .._backend import _array
 from .._base import check_count
+from .._data._frames import in_memory
 from ._axes import BLUE, ORANGE, axes_or_new, check_names, name_ticks
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def plot_example_weights(model: Any, X: Any, *, top: int = 10, names: Any = None
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['middle']
     """
-    top = check_count(top, "top")
+    X, top = in_memory(X), check_count(top, "top")
     shape = getattr(X, "shape", None) or (len(X),)
     if shape[0] != 1:
         raise ValueError(f"X must be a batch of one query; got shape {tuple(shape)}. Pass X[[i]] or X.iloc[[i]].")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base import check_count
+from .._data._frames import column_names, in_memory
 from ..spaces._orders._item_tables import read_ranks
 from ..spaces._orders._permutations import sorted_ranks
 from ._axes import PLAIN_TEXT, axes_or_new, check_names, name_ticks, shortened
@@ -47,7 +48,7 @@ def plot_rankings(rankings: Any, *, item_names: Any = None, top: int = 15, ax: "
     >>> [text.get_text() for text in ax.texts]
     ['coffee', 'tea', 'tea', 'coffee']
     """
-    ranks, titles, found_names = _read(rankings)
+    ranks, titles, found_names = _read(in_memory(rankings))
     k, m = ranks.shape
     if k > _MOST_RANKINGS:
         raise ValueError(f"rankings has {k:,} rows, but at most {_MOST_RANKINGS} fit in a figure. Pass a few.")
@@ -79,10 +80,10 @@ def _read(rankings: Any) -> tuple[np.ndarray, Any, Any]:
     """A table of ranks, with the names of its rows and columns if it has any."""
     if not isinstance(rankings, Mapping):
         titles = rankings.index if hasattr(rankings, "reindex") else None
-        return read_ranks(rankings, "rankings"), titles, getattr(rankings, "columns", None)
+        return read_ranks(rankings, "rankings"), titles, column_names(rankings)
     rows, items = [], None
     for title, row in rankings.items():
-        names, ranks = _read_one(row, f"rankings[{title!r}]")
+        names, ranks = _read_one(in_memory(row), f"rankings[{title!r}]")
         items = names if items is None else items
         if names is not None and items is not None and names != items:
             by_name = dict(zip(names, ranks, strict=True))
@@ -97,11 +98,11 @@ def _read_one(row: Any, name: str) -> tuple[list[Any] | None, list[Any]]:
     """The items' names, if it has any, and the ranks of one ranking or of a batch of one."""
     if isinstance(row, Mapping):
         return list(row), list(row.values())
-    names = getattr(row, "columns", row.index if hasattr(row, "reindex") else None)
+    names = column_names(row) or (list(row.index) if hasattr(row, "reindex") else None)
     ranks = np.asanyarray(row.to_numpy(np.float64, na_value=np.nan) if hasattr(row, "reindex") else row)
     if ranks.ndim == 0 or ranks.size != ranks.shape[-1]:
         raise ValueError(f"{name} has shape {ranks.shape}, but must be one ranking. Give the rank of each item.")
-    return None if names is None else list(names), ranks.ravel().tolist()
+    return names, ranks.ravel().tolist()
 
 
 def _box_ties(ax: "Axes", column: int, ranks: np.ndarray) -> None:

@@ -6,12 +6,19 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
+from sklearn.base import clone
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 
-from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV, load, save
+from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV, load, plot, save
+from structkit import ensemble as e
 from structkit import spaces as s
 from structkit.regressors import LinearRidge
+from structkit.testing import check_loss, check_regressor
+from structkit.theory import comparison_constant
 
 N = 80
 X = np.random.default_rng(0).normal(size=(N, 3))
@@ -213,3 +220,127 @@ def test_declared_labels_order_the_encoding_and_not_the_predicted_frame():
         predicted = StructuredPredictor(space).fit(X, given).predict(X)
         found = predicted[0] if isinstance(predicted, tuple) else predicted
         assert found.equals(StructuredPredictor(s.Multilabel()).fit(X, Y).predict(X))
+
+
+ROWS = np.random.default_rng(1).permutation(N)
+TRAIN, TEST = ROWS[:50], ROWS[50:]
+ENSEMBLES = [e.WMWP(), e.WeightedMajority(), e.PerturbedLeader(), e.ESPBoost()]
+ENSEMBLES.append(e.GraphWMWP([(k, k + 1, j, k) for k in range(3) for j in range(2)]))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("ensemble", ENSEMBLES, ids=lambda ensemble: type(ensemble).__name__)
+def test_ensembles_answer_on_frames_as_on_arrays(ensemble, library):
+    experts = e.Experts([StructuredPredictor(s.Multilabel(), LinearRidge()), KNeighborsClassifier(1)], cv=2)
+    pipeline, Y = make_pipeline(experts, ensemble), BITS.astype("int8")
+    queries, later = framed(X, library, rows=TEST), framed(Y, library, "cab", TEST)
+    training = framed(X, library, rows=TRAIN), framed(Y, library, rows=TRAIN)
+    model, expected = clone(pipeline).fit(*training), clone(pipeline).fit(X[TRAIN], Y[TRAIN])
+
+    predicted = model.predict(queries)
+    assert type(predicted) is type(framed(X, library.replace("dask", "pandas")))
+    assert_array_equal(plain(predicted), expected.predict(X[TEST]))
+    if library in ("pandas", "dask"):
+        assert predicted.index.tolist() == TEST.tolist()
+        assert set(predicted.dtypes) == {Y.dtype}
+    assert model.score(queries, later) == expected.score(X[TEST], Y[TEST])
+    if hasattr(ensemble, "partial_fit"):
+        model[1].partial_fit(model[0].transform(queries), later)
+        assert_allclose(model[1].weights_, expected[1].partial_fit(expected[0].transform(X[TEST]), Y[TEST]).weights_)
+
+    model, expected = (ConformalPredictor(pipeline, 0.8).fit(*data) for data in (training, (X[TRAIN], Y[TRAIN])))
+    assert_array_equal(model.covers(queries, later), expected.covers(X[TEST], Y[TEST]))
+    for found, members in zip(model.predict_set(queries, later), expected.predict_set(X[TEST], Y[TEST]), strict=True):
+        assert_array_equal(plain(found), members)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_experts_are_matched_by_name(library):
+    fitted = [StructuredPredictor(s.Multilabel()).fit(X, framed(BITS, library, order)) for order in ("bca", "cab")]
+    experts = e.Experts(fitted, prefit=True)
+    assert_array_equal(experts.fit_transform(X, framed(BITS, library)), np.stack([BITS] * 2, axis=1))
+    P = experts.fit(X).transform(X)
+    assert_array_equal(plain(e.WMWP().fit(P, framed(BITS, library)).predict(P)), BITS)
+    with pytest.raises(ValueError, match=r"columns of expert .*'A'"):
+        experts.fit_transform(X, pd.DataFrame(BITS, columns=list("Abc")))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("Y", [BITS[:, 0], BITS], ids=["labels", "lists"])
+def test_a_frame_of_experts_is_matched_by_name(Y, library):
+    P = np.stack([1 - Y, Y, 0 * Y], axis=1)
+    frame = pd.DataFrame({name: P[:, column].tolist() for column, name in enumerate("abc")}).assign(y=Y.tolist())
+    with dd.dask.config.set({"dataframe.convert-string": False}):
+        first, truth, queries = (LIBRARIES[library](frame.iloc[ROWS][list(names)]) for names in ("abc", "y", "cab"))
+    predicted = e.WMWP().fit(first, truth).predict(queries)
+    assert_array_equal(plain(predicted), Y[ROWS])
+    assert library not in ("pandas", "dask") or predicted.index.tolist() == ROWS.tolist()
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("task", TASKS)
+def test_conformal_answers_on_frames_as_on_arrays(task, library):
+    space, Y = TASKS[task]
+    conformal = ConformalPredictor(StructuredPredictor(space), 0.7)
+    model = clone(conformal).fit(framed(X, library, rows=TRAIN), framed(Y, library, rows=TRAIN))
+    expected = conformal.fit(X[TRAIN], Y[TRAIN])
+    assert_allclose(model.calibration_losses_, expected.calibration_losses_, atol=1e-7)
+    rows = TEST[:6]
+    queries, later = framed(X, library, rows=rows), framed(Y, library, "cab", rows)
+    assert_array_equal(model.covers(queries, later), expected.covers(X[rows], Y[rows]))
+    found, sets = model.predict_set(queries, later), expected.predict_set(X[rows], Y[rows])
+    assert list(map(len, found)) == list(map(len, sets))
+    assert model.calibrate(queries, later).radius_ == pytest.approx(expected.calibrate(X[rows], Y[rows]).radius_)
+
+
+def test_calibration_is_not_rounded_to_the_training_types():
+    Y = TASKS["sphere"][1].astype("float32")
+    found, expected = (
+        ConformalPredictor(StructuredPredictor(s.Sphere())).fit(X, given) for given in (pd.DataFrame(Y), Y)
+    )
+    assert_allclose(found.calibration_risks_, expected.calibration_risks_, rtol=1e-12)
+    assert_allclose(found.calibration_losses_, expected.calibration_losses_, rtol=1e-12)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("labels", [np.array(["a", "b", "c"]), np.arange(3)])
+def test_costs_are_matched_by_name_or_refused(labels, library):
+    costs, names = np.array([[0, 1, 9], [2, 0, 3], [7, 5, 0.0]]), labels.astype(str)
+    true, predicted = labels[RANKS[:, 0] - 1], labels[RANKS[:, 1] - 1]
+    frame, P = pd.DataFrame(costs, names, names), np.column_stack([predicted, true])
+    for given in (frame.iloc[[2, 0, 1], [2, 0, 1]], frame.iloc[[1, 0, 2], [2, 0, 1]].reset_index()):
+        given = LIBRARIES[library](given)
+        assert_array_equal(*(s.Multiclass(loss).evaluate(true, predicted) for loss in (given, costs)))
+        assert_allclose(*(e.WMWP(loss=loss).fit(P, true).expert_losses_ for loss in (given, costs)))
+    with pytest.raises(ValueError, match="no column for the label"):
+        s.Multiclass(LIBRARIES[library](pd.DataFrame(costs, columns=list("xyz")))).fit(true)
+    with pytest.raises(ValueError, match="Use the same labels"):
+        s.Multiclass(frame.set_axis(list("xyz"))).fit(true)
+    lists = ([frame, frame.iloc[::-1, ::-1]], [costs, costs])
+    assert_array_equal(*(s.Sequences(loss).evaluate(P, P[::-1]) for loss in lists))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_public_functions_take_frames(library):
+    orderings = np.array(list("abc"))[RANKS.argsort(axis=1)]
+    column = LIBRARIES["arrow" if library == "dask" else library](pd.DataFrame({"y": orderings.tolist()}))
+    for given in (framed(orderings, library), column):
+        assert_array_equal(s.orderings_to_ranks(given), RANKS)
+    assert_array_equal(s.ranks_to_orderings(framed(RANKS, library, "cab"), "abc"), orderings)
+
+    space, candidates = s.Reals().fit(framed(X, library)), framed(X, library, "cab", slice(9))
+    assert comparison_constant(space, candidates) == pytest.approx(comparison_constant(s.Reals().fit(X), X[:9]))
+    check_loss(s.Rankings(), framed(RANKS, library, rows=slice(9)), framed(RANKS, library, "cab", slice(9)))
+    check_regressor(LinearRidge(), framed(X, library))
+
+    ax = plot.plot_output_covariance(framed(X, library, "cab"), given=framed(X, library), ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == list("cab")
+    rankings = {order: framed(RANKS, library, order, slice(1)) for order in ("abc", "cab")}
+    for given, count in ((rankings, 2), (rankings["cab"], 1)):
+        texts = plot.plot_rankings(given, ax=Figure().subplots()).texts
+        assert [text.get_text() for text in texts] == orderings[0].tolist() * count
+    model, query = StructuredPredictor(s.Reals()).fit(framed(X, library.replace("dask", "pandas")), X), slice(1)
+    ax = plot.plot_example_weights(
+        model, framed(X, library, rows=query), names=framed(WORDS, library), ax=Figure().subplots()
+    )
+    assert ax.get_yticklabels()[0].get_text() in WORDS

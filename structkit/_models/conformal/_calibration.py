@@ -7,20 +7,21 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from ..._backend import _array
 from ..._backend._batches import take_rows
 from ..._base import Component, check_choice, check_number
+from ..._data._frames import to_numpy
 from ..._data._validation import count_rows
 from ..._saving import saves
-from ...ensemble._experts import is_fitted
+from ...ensemble._base import Ensemble
+from ...ensemble._experts import clone_with, fit_in_groups, is_fitted
 from ...parallel import threads
 from ...spaces._space import truths_are_predictions
 from .._predictor import Predictor
-from ._queries import ask, by_rows, final_model, require_local
+from ..search._copies import find_copies
+from ._queries import ask, by_rows, final_model, local, snapshot
 
 # An adaptive radius spends one calibration row in this many on its floor.
 _FLOOR_SHARE = 10
@@ -53,7 +54,8 @@ class Calibrated(Component):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train a copy of the estimator on some rows and calibrate on the others; if ``prefit``, only calibrate.
 
-        ``groups`` keeps each group on one side of the split. A failed fit leaves the model as it was.
+        Each of the ``groups``, or else each row with its copies, stays on one side of the split. ``groups`` also
+        reach any search inside the estimator. A failed fit leaves the model as it was.
         """
         self._check_parameters()
         if self.prefit:
@@ -65,23 +67,24 @@ class Calibrated(Component):
                 "estimator is already fitted. If it was trained on other rows, use it as it is with prefit=True. "
                 "To train a copy of it on part of these rows, give prefit=False."
             )
-        require_local(X)
-        n = count_rows(X, y)
+        n, pairwise = count_rows(X := local(X), y), get_tags(self.estimator).input_tags.pairwise
         y = by_rows(self.estimator, y, "Y", n)
+        units = groups = None if groups is None else to_numpy(groups).ravel()
+        # An ensemble cannot memorise a row, and equal rows of its table are no copies.
+        if groups is None and not isinstance(self.estimator, Ensemble):
+            units = find_copies(X, y, None, pairwise)
         size = 0.25 if self.calibration_size is None else self.calibration_size
-        splitter = (ShuffleSplit if groups is None else GroupShuffleSplit)(
-            1, test_size=size, random_state=self.random_state
-        )
-        train, held_out = map(np.sort, next(splitter.split(np.empty((n, 1)), groups=groups)))
+        kind = ShuffleSplit if units is None else GroupShuffleSplit
+        splitter = kind(1, test_size=size, random_state=self.random_state)
+        train, held_out = map(np.sort, next(splitter.split(np.empty((n, 1)), groups=units)))
         rank(len(held_out) - self._floor_rows(len(held_out)), self.coverage)
 
         twin, estimator = self._unfitted_twin(), clone(self.estimator)
         if isinstance(model := final_model(estimator)[0], Predictor):
             model.space = _able_to_score(model.space, y, train)
-        twin._columns = train if get_tags(estimator).input_tags.pairwise else None
-        takes_groups = groups is not None and has_fit_parameter(estimator, "groups")
-        options = {"groups": np.asarray(groups)[train]} if takes_groups else {}
-        twin.estimator_ = estimator.fit(twin._inputs(take_rows(X, train)), take_rows(y, train), **options)
+        twin._columns = train if pairwise else None
+        X_train, y_train, groups = (take_rows(data, train) for data in (X, y, groups))
+        twin.estimator_ = fit_in_groups(estimator, twin._inputs(X_train), y_train, groups)
         twin._calibrate(take_rows(X, held_out), take_rows(y, held_out))
         return self._adopt(twin)
 
@@ -92,7 +95,7 @@ class Calibrated(Component):
         if "estimator_" not in vars(twin):
             if not is_fitted(self.estimator):
                 raise ValueError("estimator is not fitted. Fit it on other rows first, or call fit with prefit=False.")
-            twin.estimator_, twin._columns = _snapshot(self.estimator), None
+            twin.estimator_, twin._columns = snapshot(self.estimator), None
         twin._calibrate(X, y)
         return self._adopt(twin)
 
@@ -109,8 +112,7 @@ class Calibrated(Component):
         return math.ceil(n / _FLOOR_SHARE) if self.adaptive else 0
 
     def _calibrate(self, X: Any, y: Any) -> None:
-        require_local(X)
-        model, n = final_model(self.estimator_)[0], count_rows(X, y)
+        model, n = final_model(self.estimator_)[0], count_rows(X := local(X), y)
         spent = self._floor_rows(n)
         rank(n - spent, self.coverage)
         by_risk = not isinstance(model, Predictor) or truths_are_predictions(model.space_)
@@ -153,8 +155,7 @@ class Calibrated(Component):
     def __sklearn_clone__(self) -> Self:
         # A fitted estimator stays fitted: to be used, or to be refused rather than silently trained again.
         keeps = self.prefit or (self.prefit is None and is_fitted(self.estimator))
-        params = self.get_params(deep=False).items()
-        return type(self)(**{k: v if keeps and k == "estimator" else clone(v, safe=False) for k, v in params})
+        return clone_with(self, "estimator", self.estimator if keeps else clone(self.estimator, safe=False))
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -187,12 +188,3 @@ def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:
         except ValueError:
             return declared
     return space
-
-
-def _snapshot(estimator: Any) -> Any:
-    """A copy that shares the fitted arrays, and that a later fit of the original leaves as it is."""
-    twin = copy(estimator)
-    twin.__dict__ = dict(vars(estimator))
-    if isinstance(twin, Pipeline):
-        twin.steps = [(name, _snapshot(step) if hasattr(step, "fit") else step) for name, step in twin.steps]
-    return twin

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..._backend._batches import take_rows
 from ..._base import check_count, check_number
+from ..._data._frames import in_memory
 from ..._data._validation import count_rows
 from ._calibration import Calibrated, rank
-from ._queries import Queries, ask, by_rows, length
+from ._queries import Queries, ask, by_rows, final_model, length, local
 
 # Equal scores must stay equal when they are computed in other blocks, with other rounding.
 _ROUNDING = 1e-9
@@ -117,10 +118,11 @@ class ConformalPredictor(Calibrated):
         self._require_fitted("estimator_")
         return self.estimator_.predict(self._inputs(X))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean task loss of `predict`."""
         self._require_fitted("estimator_")
-        return self.estimator_.score(self._inputs(X), y)
+        model, X = final_model(self.estimator_, self._inputs(X))
+        return model.score(X, y) if sample_weight is None else model.score(X, y, sample_weight=sample_weight)
 
     def predict_radius(self, X: Any, *, coverage: float | None = None) -> np.ndarray:
         """For each query, a radius with ``P(loss(truth, prediction) <= radius) >= coverage``, shape (q,)."""
@@ -130,7 +132,7 @@ class ConformalPredictor(Calibrated):
     def covers(self, X: Any, Y: Any, *, coverage: float | None = None) -> np.ndarray:
         """Whether ``Y[i]`` is in the set of query ``i``, shape (q,). No set is listed, so it may be of any size."""
         with self._threads():
-            Y, found = by_rows(self.estimator_, Y, "Y", count_rows(X, Y)), []
+            Y, found = by_rows(self.estimator_, Y, "Y", count_rows(X := local(X), Y)), []
             for rows, queries in self._blocks(X):
                 paired = queries.costs if self.conformity_ == "risk" else queries.losses
                 found.append(paired(np.arange(len(rows)), take_rows(Y, rows)) <= self._limits(queries, coverage))
@@ -159,6 +161,7 @@ class ConformalPredictor(Calibrated):
             Without candidates the model lists its own best outputs, and refuses a set of more than this many, by
             default 10,000. The limit then rises to make up for true outputs that it could never list.
         """
+        X = local(X)
         if candidates is not None and candidates_per_query is not None:
             raise ValueError("Give candidates or candidates_per_query, not both.")
         with self._threads():
@@ -212,10 +215,10 @@ class ConformalPredictor(Calibrated):
         return AbstentionCurve(limits, 1 - answered / answered[-1], losses)
 
     def _blocks(self, X: Any, most: int | None = None) -> Iterator[tuple[np.ndarray, Queries]]:
-        return ask(self.estimator_, self._inputs(X), most)
+        return ask(self.estimator_, self._inputs(local(X)), most)
 
     def _checked(self, candidates: Any, name: str) -> Any:
-        if not length(candidates):
+        if not length(candidates := in_memory(candidates)):
             raise ValueError(f"{name} is empty. Give at least one output.")
         return by_rows(self.estimator_, candidates, name)
 

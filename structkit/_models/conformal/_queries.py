@@ -1,6 +1,7 @@
 """What conformal prediction asks of a model, answered once for predictors, taggers and ensembles."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..._backend import _array
 from ..._backend._batches import take_rows
 from ..._base import IncompatibleError
 from ..._data._form import Form
-from ..._data._frames import frame_library
+from ..._data._frames import in_memory, to_numpy
 from ..._data._labels import Alphabet, split_rows
 from ...ensemble._base import Ensemble, mean_losses
 from ...ensemble._labels import encode
@@ -89,7 +90,10 @@ class _SpaceQueries(Queries):
 
     @cached_property
     def outputs(self) -> Any:
-        return self.space.by_rows(self.space.decode(self.G))
+        # A frame's column types could round a prediction out of the space.
+        plain = snapshot(self.space)
+        plain.decoder_, plain.form_ = self.space.decoder_, Form()
+        return self.space.by_rows(plain.decode(self.G))
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
         return self.space.evaluate(Y, take_rows(self.outputs, rows))
@@ -186,7 +190,7 @@ class _EnsembleQueries(Queries):
         return self.model._weighted_losses(*self._paired(rows, Y))
 
     def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
-        runs = np.asarray(candidates) if frame_library(candidates) else candidates
+        runs = to_numpy(candidates) if hasattr(candidates, "__array__") else candidates
         sizes = np.array([len(run) if is_sequence(run) else 1 for run in runs])
         rows, columns = np.nonzero(self.predictions.lengths[:, None] == sizes)
         table = np.full((self.q, len(sizes)), np.inf)
@@ -206,13 +210,23 @@ class _EnsembleQueries(Queries):
         return self.model._weighted_losses(self.predictions, voted)
 
 
-def require_local(X: Any) -> None:
-    """Refuse rows that are spread over a cluster."""
-    if as_shards(X, mapped=False) is not None:
+def local(X: Any) -> Any:
+    """Rows in memory. A lazy frame is computed, and shards are refused."""
+    if as_shards(X := X if hasattr(X, "chunks") else in_memory(X), mapped=False) is not None:
         raise IncompatibleError(
             "ConformalPredictor takes rows on one node, not shards. Fit the estimator on the shards, then calibrate "
             "it with prefit=True on a few thousand gathered rows, and query it with local arrays."
         )
+    return X
+
+
+def snapshot(estimator: Any) -> Any:
+    """A copy that shares the fitted arrays, and that a later fit of the original leaves as it is."""
+    twin = copy(estimator)
+    twin.__dict__ = dict(vars(estimator))
+    if isinstance(twin, Pipeline):
+        twin.steps = [(name, snapshot(step) if hasattr(step, "fit") else step) for name, step in twin.steps]
+    return twin
 
 
 def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
@@ -231,7 +245,6 @@ def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
 
 def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.ndarray, Queries]]:
     """The row numbers and the answers of each block of at most ``most`` queries."""
-    require_local(X)
     model, X = final_model(estimator, X)
     if isinstance(model, Predictor):
         pair = model._fitted()
@@ -248,7 +261,7 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
 
 def by_rows(estimator: Any, Y: Any, name: str, n: int | None = None) -> Any:
     """Outputs that `take_rows` can index. A bad one is refused now, by its own row number."""
-    model, Y = final_model(estimator)[0], _array.to_host(Y)
+    model, Y = final_model(estimator)[0], _array.to_host(in_memory(Y))
     if isinstance(model, Predictor):
         space = getattr(model, "space_", model.space)
         Y = space.by_rows(getattr(space, "form_", Form()).aligned(Y, name))

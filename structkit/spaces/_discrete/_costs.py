@@ -1,11 +1,13 @@
 """Cost matrices: checking them, and finding the labels of their rows."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ..._backend._batches import dense
-from ..._data._frames import frame_library
+from ..._data._frames import column_names, columns_in, frame_library, in_memory, to_numpy
 from ..._data._labels import Alphabet
 
 
@@ -16,8 +18,7 @@ def is_cost_table(loss: Any) -> bool:
 
 def check_costs(costs: Any, dimensions: tuple[int, ...]) -> np.ndarray:
     """Finite costs in a new array. From two dimensions on, the last two are (true, predicted)."""
-    if frame_library(costs) == "pandas" and set(costs.index) == set(costs.columns):
-        costs = costs.loc[costs.columns]
+    costs = _by_name(costs)[0]
     try:
         table = np.array(dense(costs), dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -39,11 +40,19 @@ def known_alphabet(space: Any) -> Alphabet | None:
 
 def cost_alphabet(costs: Any, known: Alphabet | None, *labels: np.ndarray) -> Alphabet:
     """The labels of a cost matrix: its column names, else the ``known`` ones, else those that occur, sorted."""
-    alphabet, size = known or Alphabet.found_in(*labels), np.shape(costs)[-1]
-    if frame_library(costs) and list(costs.columns) != list(range(size)):
-        named = Alphabet.declared(list(costs.columns))
-        if (named.codes(alphabet.labels) >= 0).all():
-            return named
+    alphabet, (table, names) = known or Alphabet.found_in(*labels), _by_name(costs)
+    size = np.shape(table)[-1]
+    if names not in (None, list(range(size)), [f"column_{column}" for column in range(size)]):
+        if alphabet.labels.dtype.kind in "biuf":
+            with suppress(ValueError):  # most libraries allow only text as a name
+                names = [json.loads(str(name).lower()) for name in names or ()]
+        named = Alphabet.declared(names)
+        if len(unknown := alphabet.labels[named.codes(alphabet.labels) < 0]):
+            raise ValueError(
+                f"The cost matrix has no column for the label {unknown.item(0)!r}. Name its columns by the labels, or "
+                "give an array in the order of labels=."
+            )
+        return named
     if len(alphabet) == size:
         return alphabet
     # With a 0 among them, integers can only be row numbers. Without it, they might count from 1.
@@ -54,3 +63,31 @@ def cost_alphabet(costs: Any, known: Alphabet | None, *labels: np.ndarray) -> Al
         f"The cost matrix has {size} rows, but there are {len(alphabet)} labels. "
         "Declare the label of each row with labels=."
     )
+
+
+def _by_name(costs: Any) -> tuple[Any, list[Any] | None]:
+    """Costs with any frame's rows in the order of its columns, and the names of those.
+
+    An index, or a first column, may name the rows. A list of frames takes the order of the first.
+    """
+    if isinstance(costs, list | tuple) and any(map(frame_library, costs)):
+        tables, orders = zip(*map(_by_name, costs), strict=True)
+        places = [np.ix_(*[_places(order or [], orders[0] or [])] * 2) for order in orders]
+        return [table[place] for table, place in zip(tables, places, strict=True)], orders[0]
+    if (names := column_names(costs := in_memory(costs))) is None:
+        return costs, None
+    columns, rows = list(map(to_numpy, columns_in(costs))), list(getattr(costs, "index", names))
+    if len(names) == len(costs) + 1:
+        rows, names = columns.pop(0).tolist(), names[1:]
+    elif rows == list(range(len(rows))) and set(rows) != set(names):
+        rows = names
+    table = np.column_stack(columns)
+    return table[_places(rows, names)] if len(table) == len(names) else table, names
+
+
+def _places(found: list[Any], wanted: list[Any]) -> list[int]:
+    """Where each wanted name is. A name matches its own text."""
+    place = {str(name): position for position, name in enumerate(found)}
+    if len(place) < len(found) or place.keys() != set(map(str, wanted)) or not place:
+        raise ValueError(f"The costs name {found[:10]} here and {wanted[:10]} there. Use the same labels, or an array.")
+    return [place[str(name)] for name in wanted]

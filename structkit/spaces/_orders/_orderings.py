@@ -1,13 +1,13 @@
 """Conversion between orderings, which list items best first, and rank vectors, which give each item's place."""
 
 from collections.abc import Hashable, Iterable, Mapping, Set
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..._backend._batches import object_array
 from ..._base import check_choice
+from ..._data._frames import _is_missing, column_names, in_column_order, in_memory, to_numpy
 from ._item_tables import read_ranks
 
 __all__ = ["orderings_to_ranks", "ranks_to_orderings"]
@@ -40,7 +40,8 @@ def orderings_to_ranks(orderings: Any, labels: Iterable[Hashable] | None = None,
            [1, 3, 1]])
     """
     check_choice(unlisted, "unlisted", ("missing", "last"))
-    rows = np.asarray(orderings).tolist() if hasattr(orderings, "__array__") else orderings
+    orderings = in_memory(orderings)
+    rows = to_numpy(orderings).tolist() if hasattr(orderings, "__array__") else orderings
     places = [_places(ordering, row) for row, ordering in enumerate(rows)]
     seen: set[Any] = set().union(*places)
     try:
@@ -65,7 +66,7 @@ def ranks_to_orderings(ranks: Any, labels: Iterable[Hashable] | None = None) -> 
     ranks : table of shape (n, m)
         The rank of each item; smaller is better.
     labels : sequence of m items, optional
-        The item of each column. By default its index, from 0.
+        The item of each column. By default its index, from 0. A frame that names these items is matched by name.
 
     Returns
     -------
@@ -79,8 +80,10 @@ def ranks_to_orderings(ranks: Any, labels: Iterable[Hashable] | None = None) -> 
     >>> ranks_to_orderings([[3, 1, 2]], ["a", "b", "c"]).tolist()
     [['b', 'c', 'a']]
     """
-    ranks = read_ranks(ranks, "ranks")
-    items = list(_columns(range(ranks.shape[1]) if labels is None else labels))
+    ranks, items = in_memory(ranks), None if labels is None else list(_columns(labels))
+    is_named = set(column_names(ranks) or ()) == set(items or ())
+    ranks = read_ranks(in_column_order(ranks, items if is_named else None, "ranks"), "ranks")
+    items = list(range(ranks.shape[1])) if items is None else items
     if len(items) != ranks.shape[1]:
         raise ValueError(f"labels has {len(items)} items, but ranks has {ranks.shape[1]} columns. Give one per column.")
     order = ranks.argsort(axis=1)
@@ -104,14 +107,9 @@ def _places(ordering: Any, row: int) -> dict[Hashable, int]:
                 raise ValueError(f"orderings row {row} has the unhashable item {item!r}. Put tied items in a set.")
             if item in places:
                 raise ValueError(f"orderings row {row} repeats the item {item!r}. List each item at most once.")
-            if not _is_padding(item):
+            if not _is_missing(item):
                 places[item] = place
     return places
-
-
-def _is_padding(item: Hashable) -> bool:
-    # pandas.NA is known by name, since pandas is optional.
-    return item is None or (isinstance(item, Real) and item != item) or type(item).__name__ == "NAType"
 
 
 def _columns(labels: Iterable[Hashable]) -> dict[Hashable, int]:
