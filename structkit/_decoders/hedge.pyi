@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 class Rule:
@@ -8,33 +10,18 @@ class LeaderRule(Rule):
     def __init__(self, rate: float, decays: bool, n_positions: int, seed: int) -> None: ...
 
 class GraphRule(Rule):
-    def __init__(
-        self,
-        rate: float,
-        decays: bool,
-        n_positions: int,
-        first_edge: np.ndarray,
-        targets: np.ndarray,
-        experts: np.ndarray,
-        first_position: np.ndarray,
-        positions: np.ndarray,
-    ) -> None: ...
+    def __init__(self, rate: float, decays: bool, n_positions: int, graph: Any) -> None: ...
 
 def advance(
     rule: Rule,
+    stream: Any,
     entries: np.ndarray,
     lengths: np.ndarray,
     spans: np.ndarray,
     costs: np.ndarray,
-    first_round: int,
     segments: np.ndarray,
-    losses: np.ndarray,
-    seen: np.ndarray,
-    weight_sums: np.ndarray,
-    flow_sums: np.ndarray,
-    checkpoints: np.ndarray,
-    paid: np.ndarray,
     ahead: np.ndarray,
+    paid: np.ndarray,
     foresight: np.ndarray,
 ) -> None: ...
 def reweight(

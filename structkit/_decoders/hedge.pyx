@@ -22,29 +22,20 @@ include "hedge_rules.pxi"
 
 
 def advance(
-    Rule rule,
-    const entry[::1] entries,
-    const int64_t[::1] lengths,
-    const double[::1] spans,
-    const double[::1] costs,
-    int64_t first_round,
-    const int64_t[::1] segments,
-    double[:, ::1] losses,
-    double[::1] seen,
-    double[:, :, ::1] weight_sums,
-    double[:, ::1] flow_sums,
-    double[:, :, ::1] checkpoints,
-    double[::1] paid,
-    double[:, ::1] ahead,
-    double[::1] foresight,
+    Rule rule, stream, const entry[::1] entries, const int64_t[::1] lengths, const double[::1] spans,
+    const double[::1] costs, const int64_t[::1] segments, double[:, ::1] ahead, double[::1] paid, double[::1] foresight,
 ):
-    """Play one round per row: weigh the experts, pay their weighted loss, then add the row to ``losses``.
+    """Play one round per row: weigh the experts, pay their weighted loss, then add it to the stream's ``losses``.
 
     A row's entries are at most ``spans[row]``, and ``seen`` adds up the squares of that. A wrong mark loses
     ``costs[k]``. The weights of a row are added to ``weight_sums[segments[row]]``, and ``checkpoints`` gets the
     ``losses`` at each segment's end. If ``ahead`` is not empty, each row's losses per position are taken off it, and
     ``foresight`` gets the loss of the row's weights on the rest.
     """
+    cdef double[:, :, ::1] weight_sums = stream.weight_sums, checkpoints = stream.checkpoints
+    cdef double[:, ::1] losses = stream.losses, flow_sums = stream.flow_sums
+    cdef double[::1] seen = stream.seen
+    cdef int64_t first_round = stream.t
     cdef Py_ssize_t p = losses.shape[0], width = losses.shape[1], row, j, k, length, weighed, start = 0
     cdef double[:, ::1] scratch = np.empty((5, p * width))
     cdef double* weights = &scratch[0, 0]
@@ -117,7 +108,7 @@ cdef void _charge_sleepers(
     double* masked, double* awake,
 ) noexcept nogil:
     """Charge each expert that abstains the weighted loss of the others, so that it neither gains nor loses."""
-    cdef Py_ssize_t j, k, index
+    cdef Py_ssize_t j, k
     cdef double mass, charge
     if rule.reweighs:
         for j in range(p):
@@ -133,9 +124,8 @@ cdef void _charge_sleepers(
                 charge += weights[j * weighed + k] * current[j * length + k]
         charge = charge / mass if mass > 0 else costs[k] * span
         for j in range(p):
-            index = j * length + k
-            if _abstained(entries[index]):
-                current[index] = charge
+            if _abstained(entries[j * length + k]):
+                current[j * length + k] = charge
 
 
 cdef vector_void _settle(
@@ -155,13 +145,8 @@ cdef vector_void _settle(
 
 
 def reweight(
-    const entry[::1] entries,
-    const int64_t[::1] lengths,
-    const int64_t[::1] path,
-    double step,
-    double scale,
-    double[::1] masses,
-    double[:, ::1] errors,
+    const entry[::1] entries, const int64_t[::1] lengths, const int64_t[::1] path, double step, double scale,
+    double[::1] masses, double[:, ::1] errors,
 ):
     """Multiply each cell's mass by ``scale * exp(step * (2 e - 1))``, where the ``path`` has the error e there.
 

@@ -12,8 +12,7 @@ cdef class Rule:
     cdef bint decays
     # Whether weighing again without the experts that abstain gives the weights of the others.
     cdef bint reweighs
-    cdef double[::1] rates, scratch
-    cdef double[::1] flows
+    cdef double[::1] rates, scratch, flows
 
     def __init__(self, double rate, bint decays, Py_ssize_t n_positions):
         self.rate, self.decays, self.reweighs = rate, decays, True
@@ -116,12 +115,11 @@ cdef class GraphRule(Rule):
     cdef const int64_t[::1] first_edge, targets, experts, first_position, positions
     cdef double[::1] nodes
 
-    def __init__(self, double rate, bint decays, Py_ssize_t n_positions, first_edge, targets, experts, first_position,
-                 positions):
+    def __init__(self, double rate, bint decays, Py_ssize_t n_positions, graph):
         super().__init__(rate, decays, n_positions)
-        self.first_edge, self.targets, self.experts = first_edge, targets, experts
-        self.first_position, self.positions = first_position, positions
-        self.flows, self.nodes = np.empty(len(targets)), np.empty(len(first_edge) - 1)
+        self.first_edge, self.targets, self.experts = graph.first_edge, graph.targets, graph.experts
+        self.first_position, self.positions = graph.first_position, graph.positions
+        self.flows, self.nodes = np.empty(len(graph.targets)), np.empty(len(graph.first_edge) - 1)
         self.reweighs = False
 
     cdef void weigh(

@@ -1,10 +1,11 @@
 """Comparing experts' labels: the weighted vote, and who is wrong.
 
 Labels arrive as codes, equal where the labels are. Row after row, a block holds p runs of ``lengths[row]`` codes.
-A *cell* is one position of one row.
+A *cell* is one position of one row. ``marker`` holds the code of an abstention, or nothing.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 import numpy as np
 
@@ -25,101 +26,70 @@ cdef enum:
 cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
 
 
-def vote(
-    const code[::1] codes,
-    const int64_t[::1] lengths,
-    const double[:, ::1] weights,
-    bint may_abstain,
-    uint64_t abstention,
-    int64_t[::1] winners,
-):
+def vote(const code[::1] codes, const code[::1] marker, const int64_t[::1] lengths, const double[:, ::1] weights):
     """For each cell, the index in ``codes`` of the label with most weight. ``weights`` is (positions, p), not negative.
 
     Ties go to the label of the first expert among them. An abstention wins only if there is nothing else.
     """
-    cdef Py_ssize_t p = weights.shape[1]
-    if p > FEW_EXPERTS:
-        _vote_by_hashing(codes, lengths, weights, may_abstain, abstention, winners)
-        return
+    cdef int64_t[::1] winners = np.empty(codes.shape[0] // weights.shape[1], dtype=np.int64)
     cdef const double[:, ::1] by_expert = np.ascontiguousarray(weights.T)
-    if winners.shape[0]:
+    if weights.shape[1] > FEW_EXPERTS:
+        _vote_by_hashing(codes, marker, lengths, weights, winners)
+    else:
         with nogil:
-            _vote_by_pairs(
-                &codes[0], &lengths[0], &by_expert[0, 0], p, by_expert.shape[1], may_abstain, abstention, &winners[0],
-                winners.shape[0],
-            )
+            _vote_by_pairs(codes, marker, lengths, by_expert, winners)
+    return np.asarray(winners)
 
 
 cdef vector_void _vote_by_pairs(
-    const code* codes, const int64_t* lengths, const double* weights, Py_ssize_t p, Py_ssize_t width, bint may_abstain,
-    uint64_t abstention, int64_t* winners, Py_ssize_t n_cells,
+    const code[::1] codes, const code[::1] marker, const int64_t[::1] lengths, const double[:, ::1] weights,
+    int64_t[::1] winners,
 ) noexcept nogil:
-    """Gather cells, across rows if need be, into the lanes of one vote."""
-    cdef uint64_t labels[FEW_EXPERTS * LANES]
-    cdef double shares[FEW_EXPERTS * LANES]
-    cdef int64_t strides[LANES]
-    cdef int64_t chosen[LANES]
-    cdef Py_ssize_t j, i, run, filled, k = 0, start = 0, length = lengths[0]
-    for i in range(p * LANES):
-        labels[i], shares[i] = 0, 0
-    while n_cells:
-        filled = 0
-        while filled < min(<Py_ssize_t> LANES, n_cells):
-            while k == length:
-                lengths += 1
-                k, start, length = 0, start + p * length, lengths[0]
-            run = min(length - k, LANES - filled)
-            for j in range(p):
-                for i in range(run):
-                    labels[j * LANES + filled + i] = codes[start + j * length + k + i]
-                    shares[j * LANES + filled + i] = weights[j * width + k + i]
-            for i in range(run):
-                winners[filled + i], strides[filled + i] = start + k + i, length
-            filled += run
-            k += run
-        _vote_in_lanes(labels, shares, p, may_abstain, abstention, chosen)
-        for i in range(filled):
-            winners[i] += chosen[i] * strides[i]
-        winners += filled
-        n_cells -= filled
-
-
-cdef vector_void _vote_in_lanes(
-    const uint64_t* labels, const double* shares, Py_ssize_t p, bint may_abstain, uint64_t abstention, int64_t* chosen
-) noexcept nogil:
-    cdef double pooled[LANES]
-    cdef double best[LANES]
-    cdef int64_t leader[LANES]
+    cdef uint64_t labels[FEW_EXPERTS][LANES]
+    cdef double shares[FEW_EXPERTS][LANES]
+    cdef int64_t[LANES] strides, leader
+    cdef double[LANES] pooled, best
     cdef double share, most
-    cdef Py_ssize_t j, other, lane
-    for lane in range(LANES):
-        best[lane] = -1
-        leader[lane] = 0
-    # Later experts suffice: the first to give a label collects all its weight, and the others get no more.
-    for j in range(p):
-        for lane in range(LANES):
-            pooled[lane] = shares[j * LANES + lane]
-        for other in range(j + 1, p):
-            for lane in range(LANES):
-                share = shares[other * LANES + lane]
-                pooled[lane] += share if labels[other * LANES + lane] == labels[j * LANES + lane] else 0.0
-        if may_abstain:
-            for lane in range(LANES):
-                pooled[lane] = -1.0 if labels[j * LANES + lane] == abstention else pooled[lane]
-        for lane in range(LANES):
-            share, most = pooled[lane], best[lane]
-            leader[lane] = j if share > most else leader[lane]
-            best[lane] = share if share > most else most
-    for lane in range(LANES):
-        chosen[lane] = leader[lane]
+    cdef Py_ssize_t p = weights.shape[0], j, other, i, run, filled, cell = 0, row = 0, k = 0, start = 0
+    memset(labels, 0, sizeof(labels))
+    memset(shares, 0, sizeof(shares))
+    while cell < winners.shape[0]:
+        # Gather cells, across rows if need be, into the lanes of one vote.
+        filled = 0
+        while filled < min(<Py_ssize_t> LANES, winners.shape[0] - cell):
+            while k == lengths[row]:
+                row, k, start = row + 1, 0, start + p * k
+            run = min(lengths[row] - k, LANES - filled)
+            for j in range(p):
+                other = start + j * lengths[row] + k
+                for i in range(run):
+                    labels[j][filled + i], shares[j][filled + i] = codes[other + i], weights[j, k + i]
+            for i in range(run):
+                winners[cell + filled + i], strides[filled + i] = start + k + i, lengths[row]
+            filled, k = filled + run, k + run
+        for i in range(LANES):
+            best[i], leader[i] = -1, 0
+        # Later experts suffice: the first to give a label collects all its weight, and the others get no more.
+        for j in range(p):
+            for i in range(LANES):
+                pooled[i] = shares[j][i]
+            for other in range(j + 1, p):
+                for i in range(LANES):
+                    share = shares[other][i]
+                    pooled[i] += share if labels[other][i] == labels[j][i] else 0.0
+            if marker.shape[0]:
+                for i in range(LANES):
+                    pooled[i] = -1.0 if labels[j][i] == marker[0] else pooled[i]
+            for i in range(LANES):
+                share, most = pooled[i], best[i]
+                leader[i], best[i] = j if share > most else leader[i], share if share > most else most
+        for i in range(filled):
+            winners[cell + i] += leader[i] * strides[i]
+        cell += filled
 
 
 cdef _vote_by_hashing(
-    const code[::1] codes,
-    const int64_t[::1] lengths,
-    const double[:, ::1] weights,
-    bint may_abstain,
-    uint64_t abstention,
+    const code[::1] codes, const code[::1] marker, const int64_t[::1] lengths, const double[:, ::1] weights,
     int64_t[::1] winners,
 ):
     cdef Py_ssize_t p = weights.shape[1]
@@ -136,7 +106,7 @@ cdef _vote_by_hashing(
                 n_used = 0
                 for j in range(p):
                     index = start + j * length + k
-                    if may_abstain and codes[index] == abstention:
+                    if marker.shape[0] and codes[index] == marker[0]:
                         continue
                     slot = (codes[index] * GOLDEN) >> (64 - bits)
                     while owners[slot] >= 0 and codes[owners[slot]] != codes[index]:
@@ -154,55 +124,35 @@ cdef _vote_by_hashing(
             start += p * length
 
 
-def mark(
-    const code[::1] codes,
-    const code[::1] truth,
-    const int64_t[::1] lengths,
-    Py_ssize_t p,
-    bint may_abstain,
-    uint64_t abstention,
-    uint8_t[::1] marks,
-):
+def mark(const code[::1] codes, const code[::1] marker, const code[::1] truth, const int64_t[::1] lengths, int p):
     """Mark each code 0 if it is the cell's ``truth``, 1 if it is an abstention, and 2 if it is wrong."""
+    cdef uint8_t[::1] marks = np.empty(codes.shape[0], dtype=np.uint8)
     if codes.shape[0]:
         with nogil:
-            _mark(&codes[0], &truth[0], &lengths[0], lengths.shape[0], p, &marks[0])
-            if may_abstain:
-                _mark_abstentions(&codes[0], codes.shape[0], <code> abstention, &marks[0])
+            _mark(&codes[0], marker, &truth[0], lengths, p, &marks[0])
+    return np.asarray(marks)
 
 
 cdef vector_void _mark(
-    const code* codes, const code* truth, const int64_t* lengths, Py_ssize_t n, Py_ssize_t p, uint8_t* marks
+    const code* codes, const code[::1] marker, const code* truth, const int64_t[::1] lengths, int p, uint8_t* marks
 ) noexcept nogil:
-    cdef Py_ssize_t row, j, k, length
-    for row in range(n):
+    cdef Py_ssize_t row, j, k, length, done = 0
+    cdef code abstention = marker[0] if marker.shape[0] else 0
+    for row in range(lengths.shape[0]):
         length = lengths[row]
         for j in range(p):
             for k in range(length):
-                marks[k] = 2 * (codes[k] != truth[k])
-            codes += length
-            marks += length
+                marks[done + k] = 2 * (codes[done + k] != truth[k])
+            done += length
         truth += length
+    for k in range(done if marker.shape[0] else 0):
+        marks[k] = 1 if codes[k] == abstention else marks[k]
 
 
-cdef vector_void _mark_abstentions(const code* codes, Py_ssize_t size, code abstention, uint8_t* marks) noexcept nogil:
-    cdef Py_ssize_t index
-    for index in range(size):
-        marks[index] = 1 if codes[index] == abstention else marks[index]
-
-
-def first_equal(const uint32_t[:, ::1] words, uint32_t[::1] first):
-    """For each row of ``words``, the first row that equals it."""
-    cdef int bits = 8
-    cdef Py_ssize_t done = 0
-    # Labels are few, so a small table that stays in the cache nearly always holds them.
-    while done < words.shape[0]:
-        done = _first_equal(words, first, np.full(1 << bits, -1, dtype=np.int64), bits)
-        bits += 3
-
-
-cdef Py_ssize_t _first_equal(const uint32_t[:, ::1] words, uint32_t[::1] first, int64_t[::1] owners, int bits):
-    """Return how many rows were done before the table became half full."""
+def first_equal(const uint32_t[:, ::1] words, int bits=8):
+    """For each row of ``words``, the first row that equals it. ``2 ** bits`` slots are tried first."""
+    cdef uint32_t[::1] first = np.empty(words.shape[0], dtype=np.uint32)
+    cdef int64_t[::1] owners = np.full(1 << bits, -1, dtype=np.int64)
     cdef Py_ssize_t row, column, slot, width = words.shape[1], mask = owners.shape[0] - 1, room = mask // 2
     cdef uint64_t key
     cdef uint32_t difference
@@ -220,9 +170,9 @@ cdef Py_ssize_t _first_equal(const uint32_t[:, ::1] words, uint32_t[::1] first, 
                     break
                 slot = (slot + 1) & mask
             if owners[slot] < 0:
+                owners[slot], room = row, room - 1
                 if not room:
-                    return row
-                owners[slot] = row
-                room -= 1
+                    break
             first[row] = owners[slot]
-    return words.shape[0]
+    # Labels are few, so a small table that stays in the cache nearly always holds them.
+    return np.asarray(first) if room else first_equal(words, bits + 3)

@@ -153,11 +153,9 @@ class Ensemble(Component):
         chosen = np.empty(table.starts[-1], dtype=table.labels.dtype)
 
         def vote_block(rows: slice) -> None:
-            labels, cells = table.flat(rows), table.cells(rows)
-            coded = encode(labels, self.abstain)
-            winners = np.empty(cells.stop - cells.start, dtype=np.int64)
-            vote.vote(coded.codes, table.lengths[rows], weights, *coded[1:], winners)
-            labels.take(winners, out=chosen[cells], mode="clip")  # "raise" would buffer the output
+            labels = table.flat(rows)
+            winners = vote.vote(*encode(labels, self.abstain), table.lengths[rows], weights)
+            labels.take(winners, out=chosen[table.cells(rows)], mode="clip")  # "raise" would buffer the output
 
         run(vote_block, table.blocks())
         return chosen

@@ -80,9 +80,7 @@ class GraphWMWP(OnlineEnsemble):
         return rate / self._graph.width if decays else rate, decays
 
     def _rule(self, width: int) -> hedge.Rule:
-        graph = self._graph
-        arrays = graph.first_edge, graph.targets, graph.experts, graph.first_position, graph.positions
-        return hedge.GraphRule(*self._rate, width, *arrays)
+        return hedge.GraphRule(*self._rate, width, self._graph)
 
     def _regret_bound(self, seen: np.ndarray) -> float:
         # In units of the l that a path can lose in one round.

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._backend._batches import object_array
 from .._base import check_number
-from .._data._labels import Alphabet
+from .._data._labels import Alphabet, _narrowest
 from .._decoders import vote
 from ..spaces._discrete._costs import check_costs, cost_alphabet
-from ._labels import encode, encode_pair, first_equal
+from ._labels import encode, encode_pair
 from ._table import Table, is_sequence
 
 ABSTAINED, WRONG = 1, 2
@@ -28,7 +27,6 @@ class PositionLoss:
         self.abstain = abstain
         self.functions: list[Callable[[Any, Any], float]] = []
         self.per_position = is_sequence(loss)
-        parts = list(loss) if self.per_position else [loss]
         if is_matrix(loss):
             tables = check_costs(loss, (2, 3))
             if tables.min() < 0:
@@ -40,6 +38,7 @@ class PositionLoss:
             self.functions = [partial(_look_up, table, index) for table in tables.reshape(-1, *tables.shape[-2:])]
             self._costs = np.ones(len(self.functions))
             return
+        parts = list(loss) if self.per_position else [loss]
         costs = [_cost(part) for part in parts]
         if not any(costs) or (not self.per_position and isinstance(loss, Real)):
             raise ValueError(f"loss must be 'hamming', a function, or costs of which one is above 0; got {loss!r}.")
@@ -66,20 +65,18 @@ class PositionLoss:
         """For each label in a block, its mark (0, `ABSTAINED` or `WRONG`), or if graded its loss or NaN."""
         labels, true = table.flat(rows), truth.flat(rows)
         coded, true_codes = encode_pair(labels, true, self.abstain)
-        if coded.may_abstain and (silent := true_codes == coded.abstention).any():
+        if (silent := coded._replace(codes=true_codes).abstained()).any():
             row = rows.start + truth.places(rows)[0][silent.argmax()]
             raise ValueError(f"Y row {row} has the label {self.abstain!r}, which is the mark given as abstain.")
         if not self.functions:
-            marks = np.empty(len(labels), dtype=np.uint8)
-            vote.mark(coded.codes, true_codes, table.lengths[rows], table.p, *coded[1:], marks)
-            return marks
+            return vote.mark(*coded, true_codes, table.lengths[rows], table.p)
 
         # Call a function once for each distinct pair of labels.
         indices, (row, position) = table.indices(rows), table.places(rows)
         which = position * self.per_position
         keys = np.empty((*indices.shape, 3), dtype=np.uint64)
         keys[..., 0], keys[..., 1], keys[..., 2] = coded.codes[indices], true_codes[:, None], which[:, None]
-        first = first_equal(keys.reshape(-1, 3).view(np.uint32))
+        first = vote.first_equal(keys.reshape(-1, 3).view(np.uint32))
         values = np.full(len(first), np.nan)
         for entry in np.flatnonzero((first == np.arange(len(first))) & ~coded.abstained()[indices.ravel()]).tolist():
             cell = entry // table.p
@@ -133,15 +130,9 @@ def matrix_labels(loss: Any, labels: Any, table: Table, truth: Table, abstain: A
     check_costs(loss, (2, 3))
     if labels is not None:
         return cost_alphabet(loss, Alphabet.declared(labels)).labels
-    found = []
-    for source in (truth, table):
-        for block in map(source.flat, source.blocks()):
-            coded = encode(block, abstain)
-            first = np.unique(coded.codes, return_index=True)[1]
-            found += block[first[~coded.abstained()[first]]].tolist()
-    distinct = list(set(found))
-    is_numeric = all(isinstance(label, Real) for label in distinct)
-    return cost_alphabet(loss, None, np.array(distinct) if is_numeric else object_array(distinct)).labels
+    blocks = (block for source in (truth, table) for block in map(source.flat, source.blocks()))
+    found = [Alphabet.found_in(block[~encode(block, abstain).abstained()]).labels.tolist() for block in blocks]
+    return cost_alphabet(loss, None, _narrowest(list(set().union(*found)))).labels
 
 
 def _cost(part: Any) -> float:

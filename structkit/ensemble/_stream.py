@@ -89,8 +89,7 @@ class Stream:
             rows = slice(start, min(len(lengths), start + SEGMENTS * self.size - done))
             segments = np.arange(done, done + rows.stop - start, dtype=np.int64) // self.size
             inputs = entries[len(self.losses) * int(lengths[:start].sum()) :], lengths[rows], spans[rows], costs
-            state = self.losses, self.seen, self.weight_sums, self.flow_sums, self.checkpoints
-            hedge.advance(rule, *inputs, self.t, segments, *state, paid[rows], ahead, foresight[rows])
+            hedge.advance(rule, self, *inputs, segments, ahead, paid[rows], foresight[rows])
             self.paid += float(paid[rows].sum())
             self.at_stake += float((lengths[rows] * spans[rows]).sum())
             paid[rows] /= np.maximum(lengths[rows], 1) * spans[rows]

@@ -1,15 +1,15 @@
 """Experts' predictions and true outputs as users hold them, read block by block."""
 
-from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from .._backend._batches import dense, object_array
-from .._data._frames import in_memory, to_numpy
-from ._labels import is_missing, missing, narrowest
+from .._backend._batches import dense
+from .._data._frames import in_memory
+from .._data._labels import _narrowest, as_array, split_rows
+from ._labels import encode, is_missing
 
 _BLOCK_ENTRIES = 2**20
 
@@ -75,9 +75,8 @@ class Table:
     def outputs(self, labels: np.ndarray, ragged: bool) -> np.ndarray:
         """One label per cell, as an array of outputs."""
         if ragged:
-            items = labels.tolist()
-            return object_array(items[start:stop] for start, stop in pairwise(self.starts.tolist()))
-        labels = narrowest(labels.tolist()) if labels.dtype == object else labels
+            return split_rows(labels.tolist(), self.lengths, list)
+        labels = _narrowest(labels.tolist()) if labels.dtype == object else labels
         return labels if self.form == "single" else labels.reshape(len(self), self.width)
 
 
@@ -104,10 +103,12 @@ def read_predictions(P: Any) -> Table:
                 f"P row {row} has {len(experts)} experts, but row 0 has {len(rows[0])}. "
                 "Give None for an expert that abstains."
             )
-    runs = [run for experts in rows for run in (experts if isinstance(experts, list | tuple) else _array(experts))]
+    runs = [
+        run for experts in rows for run in (experts if isinstance(experts, list | tuple) else as_array(experts, "P"))
+    ]
     p = len(rows[0])
     if not any(map(is_sequence, runs)):
-        return Table(narrowest(runs), np.ones(len(rows), dtype=np.int64), p, "single")
+        return Table(_narrowest(runs), np.ones(len(rows), dtype=np.int64), p, "single")
     sizes = np.array([len(run) if is_sequence(run) else -1 for run in runs], dtype=np.int64).reshape(-1, p)
     lengths = sizes[np.arange(len(sizes)), (sizes >= 0).argmax(axis=1)]
     for row, expert in np.argwhere((sizes != lengths[:, None]) | (sizes < 0)).tolist():
@@ -147,7 +148,7 @@ def read_truth(Y: Any, table: Table) -> Table:
             f"Give one true label per position.{hint}"
         )
     truth = Table(labels, lengths, 1, table.form)
-    if (absent := missing(labels.reshape(-1))).any():
+    if labels.dtype.kind not in "biuSU" and (absent := encode(labels.ravel(), None).abstained()).any():
         row = int(np.searchsorted(truth.starts, absent.argmax(), "right")) - 1
         raise ValueError(f"Y row {row} has a missing label. Only experts may abstain: fill it in or drop the row.")
     return truth
@@ -155,21 +156,11 @@ def read_truth(Y: Any, table: Table) -> Table:
 
 def as_rows(values: Any, name: str) -> Any:
     """A list or tuple as it is, and any other table as an array."""
-    if not isinstance(values := in_memory(values), list | tuple):
-        # SciPy's DOK format is a mapping with a shape.
-        is_array = hasattr(values, "shape") or hasattr(values, "__array__")
-        if not is_array and (isinstance(values, str | Set | Mapping) or not hasattr(values, "__len__")):
-            raise ValueError(f"{name} must be an array or a list of rows; got {type(values).__name__}.")
-        values = np.atleast_1d(_array(values))
+    if not isinstance(values := dense(in_memory(values)), list | tuple):
+        values = np.atleast_1d(as_array(values if hasattr(values, "__len__") else np.asarray(values), name))
     if len(values) == 0:
         raise ValueError(f"{name} has no rows. Give at least one.")
     return values
-
-
-def _array(values: Any) -> np.ndarray:
-    if np.ma.is_masked(values):
-        return np.where(values.mask, np.array(None), values.data)
-    return to_numpy(dense(values))
 
 
 def _holds_sequences(array: np.ndarray) -> bool:
@@ -181,4 +172,6 @@ def _holds_sequences(array: np.ndarray) -> bool:
 def _joined(runs: list[Any]) -> np.ndarray:
     if all(type(run) is np.ndarray and run.ndim == 1 for run in runs) and len({run.dtype.kind for run in runs}) == 1:
         return np.concatenate(runs)
-    return narrowest(list(chain.from_iterable(run if isinstance(run, list | tuple) else _array(run) for run in runs)))
+    return _narrowest(
+        list(chain.from_iterable(run if isinstance(run, list | tuple) else as_array(run, "P") for run in runs))
+    )

@@ -24,9 +24,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from structkit import SequenceTagger, StructuredPredictor
 from structkit._backend._batches import object_array
+from structkit._decoders.vote import first_equal
 from structkit.datasets import make_multilabel
 from structkit.ensemble import WMWP, ESPBoost, Experts, GraphWMWP, PerPosition, PerturbedLeader, WeightedMajority
-from structkit.ensemble._labels import first_equal
 from structkit.plot import plot_expert_weights
 from structkit.regressors import KernelRidge
 from structkit.spaces import Multilabel

@@ -69,14 +69,18 @@ class Calibrated(Component):
             )
         n, pairwise = count_rows(X := local(X), y), get_tags(self.estimator).input_tags.pairwise
         y = by_rows(self.estimator, y, "Y", n)
-        units = groups = None if groups is None else to_numpy(groups).ravel()
-        # An ensemble cannot memorise a row, and equal rows of its table are no copies.
-        if groups is None and not isinstance(self.estimator, Ensemble):
-            units = find_copies(X, y, None, pairwise)
+        groups = None if groups is None else to_numpy(groups).ravel()
         size = 0.25 if self.calibration_size is None else self.calibration_size
-        kind = ShuffleSplit if units is None else GroupShuffleSplit
-        splitter = kind(1, test_size=size, random_state=self.random_state)
-        train, held_out = map(np.sort, next(splitter.split(np.empty((n, 1)), groups=units)))
+        kind = ShuffleSplit if groups is None else GroupShuffleSplit
+        train, held_out = next(kind(1, test_size=size, random_state=self.random_state).split(range(n), groups=groups))
+        # An ensemble cannot memorise a row, and equal rows of its table are no copies.
+        is_exempt = groups is not None or isinstance(self.estimator, Ensemble)
+        if not is_exempt and (origins := find_copies(X, y, None, pairwise)) is not None:
+            # Copies take the place of their first in the shuffle, and the cut moves to the end of a set.
+            places = np.concatenate([held_out, train]).argsort()[origins]
+            is_held = places <= np.sort(places)[len(held_out) - 1]
+            train, held_out = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        train, held_out = np.sort(train), np.sort(held_out)
         rank(len(held_out) - self._floor_rows(len(held_out)), self.coverage)
 
         twin, estimator = self._unfitted_twin(), clone(self.estimator)
