@@ -26,7 +26,7 @@ from ._labels import common_type
 from ._table import NamedTable, is_sequence
 
 
-@saves("estimators_", "names_")
+@saves("estimators_", "names_", "_positions")
 class Experts(Component):
     """Turn estimators into the table ``P`` of their predictions, as the step before an ensemble in a `Pipeline`.
 
