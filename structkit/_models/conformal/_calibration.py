@@ -74,7 +74,7 @@ class Calibrated(Component):
         kind = ShuffleSplit if groups is None else GroupShuffleSplit
         train, held_out = next(kind(1, test_size=size, random_state=self.random_state).split(range(n), groups=groups))
         # An ensemble cannot memorise a row, and equal rows of its table are no copies.
-        is_exempt = groups is not None or isinstance(self.estimator, Ensemble)
+        is_exempt = groups is not None or isinstance(self.estimator, Ensemble) or 0 in getattr(X, "shape", ())
         if not is_exempt and (origins := find_copies(X, y, None, pairwise)) is not None:
             # Copies take the place of their first in the shuffle, and the cut moves to the end of a set.
             places = np.concatenate([held_out, train]).argsort()[origins]
