@@ -266,7 +266,7 @@ def _named_table(predictions: dict[str, Any], X: Any, positions: list[Any] | Non
     """The table, with frames matched by column name: to the training outputs, or else to each other."""
     positions = positions or next(filter(None, map(column_names, predictions.values())), None)
     positions = positions if len(positions or ()) > 1 else None
-    table = _table(
+    table: Any = _table(
         {name: to_numpy(in_column_order(Z, positions, f"expert {name!r}")) for name, Z in predictions.items()}
     )
     if positions or hasattr(X, "iloc"):

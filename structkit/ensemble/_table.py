@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend._batches import dense
+from .._backend._batches import dense, object_array
 from .._data._frames import in_memory
 from .._data._labels import _narrowest, as_array, split_rows
 from ._labels import encode, is_missing
@@ -108,7 +108,7 @@ def read_predictions(P: Any) -> Table:
     ]
     p = len(rows[0])
     if not any(map(is_sequence, runs)):
-        return Table(_narrowest(runs), np.ones(len(rows), dtype=np.int64), p, "single")
+        return Table(_joined([runs]), np.ones(len(rows), dtype=np.int64), p, "single")
     sizes = np.array([len(run) if is_sequence(run) else -1 for run in runs], dtype=np.int64).reshape(-1, p)
     lengths = sizes[np.arange(len(sizes)), (sizes >= 0).argmax(axis=1)]
     for row, expert in np.argwhere((sizes != lengths[:, None]) | (sizes < 0)).tolist():
@@ -172,6 +172,7 @@ def _holds_sequences(array: np.ndarray) -> bool:
 def _joined(runs: list[Any]) -> np.ndarray:
     if all(type(run) is np.ndarray and run.ndim == 1 for run in runs) and len({run.dtype.kind for run in runs}) == 1:
         return np.concatenate(runs)
-    return _narrowest(
-        list(chain.from_iterable(run if isinstance(run, list | tuple) else as_array(run, "P") for run in runs))
-    )
+    labels = list(chain.from_iterable(run if isinstance(run, list | tuple) else as_array(run, "P") for run in runs))
+    array = _narrowest(labels)
+    # An abstention by NaN must not turn the other experts' integers into floats.
+    return object_array(labels) if array.dtype.kind == "f" and int in set(map(type, labels)) else array

@@ -293,6 +293,13 @@ def test_conformal_answers_on_frames_as_on_arrays(task, library):
     assert model.calibrate(queries, later).radius_ == pytest.approx(expected.calibrate(X[rows], Y[rows]).radius_)
 
 
+def test_calibration_follows_declared_labels():
+    given = [(s.Multilabel(labels=list("cab")), framed(BITS, "pandas")), (s.Multilabel(), BITS)]
+    found, expected = (ConformalPredictor(StructuredPredictor(space)).fit(X, Y) for space, Y in given)
+    assert_allclose(found.calibration_losses_, expected.calibration_losses_)
+    assert_array_equal(found.covers(X, framed(BITS, "pandas", "bca")), expected.covers(X, BITS))
+
+
 def test_calibration_is_not_rounded_to_the_training_types():
     Y = TASKS["sphere"][1].astype("float32")
     found, expected = (

@@ -47,6 +47,11 @@ def test_vote_equals_counting(p, n_labels):
     assert list(model.predict(rows)) == naive.vote(rows, model._vote_weights, -1)
 
 
+def test_an_abstention_by_nan_leaves_integers_as_they_are():
+    rows = [[[1, 2], [np.nan, 2]]] * 3
+    assert WMWP().fit(rows, [[1, 2]] * 3).predict(rows).dtype.kind == "i"
+
+
 def test_first_equal_outgrows_its_table():
     words = np.random.default_rng(0).integers(0, 60, (9000, 2), dtype=np.uint32)
     _, first, inverse = np.unique(words, axis=0, return_index=True, return_inverse=True)

@@ -179,7 +179,7 @@ class _EnsembleQueries(Queries):
         self.q = len(self.predictions)
 
     def _paired(self, rows: np.ndarray, Y: Any) -> tuple[Table, Table]:
-        is_whole = np.array_equal(rows, np.arange(self.q))
+        is_whole = np.array_equal(rows, np.arange(self.q))  # reading lists again would cost more than the vote
         table = self.predictions if is_whole else self.model._read_queries(take_rows(self.P, rows))
         return table, self.model._read_truth(Y, table)
 
