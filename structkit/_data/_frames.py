@@ -124,7 +124,7 @@ def time_dtype(values: Any) -> str | None:
     dtype = getattr(values, "dtype", np.dtype(object))
     if dtype.kind != "O":
         return dtype.name if dtype.kind in "mM" else None
-    first = next((value for value in values if not _is_missing(value)), None)
+    first = next((value for value in values if not is_missing(value)), None)
     if isinstance(first, np.datetime64 | np.timedelta64):
         return first.dtype.name
     return "timedelta64[us]" if isinstance(first, timedelta) else "datetime64[us]" if isinstance(first, date) else None
@@ -173,7 +173,7 @@ def _numbers(array: np.ndarray, name: str) -> np.ndarray:
 
 
 def _number(value: Any) -> float:
-    if _is_missing(value):
+    if is_missing(value):
         return np.nan
     if isinstance(value, datetime) and value.tzinfo is not None:
         return value.timestamp()
@@ -182,7 +182,7 @@ def _number(value: Any) -> float:
     return np.timedelta64(value) / _SECOND if isinstance(value, timedelta | np.timedelta64) else float(value)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     """None, NaN, NaT, or pandas' NA, which refuses to be compared."""
     is_scalar = isinstance(value, float | date | np.generic)
     return value is None or type(value).__name__ == "NAType" or (is_scalar and bool(value != value))

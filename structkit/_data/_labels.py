@@ -32,7 +32,7 @@ class Alphabet:
             return cls.found_in(label_array(list(labels), "labels"))
         array = label_array(list(labels) if isinstance(labels, str) else labels, "labels")
         if array.dtype == object:
-            array = _narrowest(array)
+            array = narrowest(array)
         if not len(array) or len(set(array.tolist())) < len(array):
             raise ValueError(f"labels must list at least one label, and each only once; got {labels!r}.")
         return cls(array.copy())
@@ -90,7 +90,7 @@ def sorted_distinct(values: np.ndarray) -> np.ndarray:
 def label_array(values: Any, name: str, row_of: Callable[[int], int] = int) -> np.ndarray:
     """One label per entry, as a 1-D array: of numbers or text if all are, else of objects. May share memory."""
     if isinstance(values, list | tuple | range):
-        array = _narrowest(values)
+        array = narrowest(values)
     else:
         array = as_array(values, name)
         if array.ndim == 2 and array.shape[1] == 1:
@@ -98,7 +98,7 @@ def label_array(values: Any, name: str, row_of: Callable[[int], int] = int) -> n
         if array.ndim != 1:
             raise ValueError(f"{name} must hold one label per row, with shape (n,); got shape {array.shape}.")
     if array.dtype == object and (plain := by_value(array)) is not array:
-        array = _narrowest(plain)
+        array = narrowest(plain)
     if array.dtype.kind in "fcmM" and not np.isfinite(array).all():
         position = int(np.isfinite(array).argmin())
     elif array.dtype == object and not _all_labels(array):
@@ -166,7 +166,7 @@ def _is_array_type(kind: type) -> bool:
     return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
 
 
-def _narrowest(values: Any) -> np.ndarray:
+def narrowest(values: Any) -> np.ndarray:
     # NumPy alone would turn [1, "a"] into text and unpack tuples.
     types = set(map(type, values))
     if all(issubclass(kind, _NUMBERS) and kind.__module__ in ("builtins", "numpy") for kind in types):

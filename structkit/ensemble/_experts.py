@@ -20,7 +20,7 @@ from .._backend._batches import dense, object_array, take_rows
 from .._backend._memory import require_memory
 from .._base import Component, check_count
 from .._data._frames import column_names, in_column_order, in_memory, to_numpy
-from .._data._labels import _narrowest
+from .._data._labels import narrowest
 from .._saving import saves
 from ._labels import common_type
 from ._table import NamedTable, is_sequence
@@ -259,7 +259,7 @@ def _predicted(estimator: Any, X: Any) -> Any:
     predicted = dense(in_memory(getattr(estimator, "predict", estimator)(X)))
     if not isinstance(predicted, list | tuple):
         return predicted
-    return object_array(predicted) if any(map(is_sequence, predicted)) else _narrowest(list(predicted))
+    return object_array(predicted) if any(map(is_sequence, predicted)) else narrowest(list(predicted))
 
 
 def _named_table(predictions: dict[str, Any], X: Any, positions: list[Any] | None) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data._frames import _is_missing
+from .._data._frames import is_missing
 from .._decoders import vote
 
 
@@ -23,7 +23,7 @@ class Codes(NamedTuple):
 
 def is_missing(value: Any) -> bool:
     """Whether a value is None, NaN, masked or the like."""
-    return value is np.ma.masked or _is_missing(value)
+    return value is np.ma.masked or is_missing(value)
 
 
 def common_type(*arrays: np.ndarray) -> np.dtype:

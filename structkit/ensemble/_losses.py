@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base import check_number
-from .._data._labels import Alphabet, _narrowest
+from .._data._labels import Alphabet, narrowest
 from .._decoders import vote
 from ..spaces._discrete._costs import check_costs, cost_alphabet
 from ._labels import encode, encode_pair
@@ -132,7 +132,7 @@ def matrix_labels(loss: Any, labels: Any, table: Table, truth: Table, abstain: A
         return cost_alphabet(loss, Alphabet.declared(labels)).labels
     blocks = (block for source in (truth, table) for block in map(source.flat, source.blocks()))
     found = [Alphabet.found_in(block[~encode(block, abstain).abstained()]).labels.tolist() for block in blocks]
-    return cost_alphabet(loss, None, _narrowest(list(set().union(*found)))).labels
+    return cost_alphabet(loss, None, narrowest(list(set().union(*found)))).labels
 
 
 def _cost(part: Any) -> float:

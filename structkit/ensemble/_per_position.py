@@ -10,7 +10,7 @@ from scipy import sparse
 from .._backend._batches import object_array
 from .._base import Component
 from .._data._frames import column_names, in_column_order, in_memory
-from .._data._labels import _narrowest
+from .._data._labels import narrowest
 from .._saving import saves
 from ._experts import trained_copy
 from ._table import as_rows
@@ -48,7 +48,7 @@ class PerPosition(Component):
         for row, (labels, length) in enumerate(zip(Y, lengths, strict=True)):
             if not isinstance(labels, Sized) or len(labels) != length:
                 raise ValueError(f"Y row {row} is {labels!r}, but must have one label for each of {length} tokens.")
-        self.estimator_ = trained_copy(self.estimator, tokens, _narrowest([label for labels in Y for label in labels]))
+        self.estimator_ = trained_copy(self.estimator, tokens, narrowest([label for labels in Y for label in labels]))
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend._batches import dense, object_array
 from .._data._frames import in_memory
-from .._data._labels import _narrowest, as_array, split_rows
+from .._data._labels import as_array, narrowest, split_rows
 from ._labels import encode, is_missing
 
 _BLOCK_ENTRIES = 2**20
@@ -76,7 +76,7 @@ class Table:
         """One label per cell, as an array of outputs."""
         if ragged:
             return split_rows(labels.tolist(), self.lengths, list)
-        labels = _narrowest(labels.tolist()) if labels.dtype == object else labels
+        labels = narrowest(labels.tolist()) if labels.dtype == object else labels
         return labels if self.form == "single" else labels.reshape(len(self), self.width)
 
 
@@ -173,6 +173,6 @@ def _joined(runs: list[Any]) -> np.ndarray:
     if all(type(run) is np.ndarray and run.ndim == 1 for run in runs) and len({run.dtype.kind for run in runs}) == 1:
         return np.concatenate(runs)
     labels = list(chain.from_iterable(run if isinstance(run, list | tuple) else as_array(run, "P") for run in runs))
-    array = _narrowest(labels)
+    array = narrowest(labels)
     # An abstention by NaN must not turn the other experts' integers into floats.
     return object_array(labels) if array.dtype.kind == "f" and int in set(map(type, labels)) else array

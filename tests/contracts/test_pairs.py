@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVR
 
 from structkit import IncompatibleError, StructuredPredictor, regressors, spaces
-from structkit._models.conformal._queries import take
+from structkit._backend._batches import take_rows
 
 REGRESSORS = dict(zoo.regressors(), default=None, foreign=Ridge(0.1), foreign_single_output=SVR(C=10, epsilon=0.01))
 # Only a smoother with shared weights can serve a loss that has no finite encoding.
@@ -24,8 +24,8 @@ def test_a_pair_beats_the_best_constant_or_names_a_remedy(rng, space, outputs):
     # Each of three clusters of inputs has its own output.
     cluster = np.arange(27) % 3
     X = np.array([[2, 0], [-1, 2], [-1, -2]])[cluster] + rng.normal(size=(27, 2)) / 10
-    Y = take(outputs, most_unlike(space, outputs)[cluster])
-    seen, new = (take(Y, rows) for rows in np.split(np.arange(27), [24]))
+    Y = take_rows(outputs, most_unlike(space, outputs)[cluster])
+    seen, new = (take_rows(Y, rows) for rows in np.split(np.arange(27), [24]))
     constant = space.evaluate(new, space.aggregate(seen, np.full((3, 24), 1 / 24))).mean()
     faults = {}
     for name, regressor in REGRESSORS.items():
@@ -46,7 +46,7 @@ def most_unlike(space, outputs):
     """Three rows for which a constant answer does worst, compared with answering each with its own best output."""
     best = space.aggregate(outputs, np.eye(zoo.N))
     true, given = np.divmod(np.arange(zoo.N**2), zoo.N)
-    losses = space.evaluate(take(outputs, true), take(best, given)).reshape(zoo.N, zoo.N)
+    losses = space.evaluate(take_rows(outputs, true), take_rows(best, given)).reshape(zoo.N, zoo.N)
     regrets, triples = losses - losses.diagonal()[:, None], np.array(list(combinations(range(zoo.N), 3)))
     return triples[regrets[triples].sum(axis=1).min(axis=1).argmax()]
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from structkit import StructuredPredictor, StructuredPredictorCV
-from structkit._models.conformal._queries import take
+from structkit._backend._batches import take_rows
 from structkit.regressors import KernelRidge
 from structkit.spaces import SPD, Manifold, Rankings, Reals, Relevance, Smooth, orderings_to_ranks
 
@@ -43,12 +43,12 @@ def test_the_best_are_distinct_and_sorted_in_any_order_of_candidates(rng, space,
     X = rng.normal(size=(zoo.N, 2))
     model = StructuredPredictor(space, KernelRidge(reg=0.01)).fit(X, Y)
     candidates = model.space_.by_rows(model.predict(X))
-    backwards = take(candidates, np.arange(zoo.N)[::-1])
+    backwards = take_rows(candidates, np.arange(zoo.N)[::-1])
     risks, table = model.predict_topk(X[:2], 20, candidates)[1], model.predict_risk(X[:2], candidates)
     assert_allclose(model.predict_topk(X[:2], 20, backwards)[1], risks, atol=1e-9)
     assert_allclose(risks[:, 0], table.min(axis=1), atol=1e-9)
     assert (np.diff(risks) >= -1e-9).all()
-    assert risks.shape[1] == len({repr(zoo.plain(take(candidates, np.array([row])))) for row in range(zoo.N)})
+    assert risks.shape[1] == len({repr(zoo.plain(take_rows(candidates, np.array([row])))) for row in range(zoo.N)})
 
 
 @every_space
@@ -63,7 +63,7 @@ def test_weights_with_no_positive_sum_give_a_valid_output_or_say_so(space, Y, to
         # A smooth loss is searched within the training outputs' box.
         assert not isinstance(space, SPD | Manifold)
         assert not has_no_region or isinstance(space.loss, Smooth)
-        assert np.isfinite(space.evaluate(take(Y, np.arange(1)), found)).all()
+        assert np.isfinite(space.evaluate(take_rows(Y, np.arange(1)), found)).all()
     else:
         assert "sum" in refusal
 

@@ -4,13 +4,13 @@
 build under ``STRUCTKIT_BOUNDSCHECK=1``, it also reports each access that a compiled loop makes outside its array.
 """
 
+import multiprocessing
 import os
 import signal
 import sys
 import tempfile
 import warnings
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,7 +20,11 @@ from scipy import sparse
 
 from structkit import _saving
 from structkit.io import _classes, load, save
+from structkit.kernels import Gaussian
+from structkit.regressors import KernelRidge
+from structkit.regressors._ridge._dual import DualSolution
 
+SHARED = (DualSolution, Gaussian, KernelRidge)
 STRAY = ("Out of bounds on buffer access", "index is out of bounds")
 
 
@@ -60,41 +64,61 @@ def objects_in(value):
 
 def changes(path):
     """A loaded model, its queries, and a field of one of its objects with a wrong value."""
+    tried = set()
     for name, (model, Q) in zoo.fitted().items():
         save(model, path, keep_training=True)
         model = load(path)
         for owner in {id(part): part for part in objects_in(model)}.values():
+            # Most cases share one regressor, which need not be altered in each.
+            if (shapes := (type(owner), *map(type, vars(owner).values()))) in tried and type(owner) in SHARED:
+                continue
+            tried.add(shapes)
             for key in sorted(vars(owner).keys() & _saving.saved_fields(type(owner))):
                 yield from ((name, model, Q, owner, key, wrong) for wrong in wrong_values(vars(owner)[key]))
 
 
-def use(path, model, Q, owner, key, wrong):
-    """The exit status of a process that alters the model, saves and loads it, and asks it everything."""
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    signal.alarm(3)  # a forged model may be slow
-    status, vars(owner)[key] = 0, wrong
-    with suppress(Exception):
+def strays(path, name, model, Q, owner, key, wrong):
+    """Alter the model, save and load it, and ask it everything. Return whether a compiled loop left its array."""
+    errors = []
+    with suppress(Exception), patch.dict(vars(owner), {key: wrong}):
         save(model, path, keep_training=True)
-        model = load(path)
+        loaded = load(path)
         for method, *arguments in [("predict",), ("predict_topk", 3), ("weights",), ("predict_set",), ("sample",)]:
             try:
-                getattr(model, method)(Q, *arguments)
+                getattr(loaded, method)(Q, *arguments)
             except Exception as error:
-                status |= str(error).startswith(STRAY)
-    os._exit(status)
+                errors.append(str(error))
+    return any(error.startswith(STRAY) for error in errors)
+
+
+def try_changes(path, listed, position):
+    """In a child process, which ends at the first fault and leaves ``position`` there."""
+    for at in range(position.value, len(listed)):
+        position.value = at
+        signal.alarm(2)  # a forged model may be slow
+        if strays(path, *listed[position.value]):
+            os._exit(1)
 
 
 def main(step):
     warnings.simplefilter("ignore")
-    faults = set()
     for model, Q in zoo.fitted().values():
         zoo.answers(model, Q)  # compiles before the forks
+    context, failed = multiprocessing.get_context("fork"), False
+    position = context.Value("i", 0, lock=False)
     with tempfile.TemporaryDirectory() as folder, patch("os.fsync"):
-        for name, *change in islice(changes(Path(folder, "whole")), 0, None, step):
-            if (status := use(Path(folder, "altered"), *change)) not in (0, -signal.SIGALRM):
-                faults.add(f"{type(change[2]).__name__}.{change[3]} in {name}: exit status {status}")
-    return "\n".join(sorted(faults)) or None
+        listed = list(changes(Path(folder, "whole")))[::step]
+        while position.value < len(listed):
+            child = context.Process(target=try_changes, args=(Path(folder, "altered"), listed, position))
+            child.start()
+            child.join()
+            if child.exitcode not in (0, -signal.SIGALRM):
+                name, _, _, owner, key, _ = listed[position.value]
+                print(f"{type(owner).__name__}.{key} in {name}: exit status {child.exitcode}", flush=True)
+                failed = True
+            position.value += 1
+    print(f"Tried {len(listed)} changes.")
+    return int(failed)
 
 
 if __name__ == "__main__":

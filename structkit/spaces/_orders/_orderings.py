@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._backend._batches import object_array
 from ..._base import check_choice
-from ..._data._frames import _is_missing, column_names, in_column_order, in_memory, to_numpy
+from ..._data._frames import column_names, in_column_order, in_memory, is_missing, to_numpy
 from ._item_tables import read_ranks
 
 __all__ = ["orderings_to_ranks", "ranks_to_orderings"]
@@ -107,7 +107,7 @@ def _places(ordering: Any, row: int) -> dict[Hashable, int]:
                 raise ValueError(f"orderings row {row} has the unhashable item {item!r}. Put tied items in a set.")
             if item in places:
                 raise ValueError(f"orderings row {row} repeats the item {item!r}. List each item at most once.")
-            if not _is_missing(item):
+            if not is_missing(item):
                 places[item] = place
     return places
 
