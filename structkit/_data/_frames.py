@@ -183,6 +183,6 @@ def _number(value: Any) -> float:
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN, NaT, or pandas' NA, which refuses to be compared."""
+    """None, NaN, NaT, a masked entry, or pandas' NA, which refuses to be compared."""
     is_scalar = isinstance(value, float | date | np.generic)
-    return value is None or type(value).__name__ == "NAType" or (is_scalar and bool(value != value))
+    return value is None or type(value).__name__ in ("NAType", "MaskedConstant") or (is_scalar and bool(value != value))

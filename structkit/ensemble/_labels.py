@@ -21,11 +21,6 @@ class Codes(NamedTuple):
         return np.isin(self.codes, self.marker, kind="sort")
 
 
-def is_missing(value: Any) -> bool:
-    """Whether a value is None, NaN, masked or the like."""
-    return value is np.ma.masked or is_missing(value)
-
-
 def common_type(*arrays: np.ndarray) -> np.dtype:
     """A dtype that holds the labels of all the arrays, and keeps different ones apart."""
     kinds = {array.dtype.kind for array in arrays}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._backend._batches import dense, object_array
-from .._data._frames import in_memory
+from .._data._frames import in_memory, is_missing
 from .._data._labels import as_array, narrowest, split_rows
-from ._labels import encode, is_missing
+from ._labels import encode
 
 _BLOCK_ENTRIES = 2**20
 

@@ -4,7 +4,6 @@ A class is saved as ``"<family>.<name>"``. The module beside it is only where to
 changes no file. Renaming or removing one needs a migration.
 """
 
-from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -109,9 +108,6 @@ LOCATIONS = {
 FOREIGN = {name for name, (module, _) in LOCATIONS.items() if not module.startswith("structkit")}
 #: The saved names whose fields are constructor arguments.
 CONSTRUCTED = {f"sklearn.{name}" for names in _BY_ARGUMENTS.values() for name in names.split()}
-_NAMESAKES: dict[str, list[str]] = {}
-for _name, (_, _attribute) in LOCATIONS.items():
-    _NAMESAKES.setdefault(_attribute, []).append(_name)
 
 
 @cache
@@ -121,10 +117,9 @@ def class_named(name: str) -> Any:
     return getattr(import_module(module), attribute)
 
 
-def _name_of(kind: type) -> str | None:
-    """The saved name of exactly this class, or None if it is not listed."""
-    return next((name for name in _NAMESAKES.get(kind.__name__, ()) if class_named(name) is kind), None)
-
-
 # Bounded, since it also meets users' classes.
-name_of: Callable[[type], str | None] = lru_cache(512)(_name_of)
+@lru_cache(512)
+def name_of(kind: type) -> str | None:
+    """The saved name of exactly this class, or None if it is not listed."""
+    namesakes = (name for name, (_, attribute) in LOCATIONS.items() if attribute == kind.__name__)
+    return next((name for name in namesakes if class_named(name) is kind), None)

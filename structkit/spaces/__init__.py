@@ -16,7 +16,7 @@ from ._continuous._spd import SPD
 from ._continuous._sphere import Sphere
 from ._continuous._wasserstein import Wasserstein
 from ._decode._answers import Decoded, Info
-from ._decode._decoder import Decoder
+from ._decode._decoder import Decoder, Direct
 from ._discrete._classes import Multiclass, Ordinal
 from ._discrete._f_beta import FBeta
 from ._discrete._multilabel import Multilabel
@@ -41,6 +41,7 @@ __all__ = [
     "Completion",
     "Decoded",
     "Decoder",
+    "Direct",
     "FBeta",
     "Huber",
     "Info",

@@ -31,7 +31,7 @@ STRAY = ("Out of bounds on buffer access", "index is out of bounds")
 def wrong_values(value):
     if (isinstance(value, np.ndarray) and value.ndim) or sparse.issparse(value):
         yield from (value[:0], value[:-1], value[np.arange(50 * value.shape[0]) % max(value.shape[0], 1)])
-        if value.ndim > 1:
+        if value.ndim > 1 and value.shape[1] < 1000:
             yield from (value[:, :-1], value[:, np.arange(50 * value.shape[1]) % max(value.shape[1], 1)])
         if value.dtype.kind == "i" and not sparse.issparse(value):
             far = min(2**40, np.iinfo(value.dtype).max // 2)

@@ -1,0 +1,72 @@
+"""The protocols stay small, and a new loss needs only its own file and a name in one list."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import structkit
+from structkit import ConformalPredictor, StructuredPredictorCV, load, save
+from structkit._saving import saves
+from structkit.io import _classes
+from structkit.spaces import Loss, Objects, Space
+from structkit.testing import check_loss
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@saves("top_")
+class Shortage(Loss):
+    """Whole orders from 0 to the largest demand seen. A missing unit costs ``price`` times as much as a spare one."""
+
+    def __init__(self, price=3.0):
+        self.price = price
+
+    def __call__(self, Y_true, Y_pred):
+        return np.maximum(self.price * (Y_true - Y_pred), Y_pred - Y_true)
+
+    def fit(self, Y):
+        self.top_ = int(Y.max())
+        return self
+
+    def encode(self, Y):
+        return np.eye(self.top_ + 1)[Y]
+
+    def risk(self, G, Z):
+        return G @ self(np.arange(self.top_ + 1)[:, None], Z)
+
+    def decode(self, G):
+        return self.kbest(G, 1)[0]
+
+    def kbest(self, G, k):
+        risks = self.risk(G, np.arange(self.top_ + 1))
+        best = risks.argsort(axis=1, kind="stable")[:, :k]
+        return best.ravel(), np.take_along_axis(risks, best, 1)
+
+
+def test_a_new_loss_decodes_lists_covers_and_saves(rng, tmp_path, monkeypatch):
+    monkeypatch.setitem(_classes.LOCATIONS, "losses.Shortage", (__name__, "Shortage"))
+    X = rng.normal(size=(400, 2))
+    y = 2 * (X[:, 0] + rng.normal(size=400) / 2 + 2).round().clip(0, 4).astype(int)  # no odd demand occurs
+    check_loss(Objects(Shortage()), y[:40], candidates=np.arange(9))
+    save(ConformalPredictor(StructuredPredictorCV(Objects(Shortage()))).fit(X[:300], y[:300]), tmp_path / "model")
+    model = load(tmp_path / "model")
+    top, _ = model.estimator_.predict_topk(X[300:], 99)
+    assert_array_equal(np.sort(top), np.tile(np.arange(9), (100, 1)))
+    assert_array_equal(top[:, 0], model.predict(X[300:]))
+    assert sum(true in listed for true, listed in zip(y[300:], model.predict_set(X[300:]), strict=True)) >= 80
+
+
+@pytest.mark.parametrize(("kind", "most", "page"), [(Space, 22, "custom-space.md"), (Loss, 16, "custom-loss.md")])
+def test_a_protocol_is_small_and_on_its_page(kind, most, page):
+    members = {name for name in vars(kind) if name == "__call__" or not name.startswith("__")}
+    assert len(members) <= most
+    text = (DOCS / page).read_text(encoding="utf-8")
+    assert [name for name in members if not name.startswith("_") and name not in text] == []
+
+
+def test_no_folder_is_crowded():
+    modules = [path for suffix in ("py", "pyx") for path in Path(structkit.__file__).parent.rglob(f"*.{suffix}")]
+    assert max(Counter(path.parent for path in modules).values()) <= 25
