@@ -4,6 +4,7 @@ A file holds an estimator's parameters, and the fields that its class and bases 
 a cache, and must be a ``cached_property`` or have a default on the class. Two optional methods complete this:
 
 - ``_check_loaded()`` raises a ValueError unless the shapes and index tables that reach compiled loops are sound.
+  It may also derive tables from the saved fields.
 - ``_without_training()`` returns the fields to write in place of those that only hold training data.
 """
 

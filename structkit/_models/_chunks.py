@@ -31,7 +31,7 @@ def with_chunk(pair: Pair, X: Any, y: Any, sample_weight: Any) -> Pair:
     except TooLargeError:
         raise
     except (ValueError, TypeError):
-        if pair.space.learns_from_others and pair.space._training.were_predictions is not None:
+        if pair.space.decoder_.learns_from_others and pair.space._training.were_predictions is not None:
             raise  # without the earlier outputs, it would pass over any new item
         # A space that cannot be fitted again stays as it is. If the chunk is at fault, `encoded` then says where.
         grown, lacks_columns = None, False

@@ -12,7 +12,7 @@ from .._data._form import Form
 from .._data._frames import column_names, frame_library, in_column_order, in_memory, with_index_of
 from .._data._validation import check_sample_weight
 from .._decoders import vote
-from .._saving import saves
+from .._saving import require_shape, saves
 from ..parallel import run
 from ._labels import encode
 from ._losses import PositionLoss, matrix_labels
@@ -150,6 +150,7 @@ class Ensemble(Component):
     def _vote(self, table: Table, weights: np.ndarray) -> np.ndarray:
         """The winning label of each cell."""
         weights = np.ascontiguousarray(extended(weights, table.width))
+        require_shape(weights, None, table.p)
         chosen = np.empty(table.starts[-1], dtype=table.labels.dtype)
 
         def vote_block(rows: slice) -> None:

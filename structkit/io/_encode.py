@@ -22,7 +22,7 @@ import numpy as np
 from scipy import sparse
 
 from .._backend import _array
-from .._saving import saved_fields
+from .._saving import parameters, saved_fields
 from . import _container, _migrations
 from ._classes import CONSTRUCTED, FOREIGN, name_of
 
@@ -106,7 +106,9 @@ def fields_of(value: Any, name: str, keep_training: bool) -> dict[str, Any]:
         }
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
-    fields = {key: part for key, part in sorted(vars(value).items()) if name in FOREIGN or key in saved_fields(kind)}
+    # Parameters come first, so that a refusal names what the user gave. Equal models give equal files.
+    keys = [*parameters(kind), *sorted(vars(value) if name in FOREIGN else saved_fields(kind))]
+    fields = {key: vars(value)[key] for key in keys if key in vars(value)}
     return fields if keep_training or not hasattr(value, "_without_training") else fields | value._without_training()
 
 

@@ -12,7 +12,7 @@ from .._base import Array, Component, IncompatibleError, check_count
 from .._data._form import Form
 from .._data._frames import column_names, in_column_order, in_memory
 from .._data._validation import check_matrix
-from .._saving import saves
+from .._saving import require_shape, saves
 from ._decode._answers import Info
 from ._decode._candidates import TrainingOutputs, without_ignored_rows
 from ._decode._decoder import Decoder, Queries
@@ -94,11 +94,6 @@ class Space(Component):
     def by_rows(self, Y: Any) -> Any:
         """``Y`` in a form that can be indexed by row, and that this space reads alike."""
         return Y
-
-    @property
-    def learns_from_others(self) -> bool:
-        """Whether the fitted encoding of a row depends on other rows' outputs, so that no row can be left out of it."""
-        return False
 
     @cached_property
     def decoder_(self) -> Decoder:
@@ -202,6 +197,13 @@ class Space(Component):
     def _literal_twin(self) -> Self:
         """An unfitted copy that encodes outputs as they are, without any stage that smooths them."""
         return self._unfitted_twin()
+
+    def _check_loaded(self) -> None:
+        # Decoders index the estimates by anchor, and compare anchors with the training outputs.
+        if (anchors := getattr(vars(self).get("loss_"), "anchors_", None)) is not None and self.loss_.anchored:
+            require_shape(anchors, self.n_columns_, *anchors.shape[1:])
+            if anchors.ndim == self._training.batch.ndim:
+                require_shape(self._training.batch, None, *anchors.shape[1:])
 
     def _without_training(self) -> dict[str, Any]:
         if "_training" not in vars(self):

@@ -62,6 +62,7 @@ def test_a_new_loss_decodes_lists_covers_and_saves(rng, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("kind", "most", "page"), [(Space, 22, "custom-space.md"), (Loss, 16, "custom-loss.md")])
 def test_a_protocol_is_small_and_on_its_page(kind, most, page):
     members = {name for name in vars(kind) if name == "__call__" or not name.startswith("__")}
+    members -= {"set_fit_request"}  # which scikit-learn adds
     assert len(members) <= most
     text = (DOCS / page).read_text(encoding="utf-8")
     assert [name for name in members if not name.startswith("_") and name not in text] == []

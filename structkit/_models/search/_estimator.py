@@ -106,7 +106,7 @@ class StructuredPredictorCV(Predictor):
                 judge = clone(on_subsets.space).fit(training.encoding.seen)
             with ticker("Tuning") as tick:
                 trials = Trials(on_subsets, seed, tick)
-                prefers_loo = self.cv is None and groups is None and not judge.learns_from_others
+                prefers_loo = self.cv is None and groups is None and not judge.decoder_.learns_from_others
                 self._search(trials, training, judge, groups, prefers_loo)
                 if broadcast(trials.all_failed, X) and prefers_loo:
                     # A model that interpolates a row has no leave-one-out formula there.

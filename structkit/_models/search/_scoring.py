@@ -83,7 +83,7 @@ class Stage:
         """
         try:
             encoding = self._encoding(model, space_key, None, self.data) if self._leaves_one_out(model) else None
-            if encoding is not None and not encoding.space.learns_from_others:
+            if encoding is not None and not encoding.space.decoder_.learns_from_others:
                 parts = [self._leave_one_out(model, encoding)]
             else:
                 parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(self.folds())]

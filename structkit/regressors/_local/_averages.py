@@ -13,7 +13,7 @@ from ..._backend._batches import dense
 from ..._backend._tiling import tiling
 from ..._base import Array, check_count
 from ..._data._scaling import scaled_rows
-from ..._saving import saves
+from ..._saving import require_indices, require_shape, saves
 from ...kernels import RadialKernel
 from ...parallel import Rows, spans
 from .._base import KernelMixin, own_copy
@@ -94,6 +94,11 @@ class Neighbors(LocalAverage):
             if X.shape[0] != X.shape[1]:
                 raise ValueError(f"Precomputed distances must be a square matrix; got shape {X.shape}.")
         self._keep_targets(T)
+
+    def _check_loaded(self) -> None:
+        if "rows_" in vars(self):
+            require_indices(self.rows_, self.n_samples_fit_)
+            self._checked_count(self.n_neighbors_, len(self.rows_))
 
     def _checked_count(self, k: int | None, available: int) -> int:
         if k is not None and check_count(k, "n_neighbors") > available:
@@ -185,6 +190,10 @@ class NadarayaWatson(KernelMixin, LocalAverage):
         self.references_ = own_copy(kernel.references(kernel.transform(X)))
         self.sample_weight_ = np.ones(X.shape[0]) if weights is None else weights
         self._keep_targets(T)
+
+    def _check_loaded(self) -> None:
+        if "references_" in vars(self):
+            require_shape(self.sample_weight_, self.references_.shape[0])
 
     def _alpha(self, queries: Array, own_rows: np.ndarray = _NO_ROWS) -> Array:
         queries, n = self.kernel_.transform(queries), len(self.sample_weight_)

@@ -103,10 +103,6 @@ class Product(Space):
         space = self if "loss_" in vars(self) else type(self)(self._ordered_spaces(Y_true), self.weights)
         return Space.evaluate(space, Y_true, Y_pred)
 
-    @property
-    def learns_from_others(self) -> bool:
-        return any(space.learns_from_others for space in self.loss_.spaces)
-
     def restore(self, Z: Array) -> Any:
         if self._form == "batches":
             return tuple(form.build(_batch(part)) for form, part in zip(self._part_forms, _parts(Z), strict=True))

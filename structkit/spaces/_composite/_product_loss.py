@@ -80,6 +80,7 @@ class SideBySide(Decoder):
         self.parts = [space.decoder_ for space in loss.spaces]
         self.enumerates = all(part.enumerates for part in self.parts)
         self.rates_truths = all(part.rates_truths for part in self.parts)
+        self.learns_from_others = any(part.learns_from_others for part in self.parts)
         self.warns = any(part.warns for part in self.parts)
 
     def best(self, G: np.ndarray, queries: Queries) -> Decoded:

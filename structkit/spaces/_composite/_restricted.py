@@ -46,10 +46,6 @@ class Restricted(Space):
         return self._inner.estimator_type
 
     @property
-    def learns_from_others(self) -> bool:
-        return self.space_.learns_from_others
-
-    @property
     def classes_(self) -> np.ndarray:
         """The classes of the fitted space."""
         return self.space_.classes_
@@ -113,7 +109,7 @@ class Restricted(Space):
 class _AmongAllowed(AmongCandidates):
     def __init__(self, free: Decoder, allowed: Array) -> None:
         super().__init__(free.search(allowed))
-        self.free, self.rates_truths = free, free.rates_truths
+        self.free, self.rates_truths, self.learns_from_others = free, free.rates_truths, free.learns_from_others
 
     def require_something_to_learn(self) -> None:
         self.free.require_something_to_learn()

@@ -50,6 +50,8 @@ class Decoder:
     only_chooses = False
     #: Whether a true output is of a kind that has a risk. Ratings are not, even if they look like ranks.
     rates_truths = True
+    #: Whether a row's encoding depends on other rows' outputs, so that no row can be left out of it.
+    learns_from_others = False
     #: Whether a search that did not converge deserves a warning.
     warns = False
     #: How many calls of the loss's ``decode`` a search may spend on each setting.

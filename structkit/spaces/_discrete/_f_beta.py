@@ -9,7 +9,7 @@ from ..._backend._batches import dense
 from ..._base import Array, check_number
 from ..._data._labels import Alphabet, row_finder, sorted_distinct
 from ..._decoders import f_lanes, f_measure
-from ..._saving import saves
+from ..._saving import require_indices, require_shape, saves
 from .._decode._answers import Decoded
 from .._decode._kbest import best_subsets, require_room, rows_per_call
 from ._indicators import indicator_targets, listed_ones, with_last
@@ -22,7 +22,7 @@ __all__ = ["FBeta"]
 _FEW_LABELS = 80
 
 
-@saves("square_", "columns_", "offsets_", "starts_", "pairs_", "pair_labels_")
+@saves("square_", "columns_", "pairs_")
 class FBeta(SetLoss):
     """One minus the F-beta score of each example. A loss for `Multilabel`, where ``"f1"`` is ``FBeta(1)``.
 
@@ -60,13 +60,19 @@ class FBeta(SetLoss):
     def fit(self, Y: Array) -> Self:
         self.square_ = self._square
         self.columns_ = LabelColumns(Y, self._alphabet)
-        self.pairs_, m = sorted_distinct(self._pairs(Y)[0]), len(self.columns_)
-        sizes, self.pair_labels_ = np.divmod(self.pairs_, m)
-        distinct_sizes = sorted_distinct(sizes)
-        self.offsets_ = self.square_ * distinct_sizes
-        self.starts_ = sizes.searchsorted(np.concatenate([distinct_sizes, [m + 1]]))
-        # Whole vectors of eight queries.
+        self.pairs_ = sorted_distinct(self._pairs(Y)[0])
+        self._check_loaded()
         return self
+
+    def _check_loaded(self) -> None:
+        """Derive the tables that the compiled loops read from the pairs."""
+        if "pairs_" in vars(self):
+            m = len(self.columns_)
+            require_indices(self.pairs_, m * (m + 1), ascending=True)
+            sizes, self.pair_labels_ = np.divmod(self.pairs_, m)
+            distinct_sizes = sorted_distinct(sizes)
+            self.offsets_ = self.square_ * distinct_sizes
+            self.starts_ = sizes.searchsorted(np.concatenate([distinct_sizes, [m + 1]]))
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
@@ -112,6 +118,7 @@ class FBeta(SetLoss):
         return self.columns_.complete or np.maximum(G[:, :-2], 0) @ self._shares(SPARE_LABELS + 1) <= scores
 
     def decode(self, G: np.ndarray) -> Decoded:
+        require_shape(G, None, len(self.pairs_) + 2)
         if (m := len(self.columns_)) <= _FEW_LABELS:
             G, chosen, groups = np.ascontiguousarray(G), np.empty((len(G), m), np.uint8), len(self.offsets_)
             cells = self.pair_labels_ * groups + np.arange(groups).repeat(np.diff(self.starts_))
@@ -121,6 +128,7 @@ class FBeta(SetLoss):
         return Decoded(self.columns_.batch(chosen), self._is_exact(G, scores[:, 0]))
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
+        require_shape(G, None, len(self.pairs_) + 2)
         m = len(self.columns_)
         k = min(k, 2 ** min(m, 62))
         require_room(len(G), k, m // 2)

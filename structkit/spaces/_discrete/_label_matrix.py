@@ -13,7 +13,7 @@ from ..._backend._batches import dense, object_array
 from ..._base import Array
 from ..._data._frames import cell
 from ..._data._labels import Alphabet, as_array, by_value, join_rows, label_array, row_finder, split_rows
-from ..._saving import saves
+from ..._saving import require_indices, require_shape, saves
 from ._indicators import listed_ones, ones_at, starts_of
 
 # Labels that no training output has all behave alike. Past this many, only a few of them get a column.
@@ -228,6 +228,11 @@ class LabelColumns:
 
     def __len__(self) -> int:
         return len(self.kept)
+
+    def _check_loaded(self) -> None:
+        require_indices(self.kept, self.total, ascending=True)
+        if self.alphabet is not None:
+            require_shape(self.alphabet.labels, self.total)
 
     @property
     def complete(self) -> bool:

@@ -9,7 +9,7 @@ from scipy import sparse
 from ..._backend._batches import dense, stack
 from ..._base import Array
 from ..._decoders import jaccard
-from ..._saving import saves
+from ..._saving import require_shape, saves
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch, TrainingOutputs
 from .._decode._decoder import AmongCandidates, Decoder
@@ -26,6 +26,10 @@ class _AnchoredSetLoss(SetLoss):
     def fit(self, Y: Array) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet)
         return super().fit(Y)
+
+    def _check_loaded(self) -> None:
+        if "anchors_" in vars(self) and self.anchors_.ndim == 2:
+            require_shape(self.anchors_, None, self.columns_.total)
 
     def coefficients(self, Z: Array) -> np.ndarray:
         return self.pairwise(self.anchors_, Z)

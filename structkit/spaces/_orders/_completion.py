@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..._backend._memory import require_memory
 from ..._base import Array, Component, check_count, check_number
-from ..._saving import saves
+from ..._saving import require_indices, saves
 from ...parallel import Rows, threads
 from ._item_tables import append_columns, entry_rows, kept_entries, per_entry, row_totals, with_data, without_gaps
 from ._order_loss import reciprocal, require_items
@@ -86,6 +86,10 @@ class Completion(Component):
         automatic = max(min(1, 2 * density) ** 2, min(1 / density, shortage, shortage**2))
         self.residual_ = float(automatic if self.residual is None else self.residual)
         return self
+
+    def _check_loaded(self) -> None:
+        if "columns_" in vars(self):
+            require_indices(self.columns_, len(self.items_))
 
     def encode(self, ratings: sparse.csr_array) -> Array:
         """Each row's weighted residuals, level and factors, and last 1; all 0 for a row of zeros."""

@@ -114,12 +114,8 @@ class Relevance(RankedSpace):
     @cached_property
     def decoder_(self) -> Decoder:
         decoder = self.loss_.decoder(self._training)
-        decoder.rates_truths = False
+        decoder.rates_truths, decoder.learns_from_others = False, self.completion_ is not None
         return decoder
-
-    @property
-    def learns_from_others(self) -> bool:
-        return self.completion_ is not None
 
     def _literal_twin(self) -> Self:
         twin = super()._literal_twin()

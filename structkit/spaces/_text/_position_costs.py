@@ -9,7 +9,7 @@ from scipy import sparse
 from ..._base import Array
 from ..._data._labels import Alphabet, differ, join_rows, label_array, row_finder, sorted_distinct, split_rows
 from ..._decoders import hamming
-from ..._saving import saves
+from ..._saving import require_indices, require_shape, saves
 from ...parallel import Rows
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder
@@ -133,6 +133,18 @@ class PositionCosts(BilinearLoss):
             int(self.lengths_.sum()) * len(self.alphabet_) if np.ndim(self.costs) > 1 else len(self.keys_)
         )
 
+    def _check_loaded(self) -> None:
+        if "keys_" in vars(self):
+            longest, size = int(self.lengths_[-1]), len(self.alphabet_)
+            require_indices(self.lengths_, longest + 1, ascending=True)
+            require_indices(self.keys_, (longest + 1) * longest * size, ascending=True)
+            require_indices(self.slots_, longest * size, ascending=True)
+            require_shape(np.unique(self.slots_ // size), longest)
+            if not self._is_ragged:
+                require_shape(self.keys_, len(self.slots_))
+            require_indices(Alphabet(self.slots_).codes(self.keys_ % (longest * size)), len(self.slots_))
+            require_indices(Alphabet(self.lengths_).codes(self.keys_ // (longest * size)), len(self.lengths_))
+
     def encode(self, Y: Array) -> Array:
         labels, lengths = flatten(Y)
         length_columns, width = Alphabet(self.lengths_).codes(lengths), len(self.keys_)
@@ -191,6 +203,7 @@ class PositionCosts(BilinearLoss):
 
     def _votes(self, G: np.ndarray) -> _Votes:
         """The estimates themselves, or with cost matrices what each label saves over the worst one."""
+        require_shape(G, None, len(self.keys_) + self._is_ragged * len(self.lengths_) + 1)
         longest, size = int(self.lengths_[-1]), len(self.alphabet_)
         worst, tables = self._expand(longest)
         if tables is None:
