@@ -10,6 +10,7 @@ from scipy import sparse
 from ..._backend._batches import object_array
 from ..._base import Array
 from ..._data._frames import columns_in, frame_library
+from ..._saving import require_shape
 from .._decode._answers import Decoded, Ranked, padded_risks, ranked
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Queries
@@ -52,6 +53,7 @@ class ProductLoss(Loss):
     def split(self, G: np.ndarray) -> list[np.ndarray]:
         """The estimates of each part."""
         stops = list(accumulate(space.n_columns_ for space in self.spaces))
+        require_shape(G, None, stops[-1])
         return [np.ascontiguousarray(G[:, start:stop]) for start, stop in pairwise([0, *stops])]
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:

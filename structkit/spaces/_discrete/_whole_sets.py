@@ -99,7 +99,7 @@ class Jaccard(_AnchoredSetLoss):
     @cached_property
     def _holders(self) -> list[np.ndarray]:
         """The size of each anchor, then the anchors that hold each label, as ``indptr`` and ``indices``."""
-        anchors = self.columns_.matrix(self.anchors_)
+        anchors = self.columns_.matrix(self.anchors_) != 0
         holders = sparse.csc_array(anchors)
         return [part.astype(np.int64) for part in (set_sizes(anchors), holders.indptr, holders.indices)]
 
@@ -111,7 +111,7 @@ class Jaccard(_AnchoredSetLoss):
 
     def refine(self, G: np.ndarray, start: Array) -> Decoded:
         chosen = np.zeros((2, len(G), len(self.columns_)), np.uint8)
-        chosen[0] = dense(self.columns_.matrix(start))
+        chosen[0] = dense(self.columns_.matrix(start)) != 0
         gains, converged = np.empty((2, len(G))), np.empty((2, len(G)), np.uint8)
         sizes, holder_starts, holders = self._holders
         for search in zip(chosen, gains, converged, strict=True):

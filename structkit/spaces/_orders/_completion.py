@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..._backend._memory import require_memory
 from ..._base import Array, Component, check_count, check_number
-from ..._saving import require_indices, saves
+from ..._saving import require_indices, require_shape, saves
 from ...parallel import Rows, threads
 from ._item_tables import append_columns, entry_rows, kept_entries, per_entry, row_totals, with_data, without_gaps
 from ._order_loss import reciprocal, require_items
@@ -176,6 +176,9 @@ class CompletedUtilities(SortedUtilities):
         """The completed utilities, in the compact form of `Completion.encode`."""
         require_items(Y, self.n_items_, "Y")
         return self.completion.encode(self.loss.utilities(without_gaps(Y)))
+
+    def _check_loaded(self) -> None:
+        require_shape(self.completion.columns_, self.n_items_)
 
     def _utilities(self, G: np.ndarray) -> np.ndarray:
         return self.completion.expand(G)
