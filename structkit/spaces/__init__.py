@@ -1,5 +1,6 @@
 """Output spaces and their losses."""
 
+from ._composite._decisions import Decisions
 from ._composite._product import Product
 from ._composite._restricted import Restricted
 from ._composite._tabulated import Tabulated
@@ -39,6 +40,7 @@ __all__ = [
     "Cauchy",
     "Circle",
     "Completion",
+    "Decisions",
     "Decoded",
     "Decoder",
     "Direct",

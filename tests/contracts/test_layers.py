@@ -15,7 +15,7 @@ LAYERS = [
     {"parallel"},
     {"_data"},
     {"filters", "_linalg"},
-    {"kernels", "operators"},
+    {"kernels", "operators", "problems"},
     {"spaces", "regressors"},
     {"ensemble"},
     {"_models"},
