@@ -10,9 +10,10 @@ if find_spec("structkit._backend._blas") is None:
         "Run Python from another folder, or build them in place with: pip install -e ."
     )
 
-from . import filters, kernels, operators, parallel, regressors, spaces
+from . import filters, kernels, operators, parallel, problems, regressors, spaces
 from ._base import IncompatibleError, TooLargeError
 from ._models._predictor import StructuredPredictor
+from ._models._ranker import QueryRanker
 from ._models.conformal import ConformalPredictor
 from ._models.parts import SequenceTagger
 from ._models.search import StructuredPredictorCV
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConformalPredictor",
     "IncompatibleError",
+    "QueryRanker",
     "SequenceTagger",
     "StructuredPredictor",
     "StructuredPredictorCV",
@@ -31,6 +33,7 @@ __all__ = [
     "load",
     "operators",
     "parallel",
+    "problems",
     "regressors",
     "save",
     "spaces",

@@ -22,7 +22,7 @@ ON_TABLES = [
     ensemble.GraphWMWP([(0, 1, 0, 0)]),
     ensemble.Experts([StructuredPredictor(Multiclass())], cv=2),
 ]
-ON_SEQUENCES = [SequenceTagger(), ensemble.PerPosition(StructuredPredictor(Multiclass()))]
+ON_SEQUENCES = [SequenceTagger(), structkit.QueryRanker(), ensemble.PerPosition(StructuredPredictor(Multiclass()))]
 
 CLASSES = {
     "check_classifiers_regression_target": "a label is any hashable value, and a grade any number",
@@ -77,7 +77,7 @@ def test_estimators_of_tables(estimator, check):
     ],
 )
 def test_estimators_of_sequences(estimator, check):
-    """The other checks fit on one table, and these estimators take a table for each row."""
+    """The other checks fit on one table, and these estimators take a table for each row or query."""
     getattr(estimator_checks, check)(type(estimator).__name__, estimator)
 
 

@@ -1,0 +1,81 @@
+"""Ranking the documents of queries."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from sklearn.linear_model import Ridge
+from sklearn.metrics import average_precision_score, ndcg_score
+
+from structkit import QueryRanker, load, save
+from structkit._models import _ranker
+from structkit.regressors import Neighbors
+from structkit.spaces import NDCG, Relevance
+
+
+def documents(rng, queries=60):
+    """Grades rise with the first feature, and are highest near 0 of the second. The third only shifts whole queries."""
+    groups = rng.permutation(np.repeat(np.arange(queries), rng.integers(1, 12, queries)))
+    X = np.column_stack([rng.normal(size=(len(groups), 2)), rng.normal(size=queries)[groups]])
+    return X, np.digitize(X[:, 0] - np.abs(X[:, 1]) + X[:, 2], [-2, -1, 0, 1]), groups
+
+
+@pytest.mark.parametrize("loss", [NDCG(3, gain="exponential"), "average_precision", "pairwise"], ids=str)
+@pytest.mark.parametrize("regressor", [None, Neighbors(), Ridge()], ids=str)
+def test_it_learns_to_rank(rng, loss, regressor):
+    model, (X, y, groups) = QueryRanker(loss, regressor).fit(*documents(rng)), documents(rng)
+    blind = _ranker.Queries(groups, len(y)).losses(Relevance(loss).make_loss(), y * 1.0, rng.random(len(y))).mean()
+    assert -model.score(X, y, groups) < (0.2 if regressor is None else 0.6) * blind
+    assert bool(model.best_params_) == (regressor is not None)
+
+
+def test_ranks_and_scores_equal_those_of_each_query_alone(rng):
+    model, (X, y, groups) = QueryRanker(NDCG(3)).fit(*documents(rng)), documents(rng)
+    scores, ranks = model.decision_function(X), model.predict(X, groups)
+    each = [groups == query for query in range(60)]
+    for rows in each:
+        assert_array_equal(ranks[rows], stats.rankdata(-scores[rows], "ordinal"))
+    assert_array_equal(model.predict(X[each[0]]), ranks[each[0]])
+    judged = [rows for rows in each if y[rows].any() and rows.sum() > 1]
+    assert_allclose(model.score(X, y, groups), sum(ndcg_score([y[r]], [scores[r]], k=3) - 1 for r in judged) / 60)
+    expected = sum(average_precision_score(y[rows] > 0, scores[rows]) - 1 for rows in judged) / 60
+    assert_allclose(model.set_params(loss="average_precision").score(X, y, groups), expected)
+
+
+@pytest.mark.parametrize("name", ["ndcg", "pairwise"])
+def test_sorting_the_mean_targets_minimises_the_mean_loss(rng, name):
+    grades, loss = rng.integers(0, 4, size=(6, 5)) * 1.0, Relevance(name).make_loss()
+    data = _ranker._Judged(None, grades.ravel(), np.arange(6).repeat(5), loss)
+    scores = (data.weights * data.targets[:, 0]).reshape(6, 5).sum(axis=0)
+    least = min(Relevance(name).evaluate(grades, [ranks] * 6).sum() for ranks in permutations(range(1, 6)))
+    assert_allclose(data.queries.losses(loss, data.grades, np.tile(scores, 6)).sum(), least)
+
+
+def test_forms_of_input_blocks_and_files(rng, tmp_path, monkeypatch):
+    X, y, groups = documents(rng)
+    expected = QueryRanker().fit(X, y, groups).decision_function(X)
+    frame, names = pd.DataFrame(X * [1, 1e4, 1], columns=list("abc")), pd.Series(groups).map("q{:02}".format)
+    save(QueryRanker().fit(frame, pd.Series(y), names), tmp_path / "model")
+    assert_allclose(load(tmp_path / "model").decision_function(frame), expected, atol=1e-4)
+    assert np.corrcoef(QueryRanker().fit(sparse.csr_array(X), y, groups).decision_function(X), expected)[0, 1] > 0.95
+    monkeypatch.setattr(_ranker, "_TUNING_ROWS", 100)
+    assert QueryRanker().fit(X, y, groups).score(X, y, groups) > -0.02
+
+
+def test_bad_input_is_refused(rng):
+    X, y, groups = documents(rng)
+    for arguments, message in [
+        ((X, y), "needs groups"),
+        ((X, y, np.bincount(groups)), "not sizes"),
+        ((X, y[1:], groups), "one grade per document"),
+        ((X, np.where(np.arange(len(y)) == 7, -1, y), groups), "y row 7 has a negative"),
+        ((X, 0 * y, groups), "fewer than 2 queries"),
+        ((X, y, np.where(np.arange(len(y)) == 3, np.nan, groups)), "groups row 3"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            QueryRanker().fit(*arguments)
+    with pytest.raises(ValueError, match="2 features"):
+        QueryRanker().fit(X, y, groups).predict(X[:, :2])
