@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Sized
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +28,14 @@ from ..regressors import (
     Forest,
     Regressor,
     Smoother,
+    Transformed,
     default_for_chunks,
     default_regressor,
     shards_for,
 )
 from ..spaces import Space
 from ..spaces._decode._decoding import Estimates
+from ._by_pattern import ByPattern
 from ._witnesses import shard_witnesses, training_outputs
 
 # The losses against this many outputs tell a forest which outputs are alike.
@@ -42,6 +45,12 @@ _LANDMARKS = 16
 def shares_weights(regressor: Any) -> bool:
     """Whether a regressor, or the default for None, is a smoother whose weights serve any targets."""
     return regressor is None or (isinstance(regressor, Smoother) and regressor.shares_weights)
+
+
+def _solves_for_weights(regressor: Any) -> bool:
+    """Whether each query's weights cost a solve. A stream's encoding must be able to grow, so it keeps them anyway."""
+    ridge = regressor.regressor if isinstance(regressor, Transformed) else regressor
+    return isinstance(ridge, Smoother) and ridge.path_parameter == "reg" and not hasattr(ridge, "partial_fit")
 
 
 class Pair(NamedTuple):
@@ -129,18 +138,30 @@ class Encoding:
             weights = weights[:]
         #: The outputs that the space was fitted on: all, gathered if need be, or a few from each shard.
         self.seen = few if few is not None else Y[:] if is_sharded else Y
-        T = self.space.fit_encode(self.seen, weights if few is None else None, explicit=explicit)
+        narrow = _solves_for_weights(regressor)
+        T = self.space.fit_encode(self.seen, weights if few is None else None, explicit=explicit, narrow=narrow)
+        #: Whether some targets are NaN, since their outputs are missing. ``T`` is then dense.
+        self.has_gaps = not sparse.issparse(T) and bool(np.isnan(T.min()))
         # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
-        self.adds_total = self.space.loss_.carries_total and explicit
+        self.adds_total = self.space.loss_.carries_total and (explicit or self.has_gaps)
         self.T = encoded(self.space, Y, self.adds_total) if is_sharded else _targets(T, self.adds_total)
         if n not in (None, self.T.shape[0]):
             raise ValueError(f"X has {n} rows, but Y has {self.T.shape[0]}. Give one output per row.")
 
     def fit(self, regressor: Any, X: Any, weights: Array, chunked: bool = False) -> Any:
         """Fit an unfitted regressor to the targets, and return it or its multi-output wrapper."""
+        if self.has_gaps and chunked:
+            raise IncompatibleError("Y has NaN or missing values, which partial_fit cannot take. Use fit.")
+        if (adapted := self.adapted(regressor)) is not regressor:
+            return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
             return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
         return fit_targets(regressor, X, self.T, weights, chunked)
+
+    def adapted(self, regressor: Any) -> Any:
+        """The regressor, or if it cannot take the gaps in these targets, a wrapper that can."""
+        is_able = not self.has_gaps or getattr(regressor, "takes_missing_targets", False)
+        return regressor if is_able else ByPattern(regressor)
 
     def _losses_against_landmarks(self) -> np.ndarray:
         n = self.T.shape[0]
@@ -172,6 +193,8 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     n, is_sharded = count_rows(X, y), isinstance(X, Shards)
     weights = check_weights(sample_weight, X, n)
     Y = aligned_outputs(space, X, y)
+    if regressor is None:
+        regressor = default_for_chunks() if chunked else default_regressor(n, is_sharded)
     encoding = Encoding(space, regressor, Y, weights.values, n)
     if not chunked:  # a later chunk may have what the first lacks
         encoding.space.decoder_.require_something_to_learn()
@@ -179,10 +202,6 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         # A coefficient for each distinct output can be spared if the rows stay at hand, as they do on disk.
         X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
         encoding = Encoding(space, regressor, Y, weights.values, n)
-    if regressor is None and chunked:
-        regressor = default_for_chunks()
-    elif regressor is None:
-        regressor = default_regressor(n, is_sharded)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 

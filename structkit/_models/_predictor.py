@@ -17,6 +17,7 @@ from .._saving import saves
 from ..parallel import MPIRows, Rows, apply, as_shards, fitting_lock, job, sharded, threads
 from ..regressors import KernelRidge, Smoother
 from ..spaces import Ordinal
+from ._by_pattern import ByPattern
 from ._chunks import continued, with_chunk
 from ._pairing import Pair, aligned_outputs, prepare, training_inputs
 
@@ -82,6 +83,8 @@ class Predictor(Component):
 
         ``Other(...).aggregate(Y, model.weights(X))`` decodes for another loss without a new fit.
         """
+        if isinstance(self.regressor_, ByPattern):
+            raise IncompatibleError("Y had missing cells, so no one set of weights serves all targets. Fit one target.")
         if not isinstance(regressor := self.regressor_, Smoother):
             raise IncompatibleError(
                 f"{type(regressor).__name__} is not a linear smoother, so it has no weights. "

@@ -1,10 +1,12 @@
 """The space protocol: what a valid output is, and the way from outputs to targets and back."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
 from .._backend._batches import dense, distinct, rows_of
@@ -49,6 +51,7 @@ class Space(Component):
     n_columns_: int
     form_: Form
     _training: TrainingOutputs
+    _narrow: bool
 
     def __init__(self, loss: Any = None) -> None:
         self.loss = loss
@@ -98,19 +101,27 @@ class Space(Component):
     @cached_property
     def decoder_(self) -> Decoder:
         """What finds the best outputs of the fitted space: by default the loss's own choice."""
-        return self.loss_.decoder(self._training)
+        decoder = self.loss_.decoder(self._training)
+        decoder.check = partial(_as_candidates, copy(self))  # a copy has no decoder, so there is no cycle
+        return decoder
 
     def fit(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Self:
         """Learn the encoding from the training outputs. ``explicit`` asks for finite coordinates."""
         self.fit_encode(Y, sample_weight, explicit=explicit)
         return self
 
-    def fit_encode(self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False) -> Array:
-        """`fit`, then return the regression targets of ``Y``, shape (n, r). A failed fit changes nothing."""
+    def fit_encode(
+        self, Y: Any, sample_weight: np.ndarray | None = None, *, explicit: bool = False, narrow: bool = False
+    ) -> Array:
+        """`fit`, then return the regression targets of ``Y``, shape (n, r). A failed fit changes nothing.
+
+        The targets of a missing cell are NaN. ``narrow`` says that a column for each training output is costly.
+        """
         twin, Y = self._unfitted_twin(), in_memory(Y)
-        twin.form_ = Form.of(Y)
+        twin.form_, twin._narrow = Form.of(Y), narrow
         T = twin._fit(Y, sample_weight, explicit)
         twin.n_columns_ = T.shape[1]
+        del twin._narrow
         self._adopt(twin)
         return T
 
@@ -173,6 +184,9 @@ class Space(Component):
         """
         space = self._literal_twin()
         T, weights = space.fit_encode(Y), check_matrix(weights, "weights")
+        if not sparse.issparse(T) and np.isnan(T).any():
+            row = np.isnan(T).any(axis=1).argmax()
+            raise ValueError(f"Y has NaN or a missing value in row {row}, and aggregate needs whole outputs. Drop it.")
         if weights.shape[1] != T.shape[0]:
             raise ValueError(
                 f"weights has {weights.shape[1]} columns, but Y has {T.shape[0]} rows. "
@@ -211,6 +225,16 @@ class Space(Component):
         if self.decoder_.needs_training:
             return {"_training": self._training.only(distinct(self._training.batch)[0])}
         return {"_training": self._training.only(np.arange(0), truths_are_predictions(self))}
+
+
+def _as_candidates(space: Space, Z: Array) -> None:
+    try:
+        space.check_candidates(space.restore(Z), "Y")
+    except ValueError as error:
+        raise IncompatibleError(
+            f"{space.loss_!r} can choose only among training outputs here, and those are no valid predictions "
+            f"({error}). Give candidates, or give the loss decode and kbest methods."
+        ) from None
 
 
 def fittable(loss: Loss, explicit: bool) -> Loss:

@@ -189,13 +189,13 @@ def test_an_error_names_the_column(library):
     with pytest.raises(ValueError, match="row 5, column 'b'"):
         s.Sphere().fit(framed(gaps, library))
     with pytest.raises(ValueError, match="row 5, column 'b'"):
-        s.Sequences().fit(framed(gaps, library))
+        s.Sequences(np.not_equal).fit(framed(gaps, library))
     with pytest.raises(ValueError, match="row 0, column 'a'"):
         s.Multilabel().fit(framed(GRADES + 9, library))
     with pytest.raises(ValueError, match=r"column 'town' has 'bc+' in row 0"):
         s.Reals().fit(LIBRARIES[library](pd.DataFrame({"x": X[:, 0], "town": WORDS})))
     with pytest.raises(ValueError, match="column 'b'"):
-        s.Product([s.Reals(), s.Circle(), s.Reals()]).fit(framed(gaps, library))
+        s.Product([s.Reals(), s.Circle(), s.Reals()]).fit(framed(np.where(np.isnan(gaps), np.inf, X), library))
 
 
 @pytest.mark.parametrize("hold", [pd.Series, lambda v: pl.Series(v.tolist()), lambda v: pa.array(v.tolist())])

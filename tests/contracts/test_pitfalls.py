@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from structkit import StructuredPredictor, StructuredPredictorCV
+from structkit import StructuredPredictor, StructuredPredictorCV, spaces
 from structkit._backend._batches import take_rows
 from structkit.regressors import KernelRidge
 from structkit.spaces import SPD, Manifold, Rankings, Reals, Relevance, Smooth, orderings_to_ranks
@@ -79,7 +79,8 @@ WITHOUT_GAPS = [
 @pytest.mark.parametrize(("space", "Y"), WITHOUT_GAPS)
 def test_nan_in_an_output_is_refused_by_its_row(space, Y):
     Y = Y.astype(float)
-    Y[5:6].flat[0] = np.nan
+    # Where NaN is a missing cell, infinity is still a fault.
+    Y[5:6].flat[0] = np.inf if isinstance(space, spaces.Reals | spaces.Sequences) else np.nan
     with pytest.raises(ValueError, match=r"row 5\b"):
         clone(space).fit(Y)
 

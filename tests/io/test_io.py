@@ -37,6 +37,7 @@ from structkit.spaces import Loss, Manifold, Multiclass, Objects, Reals, Tabulat
 
 # They exist to hold a user's function, or only while something is fitted.
 NEVER_SAVED = {
+    "_Solver",
     "ClassFunction",
     "Function",
     "Transformed",
@@ -90,7 +91,9 @@ def test_every_model_answers_identically_in_a_new_process(tmp_path):
 def test_an_unfitted_model_comes_back_and_fits_alike(path):
     for name, model, X, Y in zoo.cases():
         twin, (fitted, Q) = reloaded(model, path), zoo.fitted()[name]
-        assert zoo.answers(twin.fit(X, Y), Q, False) == zoo.answers(fitted, Q, False), name
+        assert zoo.answers(twin.fit(X, Y, **zoo.FIT_OPTIONS.get(name, {})), Q, False) == zoo.answers(
+            fitted, Q, False
+        ), name
 
 
 def test_a_used_or_loaded_model_can_be_saved_again(path):

@@ -23,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 
 from structkit import (
     ConformalPredictor,
+    QueryRanker,
     SequenceTagger,
     StructuredPredictor,
     StructuredPredictorCV,
@@ -31,6 +32,7 @@ from structkit import (
     filters,
     kernels,
     operators,
+    problems,
 )
 from structkit import regressors as r
 from structkit import spaces as s
@@ -39,6 +41,7 @@ from structkit.io._encode import Writer
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
 N = 16
+FIT_OPTIONS = {"ranker": {"groups": np.arange(N) // 4}}
 
 
 def spaces(rng):
@@ -93,6 +96,7 @@ def spaces(rng):
     yield "tabulated", s.Ordinal(s.Tabulated("absolute", [0, 2])), grades
     yield "restricted", s.Restricted(s.Multilabel(), pl.DataFrame(bits[:3], orient="row")), bits
     yield "product", s.Product([s.Multiclass(), s.Ordinal()], [1, 2]), list(zip(words, grades.tolist(), strict=True))
+    yield "decisions", s.Decisions(problems.Assignment(2)), ranks * 1.0
 
 
 def spaces_with_functions(rng):
@@ -142,6 +146,13 @@ def cases():
         yield name, StructuredPredictor(space, r.KernelRidge(reg=0.1)), X, Y
     for name, regressor in regressors():
         yield name, regressor, X, T
+    holed = np.where(np.eye(N, 2), np.nan, T)
+    yield "quantiles_with_gaps", StructuredPredictor(s.Reals(s.Pinball([0.2, 0.8])), r.Neighbors(3)), X, holed
+    yield "named_parts", StructuredPredictor(s.Product({("a", "b"): s.Reals()})), X, pd.DataFrame(T, columns=["a", "b"])
+    yield "path", StructuredPredictor(s.Decisions(problems.ShortestPath([(0, 1), (0, 1)], 0, 1))), X, T
+    yield "knapsack", StructuredPredictor(s.Decisions(problems.Knapsack([1, 2], 2), damping=0.5)), X, T
+    yield "program", StructuredPredictor(s.Decisions(problems.IntegerProgram(([[1, 1]], 1, 1)))), X, T
+    yield "ranker", QueryRanker(cv=2), X, y
     wide = sparse.eye_array(N, 70, format="csr")
     yield "kept_factor", r.KernelRidge(), X.astype(np.float32), wide
     yield "kept_filter", r.KernelRidge(filter="nu"), X, wide
@@ -178,7 +189,7 @@ def cases():
 @cache
 def fitted():
     """Each case's fitted model and some queries."""
-    return {name: (model.fit(X, Y), X[:4]) for name, model, X, Y in cases()}
+    return {name: (model.fit(X, Y, **FIT_OPTIONS.get(name, {})), X[:4]) for name, model, X, Y in cases()}
 
 
 def plain(value):
@@ -213,7 +224,9 @@ def answers(model, Q, everything=True):
     """What the model says about the queries: all that it can, or only what later releases must repeat."""
     calls = {"predict": (), "predict_embedding": (), "predict_radius": ()}
     calls |= {"weights": (), "predict_topk": (2,), "predict_set": ()} if everything else {}
-    if isinstance(getattr(model, "operator", None), operators.Fixed):
+    if isinstance(getattr(model, "operator", None), operators.Fixed) or hasattr(
+        getattr(model, "regressor_", None), "patterns_"
+    ):
         calls.pop("weights", None)
     found = {name: plain(getattr(model, name)(Q, *more)) for name, more in calls.items() if hasattr(model, name)}
     return found | (

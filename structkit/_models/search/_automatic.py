@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..._data._axis import Axis, nested
 from ...regressors import Regressor, axes_of
+from .._by_pattern import ByPattern
 from ._scoring import Score, Stage
 from ._trials import Trials
 
@@ -152,7 +153,8 @@ class AutomaticSearch:
         """The regressor fitted to a few rows with its defaults, which its axes count from."""
         if repr(variant) not in self._pilots:
             model, pilot = self.trials.configured(_of_regressor(variant)), self.pilot
-            self._pilots[repr(variant)] = model.fit(pilot.X, pilot.Y, pilot.fit_weights).regressor_
+            fitted = model.fit(pilot.X, pilot.Y, pilot.fit_weights).regressor_
+            self._pilots[repr(variant)] = fitted.regressors_[0] if isinstance(fitted, ByPattern) else fitted
         return self._pilots[repr(variant)]
 
 

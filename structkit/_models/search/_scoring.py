@@ -113,7 +113,7 @@ class Stage:
 
     def _leave_one_out(self, model: StructuredPredictor, encoding: Encoding) -> _Part:
         data, (rows, weights) = self.data, self.sample.first(_scored_rows(encoding))
-        estimate = model.regressor.leave_one_out(data.X, encoding.T, rows, data.fit_weights)
+        estimate = encoding.adapted(model.regressor).leave_one_out(data.X, encoding.T, rows, data.fit_weights)
         return _Part(encoding, estimate, data, Data(None, take_rows(data.Y, rows), weights), rows, encoding.T[rows])
 
     def _fold(self, model: StructuredPredictor, space_key: Any, number: int, rows: Array, test_rows: Array) -> _Part:
@@ -126,7 +126,7 @@ class Stage:
         scored, weights = sample.first(most)
         test = self.data.take(test_rows[scored], among=rows)._replace(weights=weights)
         if isinstance(regressor, Regressor) and regressor.path_parameter is not None:
-            path = regressor.validation_path(train.X, encoding.T, test.X, train.fit_weights)
+            path = encoding.adapted(regressor).validation_path(train.X, encoding.T, test.X, train.fit_weights)
             return _Part(encoding, path, train._replace(X=None), test._replace(X=None))
         G = encoding.fit(clone(regressor), train.X, train.fit_weights).predict(test.X)
         return _Part(encoding, lambda _: G, train._replace(X=None), test._replace(X=None))
@@ -145,7 +145,7 @@ class Stage:
                 return FAILED
             losses.append(self.judge.evaluate(test.Y, predicted))
             # Another fold's outputs may have no encoding, so only leave-one-out has this tie-break.
-            gap = np.zeros((len(G), 1)) if targets is None else G - dense(targets)
+            gap = np.zeros((len(G), 1)) if targets is None else np.nan_to_num(G[:, : targets.shape[1]] - dense(targets))
             squares.append(np.einsum("ij,ij->i", gap, gap))
         every, tests = np.concatenate(losses), [part.test for part in parts]
         weights = np.ones(len(every)) if tests[0].weights is None else np.concatenate([t.weights for t in tests])

@@ -1,6 +1,6 @@
 """Outputs with several parts, each from its own space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -15,7 +15,8 @@ from ..._data._validation import check_matrix
 from ..._saving import saves
 from .._decode._candidates import TrainingOutputs
 from .._space import Space
-from ._product_loss import ProductLoss, _parts, each_part, rows_of, zipped
+from ._groups import Groups
+from ._product_loss import ProductLoss, _parts, each_part, known_parts, rows_of, zipped
 
 __all__ = ["Product"]
 
@@ -29,13 +30,14 @@ class Product(Space):
 
     Give one tuple per row, or a table with one column per space; predictions come back alike, tuples in a 1-D object
     array. A tuple ``(Y1, Y2)`` with one whole batch per space works too, though not in scikit-learn's splitters.
+    A missing part (None, NaN, NaT or null) is left out of the fit and of the loss, and the rest of its row counts.
 
     Parameters
     ----------
-    spaces : list of Space
-        The space of each part.
-    weights : array-like of shape (len(spaces),), optional
-        The factor of each part's loss, 1 by default. None may be negative.
+    spaces : list of Space, or dict
+        The space of each part. A dict's key names the part's column of a data frame, or is a tuple of several.
+    weights : array-like of shape (len(spaces),) or dict, optional
+        The factor of each part's loss, 1 by default. None may be negative. A dict has keys of ``spaces``.
 
     Examples
     --------
@@ -50,21 +52,40 @@ class Product(Space):
     loss_: ProductLoss
     _part_forms: list[Form]
 
-    def __init__(self, spaces: Sequence[Space], weights: Any = None) -> None:
+    def __init__(self, spaces: Sequence[Space] | Mapping[Any, Space], weights: Any = None) -> None:
         self.spaces = spaces
         self.weights = weights
 
     def make_loss(self) -> ProductLoss:
-        spaces = self.spaces
+        return ProductLoss(self.loss_.spaces if "loss_" in vars(self) else self._listed(), self._checked_weights())
+
+    def _listed(self) -> list[Space]:
+        spaces = list(self.spaces.values()) if isinstance(self.spaces, Mapping) else self.spaces
         if not isinstance(spaces, list | tuple) or not spaces or not all(isinstance(part, Space) for part in spaces):
-            raise ValueError(f"spaces must be a list of one or more space objects; got {spaces!r}.")
-        return ProductLoss(self.loss_.spaces if "loss_" in vars(self) else list(spaces), self._checked_weights())
+            raise ValueError(f"spaces must be a list or dict of one or more space objects; got {self.spaces!r}.")
+        return list(spaces)
+
+    def _like(self, spaces: list[Space]) -> Any:
+        """Other spaces for the same parts, as the parameter holds them."""
+        return dict(zip(self.spaces, spaces, strict=True)) if isinstance(self.spaces, Mapping) else spaces
+
+    @property
+    def _groups(self) -> Groups | None:
+        return Groups(self.spaces) if isinstance(self.spaces, Mapping) else None
+
+    def _part_names(self, Y: Any) -> list[Any] | None:
+        return list(self.spaces) if isinstance(self.spaces, Mapping) else column_names(Y)
 
     def _checked_weights(self) -> np.ndarray:
         count = len(self.spaces)
         if self.weights is None:
             return np.array([1.0] * count)
-        weights = check_matrix(self.weights, "weights", ndim=0)
+        weights = self.weights
+        if isinstance(weights, Mapping):
+            if not (isinstance(self.spaces, Mapping) and set(weights) <= set(self.spaces)):
+                raise ValueError(f"The keys of weights must be keys of spaces; got {list(weights)}.")
+            weights = [weights.get(key, 1.0) for key in self.spaces]
+        weights = check_matrix(weights, "weights", ndim=0)
         if weights.shape != (count,) or weights.min() < 0 or not weights.any():
             raise ValueError(
                 f"weights must hold {count} numbers, one per space, none negative and not all zero; "
@@ -73,16 +94,15 @@ class Product(Space):
         return weights.copy()
 
     def with_labels_of(self, Y: Any) -> Self:
-        batch = self.check(Y)
-        parts = zip(self._ordered_spaces(Y), _parts(batch), strict=True)
-        return type(self)([space.with_labels_of(part) for space, part in parts], self.weights)
+        parts = zip(self._ordered_spaces(Y), known_parts(self._tuples(Y, "Y")), strict=True)
+        return type(self)(self._like([space.with_labels_of(part) for space, part in parts]), self.weights)
 
     def by_rows(self, Y: Any) -> Any:
         return Y if frame_library(Y) else self._tuples(Y, "Y")
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = self._tuples(Y, name)
-        each_part(lambda space, part: space.check(part, name), self.spaces, _parts(batch), names=column_names(Y))
+        each_part(lambda space, part: space.check(part, name), self._listed(), _parts(batch), names=self._part_names(Y))
         return batch
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
@@ -100,7 +120,7 @@ class Product(Space):
     def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
         self.make_loss()
         Y_true = in_memory(Y_true)
-        space = self if "loss_" in vars(self) else type(self)(self._ordered_spaces(Y_true), self.weights)
+        space = self if "loss_" in vars(self) else type(self)(self._like(self._ordered_spaces(Y_true)), self.weights)
         return Space.evaluate(space, Y_true, Y_pred)
 
     def restore(self, Z: Array) -> Any:
@@ -108,13 +128,16 @@ class Product(Space):
             return tuple(form.build(_batch(part)) for form, part in zip(self._part_forms, _parts(Z), strict=True))
         if self._form == "tuples":
             return Z
-        table = object_array(chain.from_iterable(Z)).reshape(len(Z), -1)
+        groups = self._groups
+        table = groups.spread(Z) if groups else object_array(chain.from_iterable(Z)).reshape(len(Z), -1)
         return table if self._form == "objects" else np.array(table.tolist())
 
     def _ordered_spaces(self, Y: Any) -> list[Space]:
         """The spaces, with the order of any categorical column of ``Y`` declared, since tuples cannot hold it."""
-        spaces = list(self.spaces)
+        spaces = self._listed()
         columns = columns_in(Y) if frame_library(Y) else Y if self._holds_batches(Y) else []
+        if self._groups and frame_library(Y):
+            columns = list(map(dict(zip(column_names(Y) or (), columns, strict=True)).get, self.spaces))
         if len(columns) != len(spaces):
             return spaces
         parts = zip(spaces, columns, strict=True)
@@ -133,6 +156,8 @@ class Product(Space):
     def _tuples(self, Y: Any, name: str, other: Any = None) -> Array:
         """One tuple per row. A part that is a frame is matched by name to the training one, or else to ``other``'s."""
         count = len(self.make_loss().spaces)
+        if groups := self._groups:
+            Y = groups.joined(Y, name)
         if self._holds_batches(Y):
             if len(set(lengths := list(map(_length, Y)))) > 1:
                 raise ValueError(f"The parts of {name} have {lengths} rows. Give each the same number.")
@@ -155,13 +180,15 @@ class Product(Space):
         elif frame_library(Y) or getattr(Y, "ndim", 1) == 2:
             self._form = "objects" if frame_library(Y) or Y.dtype == object else "table"
         batch = self._tuples(Y, "Y")
+        if groups := self._groups:
+            self.form_ = self.form_.read_as(groups.names)
         self._training = TrainingOutputs(batch, sample_weight)
         self.loss_.spaces, self.loss_.explicit = self._ordered_spaces(Y), explicit
-        return self.loss_.fit_parts(_parts(batch), sample_weight, column_names(Y))
+        return self.loss_.fit_parts(batch, sample_weight, self._part_names(Y), self._narrow)
 
     def _literal_twin(self) -> Self:
         twin = super()._literal_twin()
-        twin.spaces = [space._literal_twin() for space in self.make_loss().spaces]
+        twin.spaces = self._like([space._literal_twin() for space in self.make_loss().spaces])
         return twin
 
 

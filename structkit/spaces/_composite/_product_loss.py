@@ -1,15 +1,17 @@
 """The loss of a `Product`, on batches that hold one tuple of parts per row."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from ..._backend._batches import object_array
+from ..._backend._batches import dense, object_array
+from ..._backend._memory import require_memory
 from ..._base import Array
-from ..._data._frames import columns_in, frame_library
+from ..._data._frames import columns_in, frame_library, is_missing
+from ..._data._gaps import blanked, gaps_in, stand_ins
 from ..._saving import require_shape
 from .._decode._answers import Decoded, Ranked, padded_risks, ranked
 from .._decode._candidates import TrainingOutputs
@@ -28,8 +30,12 @@ class ProductLoss(Loss):
         self.weights = weights
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        losses = each_part(lambda space, *pair: space.evaluate(*pair), self.spaces, _parts(Y_true), _parts(Y_pred))
-        return self.weights @ np.array(losses)
+        def evaluate(space: Space, true: tuple[Any, ...], predicted: Any) -> np.ndarray:
+            if (gaps := _gaps(true)).all():
+                return np.zeros(len(gaps))
+            return space.evaluate(_without(gaps, true, None), predicted) * ~gaps
+
+        return self.weights @ np.array(each_part(evaluate, self.spaces, zip(*Y_true, strict=True), _parts(Y_pred)))
 
     @property
     def anchored(self) -> bool:
@@ -38,14 +44,18 @@ class ProductLoss(Loss):
     def fit(self, Y: Array) -> Self:
         return self
 
-    def fit_parts(self, parts: Any, sample_weight: np.ndarray | None, names: list[Any] | None) -> Array:
-        """Fit a copy of each space to its batch, and return their targets side by side."""
+    def fit_parts(self, Y: Array, sample_weight: np.ndarray | None, names: list[Any] | None, narrow: bool) -> Array:
+        """Fit a copy of each space to the rows that have its part, and return their targets side by side."""
 
-        def fit(space: Space, part: Any) -> Array:
-            return space.fit_encode(part, sample_weight, explicit=self.explicit)
+        def fit(space: Space, part: tuple[Any, ...]) -> Array:
+            gaps, weights = _gaps(part), sample_weight
+            if gaps.any():
+                weights = ~gaps * (1.0 if weights is None else weights)
+            T = space.fit_encode(_without(gaps, part, weights), weights, explicit=self.explicit, narrow=narrow)
+            return blanked(T, gaps[:, None], np.zeros(T.shape[1], np.intp)) if gaps.any() else T
 
         self.spaces = [space._unfitted_twin() for space in self.spaces]
-        return _side_by_side(each_part(fit, self.spaces, parts, names=names))
+        return _side_by_side(each_part(fit, self.spaces, zip(*Y, strict=True), names=names))
 
     def encode(self, Y: Array) -> Array:
         return _side_by_side([space.encode(part) for space, part in zip(self.spaces, _parts(Y), strict=True)])
@@ -144,7 +154,10 @@ def rows_of(batch: Any) -> list[Any]:
         return [matrix[row : row + 1] for row in range(matrix.shape[0])]
     if frame_library(batch):
         return list(zip(*map(rows_of, columns_in(batch)), strict=True))
+    listed = getattr(batch, "to_pylist", getattr(batch, "to_list", None))
     batch = np.asarray(batch) if hasattr(batch, "__array__") else batch
+    if listed and batch.dtype.kind == "f" and batch.ndim == 1:  # integers stay so beside a null
+        return listed()
     # tolist would turn some times into plain integers.
     return batch.tolist() if getattr(batch, "ndim", 0) == 1 and batch.dtype.kind not in "mM" else list(batch)
 
@@ -156,14 +169,38 @@ def zipped(parts: Sequence[Any]) -> np.ndarray:
 
 def _parts(batch: np.ndarray) -> list[Any]:
     """One list of outputs per space. Sparse rows are stacked."""
-    columns = zip(*batch, strict=True)
-    return [
-        sparse.vstack([row.reshape(1, -1) for row in part], format="csr") if sparse.issparse(part[0]) else list(part)
-        for part in columns
-    ]
+    return list(map(_stacked, zip(*batch, strict=True)))
+
+
+def known_parts(batch: np.ndarray) -> list[Any]:
+    """`_parts`, with a known output wherever a part is missing."""
+    return each_part(lambda part: _without(_gaps(part), part, None), zip(*batch, strict=True))
+
+
+def _stacked(part: Sequence[Any]) -> Any:
+    return sparse.vstack([row.reshape(1, -1) for row in part], "csr") if sparse.issparse(part[0]) else list(part)
+
+
+def _gaps(part: Sequence[Any]) -> np.ndarray:
+    """Which outputs are missing, or have only missing cells."""
+
+    def is_gap(output: Any) -> bool:
+        has_cells = isinstance(output, list | tuple) or (isinstance(output, np.ndarray) and output.ndim)
+        return len(output) > 0 and all(map(is_gap, output)) if has_cells else is_missing(output)
+
+    if (types := set(map(type, part))) <= {str, int, bool, float}:
+        return gaps_in(np.array(part, float if types == {float} else object))
+    return np.fromiter(map(is_gap, part), bool, len(part))
+
+
+def _without(gaps: np.ndarray, part: Sequence[Any], weights: np.ndarray | None) -> Any:
+    """The batch of a part, with stand-ins in its gaps, so that rows keep their numbers."""
+    return _stacked([part[row] for row in stand_ins(gaps, weights, "Y")] if gaps.any() else part)
 
 
 def _side_by_side(targets: list[Array]) -> Array:
-    if all(type(T) is np.ndarray for T in targets):
-        return np.concatenate(targets, axis=1)
+    are_dense = [type(T) is np.ndarray for T in targets]
+    if all(are_dense) or any(np.isnan(T).any() for T in compress(targets, are_dense)):
+        require_memory(16 * sum(T.shape[0] * T.shape[1] for T in targets), "Dense targets", "Drop the rows with gaps.")
+        return np.concatenate(list(map(dense, targets)), axis=1)
     return sparse.hstack(list(map(sparse.csr_array, targets)), format="csr")

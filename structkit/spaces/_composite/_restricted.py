@@ -93,7 +93,7 @@ class Restricted(Space):
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         self.space_: Any = self._inner._unfitted_twin()
-        T = self.space_.fit_encode(Y, sample_weight, explicit=explicit)
+        T = self.space_.fit_encode(Y, sample_weight, explicit=explicit, narrow=self._narrow)
         self.loss_, self.form_, self._training = self.space_.loss_, self.space_.form_, self.space_._training
         self.allowed_ = candidate_search(self.space_, self.allowed, "allowed").without_repeats().candidates
         return T

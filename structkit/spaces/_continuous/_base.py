@@ -47,7 +47,7 @@ class ContinuousSpace(ShapedSpace):
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
-        return self.loss_.encode(ContinuousSpace.check_candidates(self, self.form_.aligned(Y, "Y"), "Y"))
+        return self.loss_.encode(shaped_like(self._training.batch, self.check(self.form_.aligned(Y, "Y")), "Y"))
 
 
 class NumericLoss(Loss):

@@ -15,6 +15,7 @@ from .._loss import Loss
 from ._base import NumericLoss, check_bounds
 from ._means import MeanLoss
 from ._piecewise import Knots
+from ._quantiles import Quantiles
 from ._weights import rescaled
 
 __all__ = ["Cauchy", "Huber", "Pinball"]
@@ -150,18 +151,27 @@ class Pinball(PiecewiseLoss):
 
     Parameters
     ----------
-    quantile : float, default=0.5
-        Strictly between 0 and 1.
+    quantile : float or sequence of floats, default=0.5
+        Strictly between 0 and 1. With several, the loss is their mean, and predictions gain a last axis with an entry
+        for each: (q, 3) for three quantiles of one target. They never cross.
 
     Examples
     --------
     >>> from structkit.spaces import Reals
     >>> Reals(Pinball(0.7)).aggregate([1, 2, 3, 4], [[0.25] * 4])
     array([3.])
+    >>> Reals(Pinball([0.1, 0.7])).aggregate([1, 2, 3, 4], [[0.25] * 4])
+    array([[1., 3.]])
     """
 
-    def __init__(self, quantile: float = 0.5) -> None:
+    def __init__(self, quantile: Any = 0.5) -> None:
         self.quantile = quantile
+
+    def within(self, space: Any) -> Any:
+        if np.ndim(quantiles := getattr(self, "quantile", 0.5)) != 1 or not len(quantiles):
+            return super().within(space)
+        places = np.argsort(np.argsort(quantiles, kind="stable")).tolist()
+        return Quantiles([Pinball(quantile).within(space) for quantile in quantiles], places)
 
     def _slopes(self) -> tuple[float, float]:
         """The slopes in ``z``, below and above ``y``."""

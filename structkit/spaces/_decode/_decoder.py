@@ -58,6 +58,8 @@ class Decoder:
     scored_blocks = 64
     #: The parameters of the space that a search may move without a refit.
     axes: Sequence[Axis] = ()
+    #: Optional: refuses training outputs that are no valid predictions, before they serve as `alternatives`.
+    check: Callable[[Array], None] | None = None
 
     def __init__(self, loss: Any, training: TrainingOutputs, admits: Callable[[Array], Any] | None = None) -> None:
         self.loss, self.training, self._admits = loss, training, admits
@@ -81,6 +83,8 @@ class Decoder:
     @cached_property
     def alternatives(self) -> CandidateSearch:
         """A search over the outputs that `topk` ranks if it cannot list the space."""
+        if self.check is not None:
+            self.check(self.training.distinct)
         return self.search(self.training.distinct)
 
     def admits(self, Z: Array) -> np.ndarray:

@@ -78,8 +78,8 @@ class PositionCosts(BilinearLoss):
         self._alphabet = space._known_alphabet()
         return self
 
-    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        if self.costs is None and Y_true.ndim == 2 and Y_true.shape == Y_pred.shape and Y_true.size:
+    def __call__(self, Y_true: Array, Y_pred: Array, gaps: np.ndarray | None = None) -> np.ndarray:
+        if self.costs is None and gaps is None and Y_true.ndim == 2 and Y_true.shape == Y_pred.shape and Y_true.size:
             return set_sizes(differ(Y_true, Y_pred)) / Y_true.shape[1]
         (true, true_lengths), (predicted, lengths) = flatten(Y_true), flatten(Y_pred)
         longer, shorter = np.maximum(true_lengths, lengths), np.minimum(true_lengths, lengths)
@@ -92,6 +92,7 @@ class PositionCosts(BilinearLoss):
         true = true[starts_of(true_lengths)[rows] + positions]
         predicted = predicted[starts_of(lengths)[rows] + positions]
         costs = worst[positions] * differ(true, predicted) if tables is None else tables[positions, true, predicted]
+        costs = costs if gaps is None else costs * ~gaps[rows, positions]
         missed = np.concatenate([[0.0], np.cumsum(worst)])
         return (np.bincount(rows, costs, len(lengths)) + (missed[longer] - missed[shorter])) / np.maximum(longer, 1)
 

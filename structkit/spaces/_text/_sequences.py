@@ -1,6 +1,7 @@
 """The space of label sequences, compared position by position."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,13 +9,15 @@ from sklearn.base import clone
 
 from ..._backend._batches import object_array
 from ..._base import Array
-from ..._data._frames import cell
+from ..._data._form import Form
+from ..._data._frames import cell, column_names, column_of, in_column_order, in_memory
+from ..._data._gaps import blanked, gaps_in, refuse_gaps, stand_ins
 from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
 from ..._saving import saves
 from .._discrete._costs import is_cost_table, known_alphabet
 from .._loss import Loss
-from .._space import Space
-from ._position_costs import PositionCosts
+from .._space import Space, losses
+from ._position_costs import PositionCosts, _places, flatten
 
 __all__ = ["Sequences"]
 
@@ -27,7 +30,8 @@ class Sequences(Space):
 
     Outputs are a table of shape (n, l), or lists, tuples or strings of any lengths. Predictions come back as a
     table, or else as a 1-D object array of sequences no shorter and no longer than the training ones. Decoding is
-    exact for signed weights. For alignments that may shift, see `Strings`.
+    exact for signed weights. A missing label (None or NaN) is left out of the fit and costs nothing, and the rest
+    of its sequence counts. For alignments that may shift, see `Strings`.
 
     Parameters
     ----------
@@ -63,7 +67,7 @@ class Sequences(Space):
 
     def by_rows(self, Y: Any) -> Any:
         # In a list, a subset of ragged rows that have one length would be read as a table.
-        return object_array(Y) if isinstance(Y, list | tuple) and self.check(Y).ndim == 1 else Y
+        return object_array(Y) if isinstance(Y, list | tuple) and self.check(self._filled(Y, "Y")[0]).ndim == 1 else Y
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         rows = Y if isinstance(Y, (list, tuple)) else as_array(Y, name)
@@ -84,6 +88,37 @@ class Sequences(Space):
         if rows is Y and not isinstance(Y, np.ndarray) and _is_table(rows, lengths):
             return labels.reshape(len(lengths), -1)
         return split_rows(labels.tolist(), lengths, tuple)
+
+    def evaluate(self, Y_true: Any, Y_pred: Any) -> np.ndarray:
+        Y_true = in_memory(Y_true)
+        names = getattr(self, "form_", Form()).names or column_names(Y_true)
+        true, gaps = self._filled(in_column_order(Y_true, names, "Y_true"), "Y_true", Y_pred)
+        if gaps is None:
+            return super().evaluate(Y_true, Y_pred)
+        loss = partial(self.make_loss(), gaps=gaps)
+        return losses(loss, *self.check_pair(true, in_column_order(Y_pred, names, "Y_pred")))  # type: ignore[arg-type]
+
+    def _filled(self, Y: Any, name: str, spare: Any = None, weights: Any = None) -> tuple[Any, np.ndarray | None]:
+        """``Y`` with known labels, or else ``spare`` ones, in its gaps; and those, shape (n, longest), or None."""
+        rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
+        is_table = getattr(rows, "ndim", 1) == 2
+        if not is_table and not all(isinstance(row, list | tuple | str) or np.ndim(row) == 1 for row in rows):
+            return Y, None  # for `check` to refuse
+        items, lengths = (rows.ravel(), np.full(len(rows), rows.shape[1])) if is_table else join_rows(rows)
+        if not (missing := gaps_in(items := items if is_table else object_array(items))).any():
+            return Y, None
+        gaps = np.zeros((len(lengths), lengths.max()), bool)
+        gaps[_places(lengths)] = missing
+        if not isinstance(self.make_loss(), PositionCosts):
+            raise refuse_gaps(gaps, Y, name, self.loss, "'hamming' or a table of costs")
+        if spare is not None and missing.all():
+            items = np.resize(flatten(self.check(spare, "Y_pred"))[0], len(items))
+        else:
+            items = items[stand_ins(missing, None if weights is None else np.repeat(weights, lengths), name)]
+        if is_table:
+            return label_array(items.tolist() if items.dtype == object else items, name).reshape(rows.shape), gaps
+        whole = split_rows(items.tolist(), lengths, tuple)
+        return whole.tolist() if isinstance(Y, list | tuple) and _is_table(Y, lengths) else whole, gaps
 
     def _read_labels(self, items: Any, name: str, row_of: Callable[[int], Any]) -> np.ndarray:
         labels = label_array(items, name, row_of)
@@ -108,7 +143,12 @@ class Sequences(Space):
         return object_array(map(_CONTAINERS[self._form], Z)) if Z.ndim == 1 else Z
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        T = super()._fit(Y, sample_weight, explicit)
+        whole, gaps = self._filled(Y, "Y", weights=sample_weight)
+        T = super()._fit(whole, sample_weight, explicit)
+        if gaps is not None:
+            for position, column in enumerate(gaps.T):
+                stand_ins(column, sample_weight, f"Y {column_of(Y, position)}")  # refuses one that no row knows
+            T = blanked(T, gaps, self.loss_._columns()[1])  # type: ignore[attr-defined]
         if self._training.batch.ndim == 1:
             rows = Y if isinstance(Y, list | tuple) else as_array(Y, "Y")
             kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in rows}

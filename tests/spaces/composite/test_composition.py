@@ -84,7 +84,7 @@ def test_product_needs_finite_coordinates_from_every_part():
     ("space", "Y", "message"),
     [
         (mixed(), [*ROWS, ({"a"}, 1)], "Y row 6 is"),
-        (mixed(), [*ROWS, ({"a"}, np.nan, "x")], "part 1 .* Y row 6 has nan"),
+        (mixed(), [*ROWS, ({"a"}, np.inf, "x")], "part 1 .* Y row 6 has inf"),
         (mixed(), (SETS, [1, 2], ["x"]), r"\[6, 2, 1\] rows"),
         (mixed().set_params(weights=[1, 1]), ROWS, "weights must hold 3"),
         (mixed().set_params(weights=[1, -1, 1]), ROWS, "none negative"),

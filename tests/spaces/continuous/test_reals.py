@@ -208,7 +208,7 @@ def test_outputs_as_users_hold_them(rng):
     assert not Reals().evaluate(frame, frame[["b", "a"]]).any()
     assert not Reals().evaluate(Y[:, 0], Y[:, :1]).any()
     with pytest.raises(ValueError, match="NaN or infinity in row 1"):
-        Reals().fit([0, np.nan])
+        Reals().fit([0, np.inf])
     with pytest.raises(ValueError, match="must have shape"):
         Reals().evaluate(Y, Y[:, 0])
 

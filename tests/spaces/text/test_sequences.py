@@ -98,10 +98,10 @@ def test_refit_forgets_the_old_labels_and_a_failed_one_changes_nothing():
 @pytest.mark.parametrize(
     ("space", "Y", "message"),
     [
-        (Sequences(), [[1, 2], [3, np.nan]], "Y row 1 has nan"),
-        (Sequences(), [["a"], ["b", None]], "Y row 1 has None"),
+        (Sequences(), [[1, 2], [3, np.inf]], "Y row 1 has inf"),
+        (Sequences(), [["a", None], ["b", None]], "Y column 1 is missing in every row"),
         (Sequences(), [["a"], ["b", ["c"]]], r"Y row 1 has \['c'\]"),
-        (Sequences(), np.ma.masked_equal([[1, 2], [3, 4]], 4), "Y row 1, column 1, has None"),
+        (Sequences(np.not_equal), np.ma.masked_equal([[1, 2], [3, 4]], 4), "row 1, column 1, and the loss"),
         (Sequences(), [[1], 2], "Y row 1 is 2"),
         (Sequences(), [], "no rows"),
         (Sequences(labels="ab"), ["ab", "", "ac"], "Y row 2 has 'c'"),
