@@ -33,6 +33,10 @@ _SMALL_TRIANGLE = 64
 _TENSOR_CORE_SIDE = 256
 
 
+class Single(np.ndarray):
+    """Float32 rows whose distances, and so whose kernel values, are wanted only in float32. Other rows are widened."""
+
+
 def on_device(values: Any) -> bool:
     """Whether this is a torch or CuPy array."""
     return type(values) is not np.ndarray and type(values).__module__.partition(".")[0] in ("torch", "cupy")
@@ -97,7 +101,7 @@ def as_float64(values: Array) -> Array:
     return np.ascontiguousarray(dense(values), dtype=np.float64)
 
 
-def add_diagonal_inplace(square: Array, value: float) -> None:
+def add_diagonal_inplace(square: Array, value: Array) -> None:
     """Add ``value`` to the diagonal."""
     positions = to_device_of(np.arange(square.shape[0]), square)
     square[positions, positions] += value
@@ -181,12 +185,15 @@ def triangular_solve_inplace(B: Array, L: Array, *, from_right: bool = False, tr
 
 
 def pair_sums(A: Array, B: Array, term: int) -> Array:
-    """``sum_k term(A[i, k], B[j, k])`` for every pair of rows, in float64.
+    """``sum_k term(A[i, k], B[j, k])`` for every pair of rows, in float64 unless both are `Single`.
 
     Distances keep at least twelve digits, whatever the features' offset.
     """
     if A.shape[1:] != B.shape[1:]:
         raise ValueError(f"Rows of shape {tuple(A.shape[1:])} cannot be compared with rows of {tuple(B.shape[1:])}.")
+    if type(A) is type(B) is Single and (accumulate := _jit.fallback.register_kernel("accumulate_inplace", A.dtype)):
+        accumulate(out := np.empty((len(A), len(B)), A.dtype), A.view(np.ndarray), B.view(np.ndarray), term, 1.0, False)
+        return out
     if type(A) is not np.ndarray or type(B) is not np.ndarray:
         if on_device(A):
             return _device_pair_sums(as_float64(A), as_float64(B), term)

@@ -16,6 +16,7 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _COSINE = tuple((-4 * math.pi**2) ** power / math.factorial(2 * power) for power in range(14, -1, -1))
 # Smaller values become 0, since products of them would be subnormal and a hundred times slower.
 SMALLEST_EXPONENT = -230.0
+_SMALLEST_SINGLE_EXPONENT, _SINGLE_ROUNDER = np.float32(-25), np.float32(1.5 * 2**23 + 127)
 
 
 @helper
@@ -31,11 +32,25 @@ def _exp(x: float) -> float:
     return 0.0 if x < SMALLEST_EXPONENT else total * two_to_the_power
 
 
+@helper
+def _exp_single(x: np.float32) -> np.float32:
+    """`_exp` in float32, to about 1e-7."""
+    rounded = x * np.float32(_LOG2_E) + _SINGLE_ROUNDER
+    power = rounded - _SINGLE_ROUNDER
+    rest = x - power * np.float32(_LN2_HIGH) - power * np.float32(_LN2_LOW)
+    total = np.float32(0)
+    for coefficient in _TAYLOR[-8:]:
+        total = total * rest + np.float32(coefficient)
+    two_to_the_power = np.int32(np.float32(rounded).view(np.int32) << 23).view(np.float32)
+    return np.float32(0) if x < _SMALLEST_SINGLE_EXPONENT else total * two_to_the_power
+
+
 @kernel("T[::1], T")
 def decay_inplace(distances: np.ndarray, rate: float) -> None:
     """``exp(-rate * d)`` of each entry ``d``."""
     for i in range(len(distances)):
-        distances[i] = _exp(-rate * distances[i])
+        x = -rate * distances[i]
+        distances[i] = _exp(x) if distances.itemsize == 8 else _exp_single(np.float32(x))
 
 
 @reduction
@@ -81,8 +96,9 @@ def softmax_inplace(logs: np.ndarray, weights: np.ndarray, left_out: np.ndarray)
 def matern_inplace(squared: np.ndarray, rate: float, linear: float, quadratic: float) -> None:
     """``(1 + linear * r + quadratic * r**2) * exp(-r)`` of each entry, with ``r = rate * sqrt(entry)``."""
     for i in range(len(squared)):
-        r = min(rate * math.sqrt(squared[i]), -2 * SMALLEST_EXPONENT)
-        squared[i] = (1 + r * (linear + quadratic * r)) * _exp(-r)
+        r = min(rate * math.sqrt(squared[i]), np.float32(-2 * SMALLEST_EXPONENT))
+        factor = np.float32(1) + r * (linear + quadratic * r)
+        squared[i] = factor * _exp(-r) if squared.itemsize == 8 else factor * _exp_single(np.float32(-r))
 
 
 @kernel("T[::1], T")

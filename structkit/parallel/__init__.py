@@ -5,6 +5,7 @@ from ._placement import apply, as_shards, broadcast, first_rows, is_sparse, job,
 from ._progress import progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
 from ._shards import Shards, joined, located
+from ._shares import Shares
 from ._tasks import run
 from ._threads import fitting_lock, thread_count, threads
 
@@ -12,6 +13,7 @@ __all__ = [
     "MPIRows",
     "Rows",
     "Shards",
+    "Shares",
     "apply",
     "as_shards",
     "broadcast",

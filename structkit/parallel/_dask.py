@@ -73,6 +73,14 @@ class DaskRows(Shards):
             sums[place] = client.submit(_add, sums[place], future, priority=1, **where) if place in sums else future
         return added(map(copy.deepcopy, client.gather(list(sums.values()))))
 
+    @property
+    def processes(self) -> int:
+        client = _current_client()
+        return dask.system.CPU_COUNT if client is None else max(1, sum(client.nthreads().values()))
+
+    def persisted(self) -> Self:
+        return type(self)(list(dask.persist(*self.blocks)), self.sizes)
+
     def align(self, values: Any, name: str) -> Self:
         if not isinstance(values, DaskRows) and not dask.is_dask_collection(values):
             pieces = map(MappedRows(int, self.sizes).align(values, name).piece, range(len(self.sizes)))

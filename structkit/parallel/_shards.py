@@ -45,6 +45,15 @@ class Shards:
         """``function(*blocks)`` for all rows, in the form in which this backend's users expect results."""
         raise NotImplementedError
 
+    @property
+    def processes(self) -> int:
+        """How many shards can be worked on at once."""
+        return len(self.sizes)
+
+    def persisted(self) -> Self:
+        """These shards, computed once and held where they are."""
+        return self
+
     def broadcast(self, value: Any) -> Any:
         """A value, such as a seed, made the same in every process that runs the fit."""
         return value
