@@ -56,9 +56,9 @@ def _call(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
-    """Start loading a cache line. A bad address is harmless."""
-    operands = [builder.bitcast(pointer, cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
+def _prefetch(builder: Any, pointer: Any, nearness: int = 3) -> None:
+    """Start loading a line into the first cache (3) or the second (2). A bad address is harmless."""
+    operands = [builder.bitcast(pointer, cgutils.voidptr_t), *map(ir.IntType(32), (0, nearness, 1))]
     signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
     builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), operands)
 
@@ -122,6 +122,66 @@ def block(_: Any, term: Any, vectors: Any, places: Any, scale: Any, add: Any) ->
                 _emit_block(builder, kind, count + 1, arguments)
 
     return types.void(types.intp, types.intp, types.UniTuple(types.intp, 8), scale, types.boolean), generate
+
+
+def _emit_both_ways(builder: Any, scalar: Any, count: int, arguments: list[Any]) -> None:
+    vector, index, size = _vector(scalar), arguments[0].type, _bytes(scalar)
+    steps, ahead, pace = arguments[10:]
+
+    def rows_from(position: int, number: int) -> list[Any]:
+        base = builder.inttoptr(arguments[position], cgutils.voidptr_t)
+        return [_address(builder, base, index(row), arguments[position + 1]) for row in range(number)]
+
+    def item(kind: Any, row: Any, position: Any) -> Any:
+        return builder.gep(builder.bitcast(row, kind.as_pointer()), [position])
+
+    def load(rows: list[Any], step: Any) -> list[Any]:
+        return [builder.load(item(vector, row, step), align=size) for row in rows]
+
+    def read_ahead(step: Any) -> None:
+        first = builder.mul(step, index(ROWS // 2))
+        for line in range(ROWS // 2):
+            place = builder.add(ahead, builder.mul(builder.add(first, index(line)), pace))
+            _prefetch(builder, builder.inttoptr(place, cgutils.voidptr_t), 2)
+
+    tile, (short_out, long_out, long_in, short_in) = rows_from(0, ROWS), (rows_from(k, count) for k in (2, 4, 6, 8))
+    sums = {pair: cgutils.alloca_once_value(builder, vector(None)) for pair in np.ndindex(ROWS, count)}
+    with cgutils.for_range(builder, steps) as loop:
+        read_ahead(loop.index)
+        left, right = load(tile, loop.index), load(long_in, loop.index)
+        for (i, v), slot in sums.items():
+            builder.store(_add_term(builder, PRODUCT, left[i], right[v], builder.load(slot)), slot)
+    name, signature = f"llvm.vector.reduce.fadd.v{vector.count}f{8 * size}", ir.FunctionType(scalar, [scalar, vector])
+    add_lanes = cgutils.get_or_insert_function(builder.module, signature, name)
+    for (i, v), slot in sums.items():
+        target = item(scalar, short_out[v], index(i))
+        builder.store(
+            builder.call(add_lanes, [builder.load(target), builder.load(slot)], fastmath=("reassoc",)), target
+        )
+    weights = {(i, v): _splat(builder, builder.load(item(scalar, short_in[v], index(i)))) for i, v in sums}
+    with cgutils.for_range(builder, steps) as loop:
+        read_ahead(builder.add(loop.index, steps))
+        left, totals = load(tile, loop.index), load(long_out, loop.index)
+        for (i, v), weight in weights.items():
+            totals[v] = _add_term(builder, PRODUCT, left[i], weight, totals[v])
+        for row, total in zip(long_out, totals, strict=True):
+            builder.store(total, item(vector, row, loop.index), align=size)
+
+
+@intrinsic
+def both_ways(_: Any, count: Any, places: Any, one: Any) -> Any:
+    """`ROWS` rows of a tile times ``count`` vectors, and then as many others times those rows, with no packing.
+
+    ``places`` holds an address and a row stride for the tile and for each operand of `both_ways_inplace`; the number of
+    registers that a row fills; and an address to start loading from, with the bytes between loads.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for n in range(1, VECTORS + 1):
+            with builder.if_then(builder.icmp_signed("==", values[0], values[0].type(n))):
+                _emit_both_ways(builder, values[2].type, n, cgutils.unpack_tuple(builder, values[1]))
+
+    return types.void(types.intp, types.UniTuple(types.intp, 13), one), generate
 
 
 @intrinsic

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ._compile import helper, kernel
-from ._registers import HAS_AVX512, ROWS, VECTOR_BYTES, VECTORS, at, block, new_panels, pack, substitute
+from ._registers import HAS_AVX512, ROWS, VECTOR_BYTES, VECTORS, at, block, both_ways, new_panels, pack, substitute
 from .distances import PRODUCT
 
-__all__ = ["HAS_AVX512", "ROWS", "accumulate_inplace", "solve_lower_inplace"]
+__all__ = ["HAS_AVX512", "ROWS", "accumulate_inplace", "both_ways_inplace", "solve_lower_inplace"]
 
 # A packed slab of _DEPTH x _SLAB_BYTES stays in the second-level cache.
 _DEPTH = 256
@@ -65,6 +65,26 @@ def accumulate_inplace(out: np.ndarray, A: np.ndarray, B: np.ndarray, term: int,
                 _sweep(out[i : i + _STRIP_ROWS, j : j + slab], left, panels, edge, term, scale, add or k > 0)
     # Only addresses reach the blocks, so these must be kept alive by hand.
     edge[0, 0] = panels.size and panels[0, 0, 0]
+
+
+@kernel("T[:, :], T[:, :], const T[:, ::1], const T[:, :], const T[:, :]")
+def both_ways_inplace(
+    short_out: np.ndarray, long_out: np.ndarray, tile: np.ndarray, long_in: np.ndarray, short_in: np.ndarray
+) -> None:
+    """Add ``long_in @ tile.T`` to ``short_out``, and then ``short_in @ tile`` to ``long_out``, in one reading of it.
+
+    All rows must be contiguous, and the tile's sides multiples of 8 and 16.
+    """
+    steps, groups = tile.strides[0] // VECTOR_BYTES, -(-len(long_in) // VECTORS)
+    for i in range(0, len(tile), ROWS):
+        for group in range(groups):
+            v = group * VECTORS
+            outs = (at(short_out, v, i), short_out.strides[0], at(long_out, v, 0), long_out.strides[0])
+            ins = (at(long_in, v, 0), long_in.strides[0], at(short_in, v, i), short_in.strides[0])
+            # The next rows come from main memory at an even pace.
+            ahead = at(tile, i + ROWS, 0) + group * ROWS * tile.strides[0] // groups
+            places = (at(tile, i, 0), tile.strides[0], *outs, *ins, steps, ahead, -(-VECTOR_BYTES // groups))
+            both_ways(min(VECTORS, len(long_in) - v), places, tile.dtype.type(1))
 
 
 @kernel("T[:, :], const T[:, :], intp")

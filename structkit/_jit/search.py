@@ -1,4 +1,4 @@
-"""Branching searches of the local regressors: the nearest rows, and the leaves of trees."""
+"""Searches for the nearest rows, and for the leaves of trees."""
 
 import numpy as np
 
@@ -88,3 +88,16 @@ def find_leaves_inplace(
                     walking |= nodes[lane] >= 0
             for lane in range(count):
                 leaves[start + lane, tree] = ~nodes[lane]
+
+
+@kernel("T[::1], const T[:, ::1], const T[::1], const T[::1], const T[::1]")
+def least_gaps_inplace(
+    out: np.ndarray, tile: np.ndarray, down: np.ndarray, across: np.ndarray, units: np.ndarray
+) -> None:
+    """Set ``out[j]`` to the least ``(1 - down[i] * tile[i, j] * across[j]) * units[i]``."""
+    out[:] = np.inf
+    for i in range(len(tile)):
+        row, unit, slope = tile[i], units[i], down[i] * units[i]
+        for j in range(len(out)):
+            gap = unit - slope * row[j] * across[j]
+            out[j] = gap if gap < out[j] else out[j]

@@ -36,10 +36,15 @@ class Iterated(NamedTuple):
 
 def check_iteration(tol: Any, max_iter: Any, checkpoint: Any) -> Iteration:
     """A regressor's parameters as settings."""
+    tolerance = check_number(tol, "tol", high=1, strict=True)
+    return Iteration(tolerance, check_count(max_iter, "max_iter"), check_checkpoint(checkpoint))
+
+
+def check_checkpoint(checkpoint: Any) -> str | None:
+    """A regressor's ``checkpoint`` as a path, or None."""
     if checkpoint is not None and not (isinstance(checkpoint, str | os.PathLike) and Path(checkpoint).parent.is_dir()):
         raise ValueError(f"checkpoint must be the path of a file in a folder that exists; got {checkpoint!r}.")
-    path = None if checkpoint is None else str(checkpoint)
-    return Iteration(check_number(tol, "tol", high=1, strict=True), check_count(max_iter, "max_iter"), path)
+    return None if checkpoint is None else str(checkpoint)
 
 
 def conjugate_gradients(

@@ -69,7 +69,7 @@ class Strips:
     """
 
     def __init__(self, gram: Gram, m: int, strips: list[slice], dtype: str, kept: float, k: int, shift: float) -> None:
-        self.gram, self.m, self.strips, self.dtype, self.width = gram, m, strips, dtype, 4 * tiling(gram.root).columns
+        self.gram, self.m, self.strips, self.dtype, self.width = gram, m, strips, dtype, 3 * tiling(gram.root).columns
         # Correlations are the entries times these on both sides.
         scales = _array.copied(gram.root * (gram.root**2 * gram.diagonal + shift) ** -0.5, dtype)
         found = run(lambda rows: self._build(rows, kept, k, scales), strips, label="Kernel matrix")
@@ -82,19 +82,17 @@ class Strips:
 
     def times(self, V: Array, dtype: str) -> Array:
         """These strips' part of ``V @ K`` in float64, from tiles and sums in ``dtype``."""
-        V, read, total = _array.copied(V, dtype), self.gram.reader(dtype), _array.zeros(V.shape, V)
+        V, read, total = _tiles.aligned(V.shape, V, dtype, V), self.gram.reader(dtype), _array.zeros(V.shape, V)
 
         def partial_sum(strips: list[slice]) -> Array:
-            part = _array.empty((len(V), strips[0].stop), V, dtype)
-            part[...] = 0
+            part = _tiles.aligned((len(V), strips[0].stop), V, dtype, 0)
             for rows in strips:
                 kept = iter(self.kept[rows.start] if dtype == self.dtype else ())
                 for columns in self._columns(rows):
                     tile = read(rows, columns) if (tile := next(kept, None)) is None else tile
-                    if columns == rows:
-                        _array.add_product_inplace(part[:, rows], V[:, rows], tile)
-                    else:
-                        _tiles.add_both_ways_inplace(part, tile, V, rows, columns)
+                    # A tile on the diagonal is its own mirror image.
+                    mirrored = _array.copied(V[:, rows], dtype) if columns == rows else part[:, columns]
+                    _tiles.add_both_ways_inplace(part[:, rows], mirrored, tile, V[:, columns], V[:, rows])
             return part
 
         def add(part: Array) -> None:
@@ -111,7 +109,7 @@ class Strips:
         """The tiles to keep, and the ``k`` earlier rows that are nearest to a row here, each on its own scale."""
         read, height, tiles = self.gram.reader(self.dtype), rows.stop - rows.start, []
         # One allocation a strip is large enough for the system to back it with huge pages.
-        room, gaps = _array.empty((height * int(kept * rows.stop),), scales, self.dtype), np.empty(rows.start)
+        room, gaps = _tiles.aligned((1, height * int(kept * rows.stop)), scales, self.dtype)[0], np.empty(rows.start)
         for columns in self._columns(rows):
             tile, size = read(rows, columns), height * (columns.stop - columns.start)
             if columns == rows:

@@ -1,15 +1,12 @@
 """An order of the rows in which each strip of a kernel matrix is a group of near rows."""
 
 import numpy as np
-from scipy import sparse
-
-from .._base import Array
 
 # A group's longest direction is estimated from this many of its rows, in this many steps of the power method.
 _SAMPLED_ROWS, _STEPS = 512, 4
 
 
-def grouped(points: Array, rows: np.ndarray, size: int) -> np.ndarray:
+def grouped(points: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
     """``rows`` in such an order that each run of ``size`` of them is a cell of a tree of principal directions."""
     if len(rows) <= size:
         return rows
@@ -19,8 +16,8 @@ def grouped(points: Array, rows: np.ndarray, size: int) -> np.ndarray:
     return np.concatenate([grouped(points, order[:half], size), grouped(points, order[half:], size)])
 
 
-def _longest_direction(sample: Array) -> np.ndarray:
-    sample = sample if sparse.issparse(sample) else sample - sample[0]
+def _longest_direction(sample: np.ndarray) -> np.ndarray:
+    sample = sample - sample[0]
     along = np.random.default_rng(0).normal(size=sample.shape[0])
     with np.errstate(all="ignore"):  # any order is valid, so huge values do no harm
         for _ in range(_STEPS):

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._backend import _array
 from .._backend._memory import available_bytes, require_memory
@@ -25,8 +26,7 @@ from ._preconditioner import Preconditioner
 
 #: The relative residual of a fit, whose predictions are promised to 1e-6, and of a setting that is only scored.
 EXACT, LOOSE = 5e-8, 2e-3
-MOST_STEPS = 1000
-_USUAL_STEPS = 24
+_STEPS_PER_DIGIT = 4
 # The rate of convergence is judged after this many steps.
 _EARLY_STEPS = 12
 # Vectors that share a pass.
@@ -54,15 +54,15 @@ class Iterating(NamedTuple):
 
 def _sizes(n: int) -> tuple[int, int]:
     """The landmarks, and the neighbours of a group. Growing so, they cost a steady number of passes."""
-    return max(1, min(int(5 * n**0.5), n // 4, 1536)), min(int(2.4 * n**0.5), 768)
+    return min(16 * round(0.31 * n**0.5), n // 4 + 1, 1536), min(16 * round(0.15 * n**0.5), 768)
 
 
-def iteration_costs(n: int, entry: float, width: int) -> tuple[float, float]:
+def iteration_costs(n: int, entry: float, width: int, tolerance: float) -> tuple[float, float]:
     """The time of a usual solve for ``width`` vectors, and of one of its steps, in float64 multiply-adds."""
     (m, k), entry = _sizes(n), min(entry, 2000)
     step = n * n / 2 * (8 + 1.7 * width + (2 * n * n > _MOST_KEPT_BYTES) * entry / 2) + n * (m + k) * (20 + 3 * width)
     set_up = n * (m * m / 3 + (240 + k) ** 2 * (m + k + 700) / 480)
-    return set_up + n * n / 2 * (3 * entry + 6 * width + 30) + _USUAL_STEPS * step, step
+    return set_up + n * n / 2 * (3 * entry + 6 * width + 30) + _STEPS_PER_DIGIT * -math.log10(tolerance) * step, step
 
 
 class IterativeSolver:
@@ -71,7 +71,8 @@ class IterativeSolver:
     It offers what `BandForm` does, in the original basis. ``most_steps`` bounds each block of vectors.
     """
 
-    def __init__(self, gram: Gram, settings: Iterating, most_steps: int = MOST_STEPS) -> None:
+    def __init__(self, gram: Gram, settings: Iterating, most_steps: int) -> None:
+        _working_bytes(gram, 4)
         self.settings, self.most_steps, self.n_iter = settings, most_steps, 0
         self.size = tiling(gram.root).rows
         self.order, self.m = _ordered(gram, self.size)
@@ -130,7 +131,7 @@ class IterativeSolver:
         """Solve the blocks of rows in one precision. A breakdown raises FloatingPointError."""
         strips, tolerance, everything = self._strips_in(dtype, middle), self.settings.tolerance, slice(0, self.m)
         precondition = Preconditioner(strips, self.gram.block(everything, everything), middle, dtype)
-        rounding = 4e-16 * float(self.heights.max() * self.heights.sum()) ** 0.5
+        rounding = 2e-16 * float(self.heights.sum()) * (dtype == "float64")
         drift = float(np.clip(self._rough_error / middle, 1e-5, 1e-2)) if dtype == "float32" else 0.0
         for rows in blocks:
             part = X[rows]
@@ -173,9 +174,7 @@ class IterativeSolver:
             gram, m, k, itemsize = self.gram, self.m, _sizes(self.gram.n)[1], np.dtype(dtype).itemsize
             strips, kept = [*spans(m, self.size), *spans(gram.n, self.size, m)][::-1], 0.0
             if not _array.on_device(gram.root):
-                needed, triangle = gram.n * (2 * m + k + self.size) * itemsize, gram.n**2 / 2 * itemsize
-                remedy = "Use LocalRidge or NystromRidge, or fewer rows"
-                require_memory(needed, f"An exact solve on {gram.n:,} rows", remedy, size=gram.n)
+                needed, triangle = _working_bytes(gram, itemsize), gram.n**2 / 2 * itemsize
                 kept = float(np.clip((available_bytes() - needed) / 2 / triangle, 0, triangle <= _MOST_KEPT_BYTES))
 
             def build(index: int, count: int) -> Strips:
@@ -218,6 +217,14 @@ class _Progress:
             self.file.remove()
 
 
+def _working_bytes(gram: Gram, itemsize: int) -> int:
+    """The memory of the preconditioner, which is refused if the host has too little."""
+    n, (m, k) = gram.n, _sizes(gram.n)
+    needed = 0 if _array.on_device(gram.root) else n * (2 * m + k + tiling(gram.root).rows) * itemsize
+    require_memory(needed, f"An exact solve on {n:,} rows", "Use LocalRidge or NystromRidge, or fewer rows", size=n)
+    return needed
+
+
 def _times(strips: Shares, root: Array, shifts: Array, rough: str, V: Array, exact: bool) -> Array:
     scaled, dtype = V * root, "float64" if exact else rough
     (out,) = strips.sum(lambda own: (own.times(scaled, dtype),))
@@ -235,9 +242,12 @@ def _ordered(gram: Gram, size: int) -> tuple[np.ndarray, int]:
     if not np.isfinite(heights).all():
         raise NotPositiveDefiniteError
     found = pivoted_cholesky(heights, lambda *sides: _array.to_host(few.block(*sides)), max_rank=m, random=random)
-    landmarks = sample[found.pivots] if len(found.pivots) else sample[:1]
+    # Past the numerical rank, any rows fill the landmarks up to a size that suits the registers.
+    spare = np.setdiff1d(np.arange(len(sample)), found.pivots)[: -len(found.pivots) % 16 if len(found.pivots) else 16]
+    landmarks = sample[np.r_[found.pivots, spare][:m]]
     points = _array.to_host(gram.samples)
-    if points.ndim != 2:  # samples with no coordinates are placed by their values against a few landmarks
+    if sparse.issparse(points) or points.ndim != 2 or points.dtype.kind != "f":
+        # Samples with no dense coordinates are placed by their values against a few landmarks
         read, first = gram.reader("float64"), landmarks[:32]
         points = np.vstack([_array.to_host(read(rows, first)) for rows in spans(n, size)])
     return np.r_[landmarks, grouped(points, np.setdiff1d(np.arange(n), landmarks), size)], len(landmarks)

@@ -9,14 +9,14 @@ groups in place of single rows, which makes all its work products of dense block
 import numpy as np
 
 from .._backend import _array
-from .._backend._tiles import product
+from .._backend._tiles import add_both_ways_inplace, aligned, product
 from .._backend._tiling import tiling
 from .._base import Array
 from ..parallel import Shares, run, spans
 from ._cholesky import NotPositiveDefiniteError
 from ._gram import Strips
 
-_GROUPS_PER_TASK = 8
+_GROUPS_PER_TASK = 4
 
 
 class Preconditioner:
@@ -40,7 +40,7 @@ class Preconditioner:
 
 
 class _Factor:
-    """For each of one process's groups: the rows that it reads, its columns of the sparse factor, and their features."""
+    """For each of one process's groups: its rows of the sparse factor beside their features, and what they multiply."""
 
     def __init__(self, strips: Strips, root: Array, shift: float) -> None:
         gram, self.dtype, m = strips.gram, strips.dtype, strips.m
@@ -52,7 +52,7 @@ class _Factor:
             _array.triangular_solve_inplace(block, root, from_right=True, transpose=True)
             features[rows] = block
 
-        def factor(group: int) -> tuple[Array, Array, Array]:
+        def factor(group: int) -> tuple[Array, Array]:
             rows, size = members[group], len(members[group]) - len(strips.groups[group][1])
             own, schur = features[rows], _array.empty((len(rows), len(rows)), root, self.dtype)
             for span in spans(len(rows), tiling(root).block // 2):
@@ -63,7 +63,10 @@ class _Factor:
             _array.add_diagonal_inplace(columns[-size:], 1.0)
             floor = gram.root[rows] ** 2 * gram.diagonal[rows]
             _array.triangular_solve_inplace(columns, _factored(schur, shift, floor), transpose=True)
-            return _array.to_device_of(rows, root), columns, product(columns.T, own)
+            joined = aligned((size, len(rows) + m), root, self.dtype)
+            joined[:, : len(rows)] = columns.T
+            _array.add_product_inplace(joined[:, len(rows) :], joined[:, : len(rows)], own, add=False)
+            return _array.to_device_of(np.r_[rows, gram.n : gram.n + m], root), joined
 
         needed = np.unique(np.concatenate([np.empty(0, np.intp), *members]))
         run(find_features, [needed[span] for span in spans(len(needed), tiling(root).rows)])
@@ -74,21 +77,26 @@ class _Factor:
 
     def apply(self, R: Array, smooth: Array) -> tuple[Array, Array]:
         """These groups' part of the result off the landmarks, and of its features."""
-        out, explained = _array.zeros(R.shape[::-1], R), _array.zeros(smooth.shape, R)
-        R, smooth = _array.copied(R.T, self.dtype), _array.copied(smooth, self.dtype)
+        xp, n = _array.namespace(R), R.shape[1]
+        # With a sample in each row, gathering and scattering copy whole runs.
+        both = _array.copied(xp.concat([R, -smooth], axis=1).T, self.dtype)
+        total = xp.zeros_like(both)
 
-        def whiten(rows: Array, columns: Array, features: Array) -> tuple[Array, Array, Array]:
-            white = product(R[rows].T, columns) - product(features, smooth.T).T
-            return rows, product(columns, white.T), product(white, features)
+        def partial_sum(span: slice) -> list[tuple[Array, Array]]:
+            results = []
+            for rows, factor in self.groups[span]:
+                given, out = (aligned((len(R), len(rows)), R, self.dtype, start) for start in (both[rows].T, 0))
+                white = aligned((len(R), len(factor)), R, self.dtype, 0)
+                add_both_ways_inplace(white, out, factor, given, white)
+                results.append((rows, out.T))
+            return results
 
-        def add(results: list[tuple[Array, Array, Array]]) -> None:
-            for rows, values, features in results:
-                out[rows] += values
-                explained[...] += features
+        def add(results: list[tuple[Array, Array]]) -> None:
+            for rows, values in results:
+                total[rows] += values
 
-        tasks = spans(len(self.groups), _GROUPS_PER_TASK)
-        run(lambda span: [whiten(*group) for group in self.groups[span]], tasks, consume=add)
-        return _array.copied(out.T), explained
+        run(partial_sum, spans(len(self.groups), _GROUPS_PER_TASK), consume=add)
+        return _array.copied(total[:n].T), _array.copied(total[n:].T)
 
 
 def _factored(lower: Array, shift: float, sizes: Array = None) -> Array:

@@ -35,6 +35,7 @@ _OURS = {
         "OperatorKernelRidge SketchedRidge",
         "regressors._ridge._dual": "DualSolution",
         "regressors._ridge._linear_ridge": "_LinearDual",
+        "regressors._ridge._masked": "MaskedSolution",
         "regressors._ridge._moments": "Moments",
         "regressors._local._nearest": "NearestRows",
         "regressors._ridge._operator_kernel": "_Separable",

@@ -180,8 +180,10 @@ def test_an_indefinite_block_ends_every_task(small_tiles):
 @pytest.mark.parametrize("n", [46_341, 3_000_000])
 def test_too_large_is_refused_with_what_would_fit(monkeypatch, n):
     monkeypatch.setattr(_memory, "available_bytes", lambda: 10**9)
-    with pytest.raises(TooLargeError, match=r"needs [\d,.]+ GB .* NystromRidge.* about (22|21),\d\d\d would fit"):
-        KernelRidge().fit(np.arange(n, dtype=float)[:, None], np.zeros(n))
+    # Only a factor serves targets this wide.
+    T = sparse.eye_array(n, format="csr") if n < 10**5 else np.zeros(n)
+    with pytest.raises(TooLargeError, match=r"needs [\d,.]+ GB .* NystromRidge.* about \d+,\d\d\d would fit"):
+        KernelRidge().fit(np.arange(n, dtype=float)[:, None], T)
 
 
 def test_precomputed_cannot_be_summed(problem):

@@ -154,6 +154,7 @@ def cases():
     yield "program", StructuredPredictor(s.Decisions(problems.IntegerProgram(([[1, 1]], 1, 1)))), X, T
     yield "ranker", QueryRanker(cv=2), X, y
     wide = sparse.eye_array(N, 70, format="csr")
+    yield "missing_targets", r.KernelRidge(), X, np.where(np.eye(*T.shape, dtype=bool), np.nan, T)
     yield "kept_factor", r.KernelRidge(), X.astype(np.float32), wide
     yield "kept_filter", r.KernelRidge(filter="nu"), X, wide
     yield "sparse_inputs", r.LinearRidge(solver="cg"), sparse.csr_matrix(np.hstack([X.clip(0), np.zeros((N, 70))])), T

@@ -5,7 +5,7 @@ puts the weight that ridge leaves unspent on a fixed *base* distribution: ``alph
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,19 @@ from ..._data._scaling import means, offsets, scaled_rows, shifted, weighted_sum
 from ..._linalg import (
     BandForm,
     Cholesky,
+    Gram,
+    Iterating,
+    RidgeSystem,
     Spectrum,
     Symmetric,
     decompose,
+    decomposition_bytes,
     factor_float64,
     multiply,
-    solve_ridge,
     thin_qr,
 )
 from ..._saving import KEEP_TRAINING, saves
-from ...kernels import Kernel, Linear
+from ...kernels import Kernel, Linear, RadialKernel
 from ...parallel import Rows
 from .._base import own_copy, own_copy_if_small
 from ._base import Directions, Filtered, Penalty, default_reg, solve_filtered, wants_eigenbasis
@@ -57,12 +60,17 @@ _MAX_OFFSETS = 2**24
     "T",
     "unmixed",
     "loadings",
+    "n_iter",
 )
 class DualSolution:
     """Kernel ridge with one coefficient per training row. See `Solution` for the methods."""
 
     #: A decomposition that serves the next penalty.
     reusable: Any = None
+    #: How the fit may iterate, if it may, and what it then keeps for the next penalty.
+    iterating: Iterating | None = None
+    system: Any = None
+    n_iter = 0
 
     def __init__(self, kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> None:
         self.kernel, self.penalty, self.n = kernel, penalty, X.shape[0]
@@ -92,8 +100,12 @@ class DualSolution:
 
     def fit(self, reg: float | None) -> None:
         T, penalty = self.T, self.penalty
+        self.system = self.system or self._system(self.iterating)
         if penalty.operator is not None:
-            self._fit_operator(reg)
+            if not self.system.attempt(lambda: self._fit_operator(reg), decomposition_bytes(self.n, T.shape[1])):
+                self.reusable = None
+                self._fit_operator(reg)
+            self.n_iter = self.system.n_iter
             return
         self.reg = default_reg(self.scale) if reg is None else reg
         lazy = sparse.issparse(T) and T.shape[1] > max(64, 3 * self.n // 4)
@@ -111,7 +123,8 @@ class DualSolution:
         solved = self._solve(B if penalty.intercept or lazy else B[:, :-1], self.inverse)
         if penalty.intercept and penalty.is_plain:
             self.base = solved[:, -1] / solved[:, -1].sum()
-            rest = weighted_sum(self.base, T) - self.intercept if lazy else self.base @ B[:, :-1]
+            # This form makes the coefficients sum to zero, however loose the solve.
+            rest = weighted_sum(self.base, T) - self.intercept if lazy else solved[:, :-1].sum(0) / solved[:, -1].sum()
             self.intercept = self.intercept + rest
             if not lazy:
                 _array.add_product_inplace(solved[:, :-1], _array.copied(solved[:, -1:]), rest[None], -1.0)
@@ -124,6 +137,7 @@ class DualSolution:
             own = own_copy_if_small(self.X) if self.kernel.pairwise else own_copy(self.X)
             self.X = self.X if own is None else own
         self.T, self.reusable = own_copy(self.T) if self.coefficients is None else None, None
+        self.iterating = self.system = None
 
     def predict(self, X: Array) -> Array:
         X = self._queries(X)
@@ -141,7 +155,8 @@ class DualSolution:
         beta = multiply(self.kernel.times(X, self.kernel.references(self.X), self.unmixed), self.loadings.T)
         return beta + (1 - beta.sum(axis=1))[:, None] * self.base
 
-    def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
+    def leave_one_out(self, rows: np.ndarray, others: Array = None) -> Callable[[float], Array]:
+        """Then come the plain estimates at any ``others``: further rows, given by their kernel values."""
         n, T, root = self.n, self.T, self.root[:, None]
         is_wide = sparse.issparse(T) and 3 * T.shape[1] > 2 * n
         form = decompose(self._matrix(), (0 if is_wide else T.shape[1]) + len(rows))
@@ -149,7 +164,9 @@ class DualSolution:
         mean, held_out = (self.root**2 / n * self.penalty.intercept) @ T, _array.as_float64(T[rows])
         picks = _array.zeros((n, len(rows)), root)
         picks[rows, np.arange(len(rows))] = 1.0
-        picks, ones, xp = form.rotate(picks), form.rotate(root), _array.namespace(root)
+        xp, own = _array.namespace(root), slice(len(rows))
+        picks = form.rotate(picks if others is None else xp.concat([picks, root * others.T], axis=1))
+        ones = form.rotate(root)
         C = None if is_wide else form.rotate(root * (T - mean))
 
         def against_targets(V: Array) -> Array:
@@ -163,9 +180,13 @@ class DualSolution:
             inverse_rows = form.solve(picks, n * reg)
             if self.penalty.intercept:
                 u = form.solve(ones, n * reg)
-                _array.add_product_inplace(inverse_rows, u, multiply(u.T, picks), -1 / float(u[:, 0] @ ones[:, 0]))
-            diagonal = xp.einsum("ij,ij->j", picks, inverse_rows)
-            return held_out - against_targets(inverse_rows) / (diagonal * self.root[rows])[:, None]
+                excess = multiply(u.T, picks)
+                excess[:, len(rows) :] -= 1
+                _array.add_product_inplace(inverse_rows, u, excess, -1 / float(u[:, 0] @ ones[:, 0]))
+            diagonal, out = xp.einsum("ij,ij->j", picks[:, own], inverse_rows[:, own]), against_targets(inverse_rows)
+            out[own] = held_out - out[own] / (diagonal * self.root[rows])[:, None]
+            out[len(rows) :] += mean
+            return out
 
         return estimate
 
@@ -186,17 +207,21 @@ class DualSolution:
         return self._prepared(X, widen=not self.kernel.takes_rows)
 
     def _matrix(self) -> Symmetric:
-        samples, references = row_cutter(self.X), self.kernel.references(self.X)
+        kernel, root = self.kernel, self.root if self.weighted else None
+        samples, references = row_cutter(self.X), kernel.references(self.X)
         references = samples if references is self.X else row_cutter(references)
 
         def block(rows: slice, columns: slice) -> Array:
-            tile = self.kernel.tile(samples(rows), references(columns))
-            if self.weighted:
-                tile *= self.root[rows, None]
-                tile *= self.root[columns]
+            tile = kernel.tile(samples(rows), references(columns))
+            if root is not None:
+                tile *= root[rows, None]
+                tile *= root[columns]
             return tile
 
         return Symmetric(self.n, block, self.root, self.kernel.cost(self.X))
+
+    def _system(self, iterating: Iterating | None) -> RidgeSystem:
+        return RidgeSystem(self._matrix(), partial(_gram, self.kernel, self.X, self.root), iterating)
 
     def _inverse(self) -> Any:
         if self.penalty.filter is None:
@@ -217,9 +242,11 @@ class DualSolution:
             solved = inverse.solve(B)
         elif self.penalty.filter is not None:
             solved = solve_filtered(self._spectrum(B.shape[1]), self.penalty.filter, self.n * self.reg, B)
+        elif self.system is None:  # the fit is over, and these are queries
+            solved = self._system(Iterating() if self.method == "cg" else None).solve(B, self.n * self.reg)[0]
         else:
-            solved, method = solve_ridge(self._matrix(), self.n * self.reg, B)
-            self.__dict__.setdefault("method", method)
+            solved, self.method = self.system.solve(B, self.n * self.reg)
+            self.n_iter = self.system.n_iter
         return scaled_rows(solved, root)
 
     def _alpha(self, X: Array) -> Array:
@@ -231,15 +258,16 @@ class DualSolution:
         a += self.base[:, None] * (1 - a.sum(axis=0))
         return a
 
-    def _fit_operator(self, reg: float | None) -> None:
+    def _fit_operator(self, reg: float | None) -> bool:
         if self.reusable is None:
             self.reusable = self._diagonalise_operator()
         form, C, directions, basis = self.reusable
         self.reg = default_reg(self.scale * directions.largest) if reg is None else reg
-        self.method = "band" if isinstance(form, BandForm) else "eigenbasis"
+        self.method = {BandForm: "band", Spectrum: "eigenbasis"}.get(type(form), "cg")
         self.unmixed, self.coefficients = (self.root[:, None] * B for B in directions.solve(form, C, self.n * self.reg))
         if basis is not None:
             self.coefficients = multiply(self.coefficients, basis.T)
+        return True
 
     def _diagonalise_operator(self) -> tuple[Any, Array, Directions, Array]:
         n, r, root, operator = self.n, self.T.shape[1], self.root[:, None], self.penalty.operator
@@ -253,7 +281,7 @@ class DualSolution:
         if side < r:  # the targets span at most n directions, and a covariance is zero outside them
             basis, triangle = thin_qr(T.T)
             T = triangle.T
-        form = decompose(self._matrix(), side, diagonal=wants_eigenbasis(n, side))
+        form = self.system.form(side, wants_eigenbasis(n, side))
         C = form.rotate(T)
 
         def unexplained(eps: float) -> Array:
@@ -266,3 +294,14 @@ class DualSolution:
         else:
             A = operator.build(multiply(C.T, C) / n, lambda eps: multiply(C.T, unexplained(eps)))
         return form, C, Directions(A), basis
+
+
+def _gram(kernel: Kernel, X: Array, root: Array) -> Gram:
+    diagonal, cost = _array.as_float64(kernel.diagonal(X)), kernel.cost(X)
+    if kernel.pairwise:
+        return Gram(lambda i, j: _array.as_float64(X[i[:, None], j]), kernel.references(X), root, diagonal, cost)
+    singles = None
+    if isinstance(kernel, RadialKernel) and type(X) is np.ndarray:
+        with np.errstate(over="ignore"):
+            singles = (X - np.median(X[:: -(-len(X) // 255)], axis=0)).astype(np.float32).view(_array.Single)
+    return Gram(lambda A, B: kernel.tile(A, kernel.references(B)), X, root, diagonal, cost, singles)

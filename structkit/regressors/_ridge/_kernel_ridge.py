@@ -1,23 +1,34 @@
 """Exact kernel ridge regression, with operator-valued kernels and spectral filters."""
 
+from collections.abc import Callable
 from typing import Any
 
-from ..._base import Array, check_number
+import numpy as np
+from scipy import sparse
+
+from ..._backend import _array
+from ..._backend._batches import weighted_stand_ins
+from ..._backend._memory import require_memory
+from ..._base import Array, IncompatibleError, check_number
+from ..._linalg import LOOSE, Iterating, check_checkpoint
 from ..._saving import saves
 from ...kernels._features import Nystrom
 from ...operators import Operator
+from ...parallel import Shards
 from .._base import KernelMixin
 from ._base import Penalty, Ridge, Solution
 from ._dual import DualSolution
+from ._masked import MaskedSolution, without_missing
 from ._primal import FeatureSolution
 
 
-@saves("rank_")
+@saves("rank_", "n_iter_")
 class KernelRidge(KernelMixin, Ridge):
     """Kernel ridge regression: solve ``(K + n * reg * I) C = T``, with an unpenalised intercept.
 
-    A fit takes ``n**3 / 3`` flops and ``2 * n**2`` to ``4 * n**2`` bytes; with an operator, ``4 * n**3 / 3`` and
-    ``12 * n**2``. Predictions agree with a float64 solve to 1e-6, also for float32 input.
+    A few thousand rows are factored, in ``n**3 / 3`` flops. More are solved by some thirty passes over the kernel
+    matrix, which is kept if memory allows. Either way predictions agree with a float64 solve to 1e-6, also for float32
+    input. A target that is NaN is missing: each column is fitted on its own known rows, with one kernel for all.
 
     Parameters
     ----------
@@ -34,6 +45,9 @@ class KernelRidge(KernelMixin, Ridge):
     rank_tol : float, optional
         Replace ``K`` by a pivoted Cholesky factor that leaves at most this share of its trace. For rank ``p``,
         a fit takes ``O(n * p**2)``.
+    checkpoint : path, optional
+        Solve by passes, and save the solution in this file as they go. The same fit, run again, resumes from it.
+        A converged fit removes it.
     n_jobs : int, optional
         Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
 
@@ -46,7 +60,10 @@ class KernelRidge(KernelMixin, Ridge):
     rank_ : int
         The rank that ``rank_tol`` chose, or ``n``.
     solver_ : str
-        "mixed" (a float32 factor, refined in float64), "float64", "band", "eigenbasis", or "direct" at low rank.
+        "cg" (passes), "mixed" (a float32 factor, refined in float64), "float64", "band", "eigenbasis", or "direct"
+        at low rank.
+    n_iter_ : int
+        The steps of "cg", or 0.
 
     Examples
     --------
@@ -55,6 +72,9 @@ class KernelRidge(KernelMixin, Ridge):
     >>> KernelRidge().fit(X, np.sin(X)).predict([[1.0]]).round(2)
     array([[0.84]])
     """
+
+    takes_shards = True
+    takes_missing_targets = True
 
     def __init__(
         self,
@@ -65,6 +85,7 @@ class KernelRidge(KernelMixin, Ridge):
         operator: Operator | None = None,
         filter: Any = None,
         rank_tol: float | None = None,
+        checkpoint: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.kernel = kernel
@@ -73,13 +94,57 @@ class KernelRidge(KernelMixin, Ridge):
         self.operator = operator
         self.filter = filter
         self.rank_tol = rank_tol
+        self.checkpoint = checkpoint
         self.n_jobs = n_jobs
 
+    def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
+        y, missing = (y, None) if isinstance(X, Shards) else without_missing(y)
+        X, T, weights = super()._check_training(X, y, sample_weight)
+        if missing is not None:
+            missing = _array.to_device_of(missing.reshape(T.shape), T)
+            T = _array.namespace(T).where(missing if weights is None else missing & (weights[:, None] > 0), np.nan, T)
+        return X, T, weights
+
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> Solution:
+        team, checkpoint = X if isinstance(X, Shards) and X.is_remote else None, check_checkpoint(self.checkpoint)
+        if isinstance(X, Shards):
+            X, T, weights = gathered(X, T, weights)
+        is_masked = not sparse.issparse(T) and bool(_array.namespace(T).isnan(T).any())
+        if is_masked and (penalty.operator is not None or self.rank_tol is not None):
+            row = np.isnan(_array.to_host(T)).any(axis=1).argmax()
+            raise IncompatibleError(f"y has NaN in row {row}. Drop such rows, or else operator and rank_tol.")
+        if checkpoint is not None and (penalty.filter is not None or self.rank_tol is not None):
+            raise IncompatibleError("With a filter or rank_tol the fit does not iterate, so drop checkpoint.")
         kernel = self.kernel_.fit(X, weights)
         if self.rank_tol is None:
-            self.rank_ = X.shape[0]
-            return DualSolution(kernel, X, T, weights, penalty)
+            self.rank_, solution = X.shape[0], (MaskedSolution if is_masked else DualSolution)
+            found = solution(kernel, X, T, weights, penalty)
+            found.iterating = Iterating(checkpoint=checkpoint, team=team)
+            return found
         features = Nystrom.pivoted(kernel, X, weights, tolerance=check_number(self.rank_tol, "rank_tol", high=1))
         self.rank_ = features.width
         return FeatureSolution(features, X, T, weights, penalty, self._kernel_scale(X, weights))
+
+    def _settle(self, solution: Any, reg: float | None) -> None:
+        super()._settle(solution, reg)
+        self.n_iter_ = solution.n_iter if self.solver_ == "cg" else 0
+
+    def _validation_path(self, X: Array, T: Array, weights: Array, queries: Array) -> Callable[[Any], Array]:
+        solution: Any = self._problem(X, T, weights, self._penalty(T.shape[1]))
+        if isinstance(solution, DualSolution) and solution.iterating is not None:
+            solution.iterating = solution.iterating._replace(tolerance=LOOSE, checkpoint=None)
+
+        def estimate(reg: float | None) -> Array:
+            solution.fit(self._checked_reg(reg))
+            return solution.predict(queries)
+
+        return estimate
+
+
+def gathered(X: Shards, T: Shards, weights: Shards | None) -> tuple[Array, Array, Array]:
+    """All the rows of shards, in this process. As in memory, a copy of another stands in for a row of weight 0."""
+    size = sum((head.data if sparse.issparse(head) else head).nbytes for head in (X.head, T.head))
+    remedy = "Use NystromRidge, which leaves them where they are."
+    require_memory(3 * len(X) * size, f"Bringing {len(X):,} rows into one process", remedy)
+    rows = slice(None) if weights is None else weighted_stand_ins(weights := weights[:])
+    return X[rows], T[rows], weights
