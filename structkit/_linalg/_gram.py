@@ -64,17 +64,17 @@ class Gram(NamedTuple):
 class Strips:
     """One process's strips of the lower triangle, in one precision, and the earlier rows that each is nearest to.
 
-    The first ``m`` rows are landmarks, which are nobody's neighbours. The share ``kept`` of each strip stays in memory.
-    A tile that is computed again has the same bits, so memory changes only the time.
+    The share ``kept`` of each strip stays in memory. A tile that is computed again has the same bits, so memory
+    changes only the time.
     """
 
-    def __init__(self, gram: Gram, m: int, strips: list[slice], dtype: str, kept: float, k: int, shift: float) -> None:
-        self.gram, self.m, self.strips, self.dtype, self.width = gram, m, strips, dtype, 3 * tiling(gram.root).columns
+    def __init__(self, gram: Gram, strips: list[slice], dtype: str, kept: float, k: int, shift: float) -> None:
+        self.gram, self.strips, self.dtype, self.width = gram, strips, dtype, 3 * tiling(gram.root).columns
         # Correlations are the entries times these on both sides.
         scales = _array.copied(gram.root * (gram.root**2 * gram.diagonal + shift) ** -0.5, dtype)
         found = run(lambda rows: self._build(rows, kept, k, scales), strips, label="Kernel matrix")
         self.kept = {rows.start: tiles for rows, (tiles, _) in zip(strips, found, strict=True)}
-        self.groups = [(rows, near) for rows, (_, near) in zip(strips, found, strict=True) if rows.start >= m]
+        self.groups = [(rows, near) for rows, (_, near) in zip(strips, found, strict=True)]
 
     def __sizeof__(self) -> int:
         # Dask then leaves the strips where they are, and sends its tasks to them.
@@ -122,5 +122,4 @@ class Strips:
                 tiles.append(room[:size].reshape(tile.shape))
                 tiles[-1][...] = tile
             room = room[size:]
-        gaps = gaps[self.m :]
-        return tiles, self.m + (np.sort(np.argpartition(gaps, k)[:k]) if len(gaps) > k else np.arange(len(gaps)))
+        return tiles, np.sort(np.argpartition(gaps, k)[:k]) if len(gaps) > k else np.arange(len(gaps))

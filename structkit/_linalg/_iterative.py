@@ -75,7 +75,7 @@ class IterativeSolver:
         _working_bytes(gram, 4)
         self.settings, self.most_steps, self.n_iter = settings, most_steps, 0
         self.size = tiling(gram.root).rows
-        self.order, self.m = _ordered(gram, self.size)
+        self.order, self.landmarks = _ordered(gram, self.size)
         self.gram = gram.take(self.order)
         self.heights = _array.to_host(self.gram.root**2 * self.gram.diagonal)
         self._strips: dict[str, Shares] = {}
@@ -129,10 +129,10 @@ class IterativeSolver:
         self, X: Array, B: Array, blocks: list[np.ndarray], shifts: np.ndarray, middle: float, dtype: str, on_step: Any
     ) -> None:
         """Solve the blocks of rows in one precision. A breakdown raises FloatingPointError."""
-        strips, tolerance, everything = self._strips_in(dtype, middle), self.settings.tolerance, slice(0, self.m)
-        precondition = Preconditioner(strips, self.gram.block(everything, everything), middle, dtype)
+        strips, tolerance = self._strips_in(dtype, middle), self.settings.tolerance
+        precondition = Preconditioner(self.gram, strips, self.landmarks, middle, dtype)
         rounding = 2e-16 * float(self.heights.sum()) * (dtype == "float64")
-        drift = float(np.clip(self._rough_error / middle, 1e-5, 1e-2)) if dtype == "float32" else 0.0
+        drift = float(np.clip(self._rough_error / middle / 3, 1e-5, 1e-2)) if dtype == "float32" else 0.0
         for rows in blocks:
             part = X[rows]
             times = partial(_times, strips, self.gram.root, _array.to_device_of(shifts[rows, None], X), dtype)
@@ -163,7 +163,7 @@ class IterativeSolver:
         gram = self.gram
         if _array.on_device(gram.root) or not 1e-10 < self.heights.max() < 1e10:
             return np.inf  # a device keeps no tiles, so rounding them would save nothing
-        strips = spans(gram.n, self.size, self.m)
+        strips = spans(gram.n, self.size)
         with np.errstate(all="ignore"):
             gaps = [gram.block(s, s, "float32") - gram.block(s, s) for s in strips[:: -(-len(strips) // 4)]]
             return 2 * math.sqrt(gram.n * np.mean([np.mean(gap**2) for gap in gaps])) + 1e-6 * self.heights.max()
@@ -171,14 +171,14 @@ class IterativeSolver:
     def _strips_in(self, dtype: str, shift: float) -> Shares:
         if dtype not in self._strips:
             self._strips.clear()
-            gram, m, k, itemsize = self.gram, self.m, _sizes(self.gram.n)[1], np.dtype(dtype).itemsize
-            strips, kept = [*spans(m, self.size), *spans(gram.n, self.size, m)][::-1], 0.0
+            gram, k, itemsize = self.gram, _sizes(self.gram.n)[1], np.dtype(dtype).itemsize
+            strips, kept = spans(gram.n, self.size)[::-1], 0.0
             if not _array.on_device(gram.root):
                 needed, triangle = _working_bytes(gram, itemsize), gram.n**2 / 2 * itemsize
                 kept = float(np.clip((available_bytes() - needed) / 2 / triangle, 0, triangle <= _MOST_KEPT_BYTES))
 
             def build(index: int, count: int) -> Strips:
-                return Strips(gram, m, strips[index::count], dtype, kept, k, shift)
+                return Strips(gram, strips[index::count], dtype, kept, k, shift)
 
             self._strips[dtype] = Shares.deal(self.settings.team, build, len(strips))
         return self._strips[dtype]
@@ -233,8 +233,8 @@ def _times(strips: Shares, root: Array, shifts: Array, rough: str, V: Array, exa
     return out
 
 
-def _ordered(gram: Gram, size: int) -> tuple[np.ndarray, int]:
-    """The rows with the landmarks first and then in groups, and the number of landmarks."""
+def _ordered(gram: Gram, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in groups, and the places of the landmarks in that order."""
     n, m, random = gram.n, _sizes(gram.n)[0], np.random.RandomState(0)
     sample = random.permutation(n)[: _ROWS_PER_LANDMARK * m]
     few = gram.take(sample)
@@ -250,4 +250,5 @@ def _ordered(gram: Gram, size: int) -> tuple[np.ndarray, int]:
         # Samples with no dense coordinates are placed by their values against a few landmarks
         read, first = gram.reader("float64"), landmarks[:32]
         points = np.vstack([_array.to_host(read(rows, first)) for rows in spans(n, size)])
-    return np.r_[landmarks, grouped(points, np.setdiff1d(np.arange(n), landmarks), size)], len(landmarks)
+    order = grouped(points, np.arange(n), size)
+    return order, np.argsort(order)[landmarks]
