@@ -1,4 +1,4 @@
-"""Conjugate gradients on a block of vectors that share their search directions, with rough products under exact checks."""
+"""Conjugate gradients on vectors that share their search directions, with rough products under exact checks."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

@@ -12,7 +12,7 @@ from .._base import Array
 from ..parallel import run, spans
 
 # A row's scale of distance is that to this neighbour within its group, which a few copies of it do not fool.
-_SCALE_NEIGHBOUR = 3
+_SCALE_NEIGHBOUR = 8
 # A pass is split into at most this many partial sums, however many threads there are.
 _PARTIAL_SUMS = 64
 

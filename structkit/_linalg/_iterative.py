@@ -25,7 +25,7 @@ from ._pivoted import pivoted_cholesky
 from ._preconditioner import Preconditioner
 
 #: The relative residual of a fit, whose predictions are promised to 1e-6, and of a setting that is only scored.
-EXACT, LOOSE = 5e-8, 2e-3
+EXACT, LOOSE = 1e-7, 2e-3
 _STEPS_PER_DIGIT = 4
 # The rate of convergence is judged after this many steps.
 _EARLY_STEPS = 12

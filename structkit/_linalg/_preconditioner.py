@@ -1,9 +1,9 @@
 """An approximate inverse of a kernel matrix plus a shift, which needs no low rank.
 
-The matrix is ``F F' + S``, where ``F`` holds Nystrom features and so the smooth part. ``S`` ties each row mostly to near
-ones, so ``S^-1`` is near ``G' G`` for a sparse ``G``, in which each group of rows is conditioned on a few hundred earlier
-neighbours (Vecchia, 1988; Zhao, Xu, Huang, Chow and Xi, 2024). Groups make all the work products of dense blocks.
-With ``H = G F``, Woodbury's identity gives the inverse as ``G' (I - H (I + H' H)^-1 H') G``.
+The matrix is ``F F' + S``, where ``F`` holds Nystrom features and so the smooth part. ``S`` ties each row mostly to
+near ones, so ``S^-1`` is near ``G' G`` for a sparse ``G``, in which each group of rows is conditioned on a few hundred
+earlier neighbours (Vecchia, 1988; Zhao, Xu, Huang, Chow and Xi, 2024). Groups make all the work products of dense
+blocks. With ``H = G F``, Woodbury's identity gives the inverse as ``G' (I - H (I + H' H)^-1 H') G``.
 """
 
 import numpy as np
@@ -26,7 +26,7 @@ class Preconditioner:
     """``(gram + shift * I)^-1``, roughly, from the `Strips` of ``gram``. It acts on rows of vectors."""
 
     def __init__(self, gram: Gram, strips: Shares, landmarks: np.ndarray, shift: float, dtype: str) -> None:
-        m, eps, among = len(landmarks), float(np.finfo(dtype).eps), gram.block(landmarks, landmarks)
+        eps, among = float(np.finfo(dtype).eps), gram.block(landmarks, landmarks)
         diagonal = _array.namespace(among).linalg.diagonal
         root = _factored(among, _LANDMARK_SLACK * eps * diagonal(among) + 1e-6 * shift, diagonal(among))
         root = _array.copied(root, dtype)

@@ -63,7 +63,7 @@ class RidgeSystem:
         if not self._fits(room):
             raise StalledError(
                 f"The iterative solve on {self.matrix.n:,} rows did not converge: {cause}. A direct solve would need "
-                f"{room / 1e9:,.1f} GB of memory. Raise reg, or use a rougher kernel such as Matern(0.5), or LocalRidge."
+                f"{room / 1e9:,.1f} GB of memory. Raise reg, or use a rougher kernel, as Matern(0.5), or LocalRidge."
             )
         self.settings = None
         return None

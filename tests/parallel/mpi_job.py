@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from placements import assert_serial, data
+from placements import assert_exact_fits_are_serial, assert_serial, data
 from scipy import sparse
 from sklearn.base import clone
 
@@ -45,6 +45,13 @@ def serial(comm, mine):
     model = StructuredPredictor(Multiclass(), LinearRidge()).partial_fit(X[:50], classes[:50])
     expected = clone(model).fit(np.vstack([X[:50], X]), [*classes[:50], *classes]).predict_embedding(X)
     assert np.allclose(model.partial_fit(MPIRows(X[mine]), classes[mine]).predict_embedding(X), expected)
+    print("done")
+
+
+def exact(comm, mine):
+    for cut in (700, 0):
+        rows = [slice(cut), slice(cut, None)][comm.rank]
+        assert_exact_fits_are_serial(lambda array, rows=rows: MPIRows(array[rows]), sys.argv[2])
     print("done")
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from placements import SIZES, assert_serial, data, streams_and_shards
+from placements import SIZES, assert_exact_fits_are_serial, assert_serial, data, streams_and_shards
 from sklearn.base import clone
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit.parallel import as_shards
-from structkit.regressors import KernelRidge, LinearRidge, NystromRidge
+from structkit.regressors import KernelRidge, LinearRidge, Neighbors, NystromRidge
 from structkit.spaces import Multiclass, Multilabel, Objects, Reals, Relevance
 
 da = pytest.importorskip("dask.array")
@@ -40,6 +40,10 @@ def client(cluster):
 
 def test_a_cluster_gives_the_serial_result(client):
     assert_serial(put)
+
+
+def test_workers_share_the_passes_of_an_exact_fit(client, tmp_path):
+    assert_exact_fits_are_serial(lambda array: da.from_array(array, 350), tmp_path)
 
 
 def test_prediction_is_lazy_and_needs_no_client():
@@ -86,7 +90,7 @@ def test_a_bad_output_is_located(client):
 def test_what_trains_on_one_node_says_so():
     X, T, _, w = data()
     with pytest.raises(IncompatibleError, match="one node"):
-        StructuredPredictor(Multilabel(), KernelRidge()).fit(put(X), put(T > 0))
+        StructuredPredictor(Multilabel(), Neighbors()).fit(put(X), put(T > 0))
     with pytest.raises(ValueError, match="X has 300 rows, but y has 299"):
         LinearRidge().fit(put(X), w[1:])
 

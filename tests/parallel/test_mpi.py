@@ -12,8 +12,8 @@ from placements import MPIEXEC
 pytestmark = pytest.mark.skipif(MPIEXEC is None or find_spec("mpi4py") is None, reason="needs mpiexec and mpi4py")
 
 
-def on_two_ranks(mode, **environment):
-    command = [MPIEXEC, "-n", "2", sys.executable, Path(__file__).with_name("mpi_job.py"), mode]
+def on_two_ranks(*arguments, **environment):
+    command = [MPIEXEC, "-n", "2", sys.executable, Path(__file__).with_name("mpi_job.py"), *arguments]
     folders = [str(Path(placements.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment["PYTHONPATH"] = os.pathsep.join(folders)
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env={**os.environ, **environment})
@@ -21,6 +21,11 @@ def on_two_ranks(mode, **environment):
 
 def test_ranks_on_a_cold_cache_give_the_serial_result(tmp_path):
     result = on_two_ranks("serial", NUMBA_CACHE_DIR=str(tmp_path))
+    assert (result.returncode, result.stdout.count("done")) == (0, 2), result.stderr
+
+
+def test_ranks_share_the_passes_of_an_exact_fit(tmp_path):
+    result = on_two_ranks("exact", tmp_path)
     assert (result.returncode, result.stdout.count("done")) == (0, 2), result.stderr
 
 

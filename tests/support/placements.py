@@ -12,7 +12,7 @@ from scipy import sparse
 from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian, Laplacian, Polynomial
 from structkit.operators import ConditionalCovariance
-from structkit.regressors import FourierRidge, LinearRidge, NystromRidge, SketchedRidge
+from structkit.regressors import FourierRidge, KernelRidge, LinearRidge, NystromRidge, SketchedRidge
 from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Sequences, Strings
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
@@ -85,6 +85,20 @@ def battery(put):
         search = StructuredPredictorCV(Multiclass(), regressor, **options).fit(put(X), put(classes), put(w))
         yield search.cv_results_["mean_test_score"]
         yield search.predict_embedding(X)
+
+
+def assert_exact_fits_are_serial(put, folder):
+    """On 1000 rows, which are several strips. A checkpoint makes so few iterate."""
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(1000, 4)), rng.integers(3, size=1000)
+    T = np.sin(X[:, :2]) + rng.normal(size=(1000, 2)) / 5
+    model, serial = KernelRidge(Laplacian(), checkpoint=Path(folder) / "fit"), KernelRidge(Laplacian()).fit(X, T, w)
+    np.testing.assert_allclose(model.fit(put(X), put(T), put(w)).predict(X), serial.predict(X), atol=1e-6)
+    assert model.solver_ == "cg"
+    np.testing.assert_allclose(model.weights(X[:2]), serial.weights(X[:2]), atol=1e-6)
+    search = StructuredPredictorCV(Reals(), KernelRidge(), {"regressor__reg": [1e-5, 1e-2]})
+    scores = [search.fit(place(X), place(T)).cv_results_["mean_test_score"] for place in (put, np.asarray)]
+    np.testing.assert_allclose(*scores, atol=1e-6)
 
 
 def assert_serial(put):
