@@ -13,6 +13,8 @@ _CONTAINERS = (list, tuple, set, frozenset, np.ndarray)
 
 def frame_library(values: Any) -> str | None:
     """``"pandas"``, ``"polars"`` or ``"pyarrow"`` if ``values`` is a data frame of that library, in memory."""
+    if isinstance(values, _CONTAINERS):  # asked of every batch, and the tests below are slow
+        return None
     if dependencies.is_pandas_dataframe(values):
         return "pandas"
     if dependencies.is_polars_dataframe(values):
@@ -22,7 +24,7 @@ def frame_library(values: Any) -> str | None:
 
 def in_memory(values: Any) -> Any:
     """A lazy frame or column, computed. Anything else as it is."""
-    if dependencies.is_polars_lazyframe(values):
+    if not isinstance(values, _CONTAINERS) and dependencies.is_polars_lazyframe(values):
         return values.collect()
     return values.compute() if hasattr(values, "__dask_graph__") else values
 
@@ -141,8 +143,9 @@ def with_index_of(outputs: Any, X: Any) -> Any:
     if isinstance(outputs, tuple):
         parts = [with_index_of(part, X) for part in outputs]
         return getattr(type(outputs), "_make", tuple)(parts)
-    has_index = dependencies.is_pandas_dataframe(X) or dependencies.is_pandas_series(X)
-    return outputs.set_axis(X.index) if has_index and frame_library(outputs) == "pandas" else outputs
+    if frame_library(outputs) == "pandas" and (dependencies.is_pandas_dataframe(X) or dependencies.is_pandas_series(X)):
+        return outputs.set_axis(X.index)
+    return outputs
 
 
 def _is_plain_or_sparse(dtype: Any) -> bool:

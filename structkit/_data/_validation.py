@@ -1,5 +1,6 @@
 """Numeric input as users hold it, turned into clean arrays or refused by name and row."""
 
+import math
 from collections.abc import Sized
 from typing import Any
 
@@ -13,7 +14,10 @@ from ._frames import column_of, frame_library, to_numbers
 
 def all_finite(values: np.ndarray) -> bool:
     """Whether an array of numbers holds no NaN or infinity. It makes no temporary as large as the array."""
-    return values.dtype.kind != "f" or not values.size or bool(-np.inf < values.min() and values.max() < np.inf)
+    if values.dtype.kind != "f" or not values.size:
+        return True
+    # One pass settles it, unless the sum overflows.
+    return math.isfinite(np.einsum(values, range(values.ndim), ())) or -np.inf < values.min() <= values.max() < np.inf
 
 
 def check_matrix(values: Any, name: str, dtypes: tuple[Any, ...] = (np.float64,), ndim: int = 2) -> Array:

@@ -167,7 +167,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         return check_features(X)
 
     def _check_names(self, X: Any, reset: bool) -> None:
-        validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
+        # scikit-learn takes longer to find that an array has no names than a query takes.
+        if type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
+            validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         if isinstance(X, Shards):

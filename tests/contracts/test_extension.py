@@ -71,3 +71,32 @@ def test_a_protocol_is_small_and_on_its_page(kind, most, page):
 def test_no_folder_is_crowded():
     modules = [path for suffix in ("py", "pyx") for path in Path(structkit.__file__).parent.rglob(f"*.{suffix}")]
     assert max(Counter(path.parent for path in modules).values()) <= 25
+
+
+def test_topk_refuses_to_list_training_outputs_that_are_no_predictions():
+    class Regret(Loss):
+        def __call__(self, costs, chosen):
+            return (costs * chosen).sum(axis=1)
+
+        def encode(self, costs):
+            return costs
+
+        def risk(self, G, chosen):
+            return G @ chosen.T
+
+        def decode(self, G):
+            return np.eye(G.shape[1])[G.argmin(axis=1)]
+
+    class Choice(Space):
+        def check(self, Y, name="Y"):
+            return np.asarray(Y, float)
+
+        def check_candidates(self, Z, name="Z"):
+            if not np.isin(Z, (0, 1)).all():
+                raise ValueError(f"{name} must be one-hot.")
+            return np.asarray(Z, float)
+
+    space, G = Choice(Regret()).fit([[0.1, 0.3], [0.2, 0.1]]), [[2.0, 1.0]]
+    with pytest.raises(structkit.IncompatibleError, match="Pass candidates"):
+        space.topk(G, 2)
+    assert_array_equal(space.topk(G, 2, candidates=np.eye(2))[0], [[[0, 1], [1, 0]]])

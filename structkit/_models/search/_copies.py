@@ -24,6 +24,8 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) -> np.ndarray | None:
     """For each row, the first that it is a copy of, or itself. None if no row of positive weight is a copy."""
+    if not pairwise and type(X) is np.ndarray and X.ndim == 2 and len(np.unique(_hashes(X[:, :2]))) == len(X):
+        return None  # measurements differ at once, and hashing all of them takes as long as a linear fit
     keys = _first_at_no_distance(X) if pairwise and not sparse.issparse(X) else _hashes(X)
     rows = np.arange(len(keys)) if weights is None else np.flatnonzero(weights)
     _, firsts, inputs, repeats = np.unique(keys[rows], return_index=True, return_inverse=True, return_counts=True)

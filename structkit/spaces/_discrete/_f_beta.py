@@ -72,6 +72,7 @@ class FBeta(SetLoss):
             sizes, self.pair_labels_ = np.divmod(self.pairs_, m)
             distinct_sizes = sorted_distinct(sizes)
             self.offsets_ = self.square_ * distinct_sizes
+            self.cells_ = self.pair_labels_ * len(distinct_sizes) + distinct_sizes.searchsorted(sizes)
             self.starts_ = sizes.searchsorted(np.concatenate([distinct_sizes, [m + 1]]))
 
     @property
@@ -120,9 +121,8 @@ class FBeta(SetLoss):
     def decode(self, G: np.ndarray) -> Decoded:
         require_shape(G, None, len(self.pairs_) + 2)
         if (m := len(self.columns_)) <= _FEW_LABELS:
-            G, chosen, groups = np.ascontiguousarray(G), np.empty((len(G), m), np.uint8), len(self.offsets_)
-            cells = self.pair_labels_ * groups + np.arange(groups).repeat(np.diff(self.starts_))
-            f_lanes.best_sets(G, cells, self.offsets_, _sorting_network(m), 1 / (1 + self.square_), chosen)
+            G, chosen = np.ascontiguousarray(G), np.empty((len(G), m), np.uint8)
+            f_lanes.best_sets(G, self.cells_, self.offsets_, _sorting_network(m), 1 / (1 + self.square_), chosen)
             return Decoded(self.columns_.batch(chosen))
         _, scores, chosen = self._search(G, 1)
         return Decoded(self.columns_.batch(chosen), self._is_exact(G, scores[:, 0]))

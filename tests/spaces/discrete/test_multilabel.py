@@ -217,7 +217,7 @@ def test_a_function_loss_does_not_overflow():
         (Multilabel(), [[0, 1], [-1, 1]], "Y row 1 has -1"),
         (Multilabel(), [[0, 1], [np.nan, 0]], "Y row 1 has NaN"),
         (Multilabel(), [[0, 1], [None, 0]], "Y row 1 has None"),
-        (Multilabel(), pd.DataFrame({"a": [1, None], "b": [0, 1]}, dtype="Int64"), "Y row 1 has"),
+        (Multilabel(), pd.DataFrame({"a": [1, None], "b": [0, 1]}, dtype="Int64"), "Y row 1.* has"),
         (Multilabel(), np.ma.masked_array([[0, 1], [1, 0]], [[0, 0], [0, 1]]), "Y row 1 has None"),
         (Multilabel(), sparse.csr_array([[0, 0], [0, 1], [0.5, 0]]), "Y row 2 has 0.5"),
         (Multilabel(), sparse.coo_array(([1, 1], ([1, 1], [0, 0]))), "Y row 1 has 2"),
