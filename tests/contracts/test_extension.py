@@ -81,8 +81,8 @@ def test_topk_refuses_to_list_training_outputs_that_are_no_predictions():
         def encode(self, costs):
             return costs
 
-        def risk(self, G, chosen):
-            return G @ chosen.T
+        def risk(self, G, Z):
+            return G @ Z.T
 
         def decode(self, G):
             return np.eye(G.shape[1])[G.argmin(axis=1)]
