@@ -7,29 +7,39 @@ from typing import Any
 import numpy as np
 
 from .._backend._batches import object_array
-from .._base import Component
+from .._base import Component, check_choice
 from .._data._form import Form
 from .._data._frames import column_names, frame_library, in_column_order, in_memory, with_index_of
+from .._data._labels import Alphabet
+from .._data._schemes import allowed_transitions, require_allowed
 from .._data._validation import check_sample_weight
 from .._decoders import vote
 from .._saving import require_shape, saves
 from ..parallel import run
 from ._labels import encode
-from ._losses import PositionLoss, matrix_labels
+from ._losses import PositionLoss, is_matrix, matrix_labels
 from ._table import NamedTable, Table, read_predictions, read_truth
+from ._text import Cells, SpanRecord
 
 #: A weight that is lost in rounding beside any that was learnt. The compiled pass may cut smaller ones off.
 NEGLIGIBLE = 1e-200
 _KINDS = {"text": str, "bytes": bytes, "numbers": Number}
 
 
-@saves("n_experts_", "_columns", "form_", "_fixed_length", "_ragged", "_alphabet")
+@saves(
+    "labels_", "label_weights_", "_record", "n_experts_", "_columns", "form_", "_fixed_length", "_ragged", "_alphabet"
+)
 class Ensemble(Component):
     """Base class. A subclass learns ``_vote_weights``, (positions, p) and not negative."""
 
     loss: Any
     labels: Any
     abstain: Any
+    forbidden: Any = None
+    by = "auto"
+    labels_: Any = None
+    label_weights_: Any = None
+    _record: SpanRecord | None = None
     _vote_weights: np.ndarray
     _ragged: bool
     weights_: np.ndarray
@@ -57,7 +67,8 @@ class Ensemble(Component):
         """At each position, the label with most weight: experts that agree pool theirs.
 
         Exact, in O(p) per position. Ties go to the first expert. Where all abstain, so does the ensemble.
-        Positions beyond those seen in training use the mean weights of the others.
+        Positions beyond those seen in training use the mean weights of the others. With ``forbidden`` every position
+        gets a label, and the result is the allowed sequence with most weight, or the best spans: see ``by``.
 
         Returns
         -------
@@ -110,7 +121,8 @@ class Ensemble(Component):
             self.form_ = self.form_.read_as(positions)
         self._fixed_length = table.width if table.form in ("array", "single") else None
         self._ragged = _is_ragged(table)
-        self._alphabet = matrix_labels(self.loss, self.labels, table, truth, self.abstain)
+        labels = self.labels if self.forbidden is None or is_matrix(self.loss) else None
+        self._alphabet = matrix_labels(self.loss, labels, table, truth, self.abstain)
         if not table.width:
             raise ValueError("Every row of P is empty. Give at least one position.")
         return table, truth, self._read_loss(table)
@@ -149,6 +161,8 @@ class Ensemble(Component):
 
     def _vote(self, table: Table, weights: np.ndarray) -> np.ndarray:
         """The winning label of each cell."""
+        if self.labels_ is not None:
+            return self._text_vote(table, weights)
         weights = np.ascontiguousarray(extended(weights, table.width))
         require_shape(weights, None, table.p)
         chosen = np.empty(table.starts[-1], dtype=table.labels.dtype)
@@ -160,6 +174,37 @@ class Ensemble(Component):
 
         run(vote_block, table.blocks())
         return chosen
+
+    def _text_vote(self, table: Table, weights: np.ndarray) -> np.ndarray:
+        cells = Cells(table, self.labels_, self.abstain)
+        if self._record is not None:
+            return self._record.vote(cells, weights.mean(axis=0), self.forbidden)
+        own = extended(weights, table.width)[cells.positions]
+        if self.label_weights_ is not None:  # a new label gets its expert's mean weight
+            own = extended(self.label_weights_, len(cells.alphabet))[cells.codes, np.arange(table.p)]
+        return np.append(cells.alphabet.labels, [self.abstain])[cells.best_path(own, self.forbidden)]
+
+    def _learn_text(self, table: Table, truth: Table, is_first: bool = True) -> None:
+        """Learn what `_text_vote` needs, if ``forbidden`` or ``by`` calls for it."""
+        check_choice(self.by, "by", ("auto", "position", "label", "span"))
+        is_scheme = isinstance(self.forbidden, str)
+        if self.by == "span" and not is_scheme:
+            raise ValueError("by='span' needs the scheme that marks the spans, such as forbidden='BIO'.")
+        if self.forbidden is None and self.by != "label":
+            return
+        declared = [] if self.labels is None else Alphabet.declared(self.labels).labels.tolist()
+        true = Cells(truth, declared if is_first else self.labels_, self.abstain)
+        cells, codes = Cells(table, true.alphabet.labels.tolist(), self.abstain), true.codes[:, 0]
+        require_allowed(codes, table.lengths, allowed_transitions(self.forbidden, cells.alphabet), cells.alphabet, "Y")
+        self.labels_ = cells.alphabet.labels.tolist()
+        if self.by == "label":
+            self.label_weights_ = self._weigh_labels(cells, codes, is_first)
+        elif is_scheme and self.by != "position":
+            self._record = SpanRecord(cells, codes, self.forbidden, None if is_first else self._record)
+
+    def _weigh_labels(self, cells: Cells, truth: np.ndarray, is_first: bool) -> np.ndarray:
+        """The weight of each expert when it proposes each label, shape (labels, p)."""
+        raise NotImplementedError
 
     def _outputs(self, P: Any, table: Table, labels: np.ndarray) -> np.ndarray:
         # A batch whose rows happen to have one length comes back in the same form as any other.

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._backend._memory import require_memory
-from .._base import check_count, check_number
+from .._base import IncompatibleError, check_count, check_number
 from .._data._frames import in_memory
 from .._data._validation import check_sample_weight
 from .._decoders import hedge
@@ -15,6 +15,7 @@ from ..parallel import progress, run, threads
 from ._base import NEGLIGIBLE, Ensemble
 from ._losses import PositionLoss
 from ._table import Table
+from ._text import Cells
 
 
 @saves(
@@ -50,6 +51,8 @@ class ESPBoost(Ensemble):
         takes the place of the 0/1 error.
     abstain : label, optional
         A label by which an expert abstains, as None and NaN always do. It then has no vote, and an error of 1/2.
+    forbidden, by
+        As in `WMWP`. Under ``by="label"``, a further ``n_rounds`` boost single pairs of an expert and a label.
 
     Attributes
     ----------
@@ -79,13 +82,23 @@ class ESPBoost(Ensemble):
     """
 
     def __init__(
-        self, n_rounds: int = 100, *, tol: float = 1e-3, loss: Any = "hamming", labels: Any = None, abstain: Any = None
+        self,
+        n_rounds: int = 100,
+        *,
+        tol: float = 1e-3,
+        loss: Any = "hamming",
+        labels: Any = None,
+        abstain: Any = None,
+        forbidden: Any = None,
+        by: str = "auto",
     ) -> None:
         self.n_rounds = n_rounds
         self.tol = tol
         self.loss = loss
         self.labels = labels
         self.abstain = abstain
+        self.forbidden = forbidden
+        self.by = by
 
     def fit(self, P: Any, Y: Any, sample_weight: Any = None) -> Self:
         """Learn from the experts' predictions ``P``, (n, p, l), and the true outputs ``Y``, (n, l).
@@ -96,6 +109,11 @@ class ESPBoost(Ensemble):
         check_number(self.tol, "tol", high=0.5)
         twin = self._unfitted_twin()
         table, truth, loss = twin._read_first(P, Y)
+        if sample_weight is not None and (
+            self.by == "label" or (isinstance(self.forbidden, str) and self.by != "position")
+        ):
+            raise IncompatibleError("Votes by label or by span take no sample_weight. Drop it, or set by='position'.")
+        twin._learn_text(table, truth)
         with threads():
             twin._boost(_Pairs(table, truth, loss, check_sample_weight(sample_weight, len(table))))
         return self._adopt(twin)
@@ -128,6 +146,22 @@ class ESPBoost(Ensemble):
             self.weights_ = weights
         self._vote_weights = self.weights_ + self._reserve
         self.winners_ = self.weights_.argmax(axis=1)
+
+    def _weigh_labels(self, cells: Cells, truth: np.ndarray, is_first: bool) -> np.ndarray:
+        """Boost the margins of the true label over each other proposed one, where some expert has the true one."""
+        codes, (a, p) = cells.codes, (len(cells.alphabet), self.n_experts_)
+        cell, expert = np.nonzero((codes != truth[:, None]) & (codes >= 0) & (codes == truth[:, None]).any(1)[:, None])
+        cell, rival = np.unique([cell, codes[cell, expert]], axis=1)
+        signs = (codes[cell] == truth[cell, None]) * 1.0 - (codes[cell] == rival[:, None])
+        voters, weights, masses = codes[cell] % a * p + np.arange(p), np.full(a * p, self.tol), np.ones(len(cell))
+        for _ in range(self.n_rounds if len(cell) else 0):
+            # One pair's worth of mass on either side keeps the step of a rare label short.
+            sides = ((masses[:, None] * (signs == sign)).ravel() for sign in (1, -1))
+            right, wrong = (np.bincount(voters.ravel(), side, a * p) + masses.mean() for side in sides)
+            best = np.argmax(np.sqrt(right) - np.sqrt(wrong))
+            weights[best] += (step := max(np.log(right[best] / wrong[best]) / 2, 0))
+            masses *= np.exp(-step * (signs * (voters == best))[:, best % p])
+        return weights.reshape(a, p)
 
     def _staged_weights(self) -> Iterator[np.ndarray]:
         weights = np.zeros((self.paths_.shape[1], self.n_experts_))

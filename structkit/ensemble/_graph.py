@@ -31,7 +31,7 @@ class GraphWMWP(OnlineEnsemble):
         each position once.
     beta : float in (0, 1], optional
         The factor on a path's weight for each mistake. By default ``eta = sqrt(8 log(N) / t) / l``, for N paths.
-    conversion, delta, loss, labels, abstain
+    conversion, delta, loss, labels, abstain, forbidden
         As in `WMWP`. An expert with no edge at a position is heard there only if all the others abstain.
 
     Attributes
@@ -61,10 +61,11 @@ class GraphWMWP(OnlineEnsemble):
         loss: Any = "hamming",
         labels: Any = None,
         abstain: Any = None,
+        forbidden: Any = None,
     ) -> None:
         self.edges = edges
         self.beta = beta
-        super().__init__(conversion, delta, loss, labels, abstain)
+        super().__init__(conversion, delta, loss, labels, abstain, forbidden)
 
     def _prepare(self, table: Table) -> None:
         if (odd := table.lengths != table.width).any():

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.utils import check_random_state
 
 from .._base import check_number
@@ -12,8 +13,10 @@ from ._losses import PositionLoss
 from ._online import OnlineEnsemble, draw
 from ._stream import Rounds, Stream
 from ._table import Table
+from ._text import Cells
 
 
+@saves("_label_state")
 class WMWP(OnlineEnsemble):
     """Weighted majority over all ``p ** l`` paths of experts, in O(p l) per example.
 
@@ -43,15 +46,25 @@ class WMWP(OnlineEnsemble):
         with values in [0, 1], or a list of one function or cost per position. If a cost is above 1, the update
         divides all by the largest.
     labels : sequence, optional
-        The order of a cost matrix's rows. By default the labels in the first data, sorted.
+        The order of a cost matrix's rows, and the labels that ``forbidden`` may name. By default those in the
+        first data, sorted.
     abstain : label, optional
         A label by which an expert abstains, as None, NaN and a masked entry always do. It then has no vote, and is
         charged the weighted loss of the others, so that it is judged on its answers alone.
+    forbidden : scheme or pairs (previous, next), optional
+        Transitions that no output may have, as in `SequenceTagger`: ``"BIO"`` or another scheme, or pairs of labels.
+    by : {"auto", "position", "label", "span"}, default="auto"
+        What an expert's vote depends on. ``"label"`` gives it a weight for each label that it may propose, which
+        suits text. ``"span"`` votes on whole spans for the best span F1, and corrects each coalition's share of the
+        weights by its record. ``"auto"`` is ``"span"`` if ``forbidden`` names a scheme, and else ``"position"``. The
+        regret and the bounds are always those of the weights by position.
 
     Attributes
     ----------
     weights_ : ndarray (l, p)
         The weights of the vote. Each row sums to 1.
+    label_weights_ : ndarray (labels, p)
+        Under ``by="label"``, the weights of the vote, in the order of ``labels_``.
     winners_ : ndarray (l,)
         The expert with most weight at each position.
     expert_losses_ : ndarray (l, p)
@@ -92,9 +105,12 @@ class WMWP(OnlineEnsemble):
         loss: Any = "hamming",
         labels: Any = None,
         abstain: Any = None,
+        forbidden: Any = None,
+        by: str = "auto",
     ) -> None:
         self.beta = beta
-        super().__init__(conversion, delta, loss, labels, abstain)
+        self.by = by
+        super().__init__(conversion, delta, loss, labels, abstain, forbidden)
 
     def _schedule(self) -> tuple[float, bool]:
         # Chance alone parts equally good experts by about sqrt(t) mistakes. At the textbook boldness of 8, one of
@@ -103,6 +119,28 @@ class WMWP(OnlineEnsemble):
 
     def _regret_bound(self, seen: np.ndarray) -> float:
         return hedge_bound(*self._rate, np.log(self.n_experts_), seen)
+
+    def _weigh_labels(self, cells: Cells, truth: np.ndarray, is_first: bool) -> np.ndarray:
+        """Weighted majority among specialists: an expert with a label, which sleeps unless it proposes that label.
+
+        A round is a row on which experts differ. The weights are averaged, each round counting by its number.
+        """
+        (rate, decays), experts = self._rate, np.arange(self.n_experts_)
+        regrets, sums, unheard, t = (*np.zeros((2, 0, len(experts))), 1.0, 0) if is_first else self._label_state
+        # A new label has slept so far, and ``unheard`` is the sum that it would have.
+        new = np.ones((len(cells.alphabet) - len(sums), len(experts)))
+        regrets, sums = np.vstack([regrets, 0 * new]), np.vstack([sums, unheard * new])
+        awake, rows = cells.codes >= 0, np.arange(len(cells.lengths)).repeat(cells.lengths)
+        disputed = np.flatnonzero((awake & (cells.codes != cells.codes.max(axis=1, keepdims=True))).any(axis=1))
+        for own in np.split(disputed, np.flatnonzero(np.diff(rows[disputed])) + 1) if len(disputed) else ():
+            t += 1
+            codes, scores = cells.codes[own], regrets * (rate / np.sqrt(t) if decays else rate)
+            shares, wrong = softmax(np.where(awake[own], scores[codes, experts], -np.inf), 1), codes != truth[own, None]
+            np.add.at(regrets, (codes, experts), ((shares * wrong).sum(axis=1, keepdims=True) - wrong) * awake[own])
+            weights = np.exp(np.maximum(scores - max(scores.max(), 0), -200))
+            sums, unheard = sums + t * weights, unheard + t * np.exp(-min(max(scores.max(), 0), 200))
+        self._label_state: Any = regrets, sums, unheard, t
+        return sums / sums.sum()
 
 
 def hedge_schedule(beta: float | None, log_size: float, boldness: float = 8) -> tuple[float, bool]:
@@ -181,7 +219,7 @@ class PerturbedLeader(OnlineEnsemble):
         By default ``sqrt(H / (2 t))`` in round t, with ``H = 1 + 1/2 + ... + 1/p``.
     random_state : int, RandomState or None, default=0
         The seed of the noise.
-    conversion, delta, loss, labels, abstain
+    conversion, delta, loss, labels, abstain, forbidden
         As in `WMWP`, with ``epsilon`` in the place of ``beta``.
 
     Attributes
@@ -206,10 +244,11 @@ class PerturbedLeader(OnlineEnsemble):
         loss: Any = "hamming",
         labels: Any = None,
         abstain: Any = None,
+        forbidden: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.epsilon = epsilon
-        super().__init__(conversion, delta, loss, labels, abstain)
+        super().__init__(conversion, delta, loss, labels, abstain, forbidden)
         self.random_state = random_state
 
     def _prepare(self, table: Table) -> None:

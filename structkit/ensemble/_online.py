@@ -16,6 +16,7 @@ from ._labels import encode
 from ._losses import PositionLoss
 from ._stream import Rounds, Stream, best_suffix
 from ._table import Table
+from ._text import Cells
 
 _STREAMING = ("auto", "suffix", "balanced", "last")
 
@@ -49,12 +50,13 @@ class OnlineEnsemble(Ensemble):
     _scale: float
     _n_edges = 0
 
-    def __init__(self, conversion: str, delta: float, loss: Any, labels: Any, abstain: Any) -> None:
+    def __init__(self, conversion: str, delta: float, loss: Any, labels: Any, abstain: Any, forbidden: Any) -> None:
         self.conversion = conversion
         self.delta = delta
         self.loss = loss
         self.labels = labels
         self.abstain = abstain
+        self.forbidden = forbidden
 
     def _schedule(self) -> tuple[float, bool]:
         """The learning rate, and whether it is divided by the root of the number of rounds."""
@@ -133,7 +135,8 @@ class OnlineEnsemble(Ensemble):
         return stream, np.concatenate(results, axis=1)
 
     def _learn(self, before: Stream, data: _Data) -> None:
-        table, _, loss = data
+        table, truth, loss = data
+        self._learn_text(table, truth, is_first=not before.t)
         with threads():
             ahead = np.zeros((table.p, self._width(table))) if self.conversion == "cv" else None
             stream, (round_losses, _) = self._play(before, data, 0, len(table), ahead)
@@ -222,6 +225,7 @@ class OnlineEnsemble(Ensemble):
 
         Beyond 256 rounds, neighbouring ones are drawn as one segment, with their mean weights. Each position's
         distribution, and so the expected loss, stays exact. An expert that abstains is drawn again among the rest.
+        A draw that breaks ``forbidden`` becomes the nearest allowed sequence, which `expected_loss` does not count.
         """
         table = self._read_queries(P := in_memory(P))
         random = check_random_state(random_state)
@@ -236,7 +240,11 @@ class OnlineEnsemble(Ensemble):
             again = silent[cells, experts]
             experts[again] = draw(fallback[position[again]] * ~silent[again], random.random_sample(again.sum()))
             drawn.append(labels[indices[cells, experts]])
-        return self._outputs(P, table, np.concatenate(drawn))
+        labels = np.concatenate(drawn)
+        if self.forbidden is not None:
+            cells = Cells(Table(labels, table.lengths, 1, table.form), self.labels_, self.abstain)
+            labels = cells.alphabet.labels[cells.best_path(np.ones(1), self.forbidden)]
+        return self._outputs(P, table, labels)
 
     def expected_loss(self, P: Any, Y: Any) -> np.ndarray:
         """The loss of `sample` on each row, averaged exactly over its draws, shape (n,)."""

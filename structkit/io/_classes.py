@@ -29,6 +29,7 @@ _OURS = {
         "ensemble": "ESPBoost Experts GraphWMWP PerPosition PerturbedLeader WMWP WeightedMajority",
         "ensemble._graph": "Graph",
         "ensemble._stream": "Stream",
+        "ensemble._text": "SpanRecord",
     },
     "regressors": {
         "regressors": "Forest FourierRidge KernelRidge LinearRidge NadarayaWatson Neighbors NystromRidge "

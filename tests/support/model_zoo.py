@@ -178,6 +178,9 @@ def cases():
     yield "lexicon", SequenceTagger(r.Neighbors(2), window=0, order=1, lexicon=tags[:3]), tokens, tags
     experts = [ensemble.PerPosition(StructuredPredictor(s.Multiclass(), r.Neighbors(k))) for k in (1, 3)]
     yield "pipeline", make_pipeline(ensemble.Experts(experts, cv=2), ensemble.WMWP()), tokens, tags
+    proposals = [[row, ["O"] * len(row)] for row in tags]
+    yield "span_vote", ensemble.WMWP(forbidden="BIO"), proposals, tags
+    yield "label_vote", ensemble.WMWP(forbidden=[("O", "I")], by="label"), proposals, tags
     Y = rng.integers(0, 2, (N, 2))
     P = Y[:, None] ^ (rng.random((N, 3, 2)) < 0.3)
     edges = [(position, position + 1, j, position) for position in (0, 1) for j in range(3)]
