@@ -168,7 +168,7 @@ class StructuredPredictorCV(Predictor):
 
     def _folds(self, data: Data, n: int, groups: Any, seed: int) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
-        X, Y, weights, origins, _ = data
+        X, Y, weights, origins = data[:4]
         is_count = self.cv is None or isinstance(self.cv, Integral)
         if isinstance(X, Shards):
             Y, groups = None if is_count else Y[:], _gathered(X, groups)

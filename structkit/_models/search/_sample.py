@@ -21,6 +21,8 @@ class Data(NamedTuple):
     #: A number for each row that its copies share, if any row has a copy.
     origins: np.ndarray | None = None
     pairwise: bool = False
+    #: The rows' numbers in what the user gave, unless they are all of them.
+    numbers: np.ndarray | None = None
 
     def take(self, rows: np.ndarray, among: np.ndarray | None = None) -> "Data":
         """These rows, in this process; for a pairwise ``X``, against the training rows ``among``."""
@@ -28,7 +30,11 @@ class Data(NamedTuple):
         if self.pairwise:
             columns = rows if among is None else among
             X = X[:, columns] if _array.on_device(X) else _safe_indexing(X, columns, axis=1)
-        return Data(X, Y, weights, origins, self.pairwise)
+        return Data(X, Y, weights, origins, self.pairwise, self.numbered(rows))
+
+    def numbered(self, rows: np.ndarray) -> np.ndarray:
+        """The user's numbers of these rows."""
+        return rows if self.numbers is None else self.numbers[rows]
 
     def subset(self, rows: np.ndarray) -> "Data":
         """These rows, left in their shards if they are in any."""

@@ -36,6 +36,22 @@ class Score(NamedTuple):
 FAILED = Score(np.inf, np.inf)
 
 
+class HeldOut(NamedTuple):
+    """Estimates of training rows, each from a fit that did not see the row's output."""
+
+    #: Their numbers in what the user gave.
+    rows: np.ndarray
+    #: Shape (len(rows), r), as ``space.decode`` takes them.
+    estimates: np.ndarray
+    #: With which the rows stand for all rows, or None for equal ones.
+    weights: np.ndarray | None
+    #: Fitted to the outputs of that fit, which may lack a rare label.
+    space: Any
+
+
+Scored = tuple[Score, list[HeldOut]]
+
+
 class _Part(NamedTuple):
     """One fit, and the held-out rows that it is scored on."""
 
@@ -76,7 +92,7 @@ class Stage:
         data = self.data.take(rows)._replace(weights=weights)
         return Stage(data, len(rows), sample, folds, self.judge, self.prefers_loo)
 
-    def scorer(self, model: StructuredPredictor, space_key: Any = None) -> Callable[[Any, dict[str, Any]], Score]:
+    def scorer(self, model: StructuredPredictor, space_key: Any = None) -> Callable[[Any, dict[str, Any]], Scored]:
         """A function from a value of the regressor's path parameter, and the space's decoding parameters, to a score.
 
         Models with one ``space_key`` have equal spaces, and share their encodings.
@@ -90,7 +106,7 @@ class Stage:
                 if not parts:
                     raise ValueError("cv gives no fold with both training and test rows of positive weight.")
         except NotPositiveDefiniteError:
-            return lambda *_: FAILED
+            return lambda *_: (FAILED, [])
         # Settings of the decoder follow each other at one value, and share its estimates.
         return partial(self._score, model, [part._replace(estimate=lru_cache(1)(part.estimate)) for part in parts])
 
@@ -114,7 +130,8 @@ class Stage:
     def _leave_one_out(self, model: StructuredPredictor, encoding: Encoding) -> _Part:
         data, (rows, weights) = self.data, self.sample.first(_scored_rows(encoding))
         estimate = encoding.adapted(model.regressor).leave_one_out(data.X, encoding.T, rows, data.fit_weights)
-        return _Part(encoding, estimate, data, Data(None, take_rows(data.Y, rows), weights), rows, encoding.T[rows])
+        test = Data(None, take_rows(data.Y, rows), weights, numbers=data.numbered(rows))
+        return _Part(encoding, estimate, data, test, rows, encoding.T[rows])
 
     def _fold(self, model: StructuredPredictor, space_key: Any, number: int, rows: Array, test_rows: Array) -> _Part:
         train, regressor = self.data.subset(rows), model.regressor
@@ -131,8 +148,8 @@ class Stage:
         G = encoding.fit(clone(regressor), train.X, train.fit_weights).predict(test.X)
         return _Part(encoding, lambda _: G, train._replace(X=None), test._replace(X=None))
 
-    def _score(self, model: StructuredPredictor, parts: list[_Part], value: Any, decoding: dict[str, Any]) -> Score:
-        losses, squares = [], []
+    def _score(self, model: StructuredPredictor, parts: list[_Part], value: Any, decoding: dict[str, Any]) -> Scored:
+        losses, squares, found = [], [], []
         for encoding, estimate, train, test, held_out, targets in parts:
             space = encoding.space
             if decoding:
@@ -142,7 +159,8 @@ class Stage:
                 G = estimates(estimate(value), encoding.adds_total)
                 predicted = space.decode(G, held_out=held_out, draft=held_out is not None)
             except (NotPositiveDefiniteError, UnboundedRiskError):
-                return FAILED
+                return FAILED, []
+            found.append(HeldOut(test.numbers, G, test.weights, space))
             losses.append(self.judge.evaluate(test.Y, predicted))
             # Another fold's outputs may have no encoding, so only leave-one-out has this tie-break.
             gap = np.zeros((len(G), 1)) if targets is None else np.nan_to_num(G[:, : targets.shape[1]] - dense(targets))
@@ -155,7 +173,7 @@ class Stage:
             deviations = np.bincount(np.concatenate([test.origins for test in tests]), deviations)
         squared_error = float(np.average(np.concatenate(squares), weights=weights))
         # Rounding must not break a tie between equal losses that were added in another order.
-        return Score(float(f"{mean:.13g}"), squared_error, float(np.linalg.norm(deviations)))
+        return Score(float(f"{mean:.13g}"), squared_error, float(np.linalg.norm(deviations))), found
 
 
 def _scored_rows(encoding: Encoding) -> int:

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from ..._base import has_parameters
 from .._predictor import StructuredPredictor
-from ._scoring import FAILED, Score, Stage
+from ._scoring import FAILED, HeldOut, Score, Stage
 
 
 class Trial(NamedTuple):
@@ -26,6 +26,8 @@ class Trials:
     def __init__(self, model: StructuredPredictor, seed: int, tick: Callable[[], object]) -> None:
         self.model, self.seed, self.tick = model, seed, tick
         self.done: list[Trial] = []
+        #: The best setting's estimates: one part for leave-one-out, else one for each fold.
+        self.held_out: list[HeldOut] = []
 
     def configured(self, params: dict[str, Any]) -> StructuredPredictor:
         """A new model with these parameters."""
@@ -49,8 +51,10 @@ class Trials:
 
         def record(further: dict[str, Any]) -> Score:
             decoding = scaled(further)
-            result = score(decoding.pop(key or "", given), decoding)
+            result, held_out = score(decoding.pop(key or "", given), decoding)
             self.done.append(Trial({**params, **further}, result, stage.n_rows))
+            if self._order()[0] == len(self.done) - 1:
+                self.held_out = held_out
             self.tick()
             return result
 
