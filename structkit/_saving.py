@@ -1,10 +1,11 @@
 """How a class says what a model file holds of it.
 
 A file holds an estimator's parameters, and the fields that its class and bases declare with `saves`. Anything else is
-a cache, and must be a ``cached_property`` or have a default on the class. Two optional methods complete this:
+a cache, and must be a ``cached_property`` or have a default on the class. Three optional methods complete this:
 
 - ``_check_loaded()`` raises a ValueError unless the shapes and index tables that reach compiled loops are sound.
   It may also derive tables from the saved fields.
+- ``_before_saving()`` finishes any learning that was put off.
 - ``_without_training()`` returns the fields to write in place of those that only hold training data.
 """
 

@@ -11,7 +11,7 @@ _LANES = 8
 
 
 @helper
-def _sift(values: np.ndarray, rows: np.ndarray, size: int, value: float, row: int) -> None:
+def sift(values: np.ndarray, rows: np.ndarray, size: int, value: float, row: int) -> None:
     """Replace the top of a max-heap. Of equal values, the later row counts as larger."""
     at, child = 0, 1
     while child < size:
@@ -58,12 +58,12 @@ def keep_nearest_inplace(values: np.ndarray, rows: np.ndarray, tile: np.ndarray,
                     continue
             for column in range(start, min(start + _CHUNK, width)):
                 if distances[np.uint64(column)] < worst:
-                    _sift(heap, members, k, distances[column], first + column)
+                    sift(heap, members, k, distances[column], first + column)
                     worst = min(worst, heap[0])
         for size in range(k - 1 if last else 0, 0, -1):
             value, row = heap[size], members[size]
             heap[size], members[size] = heap[0], members[0]
-            _sift(heap, members, size, value, row)
+            sift(heap, members, size, value, row)
 
 
 @kernel("int64[:, ::1], const float32[:, ::1], const int32[::1], const int32[:, ::1], const float32[::1]")

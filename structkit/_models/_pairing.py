@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -22,24 +23,29 @@ from .._base import Array, IncompatibleError, check_count
 from .._data._frames import in_memory, with_index_of
 from .._data._inputs import Weights, check_weights
 from .._data._validation import all_finite, count_rows
-from ..parallel import Shards, apply, as_shards, threads_for
+from ..parallel import Rows, Shards, apply, as_shards, threads_for
 from ..regressors import (
     EXACT_ROWS,
     Forest,
     Regressor,
     Smoother,
+    SparseRidge,
     Transformed,
     default_for_chunks,
     default_regressor,
     shards_for,
 )
-from ..spaces import Space
+from ..spaces import Sequences, Space
 from ..spaces._decode._decoding import Estimates
 from ._by_pattern import ByPattern
+from ._calibration import classifies, label_space
+from ._classifiers import ClassifierEstimates, from_marginals
 from ._witnesses import shard_witnesses, training_outputs
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
+# From so many labels, and rows times labels, the default for sparse inputs is `SparseRidge`.
+_MANY_LABELS, _MANY_CELLS = 1000, 25_000_000
 
 
 def shares_weights(regressor: Any) -> bool:
@@ -74,7 +80,12 @@ class Pair(NamedTuple):
             with threads_for(queries, regressor.n_jobs):
                 return estimates(regressor.estimate(rows_of(queries, span)), self.adds_total)
 
-        return Estimates(estimate, queries.shape[0])
+        def shortlists(span: slice, k: int) -> tuple[np.ndarray, np.ndarray]:
+            with threads_for(queries, regressor.n_jobs):
+                values, columns = regressor.shortlists(rows_of(queries, span), k)
+            return estimates(values, self.adds_total), columns
+
+        return Estimates(estimate, queries.shape[0], shortlists if hasattr(regressor, "shortlists") else None)
 
     def predict(self, X: Any, **options: Any) -> Any:
         """The outputs of queries in memory."""
@@ -97,6 +108,13 @@ class Pair(NamedTuple):
         G = self.estimates(X)
         _require_room(G.q, 8 * self.space.n_columns_ * (1 + self.adds_total))
         return G.rows(slice(0, G.q))
+
+    def per_label(self, method: str, X: Any) -> np.ndarray:
+        """The ``probabilities`` or the ``scores`` of the space's labels."""
+        G, work = self.estimates(X), getattr(label_space(self.space), method)
+        size = work(np.ones((1, self.space.n_columns_))).size  # which also learns a link that was put off
+        _require_room(G.q, 16 * size)
+        return G.map(lambda rows, _: Rows(rows).map(work, 2**18 // size + 1), self.space.n_columns_)
 
     def risk(self, X: Any, candidates: Any) -> np.ndarray:
         """The risks of the candidates, shape (q, c)."""
@@ -131,6 +149,8 @@ class Encoding:
             raise ValueError(f"space must come from structkit.spaces, such as Multilabel(); got {space!r}.")
         if regressor is not None and not isinstance(regressor, Regressor):
             _check_foreign(regressor, weights)
+        if isinstance(regressor, SparseRidge) or classifies(regressor):
+            space = from_marginals(space, calibrated=not classifies(regressor))
         self.space, explicit = clone(space), not shares_weights(regressor)
         is_sharded = isinstance(Y, Shards)
         few = shard_witnesses(space, Y, explicit) if is_sharded else None
@@ -154,6 +174,8 @@ class Encoding:
             raise IncompatibleError("Y has NaN or missing values, which partial_fit cannot take. Use fit.")
         if (adapted := self.adapted(regressor)) is not regressor:
             return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
+        if classifies(regressor):
+            return _fit_classifier(ClassifierEstimates(regressor, self.space), X, self.T, weights, chunked)
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
             return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
         return fit_targets(regressor, X, self.T, weights, chunked)
@@ -202,7 +224,25 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         # A coefficient for each distinct output can be spared if the rows stay at hand, as they do on disk.
         X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
         encoding = Encoding(space, regressor, Y, weights.values, n)
+    if is_default and not chunked and _has_many_labels(encoding, X):
+        encoding = Encoding(space, regressor := SparseRidge(), Y, weights.values, n)
     return Training(X, Y, weights, encoding, clone(regressor))
+
+
+def _has_many_labels(encoding: Encoding, X: Any) -> bool:
+    """Whether sparse inputs have so many labels that a coefficient for each row and label is too much."""
+    labels = label_space(encoding.space)
+    if not sparse.issparse(X) or labels is None or isinstance(labels, Sequences):
+        return False
+    m = len(labels.alphabet_)
+    return m >= _MANY_LABELS and m * X.shape[0] >= _MANY_CELLS and hasattr(labels.loss_, "admits")
+
+
+def _fit_classifier(model: ClassifierEstimates, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
+    if chunked:
+        raise IncompatibleError("A classifier cannot learn in chunks here. Use fit, or a regressor.")
+    with config_context(enable_metadata_routing=False):
+        return model.fit(X, T, **({} if weights is None else {_weight_keyword(model.classifier): weights}))
 
 
 def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
@@ -249,8 +289,10 @@ def estimates(G: Array, adds_total: bool) -> np.ndarray:
 def _check_foreign(regressor: Any, weights: np.ndarray | None) -> None:
     if isinstance(regressor, type) or not (hasattr(regressor, "fit") and hasattr(regressor, "predict")):
         raise ValueError(f"regressor must be an object with fit and predict, such as KernelRidge(); got {regressor!r}.")
-    if is_classifier(regressor):
-        raise IncompatibleError(f"{regressor!r} is a classifier, but encoded outputs are real. Use a regressor.")
+    if classifies(regressor) and not hasattr(regressor, "predict_proba"):
+        raise IncompatibleError(
+            f"{regressor!r} is a classifier without predict_proba. Wrap it in CalibratedClassifierCV."
+        )
     if weights is not None:
         _weight_keyword(regressor)
 
@@ -260,7 +302,7 @@ def _weight_keyword(regressor: Any) -> str:
     if isinstance(regressor, Pipeline):
         name, last = regressor.steps[-1]
         return f"{name}__{_weight_keyword(last)}"
-    if not has_fit_parameter(regressor, "sample_weight"):
+    if not isinstance(regressor, FrozenEstimator) and not has_fit_parameter(regressor, "sample_weight"):
         raise IncompatibleError(
             f"{type(regressor).__name__} takes no sample_weight. Drop it, or use another regressor."
         )

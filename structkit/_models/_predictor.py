@@ -13,11 +13,13 @@ from .._backend import _array
 from .._base import Component, IncompatibleError
 from .._data._inputs import check_weights
 from .._data._scaling import row_weights
+from .._data._validation import count_rows
 from .._saving import saves
-from ..parallel import MPIRows, Rows, apply, as_shards, fitting_lock, job, sharded, threads
+from ..parallel import MPIRows, Rows, Shards, apply, as_shards, fitting_lock, job, sharded, threads
 from ..regressors import KernelRidge, Smoother
 from ..spaces import Ordinal
 from ._by_pattern import ByPattern
+from ._calibration import calibrate, calibrate_on_sample, held_out_parts, is_measure, label_space, learns, row_losses
 from ._chunks import continued, with_chunk
 from ._pairing import Pair, aligned_outputs, prepare, training_inputs
 
@@ -70,6 +72,19 @@ class Predictor(Component):
         topk = partial(self._fitted().topk, k=k, **options)
         return self._answer(topk, X, per_query=candidates_per_query is not None, whole=True)
 
+    @available_if(lambda self: label_space(self.space) is not None)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of ``classes_``, calibrated on held-out rows.
+
+        The shape is (q, classes), (q, labels) for label sets, or (q, positions, labels) for sequences.
+        """
+        return self._answer(partial(self._fitted().per_label, "probabilities"), X)
+
+    @available_if(lambda self: label_space(self.space) is not None)
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Minus the risk of each class, shape (q,) for two; for label sets and sequences, each label's log-odds."""
+        return self._answer(partial(self._fitted().per_label, "scores"), X)
+
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
         return self._answer(self._fitted().embedding, X)
@@ -96,6 +111,8 @@ class Predictor(Component):
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
         """The task loss of each prediction against ``Y``, shape (q,)."""
         pair, X = self._fitted(), sharded(X)
+        if is_measure(pair.space):
+            return self._measured(pair, X, Y, None)[0]
         return self._answer(pair.losses, X, aligned_outputs(pair.space, X, Y))
 
     def aggregate(self, Y: Any, weights: Any, **options: Any) -> Any:
@@ -105,6 +122,9 @@ class Predictor(Component):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean task loss."""
         pair, X = self._fitted(), sharded(X)
+        if is_measure(pair.space):
+            losses, shares = self._measured(pair, X, y, sample_weight)
+            return -float(np.average(losses, weights=shares))
         with job(X, self.n_jobs):
             losses = apply(pair.losses, X, aligned_outputs(pair.space, X, y))
             weights = check_weights(sample_weight, X, len(losses))
@@ -133,8 +153,16 @@ class Predictor(Component):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The labels, for a space of classes."""
+        """The labels, for a space of classes, label sets or sequences."""
         return self.space_.classes_
+
+    def _measured(self, pair: Pair, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Any]:
+        """The rows' losses and weights under a measure of them all, which gathers the outputs of any shards."""
+        with job(X, self.n_jobs):
+            sides = aligned_outputs(pair.space, X, y), apply(pair.predict, X)
+            weights = check_weights(sample_weight, X, count_rows(X, y)).values
+            true, predicted, weights = (side[:] if isinstance(side, Shards) else side for side in (*sides, weights))
+            return row_losses(pair.space, true, predicted, weights), weights
 
     def _fitted(self) -> Pair:
         self._require_fitted("pair_")
@@ -174,7 +202,8 @@ class StructuredPredictor(Predictor):
     space : Space
         What a valid output is, and its loss.
     regressor : estimator, optional
-        One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. By default
+        One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. For
+        labels it may be a classifier. By default
         `KernelRidge` up to 20,000 rows and `NystromRidge` beyond.
     n_jobs : int, optional
         Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
@@ -239,10 +268,18 @@ class StructuredPredictor(Predictor):
         labels = classes if is_ordered else np.unique(list(classes))
         return space if known is not None else clone(space).set_params(labels=labels)
 
-    def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool) -> Self:
+    def _fit(self, space: Any, X: Any, y: Any, sample_weight: Any, chunked: bool, held_out: Any = None) -> Self:
+        """``held_out`` has a search's estimates for the rows that it scored."""
         X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
-            X, _, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
-            fitted = encoding.fit(regressor, X, weights.values, chunked)
+            inputs, Y, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
+            if chunked and learns(encoding.space):
+                raise IncompatibleError(f"{space!r} learns its costs from held-out rows, which chunks lack. Use fit.")
+            fitted = encoding.fit(regressor, inputs, weights.values, chunked)
+            if held_out is not None:
+                calibrate(encoding.space, held_out_parts(held_out, Y), regressor)
+            elif not chunked:
+                model = StructuredPredictor(space, regressor, n_jobs=self.n_jobs)
+                calibrate_on_sample(encoding.space, model, fitted, X, Y, weights.values, encoding.T.shape[0])
         self.pair_ = Pair(encoding.space, fitted, encoding.adds_total)
         return self

@@ -106,6 +106,8 @@ def fields_of(value: Any, name: str, keep_training: bool) -> dict[str, Any]:
         }
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
+    if hasattr(value, "_before_saving"):
+        value._before_saving()
     # Parameters come first, so that a refusal names what the user gave. Equal models give equal files.
     keys = [*parameters(kind), *sorted(vars(value) if name in FOREIGN else saved_fields(kind))]
     fields = {key: vars(value)[key] for key in keys if key in vars(value)}

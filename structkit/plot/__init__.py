@@ -7,14 +7,17 @@ from ._covariance import plot_output_covariance
 from ._examples import plot_example_weights
 from ._experts import plot_expert_weights
 from ._orientations import plot_orientations
+from ._probabilities import plot_calibration, plot_precision_recall
 from ._rankings import plot_rankings
 from ._tuning import plot_tuning
 
 __all__ = [
+    "plot_calibration",
     "plot_example_weights",
     "plot_expert_weights",
     "plot_orientations",
     "plot_output_covariance",
+    "plot_precision_recall",
     "plot_rankings",
     "plot_tuning",
 ]

@@ -10,6 +10,7 @@ from ._ridge._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
 from ._ridge._kernel_ridge import KernelRidge
 from ._ridge._linear_ridge import LinearRidge
 from ._ridge._operator_kernel import OperatorKernelRidge
+from ._ridge._sparse_ridge import SparseRidge
 from ._ridge._streamed import MAY_CHANGE
 from ._smoother import Smoother
 from ._transformed import Transformed
@@ -29,6 +30,7 @@ __all__ = [
     "Regressor",
     "SketchedRidge",
     "Smoother",
+    "SparseRidge",
     "Transformed",
     "axes_of",
     "default_for_chunks",

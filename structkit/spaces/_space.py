@@ -161,7 +161,7 @@ class Space(Component):
         def best(rows: np.ndarray, span: slice) -> Any:
             return decoder.best(rows, Queries(span, None if held_out is None else held_out[span], draft))
 
-        return answers(self, G.map(best, self.n_columns_), return_info, decoder.warns and not draft)
+        return answers(self, G.best(decoder, best, self.n_columns_), return_info, decoder.warns and not draft)
 
     def topk(
         self, G: Any, k: int, *, candidates: Any = None, candidates_per_query: Any = None, return_info: bool = False

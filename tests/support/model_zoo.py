@@ -62,6 +62,8 @@ def spaces(rng):
     yield "jaccard", s.Multilabel("jaccard"), sparse.csc_matrix(bits)
     yield "jaccard_many", s.Multilabel("jaccard"), rng.integers(0, 2, (N, 18))
     yield "precision", s.Multilabel(s.PrecisionAtK(2)), sparse.csr_array(bits)
+    yield "tree", s.Multiclass("tree", hierarchy={0: [3], 1: [3], 2: []}), grades
+    yield "hierarchy", s.Multilabel("f1", hierarchy={1: [0]}), bits
     yield "sequences", s.Sequences(), words
     yield "position_costs", s.Sequences([1, 2, 0.5]), bits
     yield "strings", s.Strings(), words
@@ -153,6 +155,12 @@ def cases():
     yield "knapsack", StructuredPredictor(s.Decisions(problems.Knapsack([1, 2], 2), damping=0.5)), X, T
     yield "program", StructuredPredictor(s.Decisions(problems.IntegerProgram(([[1, 1]], 1, 1)))), X, T
     yield "ranker", QueryRanker(cv=2), X, y
+    bits, texts = (T > 0).astype(int), sparse.csr_array(X)
+    yield "kappa", StructuredPredictor(s.Ordinal("kappa"), r.LinearRidge()), X, y
+    yield "micro_f1", StructuredPredictor(s.Multilabel("micro_f1"), r.LinearRidge()), X, bits
+    yield "macro_f1", StructuredPredictor(s.Multilabel("macro_f1"), r.LinearRidge()), X, bits
+    yield "many_labels", StructuredPredictor(s.Multilabel("f1"), r.SparseRidge()), texts, bits
+    yield "recall", ConformalPredictor(StructuredPredictor(s.Multilabel()), 0.6, calibration_size=8), X, bits
     wide = sparse.eye_array(N, 70, format="csr")
     yield "missing_targets", r.KernelRidge(), X, np.where(np.eye(*T.shape, dtype=bool), np.nan, T)
     yield "kept_factor", r.KernelRidge(), X.astype(np.float32), wide

@@ -10,15 +10,18 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 from sklearn.utils import get_tags
 
 from ..._backend import _array
-from ..._backend._batches import take_rows
-from ..._base import Component, check_choice, check_number
+from ..._backend._batches import stack, take_rows
+from ..._base import Component, IncompatibleError, check_choice, check_number
 from ..._data._frames import to_numpy
 from ..._data._validation import count_rows
 from ..._saving import saves
 from ...ensemble._base import Ensemble
 from ...ensemble._experts import clone_with, fit_in_groups, is_fitted
 from ...parallel import threads
+from ...spaces import Sequences
+from ...spaces._continuous._real_losses import Squared
 from ...spaces._space import truths_are_predictions
+from .._calibration import is_measure, label_space
 from .._predictor import Predictor
 from ..search._copies import find_copies
 from ._queries import ask, by_rows, final_model, local, snapshot
@@ -37,6 +40,9 @@ _FLOOR_SHARE = 10
     "calibration_risks_",
     "_gaps",
     "_listed_gaps",
+    "_gaps_by_class",
+    "_errors",
+    "_true_labels",
 )
 class Calibrated(Component):
     """Fitting and calibrating. `ConformalPredictor` adds the answers."""
@@ -48,6 +54,11 @@ class Calibrated(Component):
     conformity: str
     adaptive: bool
     random_state: Any
+    by: str | None = None
+    # What only some spaces have: the rows' gaps and classes, the sorted errors of each coordinate, and `TrueLabels`.
+    _gaps_by_class: Any = None
+    _errors: Any = None
+    _true_labels: Any = None
     # For a precomputed kernel, the columns that belong to the rows that the estimator was trained on.
     _columns: np.ndarray | None = None
 
@@ -108,6 +119,13 @@ class Calibrated(Component):
         check_choice(self.prefit, "prefit", (None, True, False))
         check_choice(self.adaptive, "adaptive", (True, False))
         check_choice(self.conformity, "conformity", ("auto", "risk", "loss"))
+        check_choice(self.by, "by", (None, "class"))
+        if self.by is not None:
+            space = label_space(getattr(final_model(self.estimator)[0], "space", None))
+            if space is None or isinstance(space, Sequences) or self.conformity == "loss":
+                raise IncompatibleError(
+                    'by="class" needs a Multiclass, Ordinal or Multilabel space, and conformity="risk". Leave it out.'
+                )
         check_number(self.coverage, "coverage", high=1, strict=True)
         if self.prefit and self.calibration_size is not None:
             raise ValueError("With prefit=True every row calibrates, so calibration_size is not used. Leave it out.")
@@ -123,10 +141,14 @@ class Calibrated(Component):
         self.conformity_ = ("risk" if by_risk else "loss") if self.conformity == "auto" else self.conformity
         y = by_rows(self.estimator_, y, "Y", n)
         losses, risks, (gaps, listed) = np.empty(n), np.empty(n), np.full((2, n), np.inf)
+        space, parts = model.space_ if isinstance(model, Predictor) else None, []
+        if self.conformity_ == "loss" or self.adaptive:
+            self._require_loss_per_row()
         with self._threads():
             for rows, queries in ask(self.estimator_, self._inputs(X)):
                 own, true = np.arange(len(rows)), take_rows(y, rows)
                 losses[rows], risks[rows] = queries.losses(own, true), queries.risks()
+                parts.append(queries.parts(true))
                 if self.conformity_ == "risk":
                     costs = queries.costs(own, true)
                     gaps[rows] = costs - queries.own_costs
@@ -142,6 +164,23 @@ class Calibrated(Component):
         order = np.random.default_rng(0).permutation(n)
         self._floor = float(losses[order[:spent]].mean() / 2 or 1.0) if spent else None
         self._ratios = np.sort((losses / self._spread(risks))[order[spent:]])
+        errors, self._true_labels = stack(parts)
+        self._errors = None if errors is None else np.sort((errors.T / self._widths(risks)).T[order[spent:]], axis=0)
+        is_by_class = self.by is not None and space is not None and space.estimator_type == "classifier"
+        self._gaps_by_class = (gaps, self._class_codes(y)) if is_by_class else None
+
+    def _class_codes(self, Y: Any) -> np.ndarray:
+        space: Any = label_space(final_model(self.estimator_)[0].space_)
+        return space.alphabet_.codes(space.check(Y))
+
+    def _require_loss_per_row(self) -> None:
+        if isinstance(model := final_model(self.estimator_)[0], Predictor) and is_measure(model.space_):
+            raise IncompatibleError(f"{model.space!r} measures all rows together, so no row has a radius. Use sets.")
+
+    def _widths(self, risks: np.ndarray) -> np.ndarray:
+        """What a query's interval is proportional to."""
+        is_squared = isinstance(final_model(self.estimator_)[0].space_.loss_, Squared)
+        return self._spread(risks) ** (0.5 if is_squared else 1.0)
 
     def _spread(self, risks: np.ndarray) -> np.ndarray:
         """What a query's radius is proportional to."""

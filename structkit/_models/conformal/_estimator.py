@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backend._batches import take_rows
-from ..._base import check_count, check_number
-from ..._data._frames import in_memory
+from ..._backend._batches import stack, take_rows
+from ..._base import IncompatibleError, check_count, check_number
+from ..._data._frames import in_memory, with_index_of
 from ..._data._validation import count_rows
+from .._calibration import label_space
 from ._calibration import Calibrated, rank
+from ._outputs import ROUNDING, ends, in_own_units, labels_above, limits_by_group
 from ._queries import Queries, ask, by_rows, final_model, length, local
 
-# Equal scores must stay equal when they are computed in other blocks, with other rounding.
-_ROUNDING = 1e-9
 _FIRST_K = 8
 # Entries in one table of scores, and outputs in one call of a k-best decoder.
 _TABLE_ENTRIES, _LISTED_OUTPUTS = 2**22, 2**16
@@ -41,6 +41,9 @@ class ConformalPredictor(Calibrated):
         scikit-learn search that ends in one.
     coverage : float, default=0.9
         The default of each method's ``coverage``, which can change without a new calibration.
+    by : "class", optional
+        Let the guarantee of sets hold for each true class, and that of `predict_labels` for each label. One with too
+        few calibration rows is then always included.
     prefit : bool, optional
         Whether to use the fitted estimator as it is, so that all rows of `fit` calibrate. A fitted estimator is
         refused until this says what to do with it.
@@ -81,6 +84,7 @@ class ConformalPredictor(Calibrated):
         estimator: Any,
         coverage: float = 0.9,
         *,
+        by: str | None = None,
         prefit: bool | None = None,
         calibration_size: float | None = None,
         conformity: str = "auto",
@@ -89,6 +93,7 @@ class ConformalPredictor(Calibrated):
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
+        self.by = by
         self.prefit = prefit
         self.calibration_size = calibration_size
         self.conformity = conformity
@@ -101,6 +106,10 @@ class ConformalPredictor(Calibrated):
         self._require_fitted("estimator_")
         if self._floor is not None:
             raise AttributeError("An adaptive radius differs from query to query. Call predict_radius.")
+        try:
+            self._require_loss_per_row()
+        except IncompatibleError as error:
+            raise AttributeError(error) from None
         return self._limit(self._ratios, None)
 
     @property
@@ -129,13 +138,45 @@ class ConformalPredictor(Calibrated):
         with self._threads():
             return np.concatenate([self._radii(queries, coverage) for _, queries in self._blocks(X)])
 
+    def predict_interval(self, X: Any, *, coverage: float | None = None) -> np.ndarray:
+        """The ends of an interval for each real output, in its own units, shape (q, ..., 2).
+
+        Each holds its truth with probability ``coverage``. For all ``d`` at once, give ``1 - (1 - coverage) / d``.
+        """
+        with self._threads():
+            if self._errors is None:
+                raise IncompatibleError(
+                    "predict_interval needs a model calibrated on Reals. Use predict_set or covers."
+                )
+            reach, found = self._errors[rank(len(self._errors), self._level(coverage))], []
+            for _, queries in self._blocks(X):
+                low, high = ends(np.asarray(queries.outputs, np.float64), reach.shape)
+                margins = np.multiply.outer(self._widths(queries.risks()), reach)
+                margins = np.maximum(margins + ROUNDING * np.abs(margins), (low - high) / 2)
+                found.append(np.stack([low - margins, high + margins], axis=-1))
+        return in_own_units(final_model(self.estimator_)[0].space_, np.concatenate(found))
+
+    def predict_labels(self, X: Any, *, recall: float | None = None) -> Any:
+        """One label set per query that holds, on average, at least the share ``recall`` of its true labels.
+
+        ``recall`` is by default ``coverage``. With ``by="class"``, each label is found with that probability instead.
+        """
+        with self._threads():
+            if self._true_labels is None:
+                raise IncompatibleError("predict_labels needs a model calibrated on Multilabel. Use predict_set.")
+            space: Any = label_space(final_model(self.estimator_)[0].space_)
+            cuts = self._true_labels.cuts(self._level(recall, "recall"), len(space.classes_) if self.by else None)
+            found = stack([labels_above(space, queries.G, cuts) for _, queries in self._blocks(X)])  # type: ignore[attr-defined]
+        return with_index_of(space.form_.build(space.restore(found)), X)
+
     def covers(self, X: Any, Y: Any, *, coverage: float | None = None) -> np.ndarray:
         """Whether ``Y[i]`` is in the set of query ``i``, shape (q,). No set is listed, so it may be of any size."""
         with self._threads():
             Y, found = by_rows(self.estimator_, Y, "Y", count_rows(X := local(X), Y)), []
             for rows, queries in self._blocks(X):
                 paired = queries.costs if self.conformity_ == "risk" else queries.losses
-                found.append(paired(np.arange(len(rows)), take_rows(Y, rows)) <= self._limits(queries, coverage))
+                own, true = np.arange(len(rows)), take_rows(Y, rows)
+                found.append(paired(own, true) <= self._limits(queries, coverage) + self._allowances(true, coverage))
         return np.concatenate(found)
 
     def predict_set(
@@ -165,6 +206,8 @@ class ConformalPredictor(Calibrated):
         if candidates is not None and candidates_per_query is not None:
             raise ValueError("Give candidates or candidates_per_query, not both.")
         with self._threads():
+            if candidates is None and candidates_per_query is None and self._gaps_by_class is not None:
+                candidates, max_size = final_model(self.estimator_)[0].classes_, None
             if candidates is None and candidates_per_query is None:
                 return self._listed_sets(X, coverage, check_count(10_000 if max_size is None else max_size, "max_size"))
             if max_size is not None:
@@ -175,7 +218,7 @@ class ConformalPredictor(Calibrated):
             for _, queries in self._blocks(X, _TABLE_ENTRIES // length(candidates) + 1):
                 by_risk = self.conformity_ == "risk"
                 table = queries.cost_table(candidates) if by_risk else queries.table(queries.losses, candidates)
-                limits = self._limits(queries, coverage)
+                limits = self._limits(queries, coverage)[:, None] + self._allowances(candidates, coverage)
                 sets += [_members(candidates, *row) for row in zip(table, limits, strict=True)]
             return sets
 
@@ -202,9 +245,9 @@ class ConformalPredictor(Calibrated):
             limit = check_number(max_risk, "max_risk", low=-np.inf)
         else:
             risks = np.append(np.sort(self.calibration_risks_), np.inf)
-            allowed = int(len(risks) * check_number(rate, "rate", high=1) + _ROUNDING)
+            allowed = int(len(risks) * check_number(rate, "rate", high=1) + ROUNDING)
             limit = -np.inf if allowed == len(risks) else risks[-1 - allowed]
-        return self.expected_loss(X) > limit + _ROUNDING * np.abs(self.calibration_risks_).max()
+        return self.expected_loss(X) > limit + ROUNDING * np.abs(self.calibration_risks_).max()
 
     def abstention_curve(self) -> AbstentionCurve:
         """The arrays ``max_risk``, ``rate`` and ``loss``: what each limit does on the calibration rows."""
@@ -222,21 +265,36 @@ class ConformalPredictor(Calibrated):
             raise ValueError(f"{name} is empty. Give at least one output.")
         return by_rows(self.estimator_, candidates, name)
 
+    def _level(self, coverage: float | None, name: str = "coverage") -> float:
+        level = self.coverage if coverage is None else coverage
+        rank(2**62, level, name)  # refuses a level that no number of rows could give
+        return level
+
     def _limit(self, scores: np.ndarray, coverage: float | None) -> float:
-        return float(scores[rank(len(scores), self.coverage if coverage is None else coverage)])
+        return float(scores[rank(len(scores), self._level(coverage))])
+
+    def _allowances(self, Y: Any, coverage: float | None) -> Any:
+        """With a guarantee by class, how far each of these may cost more than the prediction. Otherwise 0."""
+        if self._gaps_by_class is None:
+            return 0.0
+        count = len(final_model(self.estimator_)[0].classes_)
+        limits = limits_by_group(*self._gaps_by_class, count, self._level(coverage))
+        return np.append(limits.clip(0) * (1 + ROUNDING), -np.inf)[self._class_codes(Y)]
 
     def _radii(self, queries: Queries, coverage: float | None) -> np.ndarray:
+        self._require_loss_per_row()
         radius = self._limit(self._ratios, coverage)
         if self._floor is None:
             return np.full(queries.q, radius)
-        return radius * (1 + _ROUNDING) * self._spread(queries.risks())
+        return radius * (1 + ROUNDING) * self._spread(queries.risks())
 
     def _limits(self, queries: Queries, coverage: float | None, gaps: np.ndarray | None = None) -> np.ndarray:
         """The largest cost, or loss, of a member of each query's set."""
         if self.conformity_ == "loss":
-            return self._radii(queries, coverage) * (1 + _ROUNDING)
-        gap, own = self._limit(self._gaps if gaps is None else gaps, coverage), queries.own_costs
-        return own + max(gap, 0.0) + _ROUNDING * (np.abs(own) + abs(gap) + self.calibration_losses_.mean())
+            return self._radii(queries, coverage) * (1 + ROUNDING)
+        own = queries.own_costs
+        gap = 0.0 if self._gaps_by_class else self._limit(self._gaps if gaps is None else gaps, coverage)
+        return own + max(gap, 0.0) + ROUNDING * (np.abs(own) + abs(gap) + self.calibration_losses_.mean())
 
     def _own_candidate_sets(self, X: Any, lists: Any, coverage: float | None) -> list[Any]:
         if len(lists) != (q := count_rows(X, lists)):
@@ -245,7 +303,8 @@ class ConformalPredictor(Calibrated):
         for rows, queries in self._blocks(X):
             paired = queries.costs if self.conformity_ == "risk" else queries.losses
             for own, (row, limit) in enumerate(zip(rows, self._limits(queries, coverage), strict=True)):
-                sets.append(_members(lists[row], paired(np.full(length(lists[row]), own), lists[row]), limit))
+                scores = paired(np.full(length(lists[row]), own), lists[row])
+                sets.append(_members(lists[row], scores, limit + self._allowances(lists[row], coverage)))
         return sets
 
     def _listed_sets(self, X: Any, coverage: float | None, max_size: int) -> list[Any]:
@@ -280,6 +339,6 @@ class ConformalPredictor(Calibrated):
         return sets
 
 
-def _members(candidates: Any, scores: np.ndarray, limit: float) -> Any:
+def _members(candidates: Any, scores: np.ndarray, limit: Any) -> Any:
     inside = np.flatnonzero(scores <= limit)
     return take_rows(candidates, inside[np.argsort(scores[inside], kind="stable")])

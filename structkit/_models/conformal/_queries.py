@@ -24,6 +24,7 @@ from .._predictor import Predictor
 from ..parts import SequenceTagger
 from ..parts._constraints import read_labels
 from ..parts._positions import ranges
+from ._outputs import TrueLabels, errors
 
 # Pairs of a query and an output that are compared at once.
 _PAIRS = 2**15
@@ -75,6 +76,10 @@ class Queries:
         """The ``k`` cheapest outputs of some queries, and their costs."""
         raise NotImplementedError
 
+    def parts(self, Y: Any) -> tuple[Any, Any]:
+        """The `errors` of real outputs and the `TrueLabels` of label sets, or None for either."""
+        return None, None
+
     def table(self, paired: Callable[[np.ndarray, Any], np.ndarray], candidates: Any) -> np.ndarray:
         """A paired method on every pair of a query and a candidate, shape (q, c)."""
         c = length(candidates)
@@ -116,6 +121,9 @@ class _SpaceQueries(Queries):
         if len(possible := np.flatnonzero(np.isfinite(self.costs(np.zeros(table.shape[1], int), candidates)))):
             table[:, possible] = self.space.risk(self.G, take_rows(candidates, possible))
         return table
+
+    def parts(self, Y: Any) -> tuple[Any, Any]:
+        return errors(self.space, self.outputs, Y), TrueLabels.of(self.space, self.G, Y)
 
     def listable(self, Y: Any) -> np.ndarray:
         return self.space.decoder_.lists(self.space.check_candidates(Y))

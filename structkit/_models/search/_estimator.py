@@ -14,6 +14,7 @@ from ..._base import check_count
 from ..._saving import saves
 from ...parallel import Shards, broadcast, job, ticker
 from ...regressors import Regressor
+from .._calibration import held_out_parts
 from .._pairing import Training, prepare, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
@@ -115,12 +116,16 @@ class StructuredPredictorCV(Predictor):
             trials.done = broadcast(trials.done, X)
             best_index = trials.best_index()
             best = trials.done[best_index]
-            winner = clone(model).set_params(**seeded(best.params, seed)).fit(X, y, sample_weight)
+            winner = clone(model).set_params(**seeded(best.params, seed))
+            self._refit(winner, X, y, sample_weight, trials.held_out)
         self.best_estimator_ = winner
         self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
         self.cv_results_ = trials.results()
         self.pair_ = winner.pair_
         return self
+
+    def _refit(self, winner: StructuredPredictor, X: Any, y: Any, sample_weight: Any, held_out: list[Any]) -> None:
+        winner._fit(winner.space, X, y, sample_weight, chunked=False, held_out=held_out)
 
     def _search(self, trials: Trials, training: Training, judge: Any, groups: Any, prefers_loo: bool) -> None:
         X, Y, (weights, _, n_rows), encoding, regressor = training
@@ -191,6 +196,18 @@ class StructuredPredictorCV(Predictor):
             return [(train, test) for train, test in splits if live[train].any() and live[test].any()]
 
         return folds
+
+
+class _Probe(StructuredPredictorCV):
+    """A search that keeps the held-out estimates in place of a model."""
+
+    def _refit(self, winner: Any, X: Any, y: Any, sample_weight: Any, held_out: list[Any]) -> None:
+        winner.pair_ = held_out_parts(held_out, y)
+
+
+def held_out_estimates(model: StructuredPredictor, X: Any, y: Any, sample_weight: Any) -> Any:
+    """The estimates of a model as it is for rows that it did not see, as `calibrate` takes them."""
+    return _Probe(model.space, model.regressor, {}, n_jobs=model.n_jobs).fit(X, y, sample_weight).pair_
 
 
 def _row_numbers(side: Any, n: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from ..._base import Array
 from ..._linalg import NotPositiveDefiniteError
 from ...regressors import Regressor, Smoother
 from ...spaces import UnboundedRiskError
+from .._calibration import calibrate, row_losses
 from .._pairing import Encoding, estimates
 from .._predictor import StructuredPredictor
 from ._sample import Data, Sample, draw
@@ -157,11 +158,12 @@ class Stage:
                 space = Encoding(space, model.regressor, train.Y, train.fit_weights).space
             try:
                 G = estimates(estimate(value), encoding.adds_total)
+                calibrate(space, [(space, G, test.Y, test.weights)], model.regressor, draft=True)
                 predicted = space.decode(G, held_out=held_out, draft=held_out is not None)
             except (NotPositiveDefiniteError, UnboundedRiskError):
                 return FAILED, []
             found.append(HeldOut(test.numbers, G, test.weights, space))
-            losses.append(self.judge.evaluate(test.Y, predicted))
+            losses.append(row_losses(self.judge, test.Y, predicted, test.weights))
             # Another fold's outputs may have no encoding, so only leave-one-out has this tie-break.
             gap = np.zeros((len(G), 1)) if targets is None else np.nan_to_num(G[:, : targets.shape[1]] - dense(targets))
             squares.append(np.einsum("ij,ij->i", gap, gap))

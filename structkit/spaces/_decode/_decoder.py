@@ -56,6 +56,8 @@ class Decoder:
     warns = False
     #: How many calls of the loss's ``decode`` a search may spend on each setting.
     scored_blocks = 64
+    #: If the loss can decode ``among`` each query's likeliest columns, how many of them it needs.
+    shortlist: int | None = None
     #: The parameters of the space that a search may move without a refit.
     axes: Sequence[Axis] = ()
     #: Optional: refuses training outputs that are no valid predictions, before they serve as `alternatives`.

@@ -13,7 +13,7 @@ from ..._backend._batches import dense, stack, take_rows
 from ..._data._frames import frame_library
 from ..._data._validation import check_matrix
 from ...parallel import spans, threads
-from ._answers import Decoded, Info, Ranked, padded_risks
+from ._answers import Decoded, Info, Ranked, flagged, padded_risks
 from ._candidates import CandidateSearch
 from ._decoder import AmongCandidates, AmongOwnCandidates, Decoder
 
@@ -26,6 +26,26 @@ class Estimates(NamedTuple):
 
     rows: Callable[[slice], np.ndarray]
     q: int
+    #: Optional ``shortlists(span, k)``: each query's ``k`` largest estimates and then their total, and their columns.
+    shortlists: Callable[[slice, int], tuple[np.ndarray, np.ndarray]] | None = None
+
+    def best(self, decoder: Decoder, best: Callable[[np.ndarray, slice], Decoded], r: int) -> Decoded:
+        """``best(G, span)`` on all the queries, or the same from their shortlists if both sides know those."""
+        k, shortlists = decoder.shortlist, self.shortlists
+        if k is None or shortlists is None or 4 * k > r:
+            return self.map(best, r)
+
+        def among(span: slice) -> Decoded:
+            found = decoder.loss.among(*shortlists(span, k))
+            return flagged(found) if found is not None else self.part(span).map(best, r)
+
+        with threads():
+            return stack([among(span) for span in estimate_blocks(self.q, 8 * k)])
+
+    def part(self, span: slice) -> "Estimates":
+        """The estimates of a span of the queries."""
+        start = span.start
+        return Estimates(lambda own: self.rows(slice(start + own.start, start + own.stop)), span.stop - start)
 
     def map(self, work: Callable[[np.ndarray, slice], Any], r: int) -> Any:
         """``work(G, span)`` on each of the `estimate_blocks`, joined by rows."""

@@ -1,5 +1,6 @@
 """Losses on single labels. Each encodes a class as one column, except simplex coding."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._decode._kbest import least, rows_per_call
 from .._decode._times import times
 from .._loss import BilinearLoss, FunctionLoss
 from ._costs import check_costs, cost_alphabet
+from ._hierarchy import Hierarchy, labels_of, read_parents
 from ._indicators import one_hot
 
 # Up to this many grades, a product with the table of their distances beats running sums.
@@ -42,6 +44,10 @@ class ClassLoss(BilinearLoss):
 
     def encode(self, Y: Array) -> Array:
         return one_hot(self.alphabet_.require(Y, "Y"), len(self.alphabet_))
+
+    def marginals(self, G: np.ndarray) -> np.ndarray:
+        """The estimated share of each class."""
+        return G
 
     def coefficients(self, Z: Array) -> np.ndarray:
         return self.pairwise(self.alphabet_.labels, Z)
@@ -103,6 +109,9 @@ class SimplexCoding(ZeroOne):
     def coefficients(self, Z: Array) -> np.ndarray:
         return self.votes_ @ super().coefficients(Z)
 
+    def marginals(self, G: np.ndarray) -> np.ndarray:
+        return G @ self.votes_
+
     def class_risks(self, G: np.ndarray) -> np.ndarray:
         return G[:, -1:] - G @ self.votes_
 
@@ -155,6 +164,35 @@ class ClassFunction(ClassLoss):
         return times(G, self.table_)
 
 
+@saves("_parents")
+class TreeDistance(ClassLoss):
+    """The number of edges between two classes of a hierarchy, whose roots share a parent.
+
+    That is the number of labels that only one of the two is or descends from, which also serves with several parents.
+    """
+
+    def within(self, space: Any) -> Self:
+        if getattr(space, "hierarchy", None) is None:
+            raise ValueError('The "tree" loss needs a hierarchy. Give Multiclass hierarchy={label: [its parents]}.')
+        self._parents = read_parents(space.hierarchy)
+        return super().within(space)
+
+    @cached_property
+    def _tree(self) -> Hierarchy:
+        return Hierarchy(self._parents, labels_of(self._parents))
+
+    def _lines(self, labels: Array, name: str) -> Array:
+        return self._tree.ancestors[self._tree.alphabet.require(labels, name)].astype(np.float64)
+
+    def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
+        return abs(self._lines(Y_true, "Y_true") - self._lines(Y_pred, "Y_pred")).sum(axis=1)
+
+    def class_risks(self, G: np.ndarray) -> np.ndarray:
+        lines = self._lines(self.alphabet_.labels, "labels")
+        below = G @ lines
+        return below.sum(axis=1, keepdims=True) + (G.sum(axis=1, keepdims=True) - 2 * below) @ lines.T
+
+
 class GradeDistance(ClassLoss):
     """The absolute or squared difference of grades: of their values if they are numbers, else of their positions."""
 
@@ -182,8 +220,12 @@ class GradeDistance(ClassLoss):
                 )
         return self
 
+    def differences(self, first: Array, second: Array) -> np.ndarray:
+        """How far each of the ``first`` grades lies above the ``second``."""
+        return _difference(self._values(first, "Y_true"), self._values(second, "Y_pred"))
+
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
-        difference = _difference(self._values(Y_true, "Y_true"), self._values(Y_pred, "Y_pred"))
+        difference = self.differences(Y_true, Y_pred)
         return difference**2 if self.squared else np.abs(difference)
 
     def _fit_alphabet(self, Y: Array) -> Alphabet:

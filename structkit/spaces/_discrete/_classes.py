@@ -9,19 +9,22 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._base import Array
-from ..._data._frames import ordered_categories
+from ..._data._frames import column_names, ordered_categories
 from ..._data._labels import Alphabet, label_array
 from ..._saving import saves
 from .._loss import FunctionLoss, Loss
 from .._space import Space
-from ._class_losses import ClassFunction, CostMatrix, GradeDistance, SimplexCoding, ZeroOne
+from ._class_losses import ClassFunction, ClassLoss, CostMatrix, GradeDistance, SimplexCoding, TreeDistance, ZeroOne
 from ._costs import is_cost_table, known_alphabet
+from ._hierarchy import Hierarchy, labels_of
+from ._measures import Kappa
+from ._probabilities import LabelSpace, check_probabilities
 
 __all__ = ["Multiclass", "Ordinal"]
 
 
 @saves("classes_")
-class _Classes(Space):
+class _Classes(LabelSpace):
     estimator_type = "classifier"
     labels: Any
 
@@ -51,18 +54,54 @@ class _Classes(Space):
     def _known_alphabet(self) -> Alphabet | None:
         return known_alphabet(self)
 
+    @property
+    def alphabet_(self) -> Alphabet:
+        return Alphabet(self.classes_)
+
+    def indicators(self, batch: Array) -> Array:
+        return self.alphabet_.codes(batch)[:, None] == np.arange(len(self.classes_))
+
+    def scores(self, G: np.ndarray) -> np.ndarray:
+        """Minus the risk of each class; with two classes, how much less the second risks than the first."""
+        risks = self.loss_.class_risks(G) if isinstance(self.loss_, ClassLoss) else -super().scores(G)
+        return risks[:, 0] - risks[:, 1] if len(self.classes_) == 2 else -risks
+
+    def decide(self, P: Any) -> Any:
+        """The class of least expected loss for each row of anyone's probabilities, shape (q, classes). Needs no fit.
+
+        The columns are the classes that name a frame's, else ``labels``, else those of the fitted space, else 0, 1, ...
+        """
+        table, names = check_probabilities(P), column_names(P)
+        known = self._known_alphabet() or (self.alphabet_ if hasattr(self, "classes_") else None)
+        if names is None or (known and names == list(range(len(names))) and known.codes(np.array(names)).min() < 0):
+            names = np.arange(table.shape[1]) if known is None else known.labels
+        if len(names) != table.shape[1]:
+            raise ValueError(
+                f"P has {table.shape[1]} columns, but there are {len(names)} classes. Give one per class, or a data "
+                "frame whose columns are named for them."
+            )
+        twin = clone(self).set_params(labels=self.labels if known is None else known.labels)
+        G = np.ascontiguousarray(table @ twin.fit_encode(names))
+        if getattr(twin.loss_, "learns", False):
+            twin.loss_.learn(G, G, np.ones(len(G)), lambda: None, draft=False)
+        return twin.decode(G)
+
 
 class Multiclass(_Classes):
     """One class per row, of any hashable type. Decoding is exact for signed weights.
 
     Parameters
     ----------
-    loss : {"zero_one", "simplex"}, array-like of shape (a, a), Loss or callable, default="zero_one"
+    loss : {"zero_one", "simplex", "tree"}, array-like of shape (a, a), Loss or callable, default="zero_one"
         ``"zero_one"`` costs 1 for a wrong class and encodes one column per class. ``"simplex"`` is the same loss
         with the classes encoded as the vertices of a simplex; under a linear smoother both predict alike. A cost
-        matrix is indexed ``[true, predicted]``. A function is called once on each pair of classes.
+        matrix is indexed ``[true, predicted]``. A function is called once on each pair of classes. ``"tree"`` is the
+        distance in the hierarchy.
     labels : sequence, optional
-        All possible classes, in the order of the cost matrix. By default those that occur, sorted.
+        All possible classes, in the order of the cost matrix. By default those that occur, or all of the hierarchy,
+        sorted.
+    hierarchy : dict, optional
+        ``{class: [its parents]}``. A parent can be predicted too, unless ``labels`` leaves it out.
 
     Attributes
     ----------
@@ -77,11 +116,28 @@ class Multiclass(_Classes):
     ['ill', 'healthy']
     """
 
-    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"zero_one": ZeroOne, "simplex": SimplexCoding}
+    named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
+        "zero_one": ZeroOne,
+        "simplex": SimplexCoding,
+        "tree": TreeDistance,
+    }
+    hierarchy: Any = None
 
-    def __init__(self, loss: Any = "zero_one", *, labels: Any = None) -> None:
+    def __init__(self, loss: Any = "zero_one", *, labels: Any = None, hierarchy: Any = None) -> None:
         self.loss = loss
         self.labels = labels
+        self.hierarchy = hierarchy
+
+    def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        if self.hierarchy is not None:
+            named = Hierarchy(self.hierarchy, labels_of(self.hierarchy)).alphabet
+            for name, labels in ("Y", self.check(Y)), ("labels", self._known_alphabet().labels):
+                for row in np.flatnonzero(named.codes(labels) < 0)[:1]:
+                    raise ValueError(f"{name} row {row} has {labels.item(row)!r}, which hierarchy lacks. Add it there.")
+        return super()._fit(Y, sample_weight, explicit)
+
+    def _known_alphabet(self) -> Any:
+        return super()._known_alphabet() or (None if self.hierarchy is None else labels_of(self.hierarchy))
 
 
 @saves("_categories")
@@ -90,9 +146,10 @@ class Ordinal(_Classes):
 
     Parameters
     ----------
-    loss : {"absolute", "squared"}, array-like of shape (a, a), Loss or callable, default="absolute"
+    loss : {"absolute", "squared", "kappa"}, array-like of shape (a, a), Loss or callable, default="absolute"
         The absolute or squared difference of the grades: of their values if they are numbers, else of their
-        positions in ``labels``. A cost matrix is indexed ``[true, predicted]``.
+        positions in ``labels``. A cost matrix is indexed ``[true, predicted]``. ``"kappa"`` is one minus the
+        quadratic weighted kappa of all the rows that are scored.
     labels : sequence, optional
         All possible grades, lowest first. By default the numbers that occur, or the categories of an ordered
         pandas categorical or a polars enum.
@@ -114,6 +171,7 @@ class Ordinal(_Classes):
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
         "absolute": GradeDistance,
         "squared": partial(GradeDistance, squared=True),
+        "kappa": Kappa,
     }
     _categories: list[Any] | None = None
 

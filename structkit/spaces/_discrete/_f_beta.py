@@ -12,7 +12,7 @@ from ..._decoders import f_lanes, f_measure
 from ..._saving import require_indices, require_shape, saves
 from .._decode._answers import Decoded
 from .._decode._kbest import best_subsets, require_room, rows_per_call
-from ._indicators import indicator_targets, listed_ones, with_last
+from ._indicators import indicator_targets, listed_ones, ones_at, with_last
 from ._label_matrix import SPARE_LABELS, LabelColumns, set_sizes
 from ._set_losses import SetLoss
 
@@ -96,6 +96,11 @@ class FBeta(SetLoss):
             )
         rows = with_last(columns, indptr, np.where(sizes, -1, width))
         return indicator_targets(*with_last(*rows, width + 1), width + 2)
+
+    def marginals(self, G: np.ndarray) -> np.ndarray:
+        """The estimated share of each of the space's labels, whatever the size of the set."""
+        labels = self.columns_.kept[self.pair_labels_]
+        return G[:, :-2] @ ones_at(labels, np.arange(len(labels) + 1), self.columns_.total, np.float64)
 
     def _shares(self, sizes: np.ndarray | int) -> np.ndarray:
         """What each pair adds to the score of a set of each size that has its label."""

@@ -246,6 +246,14 @@ class LabelColumns:
             return matrix
         return _known_entries(Alphabet(self.kept).codes(matrix.indices), matrix.indptr, len(self))
 
+    def widened(self, values: np.ndarray, others: Any) -> np.ndarray:
+        """Values for the columns as values for all labels, with ``others`` for those that have no column."""
+        if self.complete:
+            return values
+        wide = np.full((len(values), self.total), others, np.float64)
+        wide[:, self.kept] = values
+        return wide
+
     def batch(self, chosen: np.ndarray) -> Array:
         """The batch for a boolean array over the columns."""
         return chosen.view(np.int8) if self.is_dense else self.from_labels(self.spread(chosen))

@@ -1,7 +1,8 @@
 """The space of label sets."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from copy import copy
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,15 +10,21 @@ from scipy import sparse
 from sklearn.base import clone
 
 from ..._backend._batches import dense, object_array
-from ..._base import Array
-from ..._data._form import Form
-from ..._data._frames import column_names, frame_library, in_column_order
+from ..._base import Array, IncompatibleError
+from ..._data._form import Column, Form
+from ..._data._frames import column_names, frame_library, in_column_order, with_index_of
 from ..._data._labels import Alphabet, as_array
 from ..._saving import saves
+from .._decode._decoder import Decoder
 from .._loss import Loss
 from .._space import Space
 from ._f_beta import FBeta
-from ._label_matrix import holds_sets, labels_in, matrix_to_sets, read_label_sets, sets_to_matrix
+from ._hierarchy import Hierarchy, WithinHierarchy, labels_of, read_parents
+from ._independent import Independent
+from ._label_matrix import holds_sets, labels_in, matrix_to_sets, read_label_sets, set_sizes, sets_to_matrix
+from ._link import SUREST, LabelLink
+from ._measures import MacroF1, MicroF1
+from ._probabilities import LabelSpace, check_probabilities
 from ._set_losses import LabelHamming, SetLoss
 from ._whole_sets import ExactMatch, Jaccard
 
@@ -32,7 +39,7 @@ _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {
 
 
 @saves("n_labels_", "_form", "_dtype")
-class Multilabel(Space):
+class Multilabel(LabelSpace):
     """Sets of labels.
 
     Outputs are a 0/1 matrix of shape (n, m), dense, sparse or a data frame, or one set of labels per row.
@@ -41,18 +48,24 @@ class Multilabel(Space):
 
     Parameters
     ----------
-    loss : {"hamming", "f1", "exact", "jaccard"}, Loss or callable, default="hamming"
+    loss : {"hamming", "f1", "exact", "jaccard", "micro_f1", "macro_f1"}, Loss or callable, default="hamming"
         ``"hamming"`` is the share of the m labels that are wrong, ``"f1"`` and ``"jaccard"`` are one minus the
         score of each example, and ``"exact"`` is 1 unless the sets are equal. See also `FBeta` and
-        `PrecisionAtK`. Every decoder is exact for signed weights, except Jaccard's on many labels.
+        `PrecisionAtK`. Every decoder is exact for signed weights, except Jaccard's on many labels. Micro and macro F1
+        are measures of all the rows that are scored, and a predictor learns their cuts from held-out estimates.
     labels : sequence, optional
         All possible labels, in the order of the columns. By default the labels of sets are those that occur in
         training or, before `fit`, in the arguments of `evaluate`.
+    hierarchy : dict, optional
+        ``{label: [its parents]}``, a tree or any graph without a cycle. A true set is read with all its ancestors, and
+        a predicted set has them. Columns without names are its integers, or else its keys in order.
 
     Attributes
     ----------
     n_labels_ : int
         The number of labels, m.
+    classes_ : ndarray of shape (m,)
+        The labels, in the order of the columns of ``predict_proba``.
 
     Examples
     --------
@@ -68,20 +81,142 @@ class Multilabel(Space):
         "f1": FBeta,
         "exact": ExactMatch,
         "jaccard": Jaccard,
+        "micro_f1": MicroF1,
+        "macro_f1": MacroF1,
     }
+    hierarchy: Any = None
 
-    def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
+    def __init__(self, loss: Any = "hamming", *, labels: Any = None, hierarchy: Any = None) -> None:
         self.loss = loss
         self.labels = labels
+        self.hierarchy = hierarchy
+
+    def make_loss(self) -> Loss:
+        if self.labels is not None or self.hierarchy is None:
+            return super().make_loss()
+        # The hierarchy declares the labels of sets. A matrix has its own columns.
+        (twin := copy(self)).labels = labels_of(self.hierarchy).labels
+        return Space.make_loss(twin)
+
+    def decide(self, P: Any, *, allow_empty: bool | None = None) -> Any:
+        """The label sets of least expected loss under anyone's probabilities. Needs no fit.
+
+        F-beta, Jaccard and exact match take the labels as independent. Micro and macro F1 get the cuts that are best
+        for all the rows of ``P`` together.
+
+        Parameters
+        ----------
+        P : array or data frame of shape (q, m)
+        allow_empty : bool, optional
+            Whether a true set can be empty, for the losses that assume independence. By default only if the space
+            was fitted to one that is.
+
+        Returns
+        -------
+        A 0/1 array, or a frame like ``P``.
+        """
+        table, is_fitted = check_probabilities(P), "loss_" in vars(self)
+        twin, rows = clone(self).from_marginals(), np.zeros((1, table.shape[1]), np.int64)
+        if not hasattr(twin.make_loss(), "choose"):
+            raise IncompatibleError(f"{self.loss!r} needs more than each label's probability. Use a named loss.")
+        names = column_names(P)
+        twin.labels = names or (self.classes_ if is_fitted else self.labels)
+        if names == list(range(table.shape[1])) and self.labels is not None:  # a frame's default names
+            twin.labels = self.labels
+        twin._read(rows, "P")
+        loss, G = twin.fit(rows).loss_, np.column_stack([table, np.ones(len(table))])
+        if allow_empty is None:
+            allow_empty = is_fitted and not set_sizes(self._training.distinct).all()
+        loss.allows_empty_ = allow_empty
+        if getattr(loss, "learns", False):
+            loss.learn(table, table, np.ones(len(G)), lambda: None, draft=False)
+        form = Form(frame_library(P), names, [Column("int64")] * len(names or ()))
+        return with_index_of(form.build(twin.decode(G)), P)
+
+    def from_marginals(self, calibrated: bool = False) -> Self:
+        """This space, or a copy whose loss needs only each label's share if its own encoding has more."""
+        if isinstance(self.make_loss(), FBeta | ExactMatch | Jaccard):
+            return clone(self).set_params(loss=Independent(self.loss, calibrated))
+        return self
+
+    @cached_property
+    def alphabet_(self) -> Alphabet:
+        return self._alphabet_of(self._training.batch, self.form_.names, getattr(self.loss_, "columns_", None))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of the columns of the training outputs."""
+        return self.alphabet_.labels if self.form_.shown is None else Alphabet.declared(self.form_.shown).labels
+
+    @cached_property
+    def hierarchy_(self) -> Hierarchy:
+        """The hierarchy over the labels of the fitted space."""
+        return Hierarchy(self.hierarchy, self.alphabet_)
+
+    @cached_property
+    def decoder_(self) -> Decoder:
+        free = self.loss_.decoder(self._training)
+        return free if self.hierarchy is None else WithinHierarchy(free, self.hierarchy_, self)
+
+    def indicators(self, batch: Array) -> Array:
+        return sets_to_matrix(batch, self.alphabet_) if holds_sets(batch) else batch
+
+    def batch_of(self, chosen: np.ndarray) -> Array:
+        """Rows that mark their labels, as a batch like the training one."""
+        model, matrix = self._training.batch, chosen.astype(np.int8)
+        if holds_sets(model):
+            return matrix_to_sets(matrix, self.alphabet_)
+        return self._widened(sparse.csr_array(matrix) if sparse.issparse(model) else matrix)
+
+    def probabilities(self, G: np.ndarray) -> np.ndarray:
+        E, link = self.marginals(G), self.calibration_.link
+        P = link(E) if link else E.clip(SUREST, 1 - SUREST)
+        P = P if self.hierarchy is None else self.hierarchy_.ordered(P)
+        return P if self.form_.shown is None else P[:, self.alphabet_.codes(self.classes_)]
+
+    def _fit_link(self, E: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Any:
+        # A space that was fitted to shards has seen only a few rows.
+        seen = max(self.indicators(self._training.batch), truth, key=lambda rows: rows.shape[0])
+        return LabelLink().fit(E, truth, weights, seen.sum(axis=0, dtype=np.float64), seen.shape[0])
+
+    def _alphabet_of(self, batch: Array, names: list[Any] | None, columns: Any = None) -> Alphabet:
+        """The labels of a batch: those declared, else those of the hierarchy or the sets, else the columns'."""
+        if self.labels is not None or (names is not None and not holds_sets(batch)):
+            return Alphabet.declared(names if self.labels is None else self.labels)
+        if holds_sets(batch) and self.hierarchy is None:
+            return Alphabet.found_in(labels_in(batch)) if columns is None else columns.alphabet
+        if holds_sets(batch):
+            return labels_of(self.hierarchy)
+        return (
+            Alphabet.declared(list(self.hierarchy)) if self._keys_name(batch) else Alphabet(np.arange(batch.shape[1]))
+        )
+
+    def _keys_name(self, batch: Array) -> bool:
+        """Whether the hierarchy's keys stand for the names of this matrix's columns, as they are not their numbers."""
+        m = batch.shape[1]
+        return len(self.hierarchy or ()) == m and not set(read_parents(self.hierarchy)) <= set(range(m))
 
     def with_labels_of(self, Y: Any) -> Self:
-        if self.labels is not None or not isinstance(self.loss, str | SetLoss):
+        if self.labels is not None or self.hierarchy is not None or not isinstance(self.loss, str | SetLoss):
             return self
         if not holds_sets(batch := self.check(Y)) or not len(labels := labels_in(batch)):
             return self
         return clone(self).set_params(labels=Alphabet.found_in(labels).labels)
 
     def check(self, Y: Any, name: str = "Y") -> Array:
+        batch = self._read(Y, name)
+        if self.hierarchy is None:
+            return batch
+        alphabet = self._alphabet_of(batch, names := self._column_names(Y))
+        is_own = "loss_" in vars(self) and np.array_equal(alphabet.labels, self.alphabet_.labels)
+        hierarchy = self.hierarchy_ if is_own else Hierarchy(self.hierarchy, alphabet)
+        if names is None and not holds_sets(batch) and self._keys_name(batch):
+            # Only the data can show that the keys are in the order of the columns.
+            hierarchy.require_closed(batch, name, "If the columns are not hierarchy's keys in order, give labels=.")
+        return hierarchy.closed(batch, name)
+
+    def _read(self, Y: Any, name: str) -> Array:
+        """The sets as they are given, without adding ancestors."""
         alphabet = None if self.labels is None else Alphabet.declared(self.labels)
         if alphabet is not None and not _is_one_column(Y):
             Y = in_column_order(Y, alphabet.labels.tolist(), name)
@@ -90,7 +225,10 @@ class Multilabel(Space):
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         if isinstance(Z, list | tuple) and all(map(sparse.issparse, Z)):
             Z = sparse.vstack([row.reshape(1, -1) for row in Z])
-        return self._like(Z, name, self._training.batch, self.form_.names, "the training outputs")
+        batch = self._like(Z, name, self._training.batch, self.form_.names, "the training outputs")
+        if self.hierarchy is not None:
+            self.hierarchy_.require_closed(self.indicators(batch), name, "Add the parent.")
+        return batch
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
         true = self.check(Y_true, "Y_true")
@@ -98,7 +236,7 @@ class Multilabel(Space):
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
-        return self.loss_.encode(self.check_candidates(self.form_.aligned(Y, "Y"), "Y"))
+        return self.loss_.encode(self.check_candidates(self.check(self.form_.aligned(Y, "Y")), "Y"))
 
     def restore(self, Z: Array) -> Any:
         if holds_sets(Z):
@@ -122,9 +260,7 @@ class Multilabel(Space):
         return super()._fit(batch, sample_weight, explicit)
 
     def _count_labels(self, batch: Array) -> int:
-        if not holds_sets(batch):
-            return batch.shape[1]
-        return len(labels_in(batch) if self.labels is None else Alphabet.declared(self.labels))
+        return len(self._alphabet_of(batch, None)) if holds_sets(batch) else batch.shape[1]
 
     def _column_names(self, Y: Any) -> list[Any] | None:
         if self.labels is not None:
@@ -133,7 +269,7 @@ class Multilabel(Space):
 
     def _like(self, Y: Any, name: str, model: Array, columns: list[Any] | None, model_name: str) -> Array:
         """``Y`` as a batch in the form of ``model``, whose columns may have names."""
-        batch = self.check(Y, name)
+        batch = self._read(Y, name)
         if holds_sets(batch) != holds_sets(model):
             names = columns or self._column_names(Y)
             if names is None:

@@ -1,5 +1,7 @@
 """Losses on label sets that decode label by label: Hamming and precision at k."""
 
+from collections.abc import Callable
+from functools import partial
 from math import comb
 from typing import Any, Self
 
@@ -28,8 +30,12 @@ from ._label_matrix import (
     sets_to_matrix,
     shared_counts,
 )
+from ._link import EVERY, LabelLink
 
 __all__ = ["PrecisionAtK"]
+
+# How many of a query's likeliest labels are decoded, if the regressor can find those alone.
+_SHORTLIST = 200
 
 
 @saves("_alphabet", "_n_labels")
@@ -87,6 +93,7 @@ class _LabelwiseLoss(SetLoss):
     """A loss that encodes a set as its 0/1 row and a 1."""
 
     carries_total = True
+    _shortlist: Any = _SHORTLIST
 
     def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
         self.columns_ = LabelColumns(Y, self._alphabet, spare)
@@ -102,6 +109,52 @@ class _LabelwiseLoss(SetLoss):
         if sparse.issparse(matrix):
             return ones_at(*with_last(*listed_ones(matrix), m), m + 1, np.float64)
         return np.hstack([matrix, np.ones((n, 1))])
+
+    def marginals(self, G: np.ndarray) -> np.ndarray:
+        """The estimated share of each of the space's labels."""
+        return self.columns_.widened(G[:, :-1], 0.0)
+
+    def choose(self, G: np.ndarray, labels: Any = EVERY) -> np.ndarray:
+        """Mark each row's best set. ``labels`` gives the column that each estimate is of, if a row lists only some."""
+        raise NotImplementedError
+
+    def decode(self, G: np.ndarray) -> Array:
+        return self.columns_.batch(self.choose(G))
+
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        decoder = super().decoder(training)
+        decoder.shortlist = self._shortlist
+        return decoder
+
+    def among(self, G: np.ndarray, labels: np.ndarray) -> Array:
+        """`decode` for the estimates of each row's likeliest ``labels``, and their total. None if those are too few."""
+        chosen = self.choose(G, labels)
+        if chosen.shape[1] == _SHORTLIST and chosen.all(axis=1).any():
+            return None
+        rows, places = np.nonzero(chosen)
+        cells = np.ones(len(rows), np.int8), (rows, self.columns_.kept[labels[rows, places]])
+        return self.columns_.from_labels(sparse.csr_array(cells, (len(G), self.columns_.total)))
+
+
+@saves("link_")
+class ProbabilityLoss(_LabelwiseLoss):
+    """A loss that decodes from each label's probability: its estimate, through a link if one has been learnt."""
+
+    link_: LabelLink | None = None
+
+    def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
+        return super().fit(Y, spare=2**62)  # a label that was never seen has a probability too
+
+    def probabilities(self, G: np.ndarray, labels: Any = EVERY) -> np.ndarray:
+        """The probability of each label. Weights count as shares of their total, if that is positive."""
+        return self.from_marginals(G[:, :-1] / np.where(G[:, -1:] > 0, G[:, -1:], 1), labels)
+
+    def from_marginals(self, E: np.ndarray, labels: Any = EVERY) -> np.ndarray:
+        """The probabilities for these estimates of each label's share."""
+        return E.clip(0, 1) if self.link_ is None else self.link_(E, labels)
+
+    def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(self.risk, Z=Z)
 
 
 class LabelHamming(_LabelwiseLoss):
@@ -124,8 +177,15 @@ class LabelHamming(_LabelwiseLoss):
     def coefficients(self, Z: Array) -> np.ndarray:
         return np.vstack([1.0 - 2.0 * dense(self.columns_.matrix(Z)).T, set_sizes(Z)]) / self.columns_.total
 
+    def gains(self, G: np.ndarray) -> np.ndarray:
+        """How much less the risk is with each label than without, times their number."""
+        return 2 * G[:, :-1] - G[:, -1:]
+
+    def choose(self, G: np.ndarray, labels: Any = EVERY) -> np.ndarray:
+        return hamming.majority(np.ascontiguousarray(G))
+
     def decode(self, G: np.ndarray) -> Array:
-        columns, chosen = self.columns_, hamming.majority(np.ascontiguousarray(G))
+        columns, chosen = self.columns_, self.choose(G)
         if columns.complete or G[:, -1].min() >= 0:
             return columns.batch(chosen)
         # Under a negative total, a label without any vote has more than half of it.
@@ -195,8 +255,12 @@ class PrecisionAtK(_LabelwiseLoss):
     def admits(self, Z: Array) -> np.ndarray:
         return super().admits(Z) & (set_sizes(Z) == self.k)
 
-    def decode(self, G: np.ndarray) -> Array:
-        return self.columns_.batch(smallest_mask(-G[:, :-1], self.k))
+    @property
+    def _shortlist(self) -> int:
+        return self.k
+
+    def choose(self, G: np.ndarray, labels: Any = EVERY) -> np.ndarray:
+        return smallest_mask(-G[:, :-1], self.k)
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         k = min(k, comb(len(self.columns_), self.k))

@@ -15,7 +15,7 @@ from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder
 from .._decode._kbest import best_labellings, least, require_room, rows_per_call, smallest
 from .._discrete._costs import check_costs, cost_alphabet
-from .._discrete._indicators import indicator_targets, starts_of, with_last
+from .._discrete._indicators import indicator_targets, ones_at, starts_of, with_last
 from .._discrete._label_matrix import set_sizes
 from .._loss import BilinearLoss
 
@@ -155,6 +155,13 @@ class PositionCosts(BilinearLoss):
         if self._is_ragged:
             rows, width = with_last(*rows, width + length_columns), width + len(self.lengths_)
         return indicator_targets(*with_last(*rows, width), width + 1)
+
+    def marginals(self, G: np.ndarray) -> np.ndarray:
+        """The estimated share of each label at each position, shape (q, longest, labels)."""
+        _, positions, codes = self._columns()
+        shape = int(self.lengths_[-1]), len(self.alphabet_)
+        slots = ones_at(positions * shape[1] + codes, np.arange(len(codes) + 1), shape[0] * shape[1], np.float64)
+        return (G[:, : len(codes)] @ slots).reshape(-1, *shape)
 
     def admits(self, Z: Array) -> np.ndarray:
         labels, lengths = flatten(Z)

@@ -1,7 +1,7 @@
 """The space of label sequences, compared position by position."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,8 +15,9 @@ from ..._data._gaps import blanked, gaps_in, refuse_gaps, stand_ins
 from ..._data._labels import Alphabet, as_array, join_rows, label_array, row_finder, split_rows
 from ..._saving import saves
 from .._discrete._costs import is_cost_table, known_alphabet
+from .._discrete._probabilities import LabelSpace
 from .._loss import Loss
-from .._space import Space, losses
+from .._space import losses
 from ._position_costs import PositionCosts, _places, flatten
 
 __all__ = ["Sequences"]
@@ -25,7 +26,7 @@ _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {"list": list, "tuple": tuple,
 
 
 @saves("_form")
-class Sequences(Space):
+class Sequences(LabelSpace):
     """Sequences of labels of any hashable type, compared position by position.
 
     Outputs are a table of shape (n, l), or lists, tuples or strings of any lengths. Predictions come back as a
@@ -157,6 +158,38 @@ class Sequences(Space):
 
     def _known_alphabet(self) -> Alphabet | None:
         return known_alphabet(self)
+
+    @cached_property
+    def alphabet_(self) -> Alphabet:
+        known = getattr(self.loss_, "alphabet_", None) or self._known_alphabet()
+        return known or Alphabet.found_in(flatten(self._training.distinct)[0])
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of the last axis of ``predict_proba``."""
+        return self.alphabet_.labels
+
+    @cached_property
+    def _lengths_(self) -> np.ndarray:
+        return self.loss_.lengths_ if isinstance(self.loss_, PositionCosts) else flatten(self._training.distinct)[1]
+
+    def indicators(self, batch: Array) -> Array:
+        (labels, lengths), longest = flatten(batch), self._lengths_.max()
+        codes = np.full((len(batch), max(longest, lengths.max(initial=0))), -1)
+        codes[np.arange(codes.shape[1]) < lengths[:, None]] = self.alphabet_.codes(labels)
+        return codes[:, :longest, None] == np.arange(len(self.alphabet_))
+
+    def probabilities(self, G: np.ndarray) -> np.ndarray:
+        """Shape (q, longest, labels). What a position lacks of 1 is the probability that the sequence has ended."""
+        return self._linked(self._with_end(self.marginals(G)))[..., : len(self.alphabet_)]
+
+    def _fit_link(self, E: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Any:
+        E, truth = (self._with_end(table).reshape(len(weights) * table.shape[1], -1) for table in (E, truth))
+        return super()._fit_link(E, truth, weights.repeat(len(E) // len(weights)))
+
+    def _with_end(self, shares: np.ndarray) -> np.ndarray:
+        """With one more label if lengths differ, for the positions past a sequence's end."""
+        return np.dstack([shares, 1 - shares.sum(axis=2)]) if np.ptp(self._lengths_) else shares
 
 
 def _is_table(rows: Any, lengths: np.ndarray) -> bool:

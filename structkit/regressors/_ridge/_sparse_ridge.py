@@ -1,0 +1,190 @@
+"""Linear ridge for sparse inputs and thousands of targets, with sparse coefficients."""
+
+from collections.abc import Callable
+from functools import partial
+from math import ceil
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ... import _jit
+from ..._backend._batches import dense, with_column
+from ..._backend._memory import require_memory
+from ..._base import Array, IncompatibleError, check_count, check_number
+from ..._data._axis import Axis
+from ..._data._labels import Alphabet
+from ..._saving import require_indices, require_shape, saves
+from ...parallel import Rows, run, thread_count
+from .._smoother import Smoother
+
+# The square of the constant feature, beside a mean squared length of 1 for the rows.
+_CONSTANT = 0.02
+# A coefficient is dropped if a usual value of its feature would move an estimate by less than this.
+_NEGLIGIBLE = 0.002
+_PENALTY, _MOST_PASSES = 1.5, 30
+
+
+@saves("coef_", "features_", "scale_")
+class SparseRidge(Smoother):
+    """Linear ridge for sparse inputs, such as texts, and very many targets of about unit size, such as labels.
+
+    A few passes of coordinate descent in the dual solve for 64 targets at a time, and only the coefficients that
+    matter are kept. A fit takes time in proportion to the non-zeros of ``X`` times the targets, and memory for neither
+    product. A query reads only its features' coefficients. Estimates are within about 0.02 of exact ridge's.
+
+    Parameters
+    ----------
+    penalty : float, optional
+        scikit-learn's ``alpha``, in units of the rows' mean squared length. By default 1.5. Small ones take longer.
+    max_coefficients : int, default=2**25
+        The model's size, at 8 bytes each. The largest are kept.
+    n_jobs : int, optional
+
+    Attributes
+    ----------
+    coef_ : CSR array of shape (len(features_) + 1, r)
+        For the features that occur, divided by ``scale_``, and then for a constant one.
+
+    Examples
+    --------
+    >>> SparseRidge(0.1).fit(np.eye(3), np.eye(3)).predict([[0.0, 1.0, 0.0]]).argmax()
+    np.int64(1)
+    """
+
+    path_parameter = "penalty"
+    calibration_rows = 50_000
+
+    def __init__(
+        self, penalty: float | None = None, *, max_coefficients: int = 2**25, n_jobs: int | None = None
+    ) -> None:
+        self.penalty = penalty
+        self.max_coefficients = max_coefficients
+        self.n_jobs = n_jobs
+
+    @property
+    def shares_weights(self) -> bool:
+        return False  # each target loses other coefficients
+
+    @property
+    def has_leave_one_out(self) -> bool:
+        return True
+
+    def tuning_rows(self, X: Array) -> int:
+        return self.calibration_rows
+
+    def axes(self, n_rows: int) -> list[Axis]:
+        axis = Axis("penalty", lambda power: _PENALTY * 2.0**power, (-3, 6), "path", (0.0,), (1.0,))
+        return [axis] if self.penalty is None else []
+
+    def estimate(self, queries: Array) -> Array:
+        return (
+            Rows(self._rows(queries))
+            .fill(lambda rows: dense(rows @ self.coef_), 256, self._n_targets)
+            .astype(float, copy=False)
+        )
+
+    def shortlists(self, queries: Array, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's ``k`` largest estimates and their columns, in time that does not grow with the other columns."""
+        width, coefficients = self.coef_.shape[1], _parts(self.coef_)
+
+        def largest(rows: Array) -> tuple[np.ndarray, np.ndarray]:
+            values, columns = np.empty((rows.shape[0], k)), np.empty((rows.shape[0], k), np.int64)
+            _jit.many_targets.largest_products(values, columns, *_parts(rows), *coefficients, width)
+            order = columns.argsort(axis=1)  # so that ties go to the first column
+            return np.take_along_axis(values, order, 1), np.take_along_axis(columns, order, 1)
+
+        return Rows(self._rows(queries)).map(largest, 512, "Predicting")
+
+    def _fit(self, X: Array, T: Array, weights: Array) -> None:
+        X, roots = self._training_rows(X, weights)
+        T, solve, lanes = sparse.csc_array(T), self._solver(X, self.penalty), _jit.many_targets.LANES
+        sizes = np.sqrt(X.power(2).sum(axis=0) / ((X != 0).T @ roots**2).clip(1e-30))
+        # Each block gets its share of common and of rare targets, and so needs an equal share of the room.
+        order, blocks = np.argsort(-np.diff(T.indptr), kind="stable"), ceil(T.shape[1] / lanes)
+        room, sizes = max(1, check_count(self.max_coefficients, "max_coefficients") // blocks), sizes.astype(np.float32)
+
+        def fit_block(first: int) -> Array:
+            cells, B = T[:, (columns := order[first::blocks])].tocoo(), np.zeros((X.shape[0], lanes), np.float32)
+            B[cells.row, cells.col] = cells.data * roots[cells.row]
+            effects = np.abs(W := solve(B))
+            effects *= sizes[:, None]
+            effects[-1] *= 100  # the constant decides for a query with no known feature
+            kept = np.flatnonzero(effects > _NEGLIGIBLE)
+            if len(kept) > room:
+                kept = kept[np.argpartition(-effects.flat[kept], room)[:room]]
+            return W.flat[kept], (kept // lanes).astype(np.int32), columns[kept % lanes].astype(np.int32)
+
+        values, *cells = map(np.concatenate, zip(*run(fit_block, range(blocks), label="Fitting"), strict=True))
+        self.coef_ = sparse.csr_array((values, tuple(cells)), shape=(X.shape[1], T.shape[1]))
+
+    def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
+        X, roots = self._training_rows(X, weights)
+        lanes = _jit.many_targets.LANES
+        targets = (sparse.diags_array(roots) @ sparse.csr_array(T)).T.tocsr().astype(np.float32)
+
+        def weighted(solve: Callable[..., Any], shift: float, block: np.ndarray) -> np.ndarray:
+            """The weights of a block of rows solve a system like that of a block of targets, here without them."""
+            queries = np.zeros((X.shape[1], lanes), np.float32)
+            queries[:, : len(block)] = dense(X[block]).T / roots[block]
+            residuals = (B := X @ queries).copy()
+            solve(residuals, block)
+            return (targets @ ((B - residuals) / shift))[:, : len(block)].T
+
+        def estimate(penalty: float | None) -> Array:
+            solve, shift = self._solver(X, penalty), _shift(penalty)
+            # Rows that are held out together must be too few to be missed.
+            block = int(np.clip(X.shape[0] // 50, 1, lanes))
+            return Rows(rows).fill(partial(weighted, solve, shift), block, T.shape[1]).astype(np.float64, copy=False)
+
+        return estimate
+
+    def _weights(self, queries: Array) -> Array:
+        raise IncompatibleError("SparseRidge keeps no training rows, so it has no weights. Use LinearRidge.")
+
+    def _training_rows(self, X: Array, weights: Array) -> tuple[Array, np.ndarray]:
+        """Learn which features occur and their scale. Return `_rows` times the roots of the weights, and those."""
+        X, weights = sparse.csr_array(X, dtype=np.float64), np.ones(X.shape[0]) if weights is None else weights
+        self.features_ = np.unique(X[weights > 0].indices).astype(np.int64)
+        self.scale_ = float(np.sqrt(weights @ X.power(2).sum(axis=1) / len(weights))) or 1.0
+        needed = 16 * _jit.many_targets.LANES * (X.shape[0] + len(self.features_)) * thread_count()
+        require_memory(needed, f"Sparse ridge on {X.shape[0]:,} rows", "Lower n_jobs.")
+        roots = np.sqrt(weights)
+        return (sparse.diags_array(roots) @ self._rows(X)).astype(np.float32), roots
+
+    def _rows(self, X: Array) -> Array:
+        """Scaled rows over the features that training had, and the constant."""
+        X = sparse.csr_array(X)
+        known = (codes := Alphabet(self.features_).codes(X.indices)) >= 0
+        parts = X.data[known] / self.scale_, codes[known], np.append(0, np.cumsum(known))[X.indptr]
+        X = sparse.csr_array(parts, shape=(X.shape[0], len(self.features_)))
+        return with_column(X, _CONSTANT**0.5).astype(np.float32)
+
+    def _solver(self, X: Array, penalty: float | None) -> Callable[..., np.ndarray]:
+        """A function from a block of targets, which it turns into residuals, to their coefficients."""
+        n, shift, random, parts = X.shape[0], _shift(penalty), np.random.default_rng(0), _parts(X)
+        # In random order, a pass gains about the same however the rows are correlated (Shalev-Shwartz and Zhang, 2013).
+        passes = min(_MOST_PASSES, round(2.5 * (1 + 1 / shift)))
+        order = np.concatenate([random.permutation(n) for _ in range(passes)]).astype(np.int32)
+
+        def solve(residuals: np.ndarray, skipped: np.ndarray | None = None) -> np.ndarray:
+            W = np.zeros((X.shape[1], residuals.shape[1]), np.float32)
+            visited = order if skipped is None else order[~np.isin(np.arange(n), skipped)[order]]
+            _jit.many_targets.descend_inplace(residuals, W, *parts, visited, shift)
+            return W
+
+        return solve
+
+    def _check_loaded(self) -> None:
+        if hasattr(self, "coef_"):
+            require_shape(self.coef_, len(self.features_) + 1, self._n_targets)
+            require_indices(self.coef_.indices, self.coef_.shape[1])
+
+
+def _shift(penalty: float | None) -> float:
+    return _PENALTY if penalty is None else check_number(penalty, "penalty", strict=True)
+
+
+def _parts(table: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A CSR array as the compiled loops take it."""
+    return table.indptr.astype(np.int64), table.indices.astype(np.int32, copy=False), table.data
