@@ -125,7 +125,7 @@ class WithinHierarchy(Decoder):
 
     def __init__(self, free: Decoder, hierarchy: Hierarchy, labels: Any) -> None:
         """``labels`` is the fitted space, whose ``indicators``, ``marginals`` and ``batch_of`` this uses."""
-        super().__init__(free.loss, free.training)
+        super().__init__(free.loss, labels._training)
         self.free, self.hierarchy, self.labels = free, hierarchy, labels
         # A user's function would be slow on so many pairs. It chooses among the training outputs, which are allowed.
         self.sets = hierarchy.few_sets() if free.enumerates or not free.only_chooses else None

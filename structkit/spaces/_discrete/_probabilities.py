@@ -92,9 +92,9 @@ class LabelSpace(Space):
             truth = dense(self.indicators(self.check(Y)[rows]))
             columns.append((E, truth, np.ones(len(E)) if weights is None else weights[rows]))
         E, truth, weights = map(np.concatenate, zip(*columns, strict=True))
-        # Unequal weights tell as much as fewer rows.
+        # The lightest row counts as one, as if weights were repeats, unless that overstates the rows tenfold.
         weights = weights / weights.max()
-        weights *= weights.sum() / (weights @ weights)
+        weights *= min(1 / weights.min(), 10 * weights.sum() / (weights @ weights))
         link = cache(lambda: self._fit_link(E, truth, weights))
         if getattr(self.loss_, "learns", False):
             self.loss_.learn(E, truth, weights, link, draft)
