@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
-from itertools import repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .._backend._batches import take_rows
 from ..parallel import Shards, sample_rows
 from ..regressors import Regressor
 from ..spaces import Product, Restricted
-from ..spaces._composite._product_loss import _parts
+from ..spaces._composite._product_loss import _gaps, _parts, _stacked
 from ..spaces._discrete._measures import Measure
 from ..spaces._discrete._probabilities import Calibration, LabelSpace
 from ..spaces._space import checked_pair
@@ -49,7 +49,7 @@ def calibrate(space: Any, parts: list[Part], regressor: Any, draft: bool = False
     if not parts or not (wants_link or learns(space)):
         return
     for (leaf, *_), *pieces in zip(_leaves(space), *(_leaves(*part) for part in parts), strict=True):
-        if wants_link or getattr(leaf.loss_, "learns", False):
+        if (pieces := [piece for piece in pieces if len(piece[1])]) and (wants_link or learns(leaf)):
             leaf.calibrate(pieces, draft)
 
 
@@ -64,12 +64,13 @@ def calibrate_on_sample(space: Any, model: Any, fitted: Any, X: Any, Y: Any, wei
     is_pairwise = get_tags(model).input_tags.pairwise
     most = getattr(fitted, "calibration_rows", _MOST_ROWS)
     most = min(most, int(_HELD_ENTRIES**0.5) if is_pairwise else max(500, _HELD_ENTRIES // max(width, 1)))
-    rows = np.sort(sample_rows(n, weights, min(max(_FEWEST_ROWS, n // 2), most), np.random.RandomState(0)))
+    size = min(max(_FEWEST_ROWS, n // 2), most)
+    rows = np.sort(sample_rows(n, weights, size, np.random.RandomState(0)))
     X = _array.to_host(take_rows(X, rows))
     X, Y = _safe_indexing(X, rows, axis=1) if is_pairwise else X, take_rows(_by_rows(space, Y), rows)
     model = clone(model)
-    if isinstance(fitted, Regressor) and "reg_" in vars(fitted) and fitted.follows_path and len(rows) < n:
-        model.set_params(regressor__reg=fitted.reg_ * n / len(rows))  # as in a search
+    if isinstance(fitted, Regressor) and "reg_" in vars(fitted) and fitted.follows_path and len(rows) == size:
+        model.set_params(regressor__reg=fitted.reg_ * n / size)  # as in a search
     learn = partial(_from_sample, model, X, Y, take_rows(weights, rows), len(rows))
     if now:
         learn(space)
@@ -110,15 +111,29 @@ def is_measure(space: Any) -> bool:
 
 def row_losses(space: Any, Y: Any, predicted: Any, weights: np.ndarray | None) -> np.ndarray:
     """``space.evaluate``, but a measure of all the rows weighs them."""
-    if weights is None or not is_measure(space):
+    if not is_measure(space):
         return space.evaluate(Y, predicted)
     if isinstance(space, Restricted):
         return row_losses(space.space_, Y, predicted, weights)
-    pair, loss = checked_pair(space, Y, predicted), space.make_loss()
-    if isinstance(space, Product):
-        parts = zip(loss.spaces, *map(_parts, pair), strict=True)
-        return loss.weights @ np.array([row_losses(*part, weights) for part in parts])
-    return loss.shares(*pair, weights)
+    if not isinstance(space, Product):
+        if weights is None:
+            return space.evaluate(Y, predicted)
+        return space.make_loss().shares(*checked_pair(space, Y, predicted), weights)
+    true, predicted = checked_pair(space, Y, predicted)
+    losses = np.zeros((len(space.loss_.spaces), len(true)))
+    for row, part, own, (known, outputs) in zip(
+        losses, space.loss_.spaces, _parts(predicted), _known(true), strict=True
+    ):
+        if len(known):
+            row[known] = row_losses(part, outputs, take_rows(own, known), take_rows(weights, known))
+    return space.loss_.weights @ losses
+
+
+def _known(batch: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    """For each part of a product's outputs, the rows that have it, and its batch for those."""
+    for part in zip(*batch, strict=True):
+        known = np.flatnonzero(~_gaps(part))
+        yield known, _stacked([part[row] for row in known]) if len(known) else []
 
 
 def classifies(regressor: Any) -> bool:
@@ -139,9 +154,11 @@ def _leaves(space: Any, G: Any = None, Y: Any = None, weights: Any = None) -> It
     """The spaces that a fitted one is composed of, each with its share of any estimates and outputs."""
     if isinstance(space, Restricted):
         yield from _leaves(space.space_, G, Y, weights)
+    elif isinstance(space, Product) and G is None:
+        yield from chain.from_iterable(map(_leaves, space.loss_.spaces))
     elif isinstance(space, Product):
-        shares = zip(space.loss_.split(G), _parts(space.check(Y)), strict=True) if G is not None else repeat(())
-        for part, share in zip(space.loss_.spaces, shares, strict=False):
-            yield from _leaves(part, *share, weights=weights)
+        parts = zip(space.loss_.spaces, space.loss_.split(G), _known(space._tuples(Y, "Y")), strict=True)
+        for part, own, (known, outputs) in parts:
+            yield from _leaves(part, own[known], outputs, take_rows(weights, known))
     else:
         yield space, G, Y, weights

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import _num_samples
 
-from .._backend._batches import dense
+from .._backend._batches import dense, take_rows
 from .._base import Array, IncompatibleError
 from .._data._labels import Alphabet
 from ..spaces import Multilabel, Product, Restricted, Space
@@ -20,8 +20,10 @@ def from_marginals(space: Space, calibrated: bool = False) -> Space:
     """A space, or a copy whose label sets are encoded by a column per label, whatever their loss."""
     if isinstance(space, Restricted):
         return Restricted(from_marginals(space.space, calibrated), space.allowed)
-    if isinstance(space, Product) and isinstance(space.spaces, list | tuple):
-        return clone(space).set_params(spaces=[from_marginals(part, calibrated) for part in space.spaces])
+    if isinstance(space, Product):
+        parts = [from_marginals(part, calibrated) for part in space.make_loss().spaces]
+        spaces = dict(zip(space.spaces, parts, strict=True)) if isinstance(space.spaces, dict) else parts
+        return clone(space).set_params(spaces=spaces)
     return space.from_marginals(calibrated) if isinstance(space, Multilabel) else space
 
 
@@ -50,14 +52,19 @@ class ClassifierEstimates(BaseEstimator):
             y = labels.classes_[labels.marginals(_with_total(dense(T), self.space)).argmax(axis=1)]
             self.estimators_ = [clone(classifier).fit(X, y, **options)]
             self._classes.require(np.asarray(self.estimators_[0].classes_), "The classifier's classes_")
-        elif not np.isin(T.data if sparse.issparse(T) else T, (0, 1)).all():
+        elif not np.isin(np.nan_to_num(T.data if sparse.issparse(T) else T), (0, 1)).all():
             raise IncompatibleError(f"{classifier!r} is a classifier, but encoded outputs are real. Use a regressor.")
         elif self.is_whole_:
-            self.estimators_ = [clone(classifier).fit(X, dense(T).astype(int), **options)]
+            self.estimators_ = [clone(classifier).fit(X, dense(T), **options)]
         else:
-            columns = (dense(column).astype(int) for column in (T.T.tocsr() if sparse.issparse(T) else T.T))
-            self.estimators_ = [clone(classifier).fit(X, y, **options) if y.std() else y[0] for y in columns]
+            columns = T.T.tocsr() if sparse.issparse(T) else T.T
+            self.estimators_ = [self._fit_column(X, dense(column), options) for column in columns]
         return self
+
+    def _fit_column(self, X: Any, y: np.ndarray, options: dict[str, Any]) -> Any:
+        if len(known := np.flatnonzero(~np.isnan(y))) < len(y):
+            X, y, options = take_rows(X, known), y[known], {key: value[known] for key, value in options.items()}
+        return clone(self.classifier).fit(X, y.astype(int), **options) if y.std() else y[0]
 
     def predict(self, X: Any) -> np.ndarray:
         """The estimates, shape (q, r)."""

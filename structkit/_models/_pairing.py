@@ -172,10 +172,10 @@ class Encoding:
         """Fit an unfitted regressor to the targets, and return it or its multi-output wrapper."""
         if self.has_gaps and chunked:
             raise IncompatibleError("Y has NaN or missing values, which partial_fit cannot take. Use fit.")
-        if (adapted := self.adapted(regressor)) is not regressor:
-            return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
         if classifies(regressor):
             return _fit_classifier(ClassifierEstimates(regressor, self.space), X, self.T, weights, chunked)
+        if (adapted := self.adapted(regressor)) is not regressor:
+            return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
             return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
         return fit_targets(regressor, X, self.T, weights, chunked)
@@ -215,7 +215,7 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
     n, is_sharded = count_rows(X, y), isinstance(X, Shards)
     weights = check_weights(sample_weight, X, n)
     Y = aligned_outputs(space, X, y)
-    if regressor is None:
+    if is_default := regressor is None:
         regressor = default_for_chunks() if chunked else default_regressor(n, is_sharded)
     encoding = Encoding(space, regressor, Y, weights.values, n)
     if not chunked:  # a later chunk may have what the first lacks
@@ -232,7 +232,7 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
 def _has_many_labels(encoding: Encoding, X: Any) -> bool:
     """Whether sparse inputs have so many labels that a coefficient for each row and label is too much."""
     labels = label_space(encoding.space)
-    if not sparse.issparse(X) or labels is None or isinstance(labels, Sequences):
+    if not sparse.issparse(X) or labels is None or isinstance(labels, Sequences) or encoding.has_gaps:
         return False
     m = len(labels.alphabet_)
     return m >= _MANY_LABELS and m * X.shape[0] >= _MANY_CELLS and hasattr(labels.loss_, "admits")

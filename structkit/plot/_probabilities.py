@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
-from .._backend._batches import dense
 from .._base import check_count
 from .._data._labels import Alphabet
 from .._models._calibration import label_space
@@ -88,12 +87,13 @@ def _cases(model: Any, X: Any, Y: Any, labels: Any) -> dict[str, tuple[np.ndarra
         raise TypeError(f"model must be a predictor of labels, or a Pipeline that ends in one; got {model!r}.")
     P, space = model.predict_proba(X), label_space(last_step(model).space_)
     assert space is not None
-    true = dense(space.indicators(space.check(space.form_.aligned(Y, "Y"))))
+    true = space.truths(space.form_.aligned(Y, "Y"))
     if true.shape != P.shape:
         raise ValueError(f"Y gives labels of shape {true.shape}, but X probabilities of shape {P.shape}.")
     classes = Alphabet(last_step(model).classes_)
     true = true[..., space.alphabet_.codes(classes.labels)]
+    known = ~np.isnan(true)
     if labels is None:
-        return {"all labels": (true.ravel(), P.ravel())}
+        return {"all labels": (true[known], P[known])}
     columns = classes.require(Alphabet.declared(labels).labels, "labels")
-    return {shortened(str(classes.labels[j])): (true[..., j].ravel(), P[..., j].ravel()) for j in columns}
+    return {shortened(str(classes.labels[j])): (true[..., j][known[..., j]], P[..., j][known[..., j]]) for j in columns}

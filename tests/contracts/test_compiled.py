@@ -178,12 +178,14 @@ def histograms(f, n):
 
 
 def named(kind, draw):
-    return [(kind(loss), draw) for loss in kind.named_losses]
+    return [(kind(loss), draw) for loss in kind.named_losses if loss != "tree"]
 
 
 SPACES = [
     *named(s.Multiclass, classes),
     (s.Multiclass(), texts),
+    (s.Multiclass("tree", hierarchy={1: [0], 2: [0]}), lambda f, n: f.rng.integers(3, size=n)),
+    (s.Multilabel(hierarchy={1: [0], 2: [0, 1]}), lambda f, n: f.rng.integers(2, size=(n, 4))),
     *named(s.Ordinal, classes),
     *[(s.Multilabel(loss), bits) for loss in ("hamming", "f1", "exact", s.FBeta(3), s.PrecisionAtK(2))],
     (s.Multilabel("jaccard"), few_bits),

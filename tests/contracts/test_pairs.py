@@ -14,7 +14,7 @@ from structkit._backend._batches import take_rows
 
 REGRESSORS = dict(zoo.regressors(), default=None, foreign=Ridge(0.1), foreign_single_output=SVR(C=10, epsilon=0.01))
 # Only a smoother with shared weights can serve a loss that has no finite encoding.
-MAY_REFUSE = {"low_rank", "conditional", "separable", "foreign", "foreign_single_output"}
+MAY_REFUSE = {"low_rank", "conditional", "separable", "sparse_ridge", "foreign", "foreign_single_output"}
 # These also need an encoding of one particular width.
 NEED_A_WIDTH = {"fixed", "curl_free", "divergence_free"}
 

@@ -30,6 +30,7 @@ CLASSES = {
 }
 GRADES = {
     "check_classifiers_classes": "grades given as text have no order until labels= states it",
+    "check_classifiers_train": "the best grade is the median, which need not be the likeliest",
     "check_complex_data": "complex grades are refused for having no order, in those words",
 }
 WORDS = "the same fault is refused, in terms of experts and positions rather than features"

@@ -9,12 +9,12 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import SVR, LinearSVC
 
 from structkit import IncompatibleError, StructuredPredictor, TooLargeError
 from structkit._backend import _memory
@@ -177,7 +177,7 @@ def test_very_wide_sparse_labels_stay_sparse(rng):
         ({"space": "hamming"}, None, "structkit.spaces"),
         ({"space": Rankings("f1")}, None, "kendall"),
         ({"regressor": KernelRidge}, None, "regressor must be an object"),
-        ({"regressor": LogisticRegression()}, None, "classifier"),
+        ({"regressor": LinearSVC()}, None, "classifier without predict_proba"),
         ({"regressor": KNeighborsRegressor()}, lambda X, Y: (X, Y, np.ones(50)), "takes no sample_weight"),
     ],
 )

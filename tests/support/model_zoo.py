@@ -63,6 +63,9 @@ def spaces(rng):
     yield "jaccard_many", s.Multilabel("jaccard"), rng.integers(0, 2, (N, 18))
     yield "precision", s.Multilabel(s.PrecisionAtK(2)), sparse.csr_array(bits)
     yield "tree", s.Multiclass("tree", hierarchy={0: [3], 1: [3], 2: []}), grades
+    yield "kappa", s.Ordinal("kappa"), grades
+    yield "micro_f1", s.Multilabel("micro_f1"), bits
+    yield "macro_f1", s.Multilabel("macro_f1"), bits
     yield "hierarchy", s.Multilabel("f1", hierarchy={1: [0]}), bits
     yield "sequences", s.Sequences(), words
     yield "position_costs", s.Sequences([1, 2, 0.5]), bits
@@ -127,6 +130,7 @@ def regressors():
         yield type(chosen).__name__.lower(), r.NystromRidge(n_centers=4, filter=chosen, random_state=0)
     for solver in ("primal", "dual", "cg"):
         yield f"linear_{solver}", r.LinearRidge(solver=solver)
+    yield "sparse_ridge", r.SparseRidge(0.1)
     yield "least_squares", r.LinearRidge(reg=0)
     yield "falkon", r.NystromRidge(n_centers=5, solver="cg", random_state=0)
     yield "fourier", r.FourierRidge(n_components=6, random_state=np.random.RandomState(0))
@@ -156,9 +160,6 @@ def cases():
     yield "program", StructuredPredictor(s.Decisions(problems.IntegerProgram(([[1, 1]], 1, 1)))), X, T
     yield "ranker", QueryRanker(cv=2), X, y
     bits, texts = (T > 0).astype(int), sparse.csr_array(X)
-    yield "kappa", StructuredPredictor(s.Ordinal("kappa"), r.LinearRidge()), X, y
-    yield "micro_f1", StructuredPredictor(s.Multilabel("micro_f1"), r.LinearRidge()), X, bits
-    yield "macro_f1", StructuredPredictor(s.Multilabel("macro_f1"), r.LinearRidge()), X, bits
     yield "many_labels", StructuredPredictor(s.Multilabel("f1"), r.SparseRidge()), texts, bits
     yield "recall", ConformalPredictor(StructuredPredictor(s.Multilabel()), 0.6, calibration_size=8), X, bits
     wide = sparse.eye_array(N, 70, format="csr")
@@ -236,8 +237,10 @@ def answers(model, Q, everything=True):
     """What the model says about the queries: all that it can, or only what later releases must repeat."""
     calls = {"predict": (), "predict_embedding": (), "predict_radius": ()}
     calls |= {"weights": (), "predict_topk": (2,), "predict_set": ()} if everything else {}
-    if isinstance(getattr(model, "operator", None), operators.Fixed) or hasattr(
-        getattr(model, "regressor_", None), "patterns_"
+    if (
+        isinstance(getattr(model, "operator", None), operators.Fixed)
+        or hasattr(getattr(model, "regressor_", None), "patterns_")
+        or "SparseRidge" in repr(model)
     ):
         calls.pop("weights", None)
     found = {name: plain(getattr(model, name)(Q, *more)) for name, more in calls.items() if hasattr(model, name)}

@@ -95,37 +95,39 @@ class StructuredPredictorCV(Predictor):
         """Search, then refit the winner. With ``groups``, no group is both trained on and scored."""
         X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
-            seed = broadcast(int(check_random_state(self.random_state).randint(2**31)), X)
-            space, regressor = seeded((self.space, self.regressor), seed)
-            # Fitting the space to all rows finds a bad output, by its own row number, before any work.
-            training = prepare(space, regressor, X, y, sample_weight)
-            model = StructuredPredictor(space, training.regressor, n_jobs=self.n_jobs)
-            # A subset may lack a label that the loss refers to.
-            on_subsets = StructuredPredictor(space.with_labels_of(training.encoding.seen), training.regressor)
-            judge = training.encoding.space
-            if on_subsets.space is not space:
-                judge = clone(on_subsets.space).fit(training.encoding.seen)
-            with ticker("Tuning") as tick:
-                trials = Trials(on_subsets, seed, tick)
-                prefers_loo = self.cv is None and groups is None and not judge.decoder_.learns_from_others
-                self._search(trials, training, judge, groups, prefers_loo)
-                if broadcast(trials.all_failed, X) and prefers_loo:
-                    # A model that interpolates a row has no leave-one-out formula there.
-                    trials.done = []
-                    self._search(trials, training, judge, groups, prefers_loo=False)
-            trials.done = broadcast(trials.done, X)
+            trials, model = self._trials(X, y, sample_weight, groups)
             best_index = trials.best_index()
             best = trials.done[best_index]
-            winner = clone(model).set_params(**seeded(best.params, seed))
-            self._refit(winner, X, y, sample_weight, trials.held_out)
+            winner = clone(model).set_params(**seeded(best.params, trials.seed))
+            winner._fit(winner.space, X, y, sample_weight, chunked=False, held_out=trials.held_out)
         self.best_estimator_ = winner
         self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
         self.cv_results_ = trials.results()
         self.pair_ = winner.pair_
         return self
 
-    def _refit(self, winner: StructuredPredictor, X: Any, y: Any, sample_weight: Any, held_out: list[Any]) -> None:
-        winner._fit(winner.space, X, y, sample_weight, chunked=False, held_out=held_out)
+    def _trials(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Trials, StructuredPredictor]:
+        """The scored settings, and the model that they are settings of."""
+        seed = broadcast(int(check_random_state(self.random_state).randint(2**31)), X)
+        space, regressor = seeded((self.space, self.regressor), seed)
+        # Fitting the space to all rows finds a bad output, by its own row number, before any work.
+        training = prepare(space, regressor, X, y, sample_weight)
+        model = StructuredPredictor(space, training.regressor, n_jobs=self.n_jobs)
+        # A subset may lack a label that the loss refers to.
+        on_subsets = StructuredPredictor(space.with_labels_of(training.encoding.seen), training.regressor)
+        judge = training.encoding.space
+        if on_subsets.space is not space:
+            judge = clone(on_subsets.space).fit(training.encoding.seen)
+        with ticker("Tuning") as tick:
+            trials = Trials(on_subsets, seed, tick)
+            prefers_loo = self.cv is None and groups is None and not judge.decoder_.learns_from_others
+            self._search(trials, training, judge, groups, prefers_loo)
+            if broadcast(trials.all_failed, X) and prefers_loo:
+                # A model that interpolates a row has no leave-one-out formula there.
+                trials.done = []
+                self._search(trials, training, judge, groups, prefers_loo=False)
+        trials.done = broadcast(trials.done, X)
+        return trials, model
 
     def _search(self, trials: Trials, training: Training, judge: Any, groups: Any, prefers_loo: bool) -> None:
         X, Y, (weights, _, n_rows), encoding, regressor = training
@@ -198,16 +200,11 @@ class StructuredPredictorCV(Predictor):
         return folds
 
 
-class _Probe(StructuredPredictorCV):
-    """A search that keeps the held-out estimates in place of a model."""
-
-    def _refit(self, winner: Any, X: Any, y: Any, sample_weight: Any, held_out: list[Any]) -> None:
-        winner.pair_ = held_out_parts(held_out, y)
-
-
 def held_out_estimates(model: StructuredPredictor, X: Any, y: Any, sample_weight: Any) -> Any:
     """The estimates of a model as it is for rows that it did not see, as `calibrate` takes them."""
-    return _Probe(model.space, model.regressor, {}, n_jobs=model.n_jobs).fit(X, y, sample_weight).pair_
+    with job(X, model.n_jobs):
+        trials = StructuredPredictorCV(model.space, model.regressor, {})._trials(X, y, sample_weight, None)[0]
+    return held_out_parts(trials.held_out, y)
 
 
 def _row_numbers(side: Any, n: int) -> np.ndarray:

@@ -172,13 +172,17 @@ class TreeDistance(ClassLoss):
     """
 
     def within(self, space: Any) -> Self:
-        if getattr(space, "hierarchy", None) is None:
-            raise ValueError('The "tree" loss needs a hierarchy. Give Multiclass hierarchy={label: [its parents]}.')
-        self._parents = read_parents(space.hierarchy)
+        self._parents = None if getattr(space, "hierarchy", None) is None else read_parents(space.hierarchy)
         return super().within(space)
+
+    def fit(self, Y: Array) -> Self:
+        self._lines(Y, "Y")  # refuses a bad hierarchy now
+        return super().fit(Y)
 
     @cached_property
     def _tree(self) -> Hierarchy:
+        if self._parents is None:
+            raise ValueError('The "tree" loss needs a hierarchy. Give Multiclass hierarchy={label: [its parents]}.')
         return Hierarchy(self._parents, labels_of(self._parents))
 
     def _lines(self, labels: Array, name: str) -> Array:

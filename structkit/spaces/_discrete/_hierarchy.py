@@ -47,6 +47,8 @@ class Hierarchy:
     def __init__(self, hierarchy: Any, alphabet: Alphabet) -> None:
         self.alphabet, named = alphabet, read_parents(hierarchy)
         codes = {label: code for code, label in enumerate(alphabet.labels.tolist())}
+        if all(isinstance(label, str) for label in codes) and set(named) <= set(range(len(codes))):
+            codes = {code: code for code in codes.values()}  # named columns, given by their numbers
         if unknown := [label for label in named if label not in codes]:
             raise ValueError(
                 f"hierarchy names {unknown[0]!r}, which is not one of the labels ({str(list(codes)[:10])[1:-1]}). "

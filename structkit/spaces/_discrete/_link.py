@@ -36,7 +36,7 @@ class ClassLink:
     def fit(self, E: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
         """Learn from estimates and one-hot truths of shape (n, classes)."""
         most = max(50, 2 * _FITTED_ENTRIES // E.shape[1])
-        rows = np.random.default_rng(0).permutation(len(E))[:most]
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(truth[:, 0])))[:most]
         E, truth, weights = E[rows], truth[rows], weights[rows]
         F = _pieces(_stretched(E, 0.05))
 
@@ -67,6 +67,7 @@ class LabelLink:
         # Nearly all entries are easy negatives. A few of them stand for the rest.
         chances = np.abs(E) + 0.004
         chances = np.maximum(np.minimum(chances * (_FITTED_ENTRIES / chances.sum()), 1), truth)
+        # The chance of a missing truth is NaN, which no draw is below.
         rows, labels = np.nonzero(np.random.default_rng(0).random(E.shape, np.float32) < chances)
         g, y, w = E[rows, labels], truth[rows, labels], weights[rows] / chances[rows, labels]
         # A row must not count towards the rate that it is judged with.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend._batches import dense
+from ..._backend._batches import dense, take_rows
 from ..._base import Array
 from ..._data._frames import column_of
 from ..._data._labels import Alphabet
@@ -54,6 +54,10 @@ class LabelSpace(Space):
         """Which labels each output has, in the shape of `marginals`. It may be sparse."""
         raise NotImplementedError
 
+    def truths(self, Y: Any) -> np.ndarray:
+        """The `indicators` of a user's outputs, dense, with NaN for those that are missing."""
+        return dense(self.indicators(self.check(Y)))
+
     def marginals(self, G: np.ndarray) -> np.ndarray:
         """The share of each label, which is linear in ``G`` and may lie outside 0 and 1."""
         if hasattr(self.loss_, "marginals"):
@@ -83,13 +87,13 @@ class LabelSpace(Space):
         shape = self.indicators(self._training.batch[:0]).shape[1:]
         most, columns = max(2, _HELD_OUT_CELLS // int(np.prod(shape)) // len(parts)), []
         for space, G, Y, weights in parts:
-            rows = np.random.default_rng(0).permutation(len(G))[:most] if len(G) > most else slice(None)
+            rows = np.random.default_rng(0).permutation(len(G))[:most] if len(G) > most else slice(0, len(G))
             E = space.marginals(G[rows])
             if space is not self:  # which may lack a rare label, or a long sequence
                 codes, own = self.alphabet_.codes(space.alphabet_.labels), E
                 E = np.zeros((len(own), *shape))
                 E[(*map(slice, own.shape[:-1]), codes[codes >= 0])] = own[..., codes >= 0]
-            truth = dense(self.indicators(self.check(Y)[rows]))
+            truth = self.truths(take_rows(Y, rows))
             columns.append((E, truth, np.ones(len(E)) if weights is None else weights[rows]))
         E, truth, weights = map(np.concatenate, zip(*columns, strict=True))
         # The lightest row counts as one, as if weights were repeats, unless that overstates the rows tenfold.

@@ -179,6 +179,13 @@ class Sequences(LabelSpace):
         codes[np.arange(codes.shape[1]) < lengths[:, None]] = self.alphabet_.codes(labels)
         return codes[:, :longest, None] == np.arange(len(self.alphabet_))
 
+    def truths(self, Y: Any) -> np.ndarray:
+        whole, gaps = self._filled(Y, "Y", self.classes_[None])
+        table = super().truths(whole).astype(np.float32)
+        if gaps is not None:
+            table[np.nonzero(gaps[:, : table.shape[1]])] = np.nan
+        return table
+
     def probabilities(self, G: np.ndarray) -> np.ndarray:
         """Shape (q, longest, labels). What a position lacks of 1 is the probability that the sequence has ended."""
         return self._linked(self._with_end(self.marginals(G)))[..., : len(self.alphabet_)]
