@@ -14,6 +14,7 @@ from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_count, check_number
 from ..._data._axis import Axis
 from ..._data._labels import Alphabet
+from ..._data._scaling import shifted
 from ..._saving import require_indices, require_shape, saves
 from ...parallel import Rows, run, thread_count
 from .._smoother import Smoother
@@ -25,7 +26,7 @@ _NEGLIGIBLE = 0.002
 _PENALTY, _MOST_PASSES = 1.5, 30
 
 
-@saves("coef_", "features_", "scale_")
+@saves("coef_", "features_", "offsets_", "scale_")
 class SparseRidge(Smoother):
     """Linear ridge for sparse inputs, such as texts, and very many targets of about unit size, such as labels.
 
@@ -44,7 +45,7 @@ class SparseRidge(Smoother):
     Attributes
     ----------
     coef_ : CSR array of shape (len(features_) + 1, r)
-        For the features that occur, divided by ``scale_``, and then for a constant one.
+        For the features that occur, less ``offsets_`` and over ``scale_``, and then for a constant one.
 
     Examples
     --------
@@ -146,19 +147,27 @@ class SparseRidge(Smoother):
         """Learn which features occur and their scale. Return `_rows` times the roots of the weights, and those."""
         X, weights = sparse.csr_array(X, dtype=np.float64), np.ones(X.shape[0]) if weights is None else weights
         self.features_ = np.unique(X[weights > 0].indices).astype(np.int64)
-        self.scale_ = float(np.sqrt(weights @ X.power(2).sum(axis=1) / len(weights))) or 1.0
+        self.offsets_, self.scale_ = np.zeros(len(self.features_)), 1.0
+        # Centring a feature that most rows have costs little room, and an offset would drown all the others.
+        columns = self._columns(X)
+        self.offsets_ = np.where(weights @ (columns != 0) > len(weights) / 2, weights @ columns / len(weights), 0.0)
+        self.scale_ = float(np.sqrt(weights @ self._columns(X).power(2).sum(axis=1) / len(weights))) or 1.0
         needed = 16 * _jit.many_targets.LANES * (X.shape[0] + len(self.features_)) * thread_count()
         require_memory(needed, f"Sparse ridge on {X.shape[0]:,} rows", "Lower n_jobs.")
         roots = np.sqrt(weights)
         return (sparse.diags_array(roots) @ self._rows(X)).astype(np.float32), roots
 
     def _rows(self, X: Array) -> Array:
-        """Scaled rows over the features that training had, and the constant."""
+        """`_columns` and the constant, as the compiled loops take them."""
+        return with_column(self._columns(X), _CONSTANT**0.5).astype(np.float32)
+
+    def _columns(self, X: Array) -> Array:
+        """The features that training had, shifted and scaled."""
         X = sparse.csr_array(X)
         known = (codes := Alphabet(self.features_).codes(X.indices)) >= 0
-        parts = X.data[known] / self.scale_, codes[known], np.append(0, np.cumsum(known))[X.indptr]
+        parts = X.data[known].astype(np.float64), codes[known], np.append(0, np.cumsum(known))[X.indptr]
         X = sparse.csr_array(parts, shape=(X.shape[0], len(self.features_)))
-        return with_column(X, _CONSTANT**0.5).astype(np.float32)
+        return shifted(X, self.offsets_) / self.scale_
 
     def _solver(self, X: Array, penalty: float | None) -> Callable[..., np.ndarray]:
         """A function from a block of targets, which it turns into residuals, to their coefficients."""
@@ -178,6 +187,7 @@ class SparseRidge(Smoother):
     def _check_loaded(self) -> None:
         if hasattr(self, "coef_"):
             require_shape(self.coef_, len(self.features_) + 1, self._n_targets)
+            require_shape(self.offsets_, len(self.features_))
             require_indices(self.coef_.indices, self.coef_.shape[1])
 
 
