@@ -174,14 +174,6 @@ class Space(Component):
         G, k = as_estimates(self, G), check_count(k, "k")
         decoder = decoder_for(self, G.q, candidates, candidates_per_query)
         found = G.map(lambda rows, span: decoder.topk(rows, k, Queries(span)), self.n_columns_)
-        if not decoder.enumerates and candidates_per_query is None:
-            try:
-                self.check_candidates(self.restore(found.outputs), "The list")
-            except ValueError as error:
-                raise IncompatibleError(
-                    f"{self.loss_!r} has no kbest, and the training outputs cannot stand in, as they are no valid "
-                    f"predictions. Pass candidates, or give the loss a kbest method. {error}"
-                ) from None
         listed = lists_by_query(self, found)
         return (*listed, Info(found.exact, found.converged)) if return_info else listed
 
@@ -241,7 +233,7 @@ def _as_candidates(space: Space, Z: Array) -> None:
     except ValueError as error:
         raise IncompatibleError(
             f"{space.loss_!r} can choose only among training outputs here, and those are no valid predictions "
-            f"({error}). Give candidates, or give the loss decode and kbest methods."
+            f"({error}). Pass candidates, or give the loss decode and kbest methods."
         ) from None
 
 
