@@ -4,7 +4,7 @@ from ._band import BandForm
 from ._cg import Iteration, check_checkpoint, check_iteration, conjugate_gradients
 from ._cholesky import Cholesky, NotPositiveDefiniteError
 from ._gram import Gram
-from ._iterative import LOOSE, Iterating, StalledError
+from ._iterative import EXACT, LOOSE, Iterating, StalledError
 from ._pivoted import pivoted_cholesky
 from ._refine import factor_float64
 from ._reflections import thin_qr
@@ -13,6 +13,7 @@ from ._symmetric import Symmetric, cross_products, mirrored, multiply
 from ._system import RidgeSystem
 
 __all__ = [
+    "EXACT",
     "LOOSE",
     "BandForm",
     "Cholesky",

@@ -11,6 +11,7 @@ from .._base import Array
 
 # Directions whose energy, at unit diagonal, is below this depend on the others to within a rough product's error.
 _DEPENDENT = 1e-6
+_SAFETY = 30
 
 
 class System(NamedTuple):
@@ -30,7 +31,7 @@ def block_cg(system: System, X: Array, tolerance: float, checked: bool) -> Itera
     """Improve ``X`` in place, and yield its relative error before each step. Stop once that is within ``tolerance``.
 
     The error is the larger of the residual's length, which bounds that of the estimates, and its energy, which light
-    rows add to. If ``checked``, the last residual is from an exact product. An error of infinity is a breakdown.
+    rows add to. If ``checked``, exact products keep the residual true. An error of infinity is a breakdown.
     """
     times, precondition, B, shifts, drift, rounding = system
     shared, R, P, Q, inverse = shifts[:, None] == shifts, _array.copied(B), None, None, None
@@ -50,12 +51,14 @@ def block_cg(system: System, X: Array, tolerance: float, checked: bool) -> Itera
         error = error_of(Z)
         if checked and error <= max(tolerance, drift * last_checked):
             # The residual that the steps update drifts from the true one, which then takes its place.
-            is_due, R = error <= tolerance, B - times(X, True)
+            is_due, believed, R = error <= tolerance, error, B - times(X, True)
             Z = precondition(R)
             error = error_of(Z)
             if is_due and (_dots(R, R) <= tolerance**2 * lengths + rounding**2 * _dots(X, X)).all():
                 return
             error = last_checked = error if error < last_checked / 2 else np.inf
+            # If the drift was as small as expected, that of the remaining steps may be too small to need a check.
+            checked = not (error < 2 * believed and 0 < _SAFETY * drift * error < tolerance)
         if error <= tolerance:
             return
         yield error

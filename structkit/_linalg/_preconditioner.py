@@ -37,9 +37,9 @@ class Preconditioner:
 
     def __call__(self, R: Array) -> Array:
         none = _array.zeros((len(R), len(self.whitener)), R)
-        (along,) = self.factors.sum(lambda factor: factor.apply(R, none)[1:])
+        (along,) = self.factors.sum(lambda factor: (factor.apply(R, none, on_features=True),))
         smooth = multiply(self.whitener.T, multiply(self.whitener, along.T)).T
-        return self.factors.sum(lambda factor: factor.apply(R, smooth)[:1])[0]
+        return self.factors.sum(lambda factor: (factor.apply(R, smooth, on_features=False),))[0]
 
 
 class _Factor:
@@ -92,18 +92,18 @@ class _Factor:
         run(fill, spans(m, tiling(total).block // 2)[::-1])
         return total
 
-    def apply(self, R: Array, smooth: Array) -> tuple[Array, Array]:
-        """With ``y = G R - H smooth``, these groups' part of ``G' y`` and of ``H' y``."""
-        xp, n = _array.namespace(R), R.shape[1]
+    def apply(self, R: Array, smooth: Array, on_features: bool) -> Array:
+        """With ``y = G R - H smooth``, these groups' part of ``H' y`` if ``on_features``, else of ``G' y``."""
+        xp, n, m = _array.namespace(R), R.shape[1], smooth.shape[1]
         # With a sample in each row, gathering and scattering copy whole runs.
         both = _array.copied(xp.concat([R, -smooth], axis=1).T, self.dtype)
-        total = _array.zeros(both.shape, R)
+        total = _array.zeros((m if on_features else n, len(R)), R)
 
         def whiten(rows: Array, factor: Array) -> tuple[Array, Array]:
             given, out = (aligned((len(R), len(rows)), R, self.dtype, start) for start in (both[rows].T, 0))
             white = aligned((len(R), len(factor)), R, self.dtype, 0)
             add_both_ways_inplace(white, out, factor, given, white)
-            return rows, out.T
+            return (slice(m), out[:, -m:].T) if on_features else (rows[:-m], out[:, :-m].T)
 
         def add(results: list[tuple[Array, Array]]) -> None:
             for rows, values in results:
@@ -111,7 +111,7 @@ class _Factor:
 
         tasks = spans(len(self.groups), _GROUPS_PER_TASK)
         run(lambda span: [whiten(*group) for group in self.groups[span]], tasks, consume=add)
-        return _array.copied(total[:n].T), _array.copied(total[n:].T)
+        return _array.copied(total.T)
 
 
 def _factored(lower: Array, shift: Array, sizes: Array) -> Array:

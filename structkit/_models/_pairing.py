@@ -226,6 +226,8 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         encoding = Encoding(space, regressor, Y, weights.values, n)
     if is_default and not chunked and _has_many_labels(encoding, X):
         encoding = Encoding(space, regressor := SparseRidge(), Y, weights.values, n)
+    elif is_default and not chunked:  # only the encoding shows how wide the targets are
+        regressor = default_regressor(n, is_sharded, encoding.T.shape[1], math.prod(X.shape[1:]) if is_sharded else 1)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 

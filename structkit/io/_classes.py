@@ -33,10 +33,11 @@ _OURS = {
         "ensemble._text": "SpanRecord",
     },
     "regressors": {
-        "regressors": "Forest FourierRidge KernelRidge LinearRidge NadarayaWatson Neighbors NystromRidge "
+        "regressors": "Forest FourierRidge KernelRidge LinearRidge LocalRidge NadarayaWatson Neighbors NystromRidge "
         "OperatorKernelRidge SketchedRidge",
         "regressors._ridge._dual": "DualSolution",
         "regressors._ridge._linear_ridge": "_LinearDual",
+        "regressors._ridge._local_ridge": "LocalSolution",
         "regressors._ridge._masked": "MaskedSolution",
         "regressors._ridge._sparse_ridge": "SparseRidge",
         "regressors._ridge._moments": "Moments",

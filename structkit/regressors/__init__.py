@@ -9,6 +9,7 @@ from ._local._forest import Forest
 from ._ridge._feature_ridge import FourierRidge, NystromRidge, SketchedRidge
 from ._ridge._kernel_ridge import KernelRidge
 from ._ridge._linear_ridge import LinearRidge
+from ._ridge._local_ridge import LocalRidge
 from ._ridge._operator_kernel import OperatorKernelRidge
 from ._ridge._sparse_ridge import SparseRidge
 from ._ridge._streamed import MAY_CHANGE
@@ -23,6 +24,7 @@ __all__ = [
     "FourierRidge",
     "KernelRidge",
     "LinearRidge",
+    "LocalRidge",
     "NadarayaWatson",
     "Neighbors",
     "NystromRidge",

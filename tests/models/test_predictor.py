@@ -19,7 +19,7 @@ from sklearn.svm import SVR, LinearSVC
 from structkit import IncompatibleError, StructuredPredictor, TooLargeError
 from structkit._backend import _memory
 from structkit.kernels import Gaussian, Linear, Polynomial, Precomputed
-from structkit.regressors import Forest, KernelRidge, NystromRidge, _default
+from structkit.regressors import Forest, KernelRidge, LocalRidge, NystromRidge, _default
 from structkit.spaces import Multiclass, Multilabel, Objects, OutputKernel, Rankings, Reals, Sequences
 
 
@@ -153,6 +153,9 @@ def test_the_fitted_default_says_which_it_is(labelled, monkeypatch):
     model = StructuredPredictor(Multilabel())
     assert isinstance(model.fit(*labelled[:2]).regressor_, KernelRidge)
     monkeypatch.setattr(_default, "EXACT_ROWS", 49)
+    monkeypatch.setattr(_default, "_ITERATED_ROWS", 49)
+    assert isinstance(model.fit(*labelled[:2]).regressor_, LocalRidge)
+    monkeypatch.setattr(_default, "_LOCAL_COLUMNS", 1)
     assert isinstance(model.fit(*labelled[:2]).regressor_, NystromRidge)
 
 

@@ -49,7 +49,7 @@ def test_workers_share_the_passes_of_an_exact_fit(client, tmp_path):
 def test_prediction_is_lazy_and_needs_no_client():
     X, _, classes, w = data()
     model = StructuredPredictor(Multiclass()).fit(put(X), da.from_array(classes, 64), w)
-    assert isinstance(model.regressor_, NystromRidge)
+    assert isinstance(model.regressor_, KernelRidge)
     broken = X.copy()
     broken[299] = np.nan
     lazy = model.predict(put(broken))

@@ -24,6 +24,7 @@ from structkit.regressors import (
     FourierRidge,
     KernelRidge,
     LinearRidge,
+    LocalRidge,
     NadarayaWatson,
     Neighbors,
     NystromRidge,
@@ -41,6 +42,7 @@ SMOOTHERS = [
     LinearRidge(solver="dual"),
     LinearRidge(solver="cg", tol=1e-12),
     LinearRidge(reg=0),
+    LocalRidge(cell_size=20),
     NystromRidge(n_centers=20, random_state=0),
     NystromRidge(n_centers=20, centers="pivoted", solver="cg", tol=1e-12, random_state=0),
     NystromRidge(n_centers=20, filter="iterated", random_state=0),
@@ -338,7 +340,10 @@ def test_an_option_that_cannot_be_used_is_refused(problem, regressor):
 
 def test_the_default_depends_on_the_rows_and_not_on_free_memory(monkeypatch):
     monkeypatch.setattr(_memory, "available_bytes", lambda: 10**8)
-    assert [type(default_regressor(n)) for n in (8000, 100_000)] == [KernelRidge, NystromRidge]
+    exact = [(20_000, False, 10**6), (100_000, False, 26), (100_000, True, 26, 100)]
+    local, rest = [(10**6, True, 26, 16), (100_000, False, 500)], [(30_000, False, 30_000), (10**6, True, 1, 1000)]
+    for kind, cases in [(KernelRidge, exact), (LocalRidge, local), (NystromRidge, rest)]:
+        assert {type(default_regressor(*case)) for case in cases} == {kind}
 
 
 def test_the_linear_kernel_is_linear_ridge(problem):

@@ -164,6 +164,7 @@ def cases():
     yield "recall", ConformalPredictor(StructuredPredictor(s.Multilabel()), 0.6, calibration_size=8), X, bits
     wide = sparse.eye_array(N, 70, format="csr")
     yield "missing_targets", r.KernelRidge(), X, np.where(np.eye(*T.shape, dtype=bool), np.nan, T)
+    yield "cells", r.LocalRidge(cell_size=N // 2), X, T
     yield "kept_factor", r.KernelRidge(), X.astype(np.float32), wide
     yield "kept_filter", r.KernelRidge(filter="nu"), X, wide
     yield "sparse_inputs", r.LinearRidge(solver="cg"), sparse.csr_matrix(np.hstack([X.clip(0), np.zeros((N, 70))])), T

@@ -10,15 +10,15 @@ from ..._backend import _array
 from ..._backend._batches import weighted_stand_ins
 from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_number
-from ..._linalg import LOOSE, Iterating, check_checkpoint
+from ..._linalg import EXACT, LOOSE, Iterating, check_checkpoint
 from ..._saving import saves
+from ...kernels import Kernel
 from ...kernels._features import Nystrom
 from ...operators import Operator
 from ...parallel import Shards
 from .._base import KernelMixin
 from ._base import Penalty, Ridge, Solution
-from ._dual import DualSolution
-from ._masked import MaskedSolution, without_missing
+from ._masked import exact_solution, has_missing, without_missing
 from ._primal import FeatureSolution
 
 
@@ -75,6 +75,7 @@ class KernelRidge(KernelMixin, Ridge):
 
     takes_shards = True
     takes_missing_targets = True
+    _tolerance = EXACT
 
     def __init__(
         self,
@@ -97,6 +98,11 @@ class KernelRidge(KernelMixin, Ridge):
         self.checkpoint = checkpoint
         self.n_jobs = n_jobs
 
+    @property
+    def leave_one_out_rows(self) -> int:
+        """The most rows on which a search should use leave-one-out, whose time still grows as their cube."""
+        return 20_000
+
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         y, missing = (y, None) if isinstance(X, Shards) else without_missing(y)
         X, T, weights = super()._check_training(X, y, sample_weight)
@@ -109,36 +115,30 @@ class KernelRidge(KernelMixin, Ridge):
         team, checkpoint = X if isinstance(X, Shards) and X.is_remote else None, check_checkpoint(self.checkpoint)
         if isinstance(X, Shards):
             X, T, weights = gathered(X, T, weights)
-        is_masked = not sparse.issparse(T) and bool(_array.namespace(T).isnan(T).any())
-        if is_masked and (penalty.operator is not None or self.rank_tol is not None):
+        if (penalty.operator is not None or self.rank_tol is not None) and has_missing(T):
             row = np.isnan(_array.to_host(T)).any(axis=1).argmax()
             raise IncompatibleError(f"y has NaN in row {row}. Drop such rows, or else operator and rank_tol.")
         if checkpoint is not None and (penalty.filter is not None or self.rank_tol is not None):
             raise IncompatibleError("With a filter or rank_tol the fit does not iterate, so drop checkpoint.")
         kernel = self.kernel_.fit(X, weights)
         if self.rank_tol is None:
-            self.rank_, solution = X.shape[0], (MaskedSolution if is_masked else DualSolution)
-            found = solution(kernel, X, T, weights, penalty)
-            found.iterating = Iterating(checkpoint=checkpoint, team=team)
-            return found
+            self.rank_, solution = X.shape[0], self._exact(kernel, X, T, weights, penalty)
+            solution.iterating = Iterating(self._tolerance, checkpoint, team)
+            return solution
         features = Nystrom.pivoted(kernel, X, weights, tolerance=check_number(self.rank_tol, "rank_tol", high=1))
         self.rank_ = features.width
         return FeatureSolution(features, X, T, weights, penalty, self._kernel_scale(X, weights))
+
+    def _exact(self, kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> Any:
+        return exact_solution(kernel, X, T, weights, penalty)
 
     def _settle(self, solution: Any, reg: float | None) -> None:
         super()._settle(solution, reg)
         self.n_iter_ = solution.n_iter if self.solver_ == "cg" else 0
 
     def _validation_path(self, X: Array, T: Array, weights: Array, queries: Array) -> Callable[[Any], Array]:
-        solution: Any = self._problem(X, T, weights, self._penalty(T.shape[1]))
-        if isinstance(solution, DualSolution) and solution.iterating is not None:
-            solution.iterating = solution.iterating._replace(tolerance=LOOSE, checkpoint=None)
-
-        def estimate(reg: float | None) -> Array:
-            solution.fit(self._checked_reg(reg))
-            return solution.predict(queries)
-
-        return estimate
+        self._tolerance, self.checkpoint = LOOSE, None  # this is a twin, which serves only the path
+        return super()._validation_path(X, T, weights, queries)
 
 
 def gathered(X: Shards, T: Shards, weights: Shards | None) -> tuple[Array, Array, Array]:

@@ -13,7 +13,8 @@ from ..._backend import _array
 from ..._backend._batches import distinct
 from ..._base import Array, IncompatibleError
 from ..._data._validation import _convert
-from ._base import default_reg
+from ...kernels import Kernel
+from ._base import Penalty, default_reg
 from ._dual import DualSolution
 
 
@@ -24,6 +25,16 @@ def without_missing(y: Any) -> tuple[Any, np.ndarray | None]:
         if not sparse.issparse(table) and (missing := np.isnan(table)).any():
             return np.where(missing, 0, table), missing
     return y, None
+
+
+def has_missing(T: Array) -> bool:
+    """Whether checked targets hold NaN."""
+    return not sparse.issparse(T) and bool(_array.namespace(T).isnan(T).any())
+
+
+def exact_solution(kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> DualSolution:
+    """The dual problem, with or without missing targets."""
+    return (MaskedSolution if has_missing(T) else DualSolution)(kernel, X, T, weights, penalty)
 
 
 class MaskedSolution(DualSolution):
