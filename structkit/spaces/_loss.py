@@ -107,7 +107,7 @@ class Loss(Component):
     def scorer(self, Z: Array) -> Callable[[np.ndarray], np.ndarray]:
         """``G -> risk(G, Z)``, with the work that depends on ``Z`` alone done once."""
         if not self.anchored:
-            return partial(self.risk, Z=Z)
+            return partial(_risk_of, self, Z)
         return partial(times, table=self.pairwise(self.anchors_, Z))
 
     def decoder(self, training: TrainingOutputs) -> Decoder:
@@ -148,6 +148,11 @@ class FunctionLoss(Loss):
     def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
         candidates = list(_widened(Z))
         return np.array([[self.function(y, z) for z in candidates] for y in _widened(Y)], dtype=np.float64)
+
+
+def _risk_of(loss: Loss, Z: Array, G: np.ndarray) -> np.ndarray:
+    """``risk`` by position, since a subclass may name its arguments as it likes. Unlike a lambda, this pickles."""
+    return loss.risk(G, Z)
 
 
 def _widened(batch: Array) -> np.ndarray:

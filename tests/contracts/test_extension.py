@@ -34,8 +34,8 @@ class Shortage(Loss):
     def encode(self, Y):
         return np.eye(self.top_ + 1)[Y]
 
-    def risk(self, G, Z):
-        return G @ self(np.arange(self.top_ + 1)[:, None], Z)
+    def risk(self, G, orders):
+        return G @ self(np.arange(self.top_ + 1)[:, None], orders)
 
     def decode(self, G):
         return self.kbest(G, 1)[0]
@@ -56,6 +56,7 @@ def test_a_new_loss_decodes_lists_covers_and_saves(rng, tmp_path, monkeypatch):
     top, _ = model.estimator_.predict_topk(X[300:], 99)
     assert_array_equal(np.sort(top), np.tile(np.arange(9), (100, 1)))
     assert_array_equal(top[:, 0], model.predict(X[300:]))
+    assert_array_equal(top[:, 0], model.estimator_.predict(X[300:], candidates=np.arange(9)))
     assert sum(true in listed for true, listed in zip(y[300:], model.predict_set(X[300:]), strict=True)) >= 80
 
 
