@@ -143,6 +143,13 @@ def test_copies_in_a_frame_of_mixed_types(rng, library):
     assert_array_equal(find_copies(X, np.ones((60, 1)), None, False), twice)
 
 
+@pytest.mark.parametrize("kind", ["binary features", "labelled twice"])
+def test_a_table_that_is_there_twice_finds_nothing_in_noise(rng, kind):
+    X, y = np.tile(rng.normal(size=(120, 10)), (2, 1)), np.tile(rng.integers(2, size=120), 2)
+    X, y = (X > 0, y) if kind == "binary features" else (X, y ^ (np.arange(240) < 20))
+    assert -StructuredPredictorCV(Multiclass()).fit(X, y).best_score_ > 0.5 - 3 * np.sqrt(0.25 / 120)
+
+
 def test_one_column_of_measurements_is_no_category(rng):
     X, twice = rng.normal(size=(50, 1)), np.tile(np.arange(50), 2)
     assert_array_equal(find_copies(X[twice], 1 * (X[twice] > 0), None, False), twice)

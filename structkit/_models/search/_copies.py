@@ -34,13 +34,21 @@ def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) ->
     outputs = np.unique(_hashes(T)[rows], return_inverse=True)[1]
     _, leaders, pairs, counts = np.unique(inputs * len(rows) + outputs, True, True, True)
     size = counts[pairs]  # of each row's set of copies
+
+    def take_few_values() -> bool:
+        return len(firsts) ** 2 <= len(rows) or _fill_a_grid(X, rows[firsts])
+
     if (size < repeats[inputs])[repeats[inputs] > 1].mean() >= _CONTRADICTED:
         # Equal rows are then chance, unless outputs are too fine to coincide, or the whole table is there many times.
         is_fine = np.bincount(outputs[leaders])[outputs[leaders]] == 1
-        if min(is_fine.mean(), is_fine[pairs].mean()) < 1 - _CONTRADICTED:
+        # Nor does chance repeat each of many inputs equally often, as a table that was labelled twice does.
+        is_relabelled = np.gcd.reduce(repeats) > 1 and not take_few_values()
+        if min(is_fine.mean(), is_fine[pairs].mean()) < 1 - _CONTRADICTED and not is_relabelled:
             size = np.full(len(rows), np.gcd.reduce(counts))
-    elif len(firsts) ** 2 <= len(rows) or _fill_a_grid(X, rows[firsts]):
+    elif len(firsts) ** 2 <= len(rows):
         return None
+    elif take_few_values():
+        size = np.full(len(rows), np.gcd.reduce(counts))
     if size.max() == 1:
         return None
     # Sorted by pair, each run of equal rows is cut into sets of that size.
