@@ -6,7 +6,7 @@ from calendar import timegm
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -23,8 +23,10 @@ _TOKEN = re.compile(r"""[^\s,{}%'"][^\s,{}%]*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "u001E": "\x1e"}
 _DATE_PART = re.compile(r"'(.*?)'|([a-zA-Z])\2*")  # quoted text, or a run of one of Java's letters
 _DATE_CODES = dict(yyyy="%Y", yy="%y", MMM="%b", M="%m", d="%d", H="%H", m="%M", s="%S", SSS="%f", Z="%z", X="%z")
+_DATE_CODES |= dict(MMMM="%B", EEEE="%A", E="%a", h="%I", a="%p")
 _TRUTH = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
 _FILE_ENDING = re.compile(r"([-_.](train|test))?(\.arff)?(\.gz)?$", re.IGNORECASE)
+_MEKA_COUNT = re.compile(r"(?:^|[\s:])-C\s+(-?\d+)")
 _Source = Iterator[tuple[int, list[str]]]
 _Parents = dict[str, list[str]]
 
@@ -128,9 +130,11 @@ def _read_header(path: FilePath, source: _Source) -> tuple[str, dict[str, _Attri
         match [tokens[0].lower(), *map(_unquote, tokens[1:])]:
             case ["@relation", *words]:
                 relation = " ".join(words)
-            case ["@attribute", name, kind, *details] if name not in attributes:
+            case ["@attribute", name, kind, *_] if name not in attributes:
                 try:
-                    attributes[name] = _attribute(kind.lower(), details)
+                    # A brace that is not quoted ends the values, or starts the attribute's weight.
+                    details = tokens[3 : tokens.index("}")] if kind == "{" else takewhile("{".__ne__, tokens[3:])
+                    attributes[name] = _attribute(kind.lower(), list(map(_unquote, details)))
                 except (KeyError, ValueError):
                     problem = f"{name!r} must be numeric, {{nominal}}, string, hierarchical or a date like yyyy-MM-dd."
                     raise line_error(path, number, problem) from None
@@ -144,7 +148,7 @@ def _read_header(path: FilePath, source: _Source) -> tuple[str, dict[str, _Attri
 
 def _attribute(kind: str, details: list[str]) -> _Attribute:
     if kind == "{":
-        codes = {text: code for code, text in enumerate(dict.fromkeys(details[: details.index("}")]))}
+        codes = {text: code for code, text in enumerate(dict.fromkeys(details))}
         return _Attribute("nominal", codes.__getitem__, codes)
     if kind in ("string", "hierarchical"):
         codes = {"": 0}  # what a sparse row leaves out
@@ -193,7 +197,7 @@ def _find_labels(path: Path, relation: str, names: list[str], n_labels: int | No
     """The attributes that are labels, each with the label that holds it in Mulan's XML."""
     beside = path.with_name(_FILE_ENDING.sub("", path.name, count=1) + ".xml")
     if xml is None and (n_labels is not None or not beside.exists()):
-        meka = re.search(r"(?:^|[\s:])-C\s+(-?\d+)", relation)
+        meka = _MEKA_COUNT.search(relation.partition(":")[2]) or _MEKA_COUNT.search(relation)  # options follow a colon
         if not meka and n_labels is None:
             raise ValueError(f"{beside} is not there to name the labels of {path.name}. Give n_labels= or xml=.")
         count = int(meka[1]) if meka else -check_count(n_labels, "n_labels")

@@ -45,6 +45,19 @@ def test_instance_weights(write):
     assert_array_equal(read.target[:, 0], [0, 1, 0, 0])
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        ("{'{','}',c} {2.0}", "'}'", [0, 1, 0]),
+        ("date yyyy {0.5}", "1971", [365 * 86400]),
+        ("date 'EEE, d MMMM yyyy hh a'", "'Fri, 2 January 1970 01 PM'", [37 * 3600]),
+    ],
+)
+def test_braces_weights_and_dates_in_a_header(write, kind, value, expected):
+    text = f"@relation 'svm -C 5 runs: -C 1'\n@attribute y {{0,1}}\n@attribute x {kind}\n@data\n1,{value}\n"
+    assert_array_equal(load_multilabel(write("a.arff", text)).data, [expected])
+
+
 def weka_quote(text):
     for plain, escaped in zip("\\'\t\n\r\"%", "\\'tnr\"%", strict=True):
         text = text.replace(plain, "\\" + escaped)
