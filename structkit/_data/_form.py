@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend._batches import object_array
 from ._frames import (
+    arrow_within,
     categories_of,
     column_names,
     columns_in,
@@ -79,6 +80,8 @@ class Form(NamedTuple):
 
 
 def _type_of(column: Any, library: str) -> Column:
+    if (within := arrow_within(column)) is not column:
+        column, library = within, "pyarrow"
     plain = np.asarray(column[:0] if library != "pandas" else column.iloc[:0]).dtype
     times = time_dtype(np.asarray(column)) if plain.kind == "O" else None
     if library == "pyarrow":
@@ -119,13 +122,15 @@ def _pandas_frame(pandas: Any, names: list[Any], typed: list[tuple[np.ndarray, C
     def series(values: np.ndarray, column: Column | None) -> Any:
         if column is None or (column.native is None and values.dtype.kind not in "OUS"):
             return values
+        if isinstance(column.native, bytes):
+            return pandas.arrays.ArrowExtensionArray(_arrow_array(import_module("pyarrow"), values, column))
         if column.categories is not None:
             return pandas.Categorical(values, column.categories, column.ordered)
         found = pandas.Series(values, dtype=object if column.native is None else None)
         if values.dtype.kind == "M" and getattr(pandas.api.types.pandas_dtype(column.native), "tz", None):
             found = found.dt.tz_localize("UTC")
-        # pandas cannot read back the name of a nested Arrow type, or of a sparse one with any fill value.
-        is_named = column.native is not None and "<" not in column.native and "Sparse" not in column.native
+        # pandas cannot read back the name of a sparse type with any fill value.
+        is_named = column.native is not None and "Sparse" not in column.native
         return found.astype(column.native) if is_named else found
 
     frame = pandas.DataFrame(dict(enumerate(series(*pair) for pair in typed)))
@@ -146,19 +151,20 @@ def _polars_frame(polars: Any, names: list[Any], typed: list[tuple[np.ndarray, C
     return polars.DataFrame([series(name, *pair) for name, pair in zip(names, typed, strict=True)])
 
 
-def _arrow_table(arrow: Any, names: list[Any], typed: list[tuple[np.ndarray, Column | None]]) -> Any:
-    def array(values: np.ndarray, column: Column | None) -> Any:
-        found = arrow.array(_cells(values))
-        if column is None:
-            return found
-        kind = arrow.ipc.read_schema(arrow.py_buffer(column.native))[0].type
-        if column.categories is None:
-            return found if kind.num_fields else found.cast(kind)
-        categories = arrow.array(column.categories, kind.value_type)
-        codes = import_module("pyarrow.compute").index_in(found.cast(kind.value_type), categories)
-        return arrow.DictionaryArray.from_arrays(codes.cast(kind.index_type), categories, ordered=column.ordered)
+def _arrow_array(arrow: Any, values: np.ndarray, column: Column | None) -> Any:
+    found = arrow.array(_cells(values))
+    if column is None:
+        return found
+    kind = arrow.ipc.read_schema(arrow.py_buffer(column.native))[0].type
+    if column.categories is None:
+        return found if kind.num_fields else found.cast(kind)
+    categories = arrow.array(column.categories, kind.value_type)
+    codes = import_module("pyarrow.compute").index_in(found.cast(kind.value_type), categories)
+    return arrow.DictionaryArray.from_arrays(codes.cast(kind.index_type), categories, ordered=column.ordered)
 
-    return arrow.table([array(*pair) for pair in typed], names)
+
+def _arrow_table(arrow: Any, names: list[Any], typed: list[tuple[np.ndarray, Column | None]]) -> Any:
+    return arrow.table([_arrow_array(arrow, *pair) for pair in typed], names)
 
 
 _WRITERS: dict[str, Callable[..., Any]] = {"pandas": _pandas_frame, "polars": _polars_frame, "pyarrow": _arrow_table}

@@ -1,6 +1,7 @@
 """The way in for data frames and their columns, of pandas, polars, Arrow or Dask."""
 
 from datetime import date, datetime, timedelta
+from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -23,9 +24,15 @@ def frame_library(values: Any) -> str | None:
 
 
 def in_memory(values: Any) -> Any:
-    """A lazy frame or column, computed. Anything else as it is."""
-    if not isinstance(values, _CONTAINERS) and dependencies.is_polars_lazyframe(values):
+    """A lazy frame or column, computed, and Arrow's batches as a table. Anything else as it is."""
+    if isinstance(values, _CONTAINERS):
+        return values
+    if dependencies.is_polars_lazyframe(values):
         return values.collect()
+    if (arrow := dependencies.get_pyarrow()) and isinstance(values, arrow.Table | arrow.RecordBatch):
+        # Arrow keeps the row numbers of a shuffled pandas frame in such a column.
+        indexes = [name for name in values.column_names if name.startswith("__index_level_")]
+        return values if isinstance(values, arrow.Table) and not indexes else arrow.table(values).drop_columns(indexes)
     return values.compute() if hasattr(values, "__dask_graph__") else values
 
 
@@ -79,7 +86,7 @@ def ordered_categories(values: Any) -> list[Any] | None:
 
 def categories_of(column: Any) -> tuple[list[Any] | None, bool]:
     """The categories that a column declares, if any, and whether they are ordered."""
-    if hasattr(kind := getattr(column, "type", None), "ordered"):  # Arrow keeps them with the values
+    if hasattr(kind := getattr(column := arrow_within(column), "type", None), "ordered"):  # kept with the values
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         return whole.dictionary.to_pylist(), kind.ordered
     dtype: Any = getattr(column, "dtype", None)
@@ -88,11 +95,19 @@ def categories_of(column: Any) -> tuple[list[Any] | None, bool]:
     return (list(dtype.categories), bool(dtype.ordered)) if hasattr(dtype, "ordered") else (None, False)
 
 
+def arrow_within(column: Any) -> Any:
+    """The Arrow array in a pandas column of an Arrow type. Anything else as it is."""
+    is_backed = hasattr(getattr(column, "dtype", None), "pyarrow_dtype")
+    return import_module("pyarrow").array(column) if is_backed else column
+
+
 def to_numpy(values: Any) -> np.ndarray:
     """An array, column or frame as an array. A frame with one column of lists, sets or arrays is that column."""
     if len(column_names(values := in_memory(values)) or ()) == 1:
         column = to_numpy(columns_in(values)[0])
         return column if column.ndim > 1 or (len(column) and isinstance(column[0], _CONTAINERS)) else column[:, None]
+    if hasattr(getattr(values, "type", None), "index_type"):  # Arrow would fill a category in for each null
+        values = values.cast(values.type.value_type)
     array = np.asarray(values)
     # Polars and Arrow give lists of lists, or of text, as arrays of objects within arrays.
     is_nested = array.ndim == 1 and len(array) and getattr(array[0], "dtype", int) == np.dtype(object)
@@ -114,10 +129,14 @@ def to_numbers(values: Any, name: str) -> Any:
         parts = [_numbers(to_numpy(column), f"{name} column {key!r}") for column, key in named]
         return np.column_stack([part.reshape(len(part), -1) if part.ndim > 2 else part for part in parts])
     if isinstance(values, list | tuple):
-        return _numbers(np.fromiter(values, object), name) if values and time_dtype(values) else values
-    if not hasattr(values, "__array__") or isinstance(values, np.ma.MaskedArray):
+        return _numbers(np.fromiter(values, object), name) if values and _holds_times(values) else values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ma.array(_numbers(values.data, name), mask=values.mask) if values.dtype.kind in "mM" else values
+    if not hasattr(values, "__array__"):
         return values
     array = to_numpy(values)
+    if array.dtype == object and array.ndim == 2 and len(array) and _holds_times(array):
+        return np.column_stack([_numbers(column, f"{name} column {key}") for key, column in enumerate(array.T)])
     return _numbers(array, name) if array.dtype.kind in "mM" or (array.dtype == object and array.ndim == 1) else array
 
 
@@ -134,6 +153,7 @@ def time_dtype(values: Any) -> str | None:
 
 def from_seconds(seconds: np.ndarray, dtype: str) -> np.ndarray:
     """Undo `to_numbers` for dates or durations, to the nearest unit."""
+    dtype = "datetime64[D]" if dtype in ("datetime64[M]", "datetime64[Y]") else dtype  # which have no fixed length
     unit = np.timedelta64(1, np.datetime_data(np.dtype(dtype)))
     return np.rint(seconds * (_SECOND / unit)).astype(np.int64).view(dtype)
 
@@ -148,6 +168,15 @@ def with_index_of(outputs: Any, X: Any) -> Any:
     return outputs
 
 
+def _holds_times(rows: Any) -> bool:
+    """Whether these are dates or durations, or rows of which the first has any."""
+    if not isinstance(first := rows[0], _CONTAINERS):
+        return bool(time_dtype(rows))
+    if isinstance(first, np.ndarray) and (first.dtype != object or not first.ndim):
+        return first.dtype.kind in "mM"
+    return any(isinstance(value, date | timedelta | np.datetime64 | np.timedelta64) for value in first)
+
+
 def _is_plain_or_sparse(dtype: Any) -> bool:
     """Whether scikit-learn reads such a pandas column rightly. It takes a sparse one's fill value for zero."""
     return dtype.kind in "biuf" and (isinstance(dtype, np.dtype) or getattr(dtype, "fill_value", 1) == 0)
@@ -156,13 +185,18 @@ def _is_plain_or_sparse(dtype: Any) -> bool:
 def _numbers(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.name in ("timedelta64[M]", "timedelta64[Y]"):
+        raise ValueError(f"{name} counts months or years, which have no fixed length. Give days, or plain numbers.")
     if array.dtype.kind in "mM":
         return (array - _EPOCH if array.dtype.kind == "M" else array) / _SECOND
     if len(array) and isinstance(array[0], list | tuple | np.ndarray):
         shapes = list(map(np.shape, array))
         if row := next((row for row, shape in enumerate(shapes) if shape != shapes[0]), 0):
             raise ValueError(f"{name} row {row} has shape {shapes[row]} and row 0 has {shapes[0]}. Give one shape.")
-        stacked = np.array(array.tolist())
+        # NumPy would take a whole number beside a duration for another.
+        stacked = np.array(
+            array.tolist(), object if isinstance(array[0], list | tuple) and _holds_times(array) else None
+        )
         return _numbers(stacked.ravel(), name).reshape(stacked.shape)
     numbers = np.empty(len(array))
     for row, value in enumerate(array.tolist()):

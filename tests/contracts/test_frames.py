@@ -183,6 +183,56 @@ def test_times_mean_the_same_in_any_unit(hold):
         StructuredPredictor(s.Sphere()).fit(np.column_stack([waits, waits]), TASKS["sphere"][1])
 
 
+@pytest.mark.parametrize(
+    "hold", [list, np.ma.array, lambda v: [[day] for day in v[:, 0]], lambda v: v.astype("M8[s]").astype(object)]
+)
+def test_rows_of_dates_count_in_seconds(hold):
+    days = (np.datetime64("2021-01-01", "ns") + np.arange(N).astype("m8[D]"))[:, None]
+    model = LinearRidge(reg=1e-9).fit(hold(days), np.arange(N))
+    assert_allclose(model.predict(days.astype("M8[s]").astype(float)), np.arange(N), atol=1e-3)
+
+
+def test_a_number_beside_a_duration_stays_a_number():
+    assert_array_equal(s.Reals().check([[np.timedelta64(1, "h"), 2]]), [[3600, 2]])
+
+
+def test_months_are_dates_but_no_durations():
+    months = np.datetime64("2021-01") + BITS[:, 0]
+    assert_array_equal(s.Reals().aggregate(months, np.eye(N)), months)
+    with pytest.raises(ValueError, match="Y counts months or years"):
+        s.Reals().fit(months - months[0])
+
+
+@pytest.mark.parametrize(
+    ("space", "column"),
+    [
+        (s.Reals(), pa.array(BITS[:, 0], pa.timestamp("ms", "Asia/Tokyo"))),
+        (s.Reals(), pa.array(BITS[:, 0].astype("M8[D]"))),
+        (s.Multiclass(), pa.array(BITS[:, 0].astype("int8")).cast(pa.decimal128(5, 2))),
+        (s.Ordinal(), pa.DictionaryArray.from_arrays(RANKS[:, 0] - 1, ["S", "M", "L"], ordered=True)),
+        (s.Multilabel(), pa.array([list(word[0]) for word in WORDS])),
+    ],
+)
+def test_arrow_types_within_pandas_are_kept(space, column):
+    Y = pd.DataFrame({"y": pd.arrays.ArrowExtensionArray(column)})
+    pd.testing.assert_frame_equal(space.aggregate(Y, np.eye(N)), Y)
+
+
+def test_a_null_among_arrows_categories_is_missing():
+    column = pa.chunked_array([pa.array(["a", None, "b"]).dictionary_encode()])
+    for Y in (column, pa.table({"y": column})):
+        with pytest.raises(ValueError, match="row 1 has None"):
+            s.Multiclass().fit(Y)
+
+
+@pytest.mark.parametrize("kind", [pa.Table, pa.RecordBatch])
+def test_arrow_outputs_are_matched_by_name_without_pandas_row_numbers(kind):
+    given, later = (kind.from_pandas(framed(X, "pandas", order, ROWS)) for order in ("abc", "cab"))
+    model, expected = (StructuredPredictor(s.Reals()).fit(X, Y) for Y in (given, X[ROWS]))
+    assert model.predict(X).column_names == list("abc")
+    assert model.score(X, later) == pytest.approx(expected.score(X, X[ROWS]))
+
+
 @pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
 def test_an_error_names_the_column(library):
     gaps = np.where(np.arange(N * 3).reshape(N, 3) == 16, np.nan, X)
