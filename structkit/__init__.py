@@ -10,12 +10,12 @@ if find_spec("structkit._backend._blas") is None:
         "Run Python from another folder, or build them in place with: pip install -e ."
     )
 
-from . import filters, kernels, operators, parallel, problems, regressors, spaces
+from . import filters, kernels, operators, parallel, problems, regressors, spaces, structures
 from ._base import IncompatibleError, TooLargeError
 from ._models._predictor import StructuredPredictor
 from ._models._ranker import QueryRanker
 from ._models.conformal import ConformalPredictor
-from ._models.parts import SequenceTagger
+from ._models.parts import PartPredictor, SequenceTagger
 from ._models.search import StructuredPredictorCV
 from .io import load, save
 
@@ -23,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConformalPredictor",
     "IncompatibleError",
+    "PartPredictor",
     "QueryRanker",
     "SequenceTagger",
     "StructuredPredictor",
@@ -37,6 +38,7 @@ __all__ = [
     "regressors",
     "save",
     "spaces",
+    "structures",
 ]
 
 

@@ -1,4 +1,4 @@
-"""Checks for losses and regressors that users write."""
+"""Checks for losses, regressors and structures that users write."""
 
 import pickle
 from contextlib import suppress
@@ -17,8 +17,10 @@ from .regressors import Smoother, Transformed
 from .spaces import Space
 from .spaces._continuous._objects import Objects
 from .spaces._decode._decoder import Refined
+from .structures import Structure
+from .structures._checks import require_consistent
 
-__all__ = ["check_loss", "check_regressor"]
+__all__ = ["check_loss", "check_regressor", "check_structure"]
 
 _QUERIES = 12
 _TOP = 5
@@ -253,6 +255,30 @@ def _check_leave_one_out(fitted: Smoother, X: Array, T: np.ndarray, tolerance: f
         if not np.all(np.abs(here) < tolerance * np.abs(here - beside) - 1e-14):
             without = refit(np.flatnonzero(others), T, row)
             _require_close(estimate, without, tolerance, f"Leave-one-out for row {row}", "a refit without it")
+
+
+def check_structure(structure: Structure, X: Any, Y: Any, *, random_state: int = 0) -> None:
+    """Check that a structure's methods agree with each other, or raise an AssertionError that says where they differ.
+
+    - `output` undoes `encode`, and an output has no loss against itself.
+    - Under random signed costs, no output that `best` ever gives, and none of ``Y``, beats one that it calls exact.
+    - The k best are distinct, sorted, and have the costs that they claim.
+    - A structure's own `marginals` are within 0.1 of enumeration, on examples that have up to 64 outputs.
+
+    Parameters
+    ----------
+    structure : structkit.structures.Structure
+    X, Y : inputs and outputs
+        A few small examples.
+    random_state : int, default=0
+        The seed of the costs.
+
+    Examples
+    --------
+    >>> from structkit.structures import Tree
+    >>> check_structure(Tree(), [[{"word": "a"}, {"word": "b"}, {"word": "c"}]], [[2, 0, 2]])
+    """
+    require_consistent(clone(structure), X, Y, np.random.default_rng(random_state), _require)
 
 
 def _call(function: Any, *arguments: Any, **options: Any) -> Any:

@@ -10,4 +10,6 @@ def best_paths(
     final: np.ndarray,
     paths: np.ndarray,
     totals: np.ndarray,
+    links: np.ndarray | None = None,
+    columns: np.ndarray | None = None,
 ) -> None: ...

@@ -16,15 +16,15 @@ _OURS = {
         "_models._ranker": "QueryRanker",
         "_models._by_pattern": "ByPattern",
         "_models.search": "StructuredPredictorCV",
-        "_models.parts": "SequenceTagger",
+        "_models.parts": "PartPredictor SequenceTagger",
         "_models.conformal": "ConformalPredictor",
         "_models.conformal._outputs": "TrueLabels",
     },
-    "tagger": {
-        "_models.parts._chain": "Chain",
-        "_models.parts._constraints": "Lexicon",
-        "_models.parts._positions": "Windows",
-        "_models.parts._tuning": "Blend",
+    "structures": {
+        "structures": "Chain Graph Likelihood Matching Tree",
+        "structures._automaton": "Automaton Lexicon",
+        "structures._features": "Features Scaling",
+        "_models.parts._regressed": "Regressed",
     },
     "ensemble": {
         "ensemble": "ESPBoost Experts GraphWMWP PerPosition PerturbedLeader WMWP WeightedMajority",

@@ -20,7 +20,7 @@ EXAMPLES = ROOT / "examples"
 # These need data sets that are not shipped.
 REPRODUCTIONS = sorted((EXAMPLES / "reproductions").glob("[!_]*.py"))
 SCRIPTS = sorted(set(EXAMPLES.rglob("[!_]*.py")) - set(REPRODUCTIONS))
-NEEDS = {"dask_job.py": "distributed", "mpi_job.py": "mpi4py"}
+NEEDS = {"dask_job.py": "distributed", "mpi_job.py": "mpi4py", "entities_from_embeddings.py": "transformers"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=lambda p: p.name)

@@ -17,7 +17,7 @@ LAYERS = [
     {"filters", "_linalg"},
     {"kernels", "operators", "problems"},
     {"spaces", "regressors"},
-    {"ensemble"},
+    {"ensemble", "structures"},
     {"_models"},
     {"io", "plot", "testing", "theory", "datasets"},
     {"__init__"},

@@ -15,11 +15,10 @@ from sklearn.tree import DecisionTreeRegressor
 from structkit._data._labels import Alphabet
 from structkit._data._schemes import allowed_transitions
 from structkit._models.parts import SequenceTagger
-from structkit._models.parts._chain import LabelModel
-from structkit._models.parts._constraints import Lexicon
-from structkit._models.parts._positions import Positions, Windows
 from structkit.kernels import Gaussian, Precomputed
 from structkit.regressors import Forest, KernelRidge, LinearRidge, Neighbors, NystromRidge
+from structkit.structures import Chain, Likelihood
+from structkit.structures._automaton import LabelModel, Trellis
 
 
 def naive_cost(training, a, strengths, allowed, emissions, path):
@@ -46,7 +45,12 @@ def naive_cost(training, a, strengths, allowed, emissions, path):
 def chain_of(training, a, strengths, allowed):
     lengths = np.array(list(map(len, training)))
     model = LabelModel(np.concatenate(training), lengths, np.ones(len(lengths)), a, len(strengths) - 1)
-    return model.chain(np.array(strengths), allowed)
+    return model.automaton(np.array(strengths), allowed)
+
+
+def trellis(emissions, lengths):
+    a = emissions.shape[1]
+    return Trellis(emissions, np.zeros((len(emissions), 1)), np.zeros((a + 1, a), np.int64), np.array(lengths))
 
 
 def noisy(rng, n=60, noise=0.6):
@@ -64,7 +68,7 @@ def linear(**options):
 def test_the_k_best_equal_enumeration(rng, strengths, forbidden_share):
     training, lengths = [rng.integers(3, size=size) for size in (1, 3, 4)], np.array([3, 0, 1, 4, 2, 2, 1, 3, 0, 2, 1])
     allowed, emissions = rng.random((4, 4)) >= forbidden_share, rng.normal(size=(lengths.sum(), 3))
-    paths, costs = chain_of(training, 3, strengths, allowed).best_paths(emissions, lengths, 20)
+    paths, costs = chain_of(training, 3, strengths, allowed).best_paths(trellis(emissions, lengths), 20)
     for stop, length, found in zip(np.cumsum(lengths), lengths, costs, strict=True):
         own = emissions[stop - length : stop]
         every = {
@@ -79,25 +83,16 @@ def test_the_k_best_equal_enumeration(rng, strengths, forbidden_share):
 
 def test_ties_go_to_the_first_labels():
     chain = chain_of([np.arange(2)], 2, [0.0, 0.0], np.ones((3, 3), bool))
-    assert chain.best_paths(np.zeros((3, 2)), np.array([3]), 20)[0].tolist() == list(
+    assert chain.best_paths(trellis(np.zeros((3, 2)), [3]), 20)[0].tolist() == list(
         map(list, product((0, 1), repeat=3))
     )
 
 
-def test_a_lexicon_of_everything_changes_nothing(rng):
-    allowed, lengths = np.ones((4, 4), bool), np.array([2, 3, 0, 3, 1])
-    chain, emissions = chain_of([rng.integers(3, size=9)], 3, [-0.2, 0, 1], allowed), rng.normal(size=(9, 3))
-    entries = [entry for length in (1, 2, 3, 2) for entry in product(range(3), repeat=length)]
-    paths, costs = Lexicon(entries, Alphabet(np.arange(3)), allowed).best_paths(chain, emissions, lengths, 3)
-    expected_paths, expected_costs = chain.best_paths(emissions, lengths, 3)
-    np.testing.assert_allclose(costs, expected_costs)
-    np.testing.assert_array_equal(paths, expected_paths)
-
-
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
 def test_windows_stay_within_their_sequence(storage):
-    X = storage([[1.0, 0.0], [2.0, 0.0], [6.0, 8.0]])
-    found = Windows(1, 0.5, False).fit(X)(Positions(X, np.array([2, 0, 1])))
+    X, chain = storage([[1.0, 0.0], [2.0, 0.0], [6.0, 8.0]]), Chain(window=1, order=0)
+    parts, _ = chain._fit_read([X[:2], X[:0], X[2:]], ["ab", "", "a"])
+    ((found, _),) = chain._configured({"joint": False}, None)._features(parts)
     expected = [[1, 0, 1.5, 0, 1, 0], [2, 0, 0.5, 0, 1.5, 0], [6, 8, 1.5, 0, 1.5, 0]]
     np.testing.assert_array_equal(sparse.csr_array(found).toarray(), expected)
 
@@ -148,8 +143,9 @@ def test_tuning_holds_out_whole_sequences_and_groups(rng):
     X, Y = np.repeat(rng.normal(size=(60, 1, 5)), 6, axis=1), np.repeat(rng.integers(4, size=(60, 1)), 6, axis=1)
     model = SequenceTagger(Neighbors(1), window=0)
     assert model.fit(X, Y).best_score_ < -0.5
-    assert model.fit([*X, *X], [*Y, *Y], groups=[*range(60)] * 2).best_score_ < -0.5
-    assert model.fit([*X, *X], [*Y, *Y]).best_score_ > -0.5
+    assert model.fit([*X, *X + 1e-3], [*Y, *Y], groups=[*range(60)] * 2).best_score_ < -0.5
+    assert model.fit([*X, *X], [*Y, *Y]).best_score_ < -0.5
+    assert model.fit([*X, *X + 1e-3], [*Y, *Y]).best_score_ > -0.5
 
 
 @pytest.mark.parametrize(
@@ -159,6 +155,7 @@ def test_tuning_holds_out_whole_sequences_and_groups(rng):
         NystromRidge(Gaussian(0.3), n_centers=20),
         Neighbors(),
         Forest(),
+        Likelihood(),
         DecisionTreeRegressor(),
     ],
 )
@@ -171,7 +168,7 @@ def test_hashed_features_stay_sparse(rng):
     words, columns = rng.integers(30, size=(80, 6)), rng.choice(2**40, 30)
     X = [sparse.csr_array((np.ones(6), columns[row], np.arange(7)), (6, 2**40)) for row in words]
     model = SequenceTagger().fit(X[:60], words[:60] % 3)
-    assert isinstance(model.regressor_, LinearRidge)
+    assert isinstance(model.regressor_, Likelihood)
     assert model.score(X[60:], words[60:] % 3) == 0
 
 
@@ -250,6 +247,96 @@ def test_scikit_learn_conventions(rng):
     assert clone(model).set_params(n_jobs=2).fit(X, Y).predict(X).tolist() == expected
 
 
+def entities(rng, n, scheme="BBII"):
+    """Names follow a cue word, and most are new. ``scheme`` marks a lone, first, inner and last token."""
+    X, Y = [], []
+    for _ in range(n):
+        words, tags = [], []
+        for kind, size in zip(rng.choice(["PER", "LOC"], 2), rng.integers(4, size=2), strict=True):
+            words += [f"w{rng.integers(300)}", f"cue{kind}".lower(), *(f"N{rng.integers(900)}" for _ in range(size))]
+            prefixes = scheme[1] + scheme[2] * (size - 2) + scheme[3] if size > 1 else scheme[0] * size
+            tags += ["O", "O", *(f"{prefix}-{kind}" for prefix in prefixes)]
+        pairs = zip(["", *words], words, strict=False)
+        X.append([{"word": word, "title": word.istitle(), "before": before} for before, word in pairs])
+        Y.append(tags)
+    return X, Y
+
+
+@pytest.mark.parametrize(
+    ("name", "prefixes"), [("BIO", "BBII"), ("IOB1", "IIII"), ("IOBES", "SBIE"), ("BMES", "SBME"), (None, "UBIL")]
+)
+def test_entities_in_every_scheme(rng, name, prefixes):
+    model = SequenceTagger(loss="span_f1", forbidden=name).fit(*entities(rng, 200, prefixes))
+    X, Y = entities(rng, 50, prefixes)
+    assert isinstance(model.regressor_, Likelihood)
+    assert model.predict(X).tolist() == Y
+
+
+def test_span_f1_is_pooled_and_counts_kinds_that_training_lacked(rng):
+    model, (X, Y) = SequenceTagger(loss="span_f1").fit(*entities(rng, 200)), entities(rng, 20)
+    spans = [sum(tag[0] == "B" for tag in y) for y in Y]
+    Y[0] = ["B-NEW", *Y[0][1:]]
+    assert model.score(X, Y) == pytest.approx(-1 / (2 * sum(spans) + 1))
+    assert model.evaluate(X, Y).tolist() == [1 / (2 * spans[0] + 1)] + [0] * 19
+
+
+def test_feature_dicts_in_every_form(rng):
+    X, Y = entities(rng, 60)
+
+    def costs(form):
+        given = [[form(token) for token in x] for x in X]
+        return SequenceTagger(Likelihood(3, 0.1), order=1).fit(given, Y).predict_topk(given, 2)[1]
+
+    expected = costs(dict)
+    for form in (
+        lambda token: {**token, "title": int(token["title"]), "gap": None},
+        lambda token: {**token, "title": np.bool_(token["title"]), "word": [np.str_(token["word"])]},
+        lambda token: {"all": token},
+        lambda token: [f"{key}={value}" for key, value in token.items()],
+    ):
+        np.testing.assert_allclose(costs(form), expected, atol=0.05)
+
+
+def test_the_units_of_a_number_do_not_matter_to_the_likelihood(rng):
+    X, Y = noisy(rng)
+    model = SequenceTagger(Likelihood(), window=0)
+    expected = np.vstack(model.fit(X, Y).predict_proba(X))
+    moved = [[dict(enumerate(row)) for row in x * [1e-6, 1, 1e6] + [0, 1e8, 0]] for x in X]
+    np.testing.assert_allclose(np.vstack(model.fit(moved, Y).predict_proba(moved)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("regressor", [Likelihood(), LinearRidge()])
+def test_unlabelled_tokens_known_tags_and_probabilities(rng, regressor):
+    (X, Y), (Q, Z) = noisy(rng, 300), noisy(rng, 300)
+    Y = [[rng.choice([None, np.nan]) if rng.random() < 0.4 else tag for tag in y] for y in Y]
+    model = SequenceTagger(regressor, window=0).fit(X, Y)
+    assert model.labels_.tolist() == ["a", "b", "c"]
+    assert model.score(Q, Z) > -0.17
+    P, true = np.vstack(model.predict_proba(Q)), np.searchsorted(model.labels_, np.concatenate(Z))
+    assert P.max(axis=1).mean() == pytest.approx(np.mean(P.argmax(axis=1) == true), abs=0.06)
+
+    known = [[z[0]] + [None] * (len(z) - 1) for z in Z]
+    assert np.mean(np.concatenate(model.predict(Q, known=known)) == np.concatenate(Z)) > np.mean(
+        P.argmax(axis=1) == true
+    )
+    given = model.predict_proba(Q[:1], known=[["c"] + [None] * (len(Z[0]) - 1)])[0]
+    np.testing.assert_allclose(given[0], [0, 0, 1])
+
+
+@pytest.mark.parametrize("words", [0, 100, 600])
+def test_a_rare_tag_is_found_however_sparse_the_features(rng, words):
+    tags = (rng.random((400, 20)) < 0.03) * 1
+    X = 2.0 * tags[..., None] + rng.normal(size=(400, 20, 2))
+    X = np.dstack([X, rng.integers(words + 1, size=(400, 20, 1)) == np.arange(words)])
+    found = np.array(SequenceTagger(window=0).fit(X[:200], tags[:200]).predict(X[200:]).tolist())
+    assert 2 * (found & tags[200:]).sum() / (found.sum() + tags[200:].sum()) > 0.45
+
+
+def test_one_long_sequence_trains_in_pieces(rng):
+    X, Y = ([[item for row in rows for item in row]] for rows in entities(rng, 300))
+    assert SequenceTagger(loss="span_f1", forbidden="BIO").fit(X, Y).score(*entities(rng, 50)) > -0.02
+
+
 GOOD = [np.eye(2), np.eye(2)], [["O", "B"], ["B", "I"]]
 
 
@@ -260,10 +347,16 @@ GOOD = [np.eye(2), np.eye(2)], [["O", "B"], ["B", "I"]]
         ({}, sparse.eye_array(2), GOOD[1], "one array of shape"),
         ({}, [np.eye(2), np.ones((2, 3))], GOOD[1], r"X\[1\] has 3 features"),
         ({}, [np.eye(2), np.diag([1, np.nan])], GOOD[1], r"X\[1\] has NaN or infinity in row 1"),
-        ({}, [[{"word": "a"}]], [["O"]], "DictVectorizer"),
+        ({}, [[{"word": "a"}], [{}, {"size": np.nan}]], [["O"], "OO"], r"X\[1\]\[1\] is unusable: 'size' is nan"),
+        ({}, [[{"word": "a"}], np.eye(2)], [["O"], "OO"], r"X\[1\] is no list of feature dicts"),
+        ({}, [{"word": "a"}], [["O"]], r"X\[0\] is one dict"),
+        ({}, [["a", "word"]], [["O", "O"]], r"X\[0\] holds str"),
+        ({"loss": "f1"}, *GOOD, "loss must be"),
+        ({"loss": "span_f1"}, GOOD[0], [["O", "B"], ["NOUN", "B"]], "got 'NOUN'"),
+        ({"regressor": Likelihood(rate=0)}, *GOOD, "rate must be"),
         ({}, [pd.DataFrame(np.eye(2), columns=c) for c in ([0, 1], [1, 0])], GOOD[1], r"X\[1\] has other columns"),
         ({}, GOOD[0], [["O", "B"], ["B"]], "Y row 1 has 1 labels"),
-        ({}, GOOD[0], [["O", "B"], ["B", None]], "Y row 1 has None"),
+        ({}, GOOD[0], [["O", "B"], ["B", {}]], "Y row 1 has {}"),
         ({}, GOOD[0], [0, 1], "Y row 0 is 0"),
         ({}, [[]], [[]], "empty"),
         ({"forbidden": "BIO"}, GOOD[0], [["O", "B"], ["I", "I"]], "Y row 1 goes from its start to 'I'"),

@@ -23,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 
 from structkit import (
     ConformalPredictor,
+    PartPredictor,
     QueryRanker,
     SequenceTagger,
     StructuredPredictor,
@@ -33,6 +34,7 @@ from structkit import (
     kernels,
     operators,
     problems,
+    structures,
 )
 from structkit import regressors as r
 from structkit import spaces as s
@@ -186,6 +188,20 @@ def cases():
     tokens = [[[float(tag != "O") + noise] for tag in row] for row, noise in zip(tags, X[:, 0] / 9, strict=True)]
     yield "tagger", SequenceTagger(r.LinearRidge(), window=1, order=2, forbidden="BIO"), tokens, tags
     yield "lexicon", SequenceTagger(r.Neighbors(2), window=0, order=1, lexicon=tags[:3]), tokens, tags
+    likelihood = structures.Likelihood(3.0, 0.1, 2)
+    words = [
+        [{"word": tag.lower(), "size": value} for tag, (value,) in zip(*row, strict=True)]
+        for row in zip(tags, tokens, strict=True)
+    ]
+    yield "entities", SequenceTagger(likelihood, loss="span_f1", forbidden="BIO"), words, tags
+    yield "parser", PartPredictor(structures.Tree(), likelihood), words, [list(range(len(row))) for row in tags]
+    yield "nodes", PartPredictor(structures.Graph(), likelihood), [[row, [[0, 1]]] for row in tokens], tags
+    yield (
+        "matching",
+        PartPredictor(structures.Matching(), likelihood),
+        [[row, row[::-1]] for row in words],
+        [list(range(len(row)))[::-1] for row in tags],
+    )
     experts = [ensemble.PerPosition(StructuredPredictor(s.Multiclass(), r.Neighbors(k))) for k in (1, 3)]
     yield "pipeline", make_pipeline(ensemble.Experts(experts, cv=2), ensemble.WMWP()), tokens, tags
     proposals = [[row, ["O"] * len(row)] for row in tags]

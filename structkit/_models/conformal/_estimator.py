@@ -37,8 +37,8 @@ class ConformalPredictor(Calibrated):
     Parameters
     ----------
     estimator : estimator
-        A `StructuredPredictor`, `StructuredPredictorCV`, `SequenceTagger` or ensemble, or a pipeline or
-        scikit-learn search that ends in one.
+        A `StructuredPredictor`, `StructuredPredictorCV`, `SequenceTagger`, `PartPredictor` or ensemble, or a pipeline
+        or scikit-learn search that ends in one.
     coverage : float, default=0.9
         The default of each method's ``coverage``, which can change without a new calibration.
     by : "class", optional

@@ -14,16 +14,16 @@ from ..._backend._batches import take_rows
 from ..._base import IncompatibleError
 from ..._data._form import Form
 from ..._data._frames import in_memory, to_numpy
-from ..._data._labels import Alphabet, split_rows
 from ...ensemble._base import Ensemble, mean_losses
 from ...ensemble._labels import encode
 from ...ensemble._table import Table, is_sequence
 from ...parallel import as_shards, spans
 from ...spaces._decode._decoding import estimate_blocks
+from ...structures._parts import Parts, clamped
+from ...structures._parts import Table as Ragged
+from ...structures._structure import as_outputs
 from .._predictor import Predictor
-from ..parts import SequenceTagger
-from ..parts._constraints import read_labels
-from ..parts._positions import ranges
+from ..parts._estimator import PartModel
 from ._outputs import TrueLabels, errors
 
 # Pairs of a query and an output that are compared at once.
@@ -135,48 +135,54 @@ class _SpaceQueries(Queries):
         return outputs, risks
 
 
-class _TaggerQueries(Queries):
-    """The cost of a label sequence is the one that Viterbi's algorithm minimises."""
+class _PartQueries(Queries):
+    """The cost of an output is the sum that the structure's decoder minimises."""
 
-    def __init__(self, model: SequenceTagger, X: Any) -> None:
-        self.model, (self.G, self.lengths) = model, model._estimates(X)
-        self.q, self.starts = len(self.lengths), np.cumsum(self.lengths) - self.lengths
-        self.emissions = model.blend_.emissions(self.G)
-        self.outputs = model._decode(self.G, self.lengths)
+    def __init__(self, model: PartModel, parts: Parts) -> None:
+        self.model, self.inputs, self.scored, self.q = model, parts, model._costs(parts), len(parts.slots)
+        listed = model.structure_._predict(self.scored, parts)
+        self.picks = Ragged(listed.picks[0], parts.slots)
+        self.outputs = model.structure_._outputs(self.picks.rows, parts)
 
-    def _codes(self, Y: Any) -> tuple[np.ndarray, np.ndarray]:
-        labels, lengths = read_labels(Y, "Y")
-        return Alphabet(self.model.labels_).codes(labels), lengths
+    def _paired(self, rows: np.ndarray, Y: Any, measure: Callable[..., np.ndarray]) -> np.ndarray:
+        try:
+            judge, parts = self.model.structure_._knowing(Y), self.inputs.take(rows)
+            picks = judge._picks(Y, parts, "Y")
+        except ValueError:  # some outputs do not fit their queries
+            if len(rows) == 1:
+                return np.full(1, np.inf)
+            halves = np.array_split(np.arange(len(rows)), 2)
+            return np.hstack([self._paired(rows[half], take_rows(Y, half), measure) for half in halves])
+        return measure(rows, judge, picks, parts)
 
     def losses(self, rows: np.ndarray, Y: Any) -> np.ndarray:
-        labels, lengths = read_labels(Y, "Y")
-        losses = self.model._losses(split_rows(labels.tolist(), lengths, list), self.outputs[rows])
-        return np.where(lengths == self.lengths[rows], losses, np.inf)
+        def loss(rows: np.ndarray, judge: Any, picks: np.ndarray, parts: Parts) -> np.ndarray:
+            wrong, total = judge._errors(picks, self.picks.take(rows).rows, parts)
+            return wrong / np.maximum(total, 1)
+
+        return self._paired(rows, Y, loss)
 
     def costs(self, rows: np.ndarray, Y: Any) -> np.ndarray:
-        (codes, lengths), costs = self._codes(Y), np.full(len(rows), np.inf)
-        starts, fitting = np.cumsum(lengths) - lengths, lengths == self.lengths[rows]
-        for size in np.unique(lengths[fitting]):
-            chosen, steps = np.flatnonzero(fitting & (lengths == size)), np.arange(size)
-            table = codes[starts[chosen, None] + steps]
-            totals = self.emissions[self.starts[rows[chosen], None] + steps, table].sum(axis=1)
-            costs[chosen] = np.where((table >= 0).all(axis=1), totals + self.model.chain_.cost_of(table), np.inf)
-        return costs
+        def cost(rows: np.ndarray, _: Any, picks: np.ndarray, parts: Parts) -> np.ndarray:
+            only = clamped([table.take(rows) for table in self.scored], parts, picks)
+            return self.model.structure_._topk(only, parts, 1).costs[:, 0]
+
+        blocks = self.model.structure_._blocks(Parts(self.inputs.slots[rows], self.inputs.options[rows], []))
+        return np.hstack([self._paired(rows[span], take_rows(Y, span), cost) for span in blocks])
 
     def risks(self) -> np.ndarray:
-        codes = self._codes(self.outputs)[0]
-        doubts = 1 - self.G[np.arange(len(codes)), codes].clip(0, 1)
-        return np.bincount(np.repeat(np.arange(self.q), self.lengths), doubts, self.q) / np.maximum(self.lengths, 1)
+        sure = self.model._shares(self.scored, self.inputs).ravel()[self.inputs.first_cells() + self.picks.rows]
+        return Ragged(1 - sure, self.inputs.slots).totals() / np.maximum(self.inputs.slots, 1)
 
     def listable(self, Y: Any) -> np.ndarray:
-        if (lexicon := self.model.lexicon_) is None:
-            return np.ones(length(Y), dtype=bool)
-        entries = {(), *(tuple(entry) for table in lexicon.tables.values() for entry in table.tolist())}
-        codes, lengths = self._codes(Y)
-        return np.array([row in entries for row in split_rows(codes.tolist(), lengths, tuple)])
+        return np.ones(length(Y), dtype=bool)
 
     def best(self, rows: np.ndarray, k: int) -> tuple[Any, np.ndarray]:
-        return self.model._topk(self.G[ranges(self.starts[rows], self.lengths[rows])], self.lengths[rows], k)
+        parts = self.inputs.take(rows)
+        listed = self.model.structure_._topk([table.take(rows) for table in self.scored], parts, k)
+        if not listed.exact.all():
+            raise ValueError("The decoder cannot prove its list of best outputs for these queries. Give candidates.")
+        return self.model._lists(listed, parts)
 
 
 class _EnsembleQueries(Queries):
@@ -239,7 +245,7 @@ def snapshot(estimator: Any) -> Any:
 
 def final_model(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """The model of ours inside any pipelines and fitted searches, and ``X`` as it reaches that model."""
-    if isinstance(estimator, Predictor | SequenceTagger | Ensemble):
+    if isinstance(estimator, Predictor | PartModel | Ensemble):
         return estimator, X
     if isinstance(estimator, Pipeline):
         return final_model(estimator[-1], X if X is None or len(estimator) == 1 else estimator[:-1].transform(X))
@@ -260,11 +266,16 @@ def ask(estimator: Any, X: Any, most: int | None = None) -> Iterator[tuple[np.nd
         for span in spans(G.q, min(most or G.q, estimate_blocks(G.q, pair.space.n_columns_)[0].stop)):
             yield np.arange(span.start, span.stop), _SpaceQueries(pair.space, G.rows(span))
         return
-    kind: Any = _TaggerQueries if isinstance(model, SequenceTagger) else _EnsembleQueries
-    whole = kind(model, X)
+    if isinstance(model, PartModel):
+        parts = model._read(X)
+        for block in model.structure_._blocks(parts):
+            for span in spans(block.stop - block.start, most or block.stop):
+                yield (rows := np.arange(span.start, span.stop) + block.start), _PartQueries(model, parts.take(rows))
+        return
+    whole = _EnsembleQueries(model, X)
     for span in spans(whole.q, most or whole.q):
         rows = np.arange(span.start, span.stop)
-        yield rows, whole if len(rows) == whole.q else kind(model, take_rows(X, rows))
+        yield rows, whole if len(rows) == whole.q else _EnsembleQueries(model, take_rows(X, rows))
 
 
 def by_rows(estimator: Any, Y: Any, name: str, n: int | None = None) -> Any:
@@ -274,8 +285,8 @@ def by_rows(estimator: Any, Y: Any, name: str, n: int | None = None) -> Any:
         space = getattr(model, "space_", model.space)
         Y = space.by_rows(getattr(space, "form_", Form()).aligned(Y, name))
         space.check(Y, name)
-    elif isinstance(model, SequenceTagger):
-        read_labels(Y, name)
+    elif isinstance(model, PartModel):
+        Y = as_outputs(Y, name)
     if n not in (None, length(Y)):
         raise ValueError(f"X has {n} rows, but {name} has {length(Y)}. Give one output per row.")
     return Y

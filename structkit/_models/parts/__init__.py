@@ -1,5 +1,6 @@
-"""Tagging sequences that have one feature row per position."""
+"""Predicting outputs that take their shape from the input."""
 
-from ._estimator import SequenceTagger
+from ._estimator import PartPredictor
+from ._tagger import SequenceTagger
 
-__all__ = ["SequenceTagger"]
+__all__ = ["PartPredictor", "SequenceTagger"]

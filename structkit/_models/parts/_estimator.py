@@ -1,242 +1,185 @@
-"""The sequence tagger."""
+"""The estimator for outputs that take their shape from the input."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils import check_random_state, get_tags
 
 from ..._backend._batches import object_array
 from ..._base import Component, IncompatibleError, check_count
-from ..._data._labels import Alphabet, row_finder, split_rows
-from ..._data._schemes import allowed_transitions, require_allowed
+from ..._data._labels import Alphabet, label_array
 from ..._data._validation import check_sample_weight
 from ..._saving import saves
-from ...parallel import threads
-from ...regressors import KernelRidge, LinearRidge
-from ...spaces._text._sequences import Sequences
-from ._constraints import Lexicon, read_labels
-from ._positions import Positions, join_sequences, nonzero_share
-from ._tuning import Corpus, tune
-
-# Features this many and this rare are indicators of words or the like, on which a kernel gains little.
-_WIDE, _RARE = 500, 0.05
-# Conjugate gradients to this residual settle the labels; more digits change almost none.
-_LINEAR_TOLERANCE = 5e-2
+from ...parallel import run, threads
+from ...regressors import KernelRidge
+from ...spaces._decode._answers import Info
+from ...structures import Structure
+from ...structures._parts import Examples, Parts, Table, clamped
+from ...structures._structure import Listed
+from ._tuning import tune
 
 
-@saves(
-    "lexicon_",
-    "chain_",
-    "best_params_",
-    "windows_",
-    "predictor_",
-    "labels_",
-    "regressor_",
-    "n_features_in_",
-    "window_",
-    "order_",
-    "blend_",
-    "best_score_",
-    "feature_names_in_",
-)
-class SequenceTagger(Component):
-    """Label each position of a sequence, given one feature row per position.
-
-    A regressor estimates each label's probability ``G[t, label]`` from a window of rows. Viterbi's algorithm then
-    finds, exactly, the allowed sequence of least cost::
-
-        sum_t  -log(max(G[t, y_t], 0) + floor) - strength * (log p(y_t | y_t-1, y_t-2) - prior * log p(y_t))
-
-    where ``p`` are smoothed training counts, and the end of the sequence counts as one more label. Whatever is
-    left as None is tuned on held-out sequences. For ``a`` labels, decoding a position takes ``a**2`` additions at
-    first order, and ``a`` more for each label pair seen in training at second order.
-
-    Parameters
-    ----------
-    regressor : estimator, optional
-        One from `structkit.regressors`, whose settings left as None are tuned, or any scikit-learn regressor. By
-        default `LinearRidge` for 500 or more features of which at most 5% are nonzero, else kernel ridge.
-    window : int, optional
-        The neighbours on each side whose features the regressor sees.
-    order : {0, 1, 2}, optional
-        How many earlier labels a label depends on.
-    forbidden : {"BIO", "BIOES", "BILOU"} or list of pairs, optional
-        Transitions ``(previous, next)`` that no output has; None stands for the start or the end. A scheme's name
-        forbids the malformed spans of labels such as ``"B-PER"``.
-    lexicon : list of label sequences, optional
-        Predict only these. A query is compared with each entry of its length.
-    labels : sequence, optional
-        All possible labels. By default those that occur in training, sorted.
-    random_state : int, RandomState or None, default=0
-        Seeds the folds and the subsamples.
-    n_jobs : int, optional
-        Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
-
-    Attributes
-    ----------
-    labels_ : ndarray of shape (a,)
-    regressor_ : estimator
-        The fitted regressor, whose inputs are windows.
-    window_, order_ : int
-    best_params_ : dict
-        Those two, ``neighbor_weight`` (a factor on the neighbours' features), ``strength``, ``prior`` and ``floor``.
-    best_score_ : float
-        Minus the share of held-out positions that were wrong, without the lexicon. It is optimistic, being the best
-        of many, and NaN if there was too little to hold any out.
-
-    Examples
-    --------
-    >>> X = [[[0.0], [1.0], [1.0], [0.0]], [[1.0], [0.0]], [[0.0], [0.0], [1.0], [1.0]]] * 5
-    >>> Y = [["O", "B", "I", "O"], ["B", "O"], ["O", "O", "B", "I"]] * 5
-    >>> SequenceTagger(forbidden="BIO").fit(X, Y).predict([[[1.0], [1.0], [0.0]]]).tolist()
-    [['B', 'I', 'O']]
-    """
+@saves("structure_", "scorer_", "best_params_", "best_score_")
+class PartModel(Component):
+    """What `PartPredictor` and `SequenceTagger` share: all but how their parameters name the structure."""
 
     _default_parts: ClassVar = {"regressor": KernelRidge}
-
-    def __init__(
-        self,
-        regressor: Any = None,
-        *,
-        window: int | None = None,
-        order: int | None = None,
-        forbidden: Any = None,
-        lexicon: Any = None,
-        labels: Any = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.regressor = regressor
-        self.window = window
-        self.order = order
-        self.forbidden = forbidden
-        self.lexicon = lexicon
-        self.labels = labels
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    regressor: Any
+    random_state: Any
+    n_jobs: int | None
+    structure_: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune and fit. A failed fit leaves the model as it was.
 
         Parameters
         ----------
-        X : n arrays of shape (length, d), dense or sparse
-        y : n sequences of labels, as long as their arrays
+        X : n inputs, such as sentences
+        y : n outputs
+            None, in place of a label, head or match, marks one that is unknown.
         sample_weight : array of shape (n,), optional
-            One weight per sequence.
+            One weight per input.
         groups : array of shape (n,), optional
-            Sequences of one group, such as a writer or a document, are held out together.
+            Inputs of one group, such as a writer or a document, are held out together.
         """
-        twin = self._unfitted_twin()
+        if hasattr(self.regressor, "__sklearn_tags__") and get_tags(self.regressor).input_tags.pairwise:
+            raise IncompatibleError(
+                f"{type(self).__name__} makes features of parts, so it takes no precomputed matrix."
+            )
+        twin, structure = self._unfitted_twin(), self._fresh_structure()
         with threads(self.n_jobs):
-            twin._fit(X, y, sample_weight, groups)
+            examples = _examples(*structure._fit_read(X, y), sample_weight, groups)
+            tuned = tune(structure, self.regressor, examples, check_random_state(self.random_state).randint(2**31))
+        twin.structure_, twin.scorer_, twin.best_params_, twin.best_score_ = *tuned[:3], -tuned.loss
         return self._adopt(twin)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The cheapest allowed labels of each sequence, as a 1-D object array of lists."""
-        return self._decode(*self._estimates(X))
+    @property
+    def regressor_(self) -> Any:
+        """The fitted regressor or `structkit.structures.Likelihood`. Of a graph's two regressors, that of its nodes."""
+        return self.scorer_ if self.scorer_._is_joint else self.scorer_.predictors[0].regressor_
 
-    def predict_topk(self, X: Any, k: int) -> tuple[list[list[list[Any]]], np.ndarray]:
-        """The ``k`` cheapest distinct label lists of each sequence, best first, and their costs, shape (q, k). Exact.
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features of an input's first table."""
+        return self.structure_.features_.width
 
-        A sequence has fewer lists if no more exist, and its missing costs are infinite.
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names, if it is a frame."""
+        if self.structure_.features_.names is None:
+            raise AttributeError("Only frames name their features.")
+        return object_array(self.structure_.features_.names)
+
+    def predict(self, X: Any, *, known: Any = None, return_info: bool = False) -> Any:
+        """The best valid output for each input, as a 1-D object array.
+
+        Parameters
+        ----------
+        X : q inputs
+        known : q outputs, optional
+            What is known of each output already, with None for the rest. The prediction agrees with it.
+        return_info : bool, default=False
+            Also return ``info``, where ``info.exact`` says which outputs are proven the best.
         """
-        k = check_count(k, "k")
-        return self._topk(*self._estimates(X), k)
+        parts = self._read(X)
+        listed = self._listed(parts, known, lambda *block: self.structure_._predict(*block))
+        outputs = self.structure_._outputs(listed.picks[0], parts)
+        return (outputs, Info(listed.exact, listed.exact)) if return_info else outputs
 
-    def predict_embedding(self, X: Any) -> np.ndarray:
-        """The regressor's estimates before decoding: an object array with one (length, a) array per sequence."""
-        G, lengths = self._estimates(X)
-        return object_array(np.split(G, np.cumsum(lengths)[:-1]))
+    def predict_topk(self, X: Any, k: int, *, known: Any = None, return_info: bool = False) -> Any:
+        """The ``k`` cheapest distinct outputs for each input, best first, and their costs, shape (q, k).
+
+        An input has fewer outputs if no more exist, and its missing costs are infinite. The options are `predict`'s.
+        """
+        k, parts = check_count(k, "k"), self._read(X)
+        listed = self._listed(parts, known, lambda *block: self.structure_._topk(*block, k))
+        found = self._lists(listed, parts)
+        return (*found, Info(listed.exact, listed.exact)) if return_info else found
+
+    def predict_proba(self, X: Any, *, known: Any = None) -> np.ndarray:
+        """The marginal probabilities, given what is ``known``: an object array of (slots, options) arrays.
+
+        That is (tokens, labels) for a chain, (tokens, 1 + tokens) for a tree, (a, b + 1) for a matching, whose last
+        column means none, and (nodes, labels) for a graph.
+        """
+
+        def marginals(costs: list[Table], block: Parts) -> tuple[Any, np.ndarray]:
+            least = self.structure_._topk(costs, block, 1).costs
+            return block.by_example(self._shares(costs, block)) if np.isfinite(least).all() else [], least
+
+        return object_array(own for shares, _ in self._each(self._read(X), known, marginals) for own in shares)
 
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
-        """The share of each sequence's positions that are predicted wrongly, shape (q,)."""
-        predicted = self.predict(X)
-        labels, lengths = _labels_for(Y, np.array(list(map(len, predicted))))
-        return self._losses(split_rows(labels.tolist(), lengths, list), predicted)
-
-    def _losses(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return Sequences().evaluate(true, predicted)
+        """The loss of each prediction, shape (q,): by default the share of its known labels or heads that are wrong."""
+        wrong, total = self._errors(X, Y)
+        return wrong / np.maximum(total, 1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Minus the mean of `evaluate`. With the lengths as weights, this is the accuracy per position minus 1."""
-        losses = self.evaluate(X, y)
-        return -float(np.average(losses, weights=check_sample_weight(sample_weight, len(losses))))
+        """Minus the mean of `evaluate`. For ``loss="span_f1"``, the F1 of all spans together, minus 1."""
+        wrong, total = self._errors(X, y)
+        weights = check_sample_weight(sample_weight, len(wrong))
+        if self.structure_._is_pooled:
+            return -float(np.average(wrong, weights=weights) / (np.average(total, weights=weights) or 1))
+        return -float(np.average(wrong / np.maximum(total, 1), weights=weights))
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        window = None if self.window is None else check_count(self.window, "window", low=0)
-        order = None if self.order is None else check_count(self.order, "order", low=0)
-        if (order or 0) > 2:
-            raise ValueError(f"order must be 0, 1, 2 or None; got {order}.")
-        if hasattr(self.regressor, "__sklearn_tags__") and get_tags(self.regressor).input_tags.pairwise:
-            raise IncompatibleError("SequenceTagger builds windows of features, so it takes no precomputed matrix.")
-        positions, names = join_sequences(X)
-        labels, lengths = _labels_for(y, positions.lengths)
-        weights = check_sample_weight(sample_weight, len(lengths))
-        groups = np.arange(len(lengths)) if groups is None else np.asarray(groups)
-        if groups.shape != lengths.shape:
-            raise ValueError(f"groups has shape {groups.shape}, but X has {len(lengths)} sequences. Give one each.")
-        if not len(live := np.flatnonzero(lengths if weights is None else lengths * weights)):
-            raise ValueError("Every training sequence is empty or has weight zero. Give at least one position.")
+    def _fresh_structure(self) -> Structure:
+        raise NotImplementedError
 
-        alphabet = Alphabet.found_in(labels) if self.labels is None else Alphabet.declared(self.labels)
-        codes = alphabet.require(labels, "Y", row_finder(lengths))
-        allowed = allowed_transitions(self.forbidden, alphabet)
-        require_allowed(codes, lengths, allowed, alphabet, "Y")
-        self.lexicon_ = None if self.lexicon is None else Lexicon(self.lexicon, alphabet, allowed)
+    def _read(self, X: Any) -> Parts:
+        self._require_fitted("structure_")
+        return self.structure_._read(X)
 
-        corpus = Corpus(positions, codes, weights, groups)
-        corpus = corpus if len(live) == len(lengths) else corpus.take(live)
-        regressor, d = self.regressor, positions.X.shape[1]
-        if regressor is None and d >= _WIDE and nonzero_share(corpus.positions.X) <= _RARE:
-            regressor = LinearRidge(solver="cg", tol=_LINEAR_TOLERANCE)
-        tuned = tune(corpus, regressor, window, order, allowed, check_random_state(self.random_state))
+    def _costs(self, parts: Parts) -> list[Table]:
+        return self.scorer_._costs(self.scorer_._estimates(self.structure_, parts))
 
-        self.windows_, self.predictor_, blend = tuned.windows, tuned.predictor, tuned.blend
-        self.chain_ = corpus.label_model(len(alphabet), blend.order).chain(blend.strengths(), allowed)
-        self.labels_, self.regressor_, self.n_features_in_ = alphabet.labels, tuned.predictor.regressor_, d
-        self.window_, self.order_, self.blend_, self.best_score_ = tuned.windows.width, blend.order, blend, -tuned.loss
-        self.best_params_ = {"window": self.window_, "neighbor_weight": tuned.windows.weight, **blend._asdict()}
-        if names is not None:
-            self.feature_names_in_ = object_array(names)
+    def _shares(self, costs: list[Table], parts: Parts) -> np.ndarray:
+        return self.structure_._shares(costs, parts, self.best_params_.get("temperature", 1.0))[0]
 
-    def _estimates(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        self._require_fitted("chain_")
-        (rows, lengths), names = join_sequences(X)
-        if not lengths.any():
-            return np.empty((0, len(self.labels_))), lengths
-        if rows.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but SequenceTagger is expecting {self.n_features_in_} features."
-            )
-        if names is not None and names != list(getattr(self, "feature_names_in_", names)):
-            raise ValueError(f"X has the columns {names}, but training had {list(self.feature_names_in_)}. Use those.")
+    def _by_block(self, parts: Parts, function: Callable[[slice], Any]) -> list[Any]:
         with threads(self.n_jobs):
-            return self.predictor_.predict_embedding(self.windows_(Positions(rows, lengths))), lengths
+            return run(function, self.structure_._blocks(parts))
 
-    def _decode(self, G: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        return split_rows(self.labels_[self._best_paths(G, lengths, 1)[0][0]].tolist(), lengths, list)
+    def _each(self, parts: Parts, known: Any, decode: Callable[[list[Table], Parts], tuple[Any, ...]]) -> list[Any]:
+        """Decode block by block. Refuses an input that has no output."""
+        given = None if known is None else Table(self.structure_._picks(known, parts, "known"), parts.slots)
 
-    def _topk(self, G: np.ndarray, lengths: np.ndarray, k: int) -> tuple[list[list[list[Any]]], np.ndarray]:
-        paths, costs = self._best_paths(G, lengths, k)
-        counts, stops = np.isfinite(costs).sum(axis=1), np.cumsum(lengths)
-        spans = zip(counts, stops - lengths, stops, strict=True)
-        lists = [self.labels_[paths[:count, start:stop]].tolist() for count, start, stop in spans]
-        return lists, costs[:, : counts.max()]
+        def answer(span: slice) -> tuple[Any, ...]:
+            costs = self._costs(block := parts.take(span))
+            return decode(costs if given is None else clamped(costs, block, given.take(span).rows), block)
 
-    def _best_paths(self, G: np.ndarray, lengths: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        emissions = self.blend_.emissions(G)
-        with threads(self.n_jobs):
-            if self.lexicon_ is None:
-                paths, costs = self.chain_.best_paths(emissions, lengths, k)
-            else:
-                paths, costs = self.lexicon_.best_paths(self.chain_, emissions, lengths, k)
-        if (impossible := np.isinf(costs[:, 0])).any():
-            row, cause = impossible.argmax(), "forbidden" if self.lexicon_ is None else "lexicon"
+        blocks = self._by_block(parts, answer)
+        if (impossible := ~np.isfinite(np.concatenate([block[1][:, 0] for block in blocks]))).any():
+            causes = [
+                name
+                for name in ("lexicon", "forbidden", "projective")
+                if getattr(self.structure_, name, None) is not None
+            ]
+            row, cause = impossible.argmax(), " with ".join(causes + ["known"] * (known is not None)) or "the structure"
             raise ValueError(
-                f"X[{row}] has {lengths[row]} positions, but {cause} leaves no output that long. Change it."
+                f"X[{row}] has {parts.slots[row]} positions, but {cause} leaves it no output. Change that."
             )
-        return paths, costs
+        return blocks
+
+    def _listed(self, parts: Parts, known: Any, decode: Callable[[list[Table], Parts], Listed]) -> Listed:
+        picks, costs, exact = zip(*self._each(parts, known, decode), strict=True)
+        k = max(map(len, picks))
+        picks = tuple(np.pad(own, [(0, k - len(own)), (0, 0)]) for own in picks)
+        costs = tuple(np.pad(own, [(0, 0), (0, k - own.shape[1])], constant_values=np.inf) for own in costs)
+        return Listed(np.hstack(picks), np.vstack(costs), np.concatenate(exact))
+
+    def _lists(self, listed: Listed, parts: Parts) -> tuple[list[list[Any]], np.ndarray]:
+        counts = np.isfinite(listed.costs).sum(axis=1)
+        by_rank = [self.structure_._outputs(picks, parts) for picks in listed.picks[: counts.max()]]
+        return [[own[row] for own in by_rank[:count]] for row, count in enumerate(counts)], listed.costs[
+            :, : len(by_rank)
+        ]
+
+    def _errors(self, X: Any, Y: Any) -> tuple[np.ndarray, np.ndarray]:
+        parts = self._read(X)
+        judge, listed = self.structure_._knowing(Y), self._listed(parts, None, self.structure_._predict)
+        return judge._errors(judge._picks(Y, parts, "Y"), listed.picks[0], parts)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -245,12 +188,66 @@ class SequenceTagger(Component):
         return tags
 
 
-def _labels_for(Y: Any, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`read_labels`, for sequences that must have these lengths."""
-    labels, lengths = read_labels(Y, "Y")
-    if len(lengths) != len(expected):
-        raise ValueError(f"X has {len(expected)} sequences, but Y has {len(lengths)}. Give one label list for each.")
-    if (odd := lengths != expected).any():
-        row = odd.argmax()
-        raise ValueError(f"Y row {row} has {lengths[row]} labels, but X[{row}] has {expected[row]} positions.")
-    return labels, lengths
+class PartPredictor(PartModel):
+    """Predict outputs that take their shape from the input: chains, trees, matchings, graphs, or your own.
+
+    One scorer gives a cost to every part of an output, such as a token's label or an arc, from that part's features.
+    The structure's decoder then finds the valid output of least total cost. Whatever the structure and the regressor
+    leave as None is tuned on held-out inputs.
+
+    Parameters
+    ----------
+    structure : structkit.structures.Structure
+    regressor : estimator, optional
+        A `structkit.structures.Likelihood`; one from `structkit.regressors`; or any scikit-learn regressor, which is
+        used as it is. By default the likelihood for 500 or more features of which at most 5% are nonzero. For other
+        features, the likelihood or the default kernel regressor, whichever does better on a sample.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds, the samples and the order of training.
+    n_jobs : int, optional
+        Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
+
+    Attributes
+    ----------
+    structure_ : Structure
+        The fitted structure. That of a chain or a graph has ``labels_``.
+    regressor_ : estimator
+    best_params_ : dict
+    best_score_ : float
+        Minus the held-out loss over all slots. It is optimistic, being the best of many, and NaN if there was too
+        little to hold any out.
+
+    Examples
+    --------
+    >>> from structkit.structures import Tree
+    >>> X = [[{"pos": pos} for pos in tags.split()] for tags in ("DET NOUN VERB", "NOUN VERB DET NOUN")]
+    >>> PartPredictor(Tree()).fit(X * 5, [[2, 3, 0], [2, 0, 4, 2]] * 5).predict(X).tolist()
+    [[2, 3, 0], [2, 0, 4, 2]]
+    """
+
+    def __init__(
+        self, structure: Any, regressor: Any = None, *, random_state: Any = 0, n_jobs: int | None = None
+    ) -> None:
+        self.structure = structure
+        self.regressor = regressor
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _fresh_structure(self) -> Structure:
+        if not isinstance(self.structure, Structure):
+            raise ValueError(f"structure must be one of structkit.structures, such as Tree(); got {self.structure!r}.")
+        return clone(self.structure)
+
+
+def _examples(parts: Parts, picks: np.ndarray, sample_weight: Any, groups: Any) -> Examples:
+    """Those that have a weight and something known, with weights of mean 1."""
+    n = len(parts.slots)
+    weights = check_sample_weight(1.0 if sample_weight is None else sample_weight, n)
+    groups = np.arange(n) if groups is None else label_array(groups, "groups")
+    if len(groups) != n:
+        raise ValueError(f"groups has shape {groups.shape}, but X has {n} inputs. Give one each.")
+    if not len(live := np.flatnonzero(Table(picks >= 0, parts.slots).totals() * weights)):
+        raise ValueError("Every training input is empty, unlabelled or of weight zero. Give at least one label.")
+    weights = weights / weights[live].max()
+    examples = Examples(parts, picks, weights / weights[live].mean(), Alphabet.found_in(groups).codes(groups))
+    return examples if len(live) == n else examples.take(live)

@@ -1,255 +1,243 @@
-"""Choosing the window, the regressor's settings and the strength of label dependencies.
+"""Held-out scores for the common search, which walks the axes of a structure and of its scorer.
 
-Positions of one sequence share a source and, through windows, features. So whole sequences are held out, from the
-regression and from the label counts alike.
+Parts of one example share a source, and often features. So whole examples are held out, with their copies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 
-from ..._base import Array
-from ..._data._scaling import deviations
-from ...regressors import LinearRidge, Smoother
-from ...spaces._discrete._classes import Multiclass
-from ...spaces._discrete._indicators import one_hot
-from .._predictor import StructuredPredictor
-from ..search import StructuredPredictorCV
-from ..search._automatic import descend
+from ..._data._axis import Axis
+from ...structures import Likelihood, Structure
+from ...structures._features import is_wide
+from ...structures._parts import Examples, Table, local_shares, ranges
+from ..search._automatic import walk
+from ..search._copies import find_copies
 from ..search._scoring import Score
-from ._chain import LabelModel
-from ._positions import Positions, Windows, ranges
+from ._regressed import Regressed
 
 _FOLDS = 5
-# The regressor's search refits every fold for every setting. Three score as many rows as five, in under half the time.
-_SEARCH_FOLDS = 3
-# Positions that are held out, and those on which windows are compared.
-_HELD_OUT = 3000
-_SCREENED, _SCREEN_HELD_OUT = 3000, 1000
-# Longer sequences are cut up, so that a sample of them can be small.
+# Folds are added until this many slots are held out; and one fold holds out about this many at most.
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 3000, 12_000
+# Settings that need a refit are compared on this many parts, if the likelihood has a rival or is not the scorer.
+_SCREENED = 3000
+# On more sparse parts than this the likelihood's defaults serve, and on more dense ones a kernel is slow.
+_MANY = 2**15
+# Longer examples are cut up, so that a sample of them, and a step of training, can be small.
 _LONGEST_PIECE = 200
-_WIDEST_WINDOW = 8
-# Second order is not chosen unasked if one position would take more additions than this.
-_SECOND_ORDER_STEPS = 2**18
+# A step from a default must gain this many standard errors.
+_TOLL = 0.25
+_TEMPERATURE = Axis("temperature", lambda power: 2.0**power, (-3, 4), "decode", (0,), (1, 0.5))
 
-
-class Corpus(NamedTuple):
-    """Training sequences: a label code per position, and a weight (or None for all) and a group per sequence."""
-
-    positions: Positions
-    codes: np.ndarray
-    weights: np.ndarray | None
-    groups: np.ndarray
-
-    def take(self, sequences: np.ndarray) -> "Corpus":
-        """These sequences."""
-        (X, lengths), rows = self.positions, self.positions.rows_of(sequences)
-        weights = None if self.weights is None else self.weights[sequences]
-        return Corpus(Positions(X[rows], lengths[sequences]), self.codes[rows], weights, self.groups[sequences])
-
-    def position_weights(self) -> np.ndarray | None:
-        """The weight of each position."""
-        return None if self.weights is None else np.repeat(self.weights, self.positions.lengths)
-
-    def label_model(self, a: int, order: int) -> LabelModel:
-        """The n-gram model of the labels."""
-        lengths = self.positions.lengths
-        weights = np.ones(len(lengths)) if self.weights is None else self.weights / self.weights.mean()
-        return LabelModel(self.codes, lengths, weights, a, order)
-
-
-class Blend(NamedTuple):
-    """How the regressor's estimates ``G`` and the label model add up to the cost of a sequence."""
-
-    order: int
-    #: The weight of ``-log p(label | history)``.
-    strength: float = 0.35
-    #: The share of ``-log p(label)`` that is taken back, because the estimates hold it already.
-    prior: float = 0.5
-    #: What keeps ``-log(G)`` finite. A large floor makes the cost nearly linear in ``G``.
-    floor: float = 0.02
-
-    def emissions(self, G: np.ndarray) -> np.ndarray:
-        """The cost of each label at each position."""
-        costs = np.maximum(G, 0.0)
-        costs += self.floor
-        return np.negative(np.log(costs, out=costs), out=costs)
-
-    def strengths(self) -> np.ndarray:
-        """The weight of each of the label model's surprisals."""
-        strengths = np.zeros(self.order + 1)
-        if self.order:
-            strengths[0], strengths[-1] = -self.prior * self.strength, self.strength
-        return strengths
-
-
-class HeldOut:
-    """Folds of whole groups, as few as hold out ``wanted`` positions, and the share of those tagged wrongly."""
-
-    def __init__(self, corpus: Corpus, allowed: np.ndarray, wanted: int) -> None:
-        self.allowed, self.a = allowed, len(allowed) - 1
-        groups = np.unique(corpus.groups, return_inverse=True)[1]
-        self.folds: list[tuple[Corpus, Corpus]] = []
-        for fold in range(min(_FOLDS, groups.max() + 1)):
-            if wanted > 0:
-                inside = groups % _FOLDS == fold
-                test = corpus.take(_first(np.flatnonzero(inside), corpus, 3 * wanted))
-                self.folds.append((corpus.take(np.flatnonzero(~inside)), test))
-                wanted -= len(test.codes)
-        self.label_models = cache(lambda order: [train.label_model(self.a, order) for train, _ in self.folds])
-
-    def estimates(self, model: StructuredPredictor, windows: Windows) -> list[np.ndarray]:
-        """The held-out estimates of each fold."""
-        return [
-            clone(model).fit(X, train.codes, train.position_weights()).predict_embedding(queries)
-            for train, X, queries in self.inputs(windows)
-        ]
-
-    def inputs(self, windows: Windows) -> Any:
-        """Yield each fold's training corpus, and its training and test windows."""
-        for train, test in self.folds:
-            windows.fit(train.positions.X)
-            yield train, windows(train.positions), windows(test.positions)
-
-    def score(self, estimates: list[np.ndarray], blend: Blend) -> Score:
-        """The share of held-out positions that Viterbi gets wrong. The estimates' squared error breaks ties."""
-        wrong, squares = [], []
-        for (_, test), G, labels in zip(self.folds, estimates, self.label_models(blend.order), strict=True):
-            chain = labels.chain(blend.strengths(), self.allowed)
-            wrong.append(chain.best_paths(blend.emissions(G), test.positions.lengths)[0][0] != test.codes)
-            squares.append(np.einsum("ij,ij->i", G, G) - 2 * G[np.arange(len(G)), test.codes] + 1)
-        parts: list[Any] = [test.position_weights() for _, test in self.folds]
-        weights = None if parts[0] is None else np.concatenate(parts)
-        loss, squared = (float(np.average(np.concatenate(values), weights=weights)) for values in (wrong, squares))
-        return Score(loss, squared, float(np.sqrt(loss * (1 - loss) / sum(map(len, wrong)))))
+Settings = dict[str, Any]
 
 
 class Tuned(NamedTuple):
-    """The fitted parts of a tagger, and its held-out loss."""
+    """A fitted structure and scorer, and their held-out loss."""
 
-    windows: Windows
-    predictor: StructuredPredictor
-    blend: Blend
+    structure: Structure
+    scorer: Any
+    settings: Settings
     loss: float
 
 
-def tune(
-    corpus: Corpus, regressor: Any, window: int | None, order: int | None, allowed: np.ndarray, random: Any
-) -> Tuned:
-    """Settle what is None, one thing after another, and fit the regressor to all positions."""
-    a, is_linear = len(allowed) - 1, isinstance(regressor, LinearRidge)
-    compact = is_linear and regressor.fit_intercept
-    model, pieces = StructuredPredictor(Multiclass(labels=np.arange(a)), regressor), _pieces(corpus, random)
-    orders = _affordable_orders(corpus, a) if order is None else [order]
-    blend, windows = Blend(orders[-1]), Windows(window or 0, 1.0, compact)
-    held_out = HeldOut(pieces, allowed, _HELD_OUT) if pieces.groups.max() > 0 and a > 1 else None
-    if held_out is not None and window != 0:
-        windows = _choose_windows(pieces, model, window, compact, blend, allowed)
-    X, weights = windows.fit(corpus.positions.X)(corpus.positions), corpus.position_weights()
-    if held_out is None:
-        return Tuned(windows, model.fit(X, corpus.codes, weights), blend, np.nan)
-
-    spare = Windows(windows.width, windows.weight, compact)
-    if is_linear and regressor.reg is None and regressor.follows_path:
-        reg, estimates = _choose_linear_penalty(held_out, regressor, spare, blend, X, weights)
-        model = clone(model).set_params(regressor__reg=reg).fit(X, corpus.codes, weights)
-    else:
-        if regressor is None or (isinstance(regressor, Smoother) and not is_linear):
-            folds = min(_SEARCH_FOLDS, int(pieces.groups.max()) + 1)
-            search = StructuredPredictorCV(model.space, regressor, cv=folds, random_state=random)
-            model = search.fit(X, corpus.codes, weights, np.repeat(pieces.groups, pieces.positions.lengths))
-            model = model.best_estimator_
-        else:
-            model.fit(X, corpus.codes, weights)
-        estimates = held_out.estimates(model, spare)
-    score, blend = _choose_blend(cache(lambda blend: held_out.score(estimates, blend)), orders)
-    return Tuned(windows, model, blend, score.loss)
+class _Fold(NamedTuple):
+    train: Examples
+    test: Examples
+    #: All that is not in ``train``.
+    rest: Examples
 
 
-def _pieces(corpus: Corpus, random: Any) -> Corpus:
-    """The same positions in sequences of bounded length, whose groups are numbered in random order."""
-    lengths, groups = corpus.positions.lengths, np.unique(corpus.groups, return_inverse=True)[1]
-    too_few = groups.max() == 0 or (groups.max() + 1 == len(lengths) < _FOLDS)
-    longest = int(np.clip(lengths.sum() // (2 * _FOLDS), 16, _LONGEST_PIECE)) if too_few else _LONGEST_PIECE
-    counts = -(-lengths // longest)
-    source = np.repeat(np.arange(len(lengths)), counts)
-    sizes = np.minimum(lengths[source] - longest * ranges(np.zeros_like(counts), counts), longest)
-    groups = np.arange(len(source)) if too_few else groups[source]
-    weights = None if corpus.weights is None else corpus.weights[source]
-    shuffled = random.permutation(groups.max() + 1)[groups]
-    return Corpus(Positions(corpus.positions.X, sizes), corpus.codes, weights, shuffled)
+def tune(structure: Structure, regressor: Any, examples: Examples, seed: int) -> Tuned:
+    """Choose the scorer, then the settings that need a refit, then the others. Fit to all examples."""
+    random = np.random.default_rng(seed)
+    groups = np.unique(_with_copies(examples), return_inverse=True)[1]
+    too_few = groups.max() == 0 or (groups.max() + 1 == len(groups) < _FOLDS)
+    longest = int(np.clip(len(examples.picks) // (2 * _FOLDS), 16, _LONGEST_PIECE)) if too_few else _LONGEST_PIECE
+    examples = examples._replace(groups=groups)
+    pieces = structure._pieces(examples, longest)
+    groups = np.arange(len(pieces.groups)) if too_few else pieces.groups
+    pieces = pieces._replace(groups=random.permutation(groups.max() + 1)[groups])
+    scorer, settings = _screen(structure, regressor, pieces, seed)
+
+    folds = _folds(pieces, _FEWEST_HELD_OUT)
+    if not scorer._is_joint:
+        configured = structure._configured(settings, examples)
+        scorer = scorer._fit(configured, pieces if too_few else examples, seed)
+    trials = _Trials(structure, scorer, folds, seed)
+    settings, score = trials.walk("decode", settings) if folds else (settings, Score(np.nan, np.nan))
+    structure, scorer = trials.configured(settings, examples)
+    if scorer._is_joint:  # the first fold's fit goes on, with the examples that it has not seen
+        scorer = next(trials.fits[0] if folds else scorer._fits(structure, [pieces], seed))
+    chosen = {**structure.settings_, **settings}
+    return Tuned(structure, scorer, {key: value for key, value in chosen.items() if key != "joint"}, score.loss)
 
 
-def _first(sequences: np.ndarray, corpus: Corpus, size: int) -> np.ndarray:
-    """About ``size`` positions' worth of these sequences, taken from each group in turn."""
-    by_group = sequences[np.argsort(corpus.groups[sequences], kind="stable")]
-    groups = corpus.groups[by_group]
-    by_turn = by_group[np.argsort(np.arange(len(groups)) - np.searchsorted(groups, groups), kind="stable")]
-    return by_turn[: np.searchsorted(np.cumsum(corpus.positions.lengths[by_turn]), size) + 1]
+def _screen(structure: Structure, regressor: Any, pieces: Examples, seed: int) -> tuple[Any, Settings]:
+    """The scorer, and the settings that need a refit, as a sample of the examples finds them."""
+    linear = structure._configured({"joint": True}, pieces)
+    is_sparse = is_wide(linear._features(pieces.parts.take(linear._blocks(pieces.parts)[0]))[0].rows)
+    rows, scorers = (
+        linear._rows(pieces.parts),
+        [regressor if isinstance(regressor, Likelihood) else Regressed(regressor)],
+    )
+    if regressor is None:
+        scorers = [Likelihood()] if is_sparse else [Likelihood(), *scorers]
+    is_large, size = rows.sum() > _MANY, _MANY if is_sparse and scorers[0]._is_joint else _SCREENED
+    size = _SCREENED if is_large else size if getattr(regressor, "can_subsample", True) else rows.sum()
+    sample = pieces.take(_first(np.arange(len(rows)), pieces.groups, rows, size))
+    folds, found = _folds(sample, _FEWEST_HELD_OUT // 3), []
+    for scorer in scorers:
+        trials = _Trials(structure, scorer, folds, seed, tunes_scorer=not (is_sparse and is_large))
+        settings = {"joint": scorer._is_joint}
+        if not folds or not (len(scorers) > 1 or trials.axes("refit", settings)):
+            return scorer, settings
+        settings, score = trials.walk("refit", settings)
+        # On many rows a kernel must be clearly better, to be worth its time.
+        found.append(
+            ((score.loss - score.error * (is_large and scorer._is_joint), score.squared_error), scorer, settings)
+        )
+    return min(found, key=lambda entry: entry[0])[1:]
 
 
-def _affordable_orders(corpus: Corpus, a: int) -> list[int]:
-    pairs = len(np.unique(corpus.codes[1:] * a + corpus.codes[:-1]))
-    return [0, 1, 2] if pairs * a <= _SECOND_ORDER_STEPS else [0, 1]
+class _Trials:
+    """Scores settings of a structure and a scorer on some folds."""
+
+    def __init__(
+        self, structure: Structure, scorer: Any, folds: list[_Fold], seed: int, tunes_scorer: bool = True
+    ) -> None:
+        self.structure, self.scorer, self.folds, self.seed, self.tunes_scorer = (
+            structure,
+            scorer,
+            folds,
+            seed,
+            tunes_scorer,
+        )
+        #: For each fold, its latest fit and those that go on from it.
+        self.fits: list[Iterator[Any]] = []
+
+    def configured(self, settings: Settings, training: Examples) -> tuple[Structure, Any]:
+        scorer = copy(self.scorer)
+        vars(scorer).update({key: value for key, value in settings.items() if hasattr(scorer, key)})
+        return self.structure._configured(settings, training), scorer
+
+    def axes(self, stage: str, settings: Settings, loss: float = 0.0) -> list[Axis]:
+        """Those that are still open."""
+        axes = (
+            self.structure._configured(settings, self.folds[0].test)._axes(loss)
+            + self.scorer._axes() * self.tunes_scorer
+        )
+        return [axis for axis in axes if axis.stage == stage and axis.key not in settings]
+
+    def walk(self, stage: str, settings: Settings) -> tuple[Settings, Score]:
+        """Settle the axes of a stage in turn. Settling one may open others."""
+        estimates = self._estimates(settings) if stage == "decode" else None
+
+        @cache
+        def score(*values: tuple[str, Any]) -> Score:
+            return self._score(dict(values), estimates or self._estimates(dict(values)))
+
+        if estimates and self.scorer._is_joint:  # the loss may ask for probabilities
+            settings = self._calibrated(settings, estimates)
+        while axes := self.axes(stage, settings, score(*settings.items()).loss):
+            settings = _settled(axes[0], settings, lambda settings: score(*settings.items()))
+        found = score(*settings.items())
+        return self._calibrated(settings, estimates) if estimates and not self.scorer._is_joint else settings, found
+
+    def _estimates(self, settings: Settings) -> list[list[Table]]:
+        found, self.fits = [], []
+        for number, (train, test, rest) in enumerate(self.folds):
+            structure, scorer = self.configured(settings, train)
+            self.fits.append(scorer._fits(structure, [train, rest] if number == 0 else [train], self.seed))
+            fitted = next(self.fits[-1])
+            blocks = [fitted._estimates(structure, test.parts.take(span)) for span in structure._blocks(test.parts)]
+            found.append([Table(*map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*blocks, strict=True)])
+        return found
+
+    def _costs(
+        self, settings: Settings, estimates: list[list[Table]]
+    ) -> Iterator[tuple[Structure, list[Table], Examples]]:
+        for fold, own in zip(self.folds, estimates, strict=True):
+            structure, scorer = self.configured(settings, fold.train)
+            yield structure, scorer._costs(own), fold.test
+
+    def _score(self, settings: Settings, estimates: list[list[Table]]) -> Score:
+        """The held-out loss, as a ratio of sums. The squared error of each slot's own probabilities breaks ties."""
+        errors, squares = [], 0.0
+        for structure, costs, test in self._costs(settings, estimates):
+            predicted = structure._predict(costs, test.parts).picks[0]
+            errors.append(np.array(structure._errors(test.picks, predicted, test.parts)) * test.weights)
+            squares += _squared_error(local_shares(costs[0].rows, test.parts), test)
+        wrong, total = np.hstack(errors)
+        loss = wrong.sum() / (total.sum() or 1)
+        return Score(float(f"{loss:.13g}"), squares, float(np.linalg.norm(wrong - loss * total) / (total.sum() or 1)))
+
+    def _calibrated(self, settings: Settings, estimates: list[list[Table]]) -> Settings:
+        """With the temperature at which the marginals have the least squared error."""
+        folds = list(self._costs(settings, estimates))
+
+        def score(settings: Settings) -> Score:
+            shares = ((own._shares(costs, test.parts, settings["temperature"])[0], test) for own, costs, test in folds)
+            return Score(sum(_squared_error(*pair) for pair in shares), 0.0, 0.0)
+
+        return _settled(_TEMPERATURE, settings, score)
 
 
-def _choose_windows(
-    pieces: Corpus, model: StructuredPredictor, window: int | None, compact: bool, blend: Blend, allowed: np.ndarray
-) -> Windows:
-    """The width, unless it is given, and the neighbours' weight, by the untuned regressor on a subsample."""
-    if getattr(model.regressor, "can_subsample", True):
-        pieces = pieces.take(_first(np.arange(len(pieces.groups)), pieces, _SCREENED))
-    held_out = HeldOut(pieces, allowed, _SCREEN_HELD_OUT // (1 + compact))
-
+def _settled(axis: Axis, settings: Settings, score: Callable[[Settings], Score]) -> Settings:
     @cache
-    def score(width: float, power: float) -> Score:
-        found = held_out.score(held_out.estimates(model, Windows(int(width), 2.0**power, compact)), blend)
-        # Each step wider costs time in every fit and prediction, so it must gain more than noise.
-        return Score(found.loss + width * (found.error / 2 + 1e-6), found.squared_error)
+    def tolled(position: float) -> Score:
+        found = score({**settings, axis.key: axis.value(position)})
+        return found._replace(loss=found.loss + abs(position) * (_TOLL * found.error + 1e-9))
 
-    if window is None:
-        window = int(descend(lambda width: score(width, -1.0), (0, 1, 2), (1,), (0, _WIDEST_WINDOW))[1])
-    power = descend(lambda power: score(window, power), (-1.0,), (1.0,), (-3.0, 0.0))[1] if window else 0.0
-    return Windows(window, 2.0**power, compact)
+    place = walk(lambda place: tolled(place[axis.key]), [axis], {})[1]
+    return {**settings, axis.key: axis.value(place[axis.key])}
 
 
-def _choose_linear_penalty(
-    held_out: HeldOut, regressor: LinearRidge, windows: Windows, blend: Blend, X: Array, weights: np.ndarray | None
-) -> tuple[float, list[np.ndarray]]:
-    """``reg`` and its held-out estimates.
-
-    The general search would tune on a subsample, where most sparse features never occur, and drop the estimates.
-    """
-    paths = []
-    for train, inputs, queries in held_out.inputs(windows):
-        n, T = len(train.codes), one_hot(train.codes, held_out.a)
-        paths.append((regressor.validation_path(inputs, T, queries, train.position_weights()), n))
-    # The axis counts in decades of n * reg, from the mean squared length of a row.
-    unit = float(deviations(X, weights, 2).sum()) or 1.0
-    estimates = cache(lambda power: [path(unit * 10.0**power / n) for path, n in paths])
-    power = descend(lambda power: held_out.score(estimates(power), blend), (-0.5,), (0.5,), (-5.0, 4.0))[1]
-    return unit * 10.0**power / X.shape[0], estimates(power)
+def _squared_error(shares: np.ndarray, test: Examples) -> float:
+    (parts, picks, weights, _), shares = test, np.nan_to_num(shares.ravel())
+    squares = np.add.reduceat(shares**2, parts.first_cells()) - 2 * shares[parts.first_cells() + picks] + 1
+    return float((squares * weights.repeat(parts.slots))[picks >= 0].sum())
 
 
-def _choose_blend(score: Callable[[Blend], Score], orders: list[int]) -> tuple[Score, Blend]:
-    """Tune each order's strength, then the best order's other numbers.
+def _folds(examples: Examples, wanted: int) -> list[_Fold]:
+    """Folds of whole groups, as few as hold out ``wanted`` slots, and none without known picks on both sides."""
+    groups, known = (
+        np.unique(examples.groups, return_inverse=True)[1],
+        Table(examples.picks >= 0, examples.parts.slots).totals(),
+    )
+    count, folds = min(groups.max() + 1, max(_FOLDS, len(examples.picks) // _MOST_HELD_OUT)), []
+    for fold in range(count):
+        inside = groups % count == fold
+        if wanted > 0 and known[inside].any() and known[~inside].any():
+            scored = _first(np.flatnonzero(inside), groups, examples.parts.slots, 1.5 * _MOST_HELD_OUT)
+            folds.append(_Fold(*map(examples.take, (np.flatnonzero(~inside), scored, np.flatnonzero(inside)))))
+            wanted -= examples.parts.slots[scored].sum()
+    return folds
 
-    The highest order wins a tie, since it may yet help on inputs that are harder than the held-out ones.
-    """
 
-    def along(blend: Blend, name: str, step: float, limits: tuple[float, float], log: bool = True) -> Blend:
-        def at(offset: float) -> Blend:
-            value = getattr(blend, name)
-            return blend._replace(**{name: value * 2.0**offset if log else value + offset})
+def _first(chosen: np.ndarray, groups: np.ndarray, sizes: np.ndarray, size: float) -> np.ndarray:
+    """About ``size`` worth of these examples, and a few at least, taken from each group in turn."""
+    by_group = chosen[np.argsort(groups[chosen], kind="stable")]
+    turns = np.arange(len(chosen)) - np.searchsorted(groups[by_group], groups[by_group])
+    by_turn = by_group[np.argsort(turns, kind="stable")]
+    return by_turn[: max(_FOLDS, np.searchsorted(np.cumsum(sizes[by_turn]), size) + 1)]
 
-        return at(descend(lambda offset: score(at(offset)), (0.0,), (step,), limits)[1]) if blend.order else blend
 
-    rivals = [along(Blend(order), "strength", 1.0, (-5.0, 4.0)) for order in reversed(orders)]
-    blend = min(rivals, key=lambda rival: score(rival).loss)
-    blend = along(blend, "prior", 0.5, (-0.5, 0.5), log=False)
-    blend = along(blend, "floor", 2.0, (-4.0, 4.0))
-    blend = along(blend, "strength", 0.5, (-3.0, 3.0))
-    return score(blend), blend
+def _with_copies(examples: Examples) -> np.ndarray:
+    """The groups, unless each example is its own: then copies of an example share one."""
+    if len(np.unique(examples.groups)) < len(examples.groups):
+        return examples.groups
+
+    def digest(table: Table) -> np.ndarray:
+        rows = (table.rows * np.sin(np.arange(1, table.rows.shape[1] + 1))).sum(axis=1)
+        return Table(rows * np.cos(ranges(np.zeros_like(table.counts), table.counts)), table.counts).totals()
+
+    inputs, outputs = (
+        sum(map(digest, examples.parts.tables)),
+        digest(Table(examples.picks[:, None] + 2, examples.parts.slots)),
+    )
+    origins = find_copies(inputs[:, None], outputs[:, None], None, False)
+    return examples.groups if origins is None else origins

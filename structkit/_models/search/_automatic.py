@@ -40,7 +40,7 @@ def descend(
     return seen[best()], best()
 
 
-def _walk(score: Callable[[Place], Score], axes: list[Axis], place: Place) -> tuple[Score, Place]:
+def walk(score: Callable[[Place], Score], axes: list[Axis], place: Place) -> tuple[Score, Place]:
     """Descend along each axis in turn. ``score`` must remember its results."""
     place = {axis.key: place.get(axis.key, 0.0) for axis in axes}
 
@@ -120,7 +120,7 @@ class AutomaticSearch:
             route = [axis._replace(steps=axis.steps[:1]) for axis in costly]
         else:
             route = [a._replace(start=(start.place[a.key],), steps=a.steps[-1:] if refine else ()) for a in costly]
-        best, place = _walk(score, route, {} if start is None else start.place)
+        best, place = walk(score, route, {} if start is None else start.place)
         return _Found(best, variant, place, visited[tuple(place.values())])
 
     def _tune_fit(
@@ -137,7 +137,7 @@ class AutomaticSearch:
             )
             for axis in cheap
         ]
-        return _walk(lambda place: score(tuple(_values(cheap, place).items())), route, near)
+        return walk(lambda place: score(tuple(_values(cheap, place).items())), route, near)
 
     def _variants(self, best: dict[str, Any] | None) -> list[dict[str, Any]]:
         if isinstance(self.trials.model.regressor, Regressor):

@@ -1,0 +1,3 @@
+import numpy as np
+
+def arc_shares(costs: np.ndarray, lengths: np.ndarray, projective: bool, soft: bool) -> np.ndarray: ...
