@@ -80,7 +80,9 @@ WITHOUT_GAPS = [
 def test_nan_in_an_output_is_refused_by_its_row(space, Y):
     Y = Y.astype(float)
     # Where NaN is a missing cell, infinity is still a fault.
-    Y[5:6].flat[0] = np.inf if isinstance(space, spaces.Reals | spaces.Sequences) else np.nan
+    Y[5:6].flat[0] = (
+        np.inf if isinstance(space, spaces.Reals | spaces.Sequences | spaces.Multilabel | spaces.Restricted) else np.nan
+    )
     with pytest.raises(ValueError, match=r"row 5\b"):
         clone(space).fit(Y)
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import FunctionTransformer
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV, load, save
@@ -53,6 +53,34 @@ def test_sequences_equal_a_model_per_position(data, regressor):
         found = np.asarray(StructuredPredictor(Sequences(), regressor).fit(X, held).predict(queries))
         for j in range(3):
             assert_array_equal(found[:, j], alone(Multiclass(), regressor, X, Y[:, j], ~gaps[:, j], queries))
+
+
+@pytest.mark.parametrize("regressor", [*REGRESSORS, LogisticRegression()], ids=lambda model: type(model).__name__)
+def test_labels_equal_a_model_per_label(data, regressor):
+    X, Y, gaps, queries = data
+    table = holed((Y > 0) * 1.0, gaps)
+    frame = pd.DataFrame(table, columns=list("abc")).astype("boolean")
+    expected = np.hstack([alone(Multilabel(), regressor, X, Y[:, [j]] > 0, ~gaps[:, j], queries) for j in range(3)])
+    for held in (table, holed(Y > 0, gaps).tolist(), frame, pl.from_pandas(frame)):
+        assert_array_equal(
+            np.asarray(StructuredPredictor(Multilabel(), regressor).fit(X, held).predict(queries)), expected
+        )
+    found = StructuredPredictor(Multilabel(labels=list("cab")), regressor).fit(X, frame).predict(queries)
+    assert found.dtypes.equals(frame.dtypes)
+    assert_array_equal(found.to_numpy(bool), expected)
+
+
+@pytest.mark.parametrize("loss", ["hamming", "f1", "jaccard", "exact", "micro_f1", "macro_f1"])
+def test_every_named_loss_on_labels_takes_gaps(rng, loss, tmp_path):
+    X = rng.normal(size=(300, 3))
+    held = holed((X > 0) * 1.0, rng.random(X.shape) < 0.3)
+    model = StructuredPredictorCV(Multilabel(loss)).fit(X[:150], held[:150])
+    assert np.mean(model.predict(X[150:]) != (X[150:] > 0)) < 0.1
+    assert np.abs(model.predict_proba(X[150:]) - (X[150:] > 0)).mean() < 0.15
+    zeroed = np.nan_to_num(held), model.predict(X) * ~np.isnan(held)
+    assert_allclose(model.score(X, held), -Multilabel(loss).evaluate(*zeroed).mean())
+    save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
 
 
 def test_ragged_sequences(data):

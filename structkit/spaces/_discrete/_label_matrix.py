@@ -12,6 +12,7 @@ from scipy import sparse
 from ..._backend._batches import dense, object_array
 from ..._base import Array
 from ..._data._frames import cell
+from ..._data._gaps import gaps_in
 from ..._data._labels import Alphabet, as_array, by_value, join_rows, label_array, row_finder, split_rows
 from ..._saving import require_indices, require_shape, saves
 from ._indicators import listed_ones, ones_at, starts_of
@@ -41,6 +42,20 @@ def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
     if alphabet is not None and batch.shape[1] != len(alphabet):
         raise ValueError(f"{name} has {batch.shape[1]} columns, but labels lists {len(alphabet)}. Give one per label.")
     return batch
+
+
+def with_missing_cells(Y: Any, name: str) -> np.ndarray | None:
+    """A dense label matrix as floats, with NaN for its missing cells. None if it has none, or is no such matrix."""
+    rows = Y if sparse.issparse(Y) or isinstance(Y, list | tuple) else as_array(Y, name)
+    if sparse.issparse(rows) or getattr(rows, "dtype", np.dtype(object)).kind not in "fO" or not len(rows):
+        return None
+    if getattr(rows, "ndim", 1) == 1:
+        if not all(isinstance(row, list | tuple | np.ndarray) for row in rows) or len(set(map(len, rows))) > 1:
+            return None
+        rows = np.array(list(rows), object)
+    if rows.ndim != 2 or not (gaps := gaps_in(rows)).any():
+        return None
+    return np.where(gaps, np.nan, _read_dense(np.where(gaps, 0, rows), name))
 
 
 def as_label_sets(batch: Array, name: str) -> Array:

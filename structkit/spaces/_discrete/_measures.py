@@ -92,7 +92,8 @@ class MicroF1(_CutLoss):
 
     def learn(self, E: np.ndarray, truth: np.ndarray, weights: np.ndarray, link: Any, draft: bool) -> None:
         self.link_ = None if draft else link()
-        P, positives = self.from_marginals(E).ravel(), weights @ truth.sum(axis=1)
+        known, truth = ~np.isnan(truth), np.nan_to_num(truth)
+        P, positives = (self.from_marginals(E) * known).ravel(), weights @ truth.sum(axis=1)
         # The best cut passes few more cells than are true.
         count = min(len(P), 100 + 20 * int(truth.sum()))
         top = np.argpartition(-P, count - 1)[:count]

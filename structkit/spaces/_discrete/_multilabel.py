@@ -13,6 +13,7 @@ from ..._backend._batches import dense, object_array
 from ..._base import Array, IncompatibleError
 from ..._data._form import Column, Form
 from ..._data._frames import column_names, frame_library, in_column_order, with_index_of
+from ..._data._gaps import blanked, filled, refuse_gaps
 from ..._data._labels import Alphabet, as_array
 from ..._saving import saves
 from .._decode._decoder import Decoder
@@ -21,7 +22,15 @@ from .._space import Space
 from ._f_beta import FBeta
 from ._hierarchy import Hierarchy, WithinHierarchy, labels_of, read_parents
 from ._independent import Independent
-from ._label_matrix import holds_sets, labels_in, matrix_to_sets, read_label_sets, set_sizes, sets_to_matrix
+from ._label_matrix import (
+    holds_sets,
+    labels_in,
+    matrix_to_sets,
+    read_label_sets,
+    set_sizes,
+    sets_to_matrix,
+    with_missing_cells,
+)
 from ._link import SUREST, LabelLink
 from ._measures import MacroF1, MicroF1
 from ._probabilities import LabelSpace, check_probabilities
@@ -44,7 +53,8 @@ class Multilabel(LabelSpace):
 
     Outputs are a 0/1 matrix of shape (n, m), dense, sparse or a data frame, or one set of labels per row.
     Predictions come back in the form of the training outputs, sets as a 1-D object array. Sparse labels are
-    never made dense.
+    never made dense. A missing cell of a dense matrix (NaN, None or null) is left out of the fit and of the loss; F1,
+    Jaccard and exact match then decode as if the labels were independent.
 
     Parameters
     ----------
@@ -199,7 +209,11 @@ class Multilabel(LabelSpace):
     def with_labels_of(self, Y: Any) -> Self:
         if self.labels is not None or self.hierarchy is not None or not isinstance(self.loss, str | SetLoss):
             return self
-        if not holds_sets(batch := self.check(Y)) or not len(labels := labels_in(batch)):
+        if (
+            self._with_gaps(Y, "Y") is not None
+            or not holds_sets(batch := self.check(Y))
+            or not len(labels := labels_in(batch))
+        ):
             return self
         return clone(self).set_params(labels=Alphabet.found_in(labels).labels)
 
@@ -231,8 +245,23 @@ class Multilabel(LabelSpace):
         return batch
 
     def check_pair(self, Y_true: Any, Y_pred: Any) -> tuple[Array, Array]:
-        true = self.check(Y_true, "Y_true")
-        return true, self._like(Y_pred, "Y_pred", true, self._column_names(Y_true), "Y_true")
+        table = self._with_gaps(Y_true, "Y_true")
+        true = self.check(Y_true if table is None else np.nan_to_num(table), "Y_true")
+        predicted = self._like(Y_pred, "Y_pred", true, self._column_names(Y_true), "Y_true")
+        # A missing cell is in neither set.
+        return true, predicted if table is None or len(predicted) != len(true) else predicted * ~np.isnan(table)
+
+    def truths(self, Y: Any) -> np.ndarray:
+        return super().truths(Y) if (table := self._with_gaps(Y, "Y")) is None else table
+
+    def _with_gaps(self, Y: Any, name: str) -> np.ndarray | None:
+        """A matrix that has missing cells, as floats in the order of the labels. Otherwise None."""
+        if self.labels is not None and not _is_one_column(Y):
+            Y = in_column_order(Y, Alphabet.declared(self.labels).labels.tolist(), name)
+        table = with_missing_cells(Y, name)
+        if table is not None and (self.hierarchy is not None or not isinstance(self.make_loss(), SetLoss)):
+            raise refuse_gaps(np.isnan(table), Y, name, self.loss, "a named loss without a hierarchy")
+        return table
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")
@@ -244,7 +273,10 @@ class Multilabel(LabelSpace):
         return getattr(sparse, self._form)(Z.astype(self._dtype)) if sparse.issparse(Z) else Z.astype(self._dtype)
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
-        batch = self.check(Y)
+        if (table := self._with_gaps(Y, "Y")) is not None:
+            named = Y if self.labels is None else None  # whose columns may be in another order
+            table = filled(table, gaps := np.isnan(table), sample_weight, named)
+        batch = self.check(Y if table is None else table)
         # From now on Hamming divides by this number, whichever labels a later batch has.
         self.n_labels_ = self._count_labels(batch)
         if sparse.issparse(batch):
@@ -257,7 +289,13 @@ class Multilabel(LabelSpace):
             self._dtype = dtype.str[1:] if dtype.kind in "biuf" and not self.form_.library else "i8"
             if self.labels is not None and not _is_one_column(Y):
                 self.form_ = self.form_.read_as(Alphabet.declared(self.labels).labels.tolist())
-        return super()._fit(batch, sample_weight, explicit)
+        if table is None:
+            return super()._fit(batch, sample_weight, explicit)
+        # A loss on whole sets can use a row with gaps only through each label's own probability.
+        (twin := copy(self)).loss = self.from_marginals(calibrated=True).loss
+        T = Space._fit(twin, batch, sample_weight, explicit)
+        self.loss_, self._training = twin.loss_, twin._training
+        return blanked(T, gaps, np.arange(gaps.shape[1]))
 
     def _count_labels(self, batch: Array) -> int:
         return len(self._alphabet_of(batch, None)) if holds_sets(batch) else batch.shape[1]
