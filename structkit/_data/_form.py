@@ -17,6 +17,7 @@ from ._frames import (
     from_seconds,
     in_column_order,
     time_dtype,
+    to_numbers,
 )
 
 
@@ -58,6 +59,14 @@ class Form(NamedTuple):
             return self
         columns = dict(zip(self.names, self.columns, strict=True))
         return Form(self.library, names, [columns[name] for name in names], self.names)
+
+    def read_by(self, check: Callable[[Any], Any], Y: Any, batch: Any) -> "Form":
+        """This form for a space that made ``batch`` of ``Y``. One that counts time in its own unit predicts numbers."""
+        is_time = [np.dtype(column.plain).kind in "mM" for column in self.columns]
+        if not any(is_time) or batch.dtype.kind != "f" or np.allclose(check(to_numbers(Y, "Y")), batch, 1e-12, 0, True):
+            return self
+        columns = [Column("float64") if time else column for time, column in zip(is_time, self.columns, strict=True)]
+        return self._replace(columns=columns if self.library else ())
 
     def aligned(self, Y: Any, name: str) -> Any:
         """Further outputs, in memory. A frame gets its columns in this order, and must have no others."""

@@ -198,6 +198,7 @@ class Space(Component):
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         """Fit a blank space, and return the targets. Extend it to learn more, such as the form of the raw ``Y``."""
         loss, batch = fittable(self.make_loss(), explicit), self.check(Y)
+        self.form_ = self.form_.read_by(self.check, Y, batch)
         self._training = TrainingOutputs(batch, sample_weight)
         # Labels are no rows, so a loss that only counts them may see them all.
         batch = (

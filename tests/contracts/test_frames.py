@@ -401,3 +401,13 @@ def test_public_functions_take_frames(library):
         model, framed(X, library, rows=query), names=framed(WORDS, library), ax=Figure().subplots()
     )
     assert ax.get_yticklabels()[0].get_text() in WORDS
+
+
+def test_a_space_that_counts_time_in_its_own_unit_predicts_those_numbers():
+    class Milliseconds(s.Space):
+        def check(self, Y, name="Y"):
+            return np.asarray(Y).astype(float)
+
+    Y = pd.DataFrame({"wait": np.full(N, 1500, "timedelta64[ms]")})
+    model = StructuredPredictor(Milliseconds(lambda true, predicted: abs(true - predicted).sum())).fit(X, Y)
+    assert model.predict(X[:1])["wait"].tolist() == [1500.0]

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from structkit import IncompatibleError, StructuredPredictor, StructuredPredictorCV
 from structkit.parallel import as_shards
-from structkit.regressors import LinearRidge, Neighbors, NystromRidge
+from structkit.regressors import KernelRidge, LinearRidge, Neighbors, NystromRidge
 from structkit.spaces import Multiclass, Multilabel, Objects, Reals, Relevance
 
 da = pytest.importorskip("dask.array")

@@ -18,8 +18,6 @@ from ..._saving import saves
 from ...ensemble._base import Ensemble
 from ...ensemble._experts import clone_with, fit_in_groups, is_fitted
 from ...parallel import threads
-from ...spaces import Sequences
-from ...spaces._continuous._real_losses import Squared
 from ...spaces._space import truths_are_predictions
 from .._calibration import is_measure, label_space
 from .._predictor import Predictor
@@ -122,7 +120,7 @@ class Calibrated(Component):
         check_choice(self.by, "by", (None, "class"))
         if self.by is not None:
             space = label_space(getattr(final_model(self.estimator)[0], "space", None))
-            if space is None or isinstance(space, Sequences) or self.conformity == "loss":
+            if space is None or not space._has_classes or self.conformity == "loss":
                 raise IncompatibleError(
                     'by="class" needs a Multiclass, Ordinal or Multilabel space, and conformity="risk". Leave it out.'
                 )
@@ -179,8 +177,7 @@ class Calibrated(Component):
 
     def _widths(self, risks: np.ndarray) -> np.ndarray:
         """What a query's interval is proportional to."""
-        is_squared = isinstance(final_model(self.estimator_)[0].space_.loss_, Squared)
-        return self._spread(risks) ** (0.5 if is_squared else 1.0)
+        return self._spread(risks) ** (1 / getattr(final_model(self.estimator_)[0].space_.loss_, "_degree", 1))
 
     def _spread(self, risks: np.ndarray) -> np.ndarray:
         """What a query's radius is proportional to."""

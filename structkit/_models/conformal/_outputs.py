@@ -8,7 +8,6 @@ from scipy import sparse
 
 from ..._backend._batches import dense
 from ..._data._frames import from_seconds
-from ...spaces import Multilabel
 from ...spaces._discrete._label_matrix import set_sizes
 from .._calibration import label_space
 
@@ -35,7 +34,7 @@ class TrueLabels(NamedTuple):
     @classmethod
     def of(cls, space: Any, G: np.ndarray, Y: Any) -> "TrueLabels | None":
         """Those of a block of rows, if the space is one of label sets. A label that it lacks has the column -1."""
-        if not isinstance(space := label_space(space), Multilabel):
+        if (space := label_space(space)) is None or not space._holds_sets:
             return None
         batch = space.check(Y)
         rows, columns = sparse.csr_array(space.indicators(batch)).nonzero()
@@ -62,13 +61,13 @@ class TrueLabels(NamedTuple):
         return self.probabilities[order[place]]
 
 
-def labels_above(space: Multilabel, G: np.ndarray, cuts: Any) -> Any:
+def labels_above(space: Any, G: np.ndarray, cuts: Any) -> Any:
     """The batch of the labels whose probability reaches its cut, with their ancestors."""
     chosen = _probabilities(space, G) >= cuts * (1 - ROUNDING)
     return space.batch_of(chosen if space.hierarchy is None else space.hierarchy_.closed(chosen, "labels"))
 
 
-def _probabilities(space: Multilabel, G: np.ndarray) -> np.ndarray:
+def _probabilities(space: Any, G: np.ndarray) -> np.ndarray:
     """In the space's own order of the labels."""
     P = space.probabilities(G)
     return P if space.form_.shown is None else P[:, space.alphabet_.codes(space.classes_).argsort()]

@@ -62,6 +62,9 @@ class RealLoss(NumericLoss):
 class Squared(RealLoss, MeanLoss):
     """``||y - z||**2``."""
 
+    #: The power of the error at which the loss grows.
+    _degree = 2
+
     def decode(self, G: np.ndarray) -> Array:
         box, (sums, totals) = self.box_, self.sums(G)
         if not box.is_finite:

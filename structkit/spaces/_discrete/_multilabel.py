@@ -86,6 +86,8 @@ class Multilabel(LabelSpace):
     array([0.5])
     """
 
+    _holds_sets = True
+
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
         "hamming": LabelHamming,
         "f1": FBeta,

@@ -43,6 +43,9 @@ class Calibration:
 class LabelSpace(Space):
     """A space whose outputs are made of labels. A *marginal* is the estimated share of the outputs that have one."""
 
+    #: Whether an output is one class or a set of them, and whether it is a set.
+    _has_classes, _holds_sets = True, False
+
     calibration_ = Calibration(lambda: None)
 
     @property

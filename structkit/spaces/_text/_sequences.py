@@ -52,6 +52,8 @@ class Sequences(LabelSpace):
     array([0.5])
     """
 
+    _has_classes = False
+
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {"hamming": PositionCosts}
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None) -> None:
