@@ -98,8 +98,8 @@ class SparseRidge(Smoother):
         return Rows(self._rows(queries)).map(largest, 512, "Predicting")
 
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
-        X, roots = self._training_rows(X, weights)
-        T, solve, lanes = sparse.csc_array(T), self._solver(X, self.penalty), _jit.many_targets.LANES
+        X, roots, shuffle = self._training_rows(X, weights)
+        T, solve, lanes = sparse.csc_array(T[shuffle]), self._solver(X, self.penalty), _jit.many_targets.LANES
         sizes = np.sqrt(X.power(2).sum(axis=0) / ((X != 0).T @ roots**2).clip(1e-30))
         # Each block gets its share of common and of rare targets, and so needs an equal share of the room.
         order, blocks = np.argsort(-np.diff(T.indptr), kind="stable"), ceil(T.shape[1] / lanes)
@@ -120,8 +120,8 @@ class SparseRidge(Smoother):
         self.coef_ = sparse.csr_array((values, tuple(cells)), shape=(X.shape[1], T.shape[1]))
 
     def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
-        X, roots = self._training_rows(X, weights)
-        lanes = _jit.many_targets.LANES
+        X, roots, shuffle = self._training_rows(X, weights)
+        T, rows, lanes = T[shuffle], shuffle.argsort()[rows], _jit.many_targets.LANES
         targets = (sparse.diags_array(roots) @ sparse.csr_array(T)).T.tocsr().astype(np.float32)
 
         def weighted(solve: Callable[..., Any], shift: float, block: np.ndarray) -> np.ndarray:
@@ -143,8 +143,8 @@ class SparseRidge(Smoother):
     def _weights(self, queries: Array) -> Array:
         raise IncompatibleError("SparseRidge keeps no training rows, so it has no weights. Use LinearRidge.")
 
-    def _training_rows(self, X: Array, weights: Array) -> tuple[Array, np.ndarray]:
-        """Learn which features occur and their scale. Return `_rows` times the roots of the weights, and those."""
+    def _training_rows(self, X: Array, weights: Array) -> tuple[Array, np.ndarray, np.ndarray]:
+        """Learn the features. Return shuffled `_rows` times the roots of their weights, those roots, and the order."""
         X, weights = sparse.csr_array(X, dtype=np.float64), np.ones(X.shape[0]) if weights is None else weights
         self.features_ = np.unique(X[weights > 0].indices).astype(np.int64)
         self.offsets_, self.scale_ = np.zeros(len(self.features_)), 1.0
@@ -154,8 +154,8 @@ class SparseRidge(Smoother):
         self.scale_ = float(np.sqrt(weights @ self._columns(X).power(2).sum(axis=1) / len(weights))) or 1.0
         needed = 16 * _jit.many_targets.LANES * (X.shape[0] + len(self.features_)) * thread_count()
         require_memory(needed, f"Sparse ridge on {X.shape[0]:,} rows", "Lower n_jobs.")
-        roots = np.sqrt(weights)
-        return (sparse.diags_array(roots) @ self._rows(X)).astype(np.float32), roots
+        roots = np.sqrt(weights[shuffle := np.random.default_rng(0).permutation(len(weights))])
+        return (sparse.diags_array(roots) @ self._rows(X[shuffle])).astype(np.float32), roots, shuffle
 
     def _rows(self, X: Array) -> Array:
         """`_columns` and the constant, as the compiled loops take them."""
@@ -174,7 +174,9 @@ class SparseRidge(Smoother):
         n, shift, random, parts = X.shape[0], _shift(penalty), np.random.default_rng(0), _parts(X)
         # In random order, a pass gains about the same however the rows are correlated (Shalev-Shwartz and Zhang, 2013).
         passes = min(_MOST_PASSES, round(2.5 * (1 + 1 / shift)))
-        order = np.concatenate([random.permutation(n) for _ in range(passes)]).astype(np.int32)
+        # The rows are shuffled already. Runs of them stay together, which halves the time that memory takes.
+        runs = np.array_split(np.arange(n, dtype=np.int32), min(n, 256))
+        order = np.concatenate([runs[place] for _ in range(passes) for place in random.permutation(len(runs))])
 
         def solve(residuals: np.ndarray, skipped: np.ndarray | None = None) -> np.ndarray:
             W = np.zeros((X.shape[1], residuals.shape[1]), np.float32)
