@@ -14,6 +14,7 @@ from sklearn.utils import _safe_indexing, get_tags
 
 from .._backend import _array
 from .._backend._batches import take_rows
+from .._base import IncompatibleError
 from ..parallel import Shards, sample_rows
 from ..regressors import Regressor
 from ..spaces import Product, Restricted
@@ -139,6 +140,12 @@ def _known(batch: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
 def classifies(regressor: Any) -> bool:
     """Whether what stands in the regressor's place is a classifier."""
     return hasattr(regressor, "__sklearn_tags__") and is_classifier(regressor)
+
+
+def refuse_chunks(space: Any, regressor: Any) -> None:
+    """Refuse ``partial_fit`` for a fitted space that needs held-out rows, and for a classifier."""
+    if learns(space) or classifies(regressor):
+        raise IncompatibleError(f"{space!r} with {regressor!r} cannot learn in chunks. Use fit.")
 
 
 def _wants_link(space: Any, regressor: Any) -> bool:

@@ -14,6 +14,7 @@ from .._data._validation import count_rows
 from ..parallel import Shards, joined
 from ..regressors import MAY_CHANGE, KernelRidge, Regressor, default_for_chunks
 from ..spaces import Space
+from ._calibration import refuse_chunks
 from ._pairing import Encoding, Pair, aligned_outputs, encoded, fit_targets, shares_weights
 from ._witnesses import are_equal, recoding, shard_witnesses, stream_witnesses
 
@@ -69,6 +70,7 @@ def _grown(pair: Pair, Y: Any, weights: Array) -> tuple[Pair | None, bool]:
 
 def continued(space: Space, regressor: Any, pair: Pair) -> Pair:
     """The pair with a copy of its regressor, ready for a chunk. Refuses a change of parameters it cannot follow."""
+    refuse_chunks(pair.space, regressor)
     fitted, is_ours = pair.regressor, isinstance(pair.regressor, Regressor)
     is_wrapped = type(fitted) is MultiOutputRegressor and type(regressor) is not MultiOutputRegressor
     # Labels that are not declared may have come from ``classes``.

@@ -27,6 +27,7 @@ from ..parallel import Rows, Shards, apply, as_shards, threads_for
 from ..regressors import (
     EXACT_ROWS,
     Forest,
+    Neighbors,
     Regressor,
     Smoother,
     SparseRidge,
@@ -38,14 +39,15 @@ from ..regressors import (
 from ..spaces import Sequences, Space
 from ..spaces._decode._decoding import Estimates
 from ._by_pattern import ByPattern
-from ._calibration import classifies, label_space
+from ._calibration import classifies, label_space, refuse_chunks
 from ._classifiers import ClassifierEstimates, from_marginals
 from ._witnesses import shard_witnesses, training_outputs
 
 # The losses against this many outputs tell a forest which outputs are alike.
 _LANDMARKS = 16
-# From so many labels, and rows times labels, the default for sparse inputs is `SparseRidge`.
-_MANY_LABELS, _MANY_CELLS = 1000, 25_000_000
+# From so many labels, and rows times labels, the default for sparse inputs is `SparseRidge`. Dense inputs keep their
+# kernel for longer.
+_MANY_LABELS, _MANY_CELLS, _MOST_CELLS = 1000, 25_000_000, 500_000_000
 
 
 def shares_weights(regressor: Any) -> bool:
@@ -172,8 +174,10 @@ class Encoding:
         """Fit an unfitted regressor to the targets, and return it or its multi-output wrapper."""
         if self.has_gaps and chunked:
             raise IncompatibleError("Y has NaN or missing values, which partial_fit cannot take. Use fit.")
+        if chunked:
+            refuse_chunks(self.space, regressor)
         if classifies(regressor):
-            return _fit_classifier(ClassifierEstimates(regressor, self.space), X, self.T, weights, chunked)
+            return _fit_classifier(ClassifierEstimates(regressor, self.space), X, self.T, weights)
         if (adapted := self.adapted(regressor)) is not regressor:
             return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
@@ -224,25 +228,26 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         # A coefficient for each distinct output can be spared if the rows stay at hand, as they do on disk.
         X, Y, weights = X.array, y, check_weights(sample_weight, None, n)
         encoding = Encoding(space, regressor, Y, weights.values, n)
-    if is_default and not chunked and _has_many_labels(encoding, X):
-        encoding = Encoding(space, regressor := SparseRidge(), Y, weights.values, n)
+    if is_default and not chunked and (other := _for_many_labels(encoding, X)) is not None:
+        encoding = Encoding(space, regressor := other, Y, weights.values, n)
     elif is_default and not chunked:  # only the encoding shows how wide the targets are
         regressor = default_regressor(n, is_sharded, encoding.T.shape[1], math.prod(X.shape[1:]) if is_sharded else 1)
     return Training(X, Y, weights, encoding, clone(regressor))
 
 
-def _has_many_labels(encoding: Encoding, X: Any) -> bool:
-    """Whether sparse inputs have so many labels that a coefficient for each row and label is too much."""
+def _for_many_labels(encoding: Encoding, X: Any) -> Regressor | None:
+    """The default where there are so many labels that a coefficient for each row and label is too much."""
     labels = label_space(encoding.space)
-    if not sparse.issparse(X) or labels is None or isinstance(labels, Sequences) or encoding.has_gaps:
-        return False
-    m = len(labels.alphabet_)
-    return m >= _MANY_LABELS and m * X.shape[0] >= _MANY_CELLS and hasattr(labels.loss_, "admits")
+    if labels is None or isinstance(labels, Sequences) or encoding.has_gaps or isinstance(X, Shards):
+        return None
+    cells = encoding.T.shape[0] * (m := len(labels.alphabet_))
+    if m >= _MANY_LABELS and cells >= _MANY_CELLS and sparse.issparse(X) and hasattr(labels.loss_, "admits"):
+        return SparseRidge()
+    # A linear model of a few dense features could not tell so many labels apart.
+    return Neighbors() if m >= _MANY_LABELS and cells >= _MOST_CELLS and getattr(X, "ndim", 0) == 2 else None
 
 
-def _fit_classifier(model: ClassifierEstimates, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
-    if chunked:
-        raise IncompatibleError("A classifier cannot learn in chunks here. Use fit, or a regressor.")
+def _fit_classifier(model: ClassifierEstimates, X: Any, T: Array, weights: Any) -> Any:
     with config_context(enable_metadata_routing=False):
         return model.fit(X, T, **({} if weights is None else {_weight_keyword(model.classifier): weights}))
 

@@ -1,6 +1,7 @@
 """The estimator: encode the outputs, regress the encoding, decode the estimate."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._backend import _array
+from .._backend._batches import take_rows
 from .._base import Component, IncompatibleError
 from .._data._inputs import check_weights
 from .._data._scaling import row_weights
@@ -84,6 +86,21 @@ class Predictor(Component):
     def decision_function(self, X: Any) -> np.ndarray:
         """Minus the risk of each class, shape (q,) for two; for label sets and sequences, each label's log-odds."""
         return self._answer(partial(self._fitted().per_label, "scores"), X)
+
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the probabilities, and the costs of a measure, anew from rows in memory that the model has not seen."""
+        with fitting_lock(self), threads(self.n_jobs):
+            pair = self._fitted()
+            if label_space(pair.space) is None and not learns(pair.space):
+                raise IncompatibleError(f"{pair.space!r} has no labels, so there is nothing to calibrate.")
+            G, y = pair.embedding(X), pair.space.by_rows(pair.space.form_.aligned(y, "y"))
+            weights = check_weights(sample_weight, X, count_rows(X, y)).values
+            pair.space.evaluate(y, pair.space.decode(G))  # refuses bad outputs, or too few
+            rows = np.arange(len(G)) if weights is None else np.flatnonzero(weights)
+            space = deepcopy(pair.space)
+            calibrate(space, [(space, *(take_rows(part, rows) for part in (G, y, weights)))], None)
+            self.pair_ = pair._replace(space=space)
+        return self
 
     def predict_embedding(self, X: Any) -> np.ndarray:
         """The regressor's estimate of the encoded output, before decoding, shape (q, r)."""
@@ -273,8 +290,6 @@ class StructuredPredictor(Predictor):
         X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
             inputs, Y, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
-            if chunked and learns(encoding.space):
-                raise IncompatibleError(f"{space!r} learns its costs from held-out rows, which chunks lack. Use fit.")
             fitted = encoding.fit(regressor, inputs, weights.values, chunked)
             if held_out is not None:
                 calibrate(encoding.space, held_out_parts(held_out, Y), regressor)

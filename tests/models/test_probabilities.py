@@ -108,6 +108,15 @@ def test_a_calibration_that_was_put_off_survives_and_holds_no_rows(tmp_path):
         np.testing.assert_allclose(twin.predict_proba(X[NEW]), expected)
 
 
+def test_a_stream_is_calibrated_on_fresh_rows():
+    model = StructuredPredictor(Multilabel(), LinearRidge()).partial_fit(X[:300], SETS[:300])
+    before = log_loss(SETS[NEW].ravel(), model.predict_proba(X[NEW]).ravel())
+    model.calibrate(X[300:600], SETS[300:600])
+    assert log_loss(SETS[NEW].ravel(), model.predict_proba(X[NEW]).ravel()) < 0.9 * before
+    with pytest.raises(ValueError, match="rows"):
+        model.calibrate(X[:9], SETS[:8])
+
+
 def test_scikit_learn_can_use_the_probabilities():
     sets, binary = StructuredPredictor(Multilabel(), LinearRidge()), StructuredPredictor(Multiclass(), LinearRidge())
     assert not hasattr(StructuredPredictor(Reals()), "predict_proba")
@@ -151,6 +160,8 @@ def test_measures_work_on_sets_and_as_parts_of_a_product():
     assert both.score(X[NEW], rows[NEW], weights) == pytest.approx(expected)
     with pytest.raises(IncompatibleError, match="chunks"):
         StructuredPredictor(Ordinal("kappa")).partial_fit(X, GRADES)
+    with pytest.raises(IncompatibleError, match="chunks"):
+        alone[1].partial_fit(X, GRADES)
 
 
 @pytest.mark.parametrize("loss", ["hamming", "f1", FBeta(2.0), "jaccard", "exact", PrecisionAtK(2)], ids=str)
