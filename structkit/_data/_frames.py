@@ -86,9 +86,10 @@ def ordered_categories(values: Any) -> list[Any] | None:
 
 def categories_of(column: Any) -> tuple[list[Any] | None, bool]:
     """The categories that a column declares, if any, and whether they are ordered."""
-    if hasattr(kind := getattr(column := arrow_within(column), "type", None), "ordered"):  # kept with the values
+    column = arrow_within(column)
+    if hasattr(getattr(column, "type", None), "ordered"):  # Arrow keeps them with the values
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
-        return whole.dictionary.to_pylist(), kind.ordered
+        return whole.dictionary.to_pylist(), column.type.ordered
     dtype: Any = getattr(column, "dtype", None)
     if type(dtype).__name__ == "Enum":
         return list(dtype.categories), True
@@ -154,7 +155,8 @@ def time_dtype(values: Any) -> str | None:
 def from_seconds(seconds: np.ndarray, dtype: str) -> np.ndarray:
     """Undo `to_numbers` for dates or durations, to the nearest unit."""
     dtype = "datetime64[D]" if dtype in ("datetime64[M]", "datetime64[Y]") else dtype  # which have no fixed length
-    unit = np.timedelta64(1, np.datetime_data(np.dtype(dtype)))
+    step: Any = np.datetime_data(np.dtype(dtype))
+    unit = np.timedelta64(1, step)
     return np.rint(seconds * (_SECOND / unit)).astype(np.int64).view(dtype)
 
 

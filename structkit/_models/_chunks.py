@@ -11,6 +11,7 @@ from .._base import Array, IncompatibleError, TooLargeError
 from .._data._inputs import check_weights
 from .._data._settings import describe_settings
 from .._data._validation import count_rows
+from .._saving import KEEP_TRAINING
 from ..parallel import Shards, joined
 from ..regressors import MAY_CHANGE, KernelRidge, Regressor, default_for_chunks
 from ..spaces import Space
@@ -43,7 +44,12 @@ def with_chunk(pair: Pair, X: Any, y: Any, sample_weight: Any) -> Pair:
             "labels, or start with a chunk that has every label or item."
         )
     space, regressor, adds_total = grown or pair
-    T = encoded(space, Y, adds_total)
+    try:
+        T = encoded(space, Y, adds_total)
+    except ValueError as error:
+        if space._training.were_predictions is None:
+            raise
+        raise IncompatibleError(f"{error} A new label or item needs the earlier outputs. {KEEP_TRAINING}") from None
     return Pair(space, fit_targets(regressor, X, T, sample_weight, chunked=True), adds_total)
 
 
