@@ -203,7 +203,8 @@ class Predictor(Component):
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
             tags.target_tags.multi_output = False
         elif getattr(self.space, "estimator_type", None) == "regressor":
-            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            # scikit-learn's checks would take `score` for R^2.
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags(poor_score=True)
         return tags
 
 

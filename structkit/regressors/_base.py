@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -63,7 +62,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     def predict(self, X: Any) -> Array:
         """The estimates, in float64: shape (q, r), or (q,) if ``y`` was a vector. Lazy for a Dask array."""
         self._require_fitted("_sample_shape")
-        model = copy(self)  # a fit replaces all fields at once, so this is one model, as it is now
+        # A fit replaces all fields at once, so this is one model, as it is now. `copy` would use a user's pickling.
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
         if (shards := as_shards(X)) is not None:
             return shards.deliver(model.predict)
         queries = model.check_queries(X)

@@ -22,7 +22,12 @@ ON_TABLES = [
     ensemble.GraphWMWP([(0, 1, 0, 0)]),
     ensemble.Experts([StructuredPredictor(Multiclass())], cv=2),
 ]
-ON_SEQUENCES = [SequenceTagger(), structkit.QueryRanker(), ensemble.PerPosition(StructuredPredictor(Multiclass()))]
+ON_SEQUENCES = [
+    SequenceTagger(),
+    structkit.PartPredictor(structkit.structures.Chain()),
+    structkit.QueryRanker(),
+    ensemble.PerPosition(StructuredPredictor(Multiclass())),
+]
 
 CLASSES = {
     "check_classifiers_regression_target": "a label is any hashable value, and a grade any number",
