@@ -301,7 +301,8 @@ def _gram(kernel: Kernel, X: Array, root: Array) -> Gram:
     if kernel.pairwise:
         return Gram(lambda i, j: _array.as_float64(X[i[:, None], j]), kernel.references(X), root, diagonal, cost)
     singles = None
-    if isinstance(kernel, RadialKernel) and type(X) is np.ndarray:
+    # A kernel of differences allows centring, without which float32 would lose them.
+    if getattr(kernel, "is_stationary", isinstance(kernel, RadialKernel)) and type(X) is np.ndarray:
         with np.errstate(over="ignore"):
             singles = (X - np.median(X[:: -(-len(X) // 255)], axis=0)).astype(np.float32).view(_array.Single)
     return Gram(lambda A, B: kernel.tile(A, kernel.references(B)), X, root, diagonal, cost, singles)
