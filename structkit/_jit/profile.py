@@ -1,6 +1,7 @@
 """Distances to kernel values. Numba's ``exp`` and ``cos`` do not vectorise, so this file has ones that do."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _COSINE = tuple((-4 * math.pi**2) ** power / math.factorial(2 * power) for power in range(14, -1, -1))
 # Smaller values become 0, since products of them would be subnormal and a hundred times slower.
 SMALLEST_EXPONENT = -230.0
+# A float32 constant leaves float32 arithmetic as it is.
+_LARGEST_DISTANCE: Any = np.float32(-2 * SMALLEST_EXPONENT)
 _SMALLEST_SINGLE_EXPONENT, _SINGLE_ROUNDER = np.float32(-25), np.float32(1.5 * 2**23 + 127)
 
 
@@ -96,7 +99,7 @@ def softmax_inplace(logs: np.ndarray, weights: np.ndarray, left_out: np.ndarray)
 def matern_inplace(squared: np.ndarray, rate: float, linear: float, quadratic: float) -> None:
     """``(1 + linear * r + quadratic * r**2) * exp(-r)`` of each entry, with ``r = rate * sqrt(entry)``."""
     for i in range(len(squared)):
-        r = min(rate * math.sqrt(squared[i]), np.float32(-2 * SMALLEST_EXPONENT))
+        r = min(rate * math.sqrt(squared[i]), _LARGEST_DISTANCE)
         factor = np.float32(1) + r * (linear + quadratic * r)
         squared[i] = factor * _exp(-r) if squared.itemsize == 8 else factor * _exp_single(np.float32(-r))
 

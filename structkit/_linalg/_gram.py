@@ -89,7 +89,8 @@ class Strips:
             for rows in strips:
                 kept = iter(self.kept[rows.start] if dtype == self.dtype else ())
                 for columns in self._columns(rows):
-                    tile = read(rows, columns) if (tile := next(kept, None)) is None else tile
+                    tile = next(kept, None)
+                    tile = read(rows, columns) if tile is None else tile
                     # A tile on the diagonal is its own mirror image.
                     mirrored = _array.copied(V[:, rows], dtype) if columns == rows else part[:, columns]
                     _tiles.add_both_ways_inplace(part[:, rows], mirrored, tile, V[:, columns], V[:, rows])

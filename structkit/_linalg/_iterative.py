@@ -5,6 +5,7 @@ float64. What float32 cannot solve is solved in float64, and what that cannot is
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -99,13 +100,19 @@ class IterativeSolver:
         sizes = xp.where(sizes > 0, sizes, 1.0)
         B = _array.copied((B[self.order] / sizes).T)
         X = self._last if self._last is not None and self._last.shape == B.shape else xp.zeros_like(B)
-        progress = _Progress(self.settings, X, lambda: self._signature(B, shifts))
+        settings = self.settings
+        if settings.checkpoint is not None and self._last is not None:  # each solve of a fit has its own file
+            settings = self.settings = settings._replace(checkpoint=f"{settings.checkpoint}.next")
+        progress = _Progress(settings, X, lambda: self._signature(B, shifts))
         # Shifts within a factor of ten share a preconditioner. Those beyond the trace leave nothing to precondition.
         levels = np.log10(shifts.clip(max=max(self.heights.sum(), shifts.min())) / shifts.min()).astype(int)
-        with ticker("Solving") as tick:
-            for level in np.unique(levels):
-                rows = np.flatnonzero(levels == level)
-                self._solve_rows(X, B, rows, shifts, lambda: (tick(), progress.save()))
+        try:
+            with ticker("Solving") as tick:
+                for level in np.unique(levels):
+                    self._solve_rows(X, B, np.flatnonzero(levels == level), shifts, partial(progress.save, tick))
+        except StalledError:
+            progress.remove()
+            raise
         progress.remove()
         out, self._last = _array.empty(B.shape[::-1], B), X
         out[self.order] = X.T
@@ -207,7 +214,9 @@ class _Progress:
             )
         X[...] = _array.to_device_of(saved["solution"], X)
 
-    def save(self) -> None:
+    def save(self, tick: Callable[[], object]) -> None:
+        """Count a step, and write the file if that is due."""
+        tick()
         if self.file is not None and self.file.is_due:
             self.file.write({"solution": _array.to_host(self.X), "signature": self.signature})
 

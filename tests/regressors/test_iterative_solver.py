@@ -218,6 +218,8 @@ def test_a_checkpoint_resumes(data, iterating, tmp_path, monkeypatch):
     assert model.n_iter_ <= whole / 2
     assert not list(tmp_path.iterdir())
     with pytest.raises(IncompatibleError, match="drop checkpoint"):
+        model.fit(X, sparse.eye_array(len(X)))
+    with pytest.raises(IncompatibleError, match="drop checkpoint"):
         model.set_params(filter="nu").fit(X, T)
 
 

@@ -109,6 +109,8 @@ class DualSolution:
             return
         self.reg = default_reg(self.scale) if reg is None else reg
         lazy = sparse.issparse(T) and T.shape[1] > max(64, 3 * self.n // 4)
+        if lazy and self.iterating is not None and self.iterating.checkpoint is not None:
+            raise IncompatibleError("Sparse targets this wide are solved by a factor, so drop checkpoint.")
         self.base = self.root**2 / self.n * penalty.intercept
         if lazy or penalty.filter is not None:
             self.method = "float64" if penalty.is_plain else "eigenbasis"

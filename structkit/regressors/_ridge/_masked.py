@@ -76,7 +76,7 @@ class MaskedSolution(DualSolution):
             "With missing targets each column has its own weights. Fit the known rows of one column to get them."
         )
 
-    def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:
+    def leave_one_out(self, rows: np.ndarray) -> Callable[[float], Array]:  # type: ignore[override]
         """As for complete targets. At a missing cell there is nothing to leave out, and the estimate is the fit's."""
         estimators, like, r = [], self.root, self.T.shape[1]
         for known, columns, part in self.parts:
