@@ -30,8 +30,11 @@ _TUNING_ROWS = 20_000
 # The default scorer has a centre for so many documents, within these limits.
 _ROWS_PER_CENTRE, _CENTRES = 20, (300, 1000)
 # Kernel widths as multiples of the default gamma, widest first, and penalties as multiples of the features' variance.
-_WIDTHS = 0.3 * 4.0 ** np.arange(4)
+_WIDTHS = 0.1 * 4.0 ** np.arange(5)
 _PENALTIES = 10.0 ** np.arange(-0.5, -7, -0.5)
+
+# Standard errors by which a kernel or a penalty must trail the best, to be left out of the mean.
+_CLEARLY = 2.5
 
 
 class Queries:
@@ -209,7 +212,7 @@ class QueryRanker(Component):
         best = min((losses for losses, *_ in found), key=np.mean)
         self.best_score_ = -float(best.mean())
         for losses, features, reg in found:
-            if not _is_behind(losses, best):
+            if not _is_behind(losses, best, _CLEARLY):
                 ridge = LinearRidge(reg=reg * n / len(data.grades), fit_intercept=False, solver="primal")
                 for part in map(data.take, blocks):
                     ridge.partial_fit(part.queries.centred(features(part.X)), part.targets, part.weights)
@@ -225,7 +228,7 @@ class QueryRanker(Component):
             return np.hstack(list(map(path, regs))).T
 
         best = min(losses := sample.held_out(self.cv, fit), key=np.mean)
-        return best, features, float(np.exp(np.log(regs[[not _is_behind(own, best) for own in losses]]).mean()))
+        return best, features, float(np.exp(np.log(regs[[not _is_behind(own, best, _CLEARLY) for own in losses]]).mean()))
 
     def _fit_regressor(self, regressor: Any, data: _Judged, sample: _Judged) -> None:
         """Walk each of the regressor's axes in turn."""
@@ -256,7 +259,7 @@ class QueryRanker(Component):
         return tags
 
 
-def _is_behind(losses: np.ndarray, others: np.ndarray) -> bool:
-    """Whether the losses of the same queries are higher by more than a standard error."""
+def _is_behind(losses: np.ndarray, others: np.ndarray, errors: float = 1.0) -> bool:
+    """Whether the losses of the same queries are higher by more than so many standard errors."""
     gaps = losses - others
-    return bool(gaps.mean() > gaps.std() / np.sqrt(len(gaps)))
+    return bool(gaps.mean() > errors * gaps.std() / np.sqrt(len(gaps)))
