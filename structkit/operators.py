@@ -14,7 +14,7 @@ from ._base import Array, Component, IncompatibleError, check_number
 from ._data._validation import check_matrix
 from ._linalg import Cholesky, NotPositiveDefiniteError, Symmetric
 
-__all__ = ["ConditionalCovariance", "Covariance", "Fixed", "Operator"]
+__all__ = ["ConditionalCovariance", "Covariance", "Fixed", "Operator", "Penalties"]
 
 
 class Operator(Component):
@@ -101,3 +101,42 @@ class Fixed(Operator):
 
     def _checked(self) -> np.ndarray:
         return _array.as_float64(check_matrix(_array.to_host(self.matrix), "Fixed's matrix"))
+
+
+class Penalties(Operator):
+    """A penalty of ``reg * factors[j]`` for each target ``j``, or along each of some directions of the targets.
+
+    `KernelRidge` solves once for each distinct factor, and keeps its free intercept, its exact leave-one-out and its
+    ``weights``. In other regressors it is the operator ``directions @ diag(1 / factors) @ directions.T``.
+
+    Parameters
+    ----------
+    factors : array of shape (r,)
+        Positive.
+    directions : array of shape (r, r), optional
+        Orthonormal columns. By default the targets themselves.
+    """
+
+    def __init__(self, factors: Any, directions: Any = None) -> None:
+        self.factors = factors
+        self.directions = directions
+
+    def check(self, r: int) -> None:
+        factors, V = self._checked()
+        if factors.shape != (r,) or factors.min() <= 0:
+            raise IncompatibleError(f"Penalties needs {r} positive factors, one for each column of the targets.")
+        if V.shape != (r, r) or not np.allclose(V.T @ V, np.eye(r)):
+            raise ValueError(f"The directions of Penalties must be {r} orthonormal columns of {r} numbers.")
+
+    def build(self, second: Array, unexplained: Callable[[float], Array]) -> Array:
+        return _array.to_device_of(sum(projection / factor for factor, projection in self.projections()), second)
+
+    def projections(self) -> list[tuple[float, np.ndarray]]:
+        """Each distinct factor and the projection on its directions. The factor nearest 1 comes last."""
+        factors, V = self._checked()
+        distinct = sorted(set(factors.tolist()), key=lambda factor: (-abs(np.log(factor)), factor))
+        return [(factor, V[:, factors == factor] @ V[:, factors == factor].T) for factor in distinct]
+
+    def _checked(self) -> tuple[np.ndarray, np.ndarray]:
+        factors = check_matrix(self.factors, "factors", ndim=0)
+        return factors, np.eye(len(factors)) if self.directions is None else check_matrix(self.directions, "directions")

@@ -127,18 +127,22 @@ def to_numbers(values: Any, name: str) -> Any:
         return values
     if frame_library(values) and values.shape[1]:
         named = zip(columns_in(values), column_names(values) or (), strict=True)
-        parts = [_numbers(to_numpy(column), f"{name} column {key!r}") for column, key in named]
+        parts = [column_numbers(to_numpy(column), f"{name} column {key!r}") for column, key in named]
         return np.column_stack([part.reshape(len(part), -1) if part.ndim > 2 else part for part in parts])
     if isinstance(values, list | tuple):
-        return _numbers(np.fromiter(values, object), name) if values and _holds_times(values) else values
+        return column_numbers(np.fromiter(values, object), name) if values and _holds_times(values) else values
     if isinstance(values, np.ma.MaskedArray):
-        return np.ma.array(_numbers(values.data, name), mask=values.mask) if values.dtype.kind in "mM" else values
+        return np.ma.array(column_numbers(values.data, name), mask=values.mask) if values.dtype.kind in "mM" else values
     if not hasattr(values, "__array__"):
         return values
     array = to_numpy(values)
     if array.dtype == object and array.ndim == 2 and len(array) and _holds_times(array):
-        return np.column_stack([_numbers(column, f"{name} column {key}") for key, column in enumerate(array.T)])
-    return _numbers(array, name) if array.dtype.kind in "mM" or (array.dtype == object and array.ndim == 1) else array
+        return np.column_stack([column_numbers(column, f"{name} column {key}") for key, column in enumerate(array.T)])
+    return (
+        column_numbers(array, name)
+        if array.dtype.kind in "mM" or (array.dtype == object and array.ndim == 1)
+        else array
+    )
 
 
 def time_dtype(values: Any) -> str | None:
@@ -184,7 +188,7 @@ def _is_plain_or_sparse(dtype: Any) -> bool:
     return dtype.kind in "biuf" and (isinstance(dtype, np.dtype) or getattr(dtype, "fill_value", 1) == 0)
 
 
-def _numbers(array: np.ndarray, name: str) -> np.ndarray:
+def column_numbers(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.name in ("timedelta64[M]", "timedelta64[Y]"):
@@ -199,7 +203,7 @@ def _numbers(array: np.ndarray, name: str) -> np.ndarray:
         stacked = np.array(
             array.tolist(), object if isinstance(array[0], list | tuple) and _holds_times(array) else None
         )
-        return _numbers(stacked.ravel(), name).reshape(stacked.shape)
+        return column_numbers(stacked.ravel(), name).reshape(stacked.shape)
     numbers = np.empty(len(array))
     for row, value in enumerate(array.tolist()):
         try:

@@ -12,6 +12,7 @@ from ..parallel import Rows, is_sparse
 
 _SAMPLE_ROWS = 200
 _MOST_CLIPPED_COLUMNS = 2**22
+_TEXT_WIDTH = 64
 
 
 def _same(X: Array) -> Array:
@@ -141,6 +142,30 @@ def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
     clipped = outlier_clipper(X)
     spread, mean = _array.to_host(_deviations(X, weights, 2, True, clipped)), _array.to_host(means(X, weights, clipped))
     return np.where(spread > 1e-26 * mean**2, spread, 1.0) ** -0.5
+
+
+def is_like_text(X: Array, weights: Array = None) -> bool:
+    """Whether a table is wide and mostly zero, with no column of measurements that every row has."""
+    if X.shape[1] < _TEXT_WIDTH or X.shape[1] > _MOST_CLIPPED_COLUMNS:
+        return X.shape[1] >= _TEXT_WIDTH
+    shares = _array.to_host(weighted_means(lambda block, w: (weighted_sum(w, block != 0),), X, weights)[0])
+    return bool(shares.mean() < 0.1 and (shares.max() < 0.95 or X.shape[1] > 1000))
+
+
+def inverse_units(X: Array, weights: Array) -> np.ndarray | None:
+    """1 over a size of each feature that follows its units; None if the features evidently share theirs.
+
+    The size is the standard deviation, except that a rare indicator counts as if a tenth of the rows had it.
+    """
+
+    def off_unit_length(block: Array, w: Array) -> tuple[Array]:
+        return (weighted_sum(w, abs((block * block).sum(axis=1) - 1.0)),)
+
+    if is_like_text(X, weights) or (X.shape[1] >= 16 and weighted_means(off_unit_length, X, weights)[0] < 1e-3):
+        return None
+    scale, clipped = inverse_deviations(X, weights), outlier_clipper(X)
+    fourth = _deviations(X, weights, 4, True, lambda block: scaled_columns(clipped(block), scale))
+    return scale / np.sqrt(np.maximum(_array.to_host(fourth) / 12, 1.0))
 
 
 def scaled_columns(X: Array, scale: np.ndarray) -> Array:

@@ -43,7 +43,7 @@ def with_chunk(pair: Pair, X: Any, y: Any, sample_weight: Any) -> Pair:
             f"{type(pair.regressor).__name__} has learnt cannot be carried over to them. Use fit, declare the space's "
             "labels, or start with a chunk that has every label or item."
         )
-    space, regressor, adds_total = grown or pair
+    space, regressor, adds_total = (grown or pair)[:3]
     try:
         T = encoded(space, Y, adds_total)
     except ValueError as error:

@@ -3,7 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Sized
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,11 @@ from .._backend._memory import fits_in_memory, require_memory
 from .._base import Array, IncompatibleError, check_count
 from .._data._frames import in_memory, with_index_of
 from .._data._inputs import Weights, check_weights
+from .._data._strings import holds_strings
+from .._data._table import Table, as_table
 from .._data._validation import all_finite, count_rows
-from ..parallel import Rows, Shards, apply, as_shards, threads_for
+from ..kernels import Gaussian
+from ..parallel import Rows, Shards, apply, as_shards, first_rows, threads_for
 from ..regressors import (
     EXACT_ROWS,
     Forest,
@@ -43,7 +46,7 @@ from ._calibration import classifies, label_space, refuse_chunks
 from ._classifiers import ClassifierEstimates, from_marginals
 from ._witnesses import shard_witnesses, training_outputs
 
-# The losses against this many outputs tell a forest which outputs are alike.
+# The losses against this many outputs tell which outputs are alike.
 _LANDMARKS = 16
 # From so many labels, and rows times labels, the default for sparse inputs is `SparseRidge`. Dense inputs keep their
 # kernel for longer.
@@ -68,6 +71,12 @@ class Pair(NamedTuple):
     regressor: Any
     #: Whether the encoding's constant last column was kept from the regressor, and is put back in its estimates.
     adds_total: bool
+    #: What turns a raw table into the regressor's features, if training had a table.
+    table: Table | None = None
+
+    def features(self, X: Any) -> Any:
+        """Queries as the regressor takes them."""
+        return X if self.table is None else self.table.features(X)
 
     def estimates(self, X: Any) -> Estimates:
         """Check the queries now, and estimate them on demand."""
@@ -76,7 +85,7 @@ class Pair(NamedTuple):
             _require_room(_num_samples(X), 16 * self.space.n_columns_)
             G = estimates(regressor.predict(X), self.adds_total)
             return Estimates(G.__getitem__, len(G))
-        queries = regressor.check_queries(X)
+        queries = regressor.check_queries(self.features(X))
 
         def estimate(span: slice) -> np.ndarray:
             with threads_for(queries, regressor.n_jobs):
@@ -181,7 +190,7 @@ class Encoding:
         if (adapted := self.adapted(regressor)) is not regressor:
             return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
-            return regressor.fit(X, self.T, weights, guide=self._losses_against_landmarks())
+            return regressor.fit(X, self.T, weights, guide=self.summary(self.T))
         return fit_targets(regressor, X, self.T, weights, chunked)
 
     def adapted(self, regressor: Any) -> Any:
@@ -189,10 +198,21 @@ class Encoding:
         is_able = not self.has_gaps or getattr(regressor, "takes_missing_targets", False)
         return regressor if is_able else ByPattern(regressor)
 
-    def _losses_against_landmarks(self) -> np.ndarray:
-        n = self.T.shape[0]
-        landmarks = self.space.decode(self.T[np.random.default_rng(0).permutation(n)[:_LANDMARKS]])
-        return self.space.risk(Estimates(lambda span: dense(self.T[span]), n), landmarks)
+    def summary(self, G: Array) -> np.ndarray:
+        """Targets or estimates as columns in which outputs that are alike are near.
+
+        Those of an anchored loss only say which output it was, so they become its losses against a few others.
+        """
+        if not self.space.loss_.anchored:
+            return dense(G)
+        rows = Estimates(lambda span: estimates(np.nan_to_num(dense(rows_of(G, span))), self.adds_total), G.shape[0])
+        return self.space.risk(rows, self.landmarks)
+
+    @cached_property
+    def landmarks(self) -> Any:
+        """A few of the training outputs."""
+        rows = np.random.default_rng(0).permutation(self.T.shape[0])[:_LANDMARKS]
+        return self.space.decode(estimates(np.nan_to_num(dense(self.T[rows])), self.adds_total), draft=True)
 
 
 class Training(NamedTuple):
@@ -204,6 +224,8 @@ class Training(NamedTuple):
     encoding: Encoding
     #: An unfitted copy of the regressor, or the default for this much data.
     regressor: Any
+    #: What made ``X`` from the user's table, if it was one.
+    table: Table | None
 
 
 def training_inputs(X: Any, regressor: Any) -> Any:
@@ -232,7 +254,20 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         encoding = Encoding(space, regressor := other, Y, weights.values, n)
     elif is_default and not chunked:  # only the encoding shows how wide the targets are
         regressor = default_regressor(n, is_sharded, encoding.T.shape[1], math.prod(X.shape[1:]) if is_sharded else 1)
-    return Training(X, Y, weights, encoding, clone(regressor))
+        regressor.kernel = None if holds_strings(first_rows(X)) else Gaussian(normalize="units")
+    X, table = (X, None) if chunked else _read_table(X, regressor, weights.values)
+    return Training(X, Y, weights, encoding, clone(regressor), table)
+
+
+def _read_table(X: Any, regressor: Any, weights: Array) -> tuple[Any, Table | None]:
+    """The features of a dense table, and what made them. Other inputs, and those of other regressors, as they are."""
+    if not (isinstance(regressor, Regressor) and regressor.takes_rows) or (raw := as_table(X)) is None:
+        return X, None
+    table = Table(raw, weights)
+    features = raw if table.readers is None else table.features(raw)
+    if regressor.keeps_rows:
+        table.keep_sample(features, weights)
+    return X if table.readers is None else features, table
 
 
 def _for_many_labels(encoding: Encoding, X: Any) -> Regressor | None:

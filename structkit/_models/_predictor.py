@@ -18,11 +18,12 @@ from .._data._scaling import row_weights
 from .._data._validation import count_rows
 from .._saving import saves
 from ..parallel import MPIRows, Rows, Shards, apply, as_shards, fitting_lock, job, sharded, threads
-from ..regressors import KernelRidge, Smoother
+from ..regressors import KernelRidge, Regressor, Smoother
 from ..spaces import Ordinal
 from ._by_pattern import ByPattern
 from ._calibration import calibrate, calibrate_on_sample, held_out_parts, is_measure, label_space, learns, row_losses
 from ._chunks import continued, with_chunk
+from ._explaining import influences
 from ._pairing import Pair, aligned_outputs, prepare, training_inputs
 
 
@@ -117,13 +118,33 @@ class Predictor(Component):
         """
         if isinstance(self.regressor_, ByPattern):
             raise IncompatibleError("Y had missing cells, so no one set of weights serves all targets. Fit one target.")
-        if not isinstance(regressor := self.regressor_, Smoother):
+        pair = self._fitted()
+        if not isinstance(regressor := pair.regressor, Smoother):
             raise IncompatibleError(
                 f"{type(regressor).__name__} is not a linear smoother, so it has no weights. "
                 "Use KernelRidge, Neighbors, Forest or another smoother of structkit.regressors."
             )
         with threads(self.n_jobs):
-            return _array.to_host(regressor.weights(X))
+            return _array.to_host(regressor.weights(pair.features(X)))
+
+    def explain(self, X: Any) -> np.ndarray:
+        """How much each column moved each answer, shape (q, columns).
+
+        It is the distance from the estimate to the mean of those made with usual values in that column: in the
+        output's units for squared loss, and in the loss's for an anchored one. It costs eight predictions a column.
+        """
+        with threads(self.n_jobs):
+            return influences(self._fitted(), X)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the mean square of `explain`, on some training rows. They sum to 1."""
+        try:
+            with threads(self.n_jobs):
+                squares = (influences(self._fitted()) ** 2).mean(axis=0) + 1e-300
+        except IncompatibleError as error:
+            raise AttributeError(str(error)) from None
+        return squares / squares.sum()
 
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
         """The task loss of each prediction against ``Y``, shape (q,)."""
@@ -161,12 +182,15 @@ class Predictor(Component):
     @property
     def n_features_in_(self) -> int:
         """The number of features seen in `fit`."""
-        return self.regressor_.n_features_in_
+        table = self._fitted().table
+        return self.regressor_.n_features_in_ if table is None else table.n_columns
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The names of the features, if ``X`` had any."""
-        return self.regressor_.feature_names_in_
+        names = getattr(self._fitted().table, "names", None) or [None]
+        are_names = all(isinstance(name, str) for name in names)
+        return np.array(names, object) if are_names else self.regressor_.feature_names_in_
 
     @property
     def classes_(self) -> np.ndarray:
@@ -198,7 +222,10 @@ class Predictor(Component):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
-        tags.input_tags = get_tags(KernelRidge() if self.regressor is None else self.regressor).input_tags
+        regressor = KernelRidge() if self.regressor is None else self.regressor
+        tags.input_tags = get_tags(regressor).input_tags
+        if isinstance(regressor, Regressor) and regressor.takes_rows:
+            tags.input_tags.allow_nan = tags.input_tags.categorical = True
         if getattr(self.space, "estimator_type", None) == "classifier":
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
             tags.target_tags.multi_output = False
@@ -270,7 +297,7 @@ class StructuredPredictor(Predictor):
             pair = continued(self.space, self.regressor, self.pair_)
             X = training_inputs(X, pair.regressor)
             with job(X, self.n_jobs):
-                pair = with_chunk(pair, X, y, sample_weight)
+                pair = with_chunk(pair, pair.features(X), y, sample_weight)._replace(table=pair.table)
             self.pair_ = pair
         return self
 
@@ -290,12 +317,22 @@ class StructuredPredictor(Predictor):
         """``held_out`` has a search's estimates for the rows that it scored."""
         X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
-            inputs, Y, weights, encoding, regressor = prepare(space, self.regressor, X, y, sample_weight, chunked)
+            inputs, Y, weights, encoding, regressor, table = prepare(
+                space, self.regressor, X, y, sample_weight, chunked
+            )
             fitted = encoding.fit(regressor, inputs, weights.values, chunked)
             if held_out is not None:
                 calibrate(encoding.space, held_out_parts(held_out, Y), regressor)
             elif not chunked:
                 model = StructuredPredictor(space, regressor, n_jobs=self.n_jobs)
-                calibrate_on_sample(encoding.space, model, fitted, X, Y, weights.values, encoding.T.shape[0])
-        self.pair_ = Pair(encoding.space, fitted, encoding.adds_total)
+                calibrate_on_sample(
+                    encoding.space,
+                    model,
+                    fitted,
+                    X if table is None else inputs,
+                    Y,
+                    weights.values,
+                    encoding.T.shape[0],
+                )
+        self.pair_ = Pair(encoding.space, fitted, encoding.adds_total, table)
         return self

@@ -137,9 +137,9 @@ class Experts(Component):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = all(map(_is_pairwise, experts := self._named().values()))
-        tags.input_tags.sparse = all(
-            hasattr(one, "__sklearn_tags__") and get_tags(one).input_tags.sparse for one in experts
-        )
+        own = [get_tags(one).input_tags if hasattr(one, "__sklearn_tags__") else None for one in experts]
+        for name in ("sparse", "allow_nan"):
+            setattr(tags.input_tags, name, all(getattr(one, name, False) for one in own))
         tags.transformer_tags = TransformerTags(preserves_dtype=[])
         return tags
 

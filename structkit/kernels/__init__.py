@@ -5,6 +5,7 @@ from ._given import Function, Precomputed, as_kernel
 from ._matrix_valued import CurlFree, DivergenceFree, MatrixFunction, MatrixKernel
 from ._numeric import Gaussian, Laplacian, Linear, Matern, Polynomial, RadialKernel
 from ._strings import Substrings
+from ._warped import Warped
 
 __all__ = [
     "Constant",
@@ -24,5 +25,6 @@ __all__ = [
     "RadialKernel",
     "Substrings",
     "Sum",
+    "Warped",
     "as_kernel",
 ]

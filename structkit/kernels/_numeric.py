@@ -10,7 +10,7 @@ from scipy import sparse, special
 from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
 from .._data._axis import Axis
-from .._data._scaling import deviations, inverse_deviations, outlier_clipper, scaled_columns, unit_rows
+from .._data._scaling import deviations, inverse_deviations, inverse_units, outlier_clipper, scaled_columns, unit_rows
 from .._saving import saves
 from ._base import TiledKernel
 
@@ -41,9 +41,9 @@ class RadialKernel(_NumericKernel):
         self.normalize = normalize
 
     def fit(self, X: Array, sample_weight: Array = None) -> Self:
-        check_choice(self.normalize, "normalize", (None, "features", "rows"))
-        if self.normalize == "features":
-            self.scale_ = inverse_deviations(X, sample_weight)
+        check_choice(self.normalize, "normalize", (None, "features", "rows", "units"))
+        if self.normalize in ("features", "units"):
+            self.scale_ = (inverse_units if self.normalize == "units" else inverse_deviations)(X, sample_weight)
         if self.gamma is not None:
             self.gamma_ = check_number(self.gamma, "gamma", strict=True)
         else:
@@ -54,9 +54,9 @@ class RadialKernel(_NumericKernel):
         return [Axis("gamma", lambda power: self.gamma_ * 4.0**power, (-6, 12))] if self.gamma is None else []
 
     def transform(self, X: Array) -> Array:
-        if self.normalize is None:
-            return X
-        return unit_rows(X) if self.normalize == "rows" else scaled_columns(X, self.scale_)
+        if self.normalize == "rows":
+            return unit_rows(X)
+        return X if self.normalize is None or self.scale_ is None else scaled_columns(X, self.scale_)
 
     def diagonal(self, X: Array) -> Array:
         return _array.zeros((X.shape[0],), X) + 1.0
@@ -75,8 +75,9 @@ class Gaussian(RadialKernel):
     gamma : float, optional
         By default 1 over the sum of the features' variances, with gross outliers clipped. The fitted kernel has
         it as ``gamma_``.
-    normalize : {None, "features", "rows"}
-        Measure distances after scaling each feature to unit variance, or each sample to unit length.
+    normalize : {None, "features", "rows", "units"}
+        Measure distances after scaling each feature to unit variance, or each sample to unit length. ``"units"`` is
+        like ``"features"``, but does not blow up rare values, and leaves word counts and rows of unit length alone.
 
     Examples
     --------
@@ -110,7 +111,7 @@ class Laplacian(RadialKernel):
     ----------
     gamma : float, optional
         By default 1 over the sum of the features' mean absolute deviations.
-    normalize : {None, "features", "rows"}
+    normalize : {None, "features", "rows", "units"}
         As for `Gaussian`.
     """
 
@@ -140,7 +141,7 @@ class Matern(RadialKernel):
         need Bessel functions, and are far slower.
     gamma : float, optional
         1 over the length scale. By default 1 over the root of the sum of the features' variances.
-    normalize : {None, "features", "rows"}
+    normalize : {None, "features", "rows", "units"}
         As for `Gaussian`.
     """
 

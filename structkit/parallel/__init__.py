@@ -2,7 +2,7 @@
 
 from ._mpi import MPIRows
 from ._placement import apply, as_shards, broadcast, first_rows, is_sparse, job, sharded, threads_for
-from ._progress import progress, ticker
+from ._progress import Report, progress, ticker
 from ._rows import Rows, even_block, sample_rows, spans
 from ._shards import Shards, joined, located
 from ._shares import Shares
@@ -11,6 +11,7 @@ from ._threads import fitting_lock, thread_count, threads
 
 __all__ = [
     "MPIRows",
+    "Report",
     "Rows",
     "Shards",
     "Shares",

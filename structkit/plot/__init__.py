@@ -3,6 +3,7 @@
 Needs the ``plot`` extra, which is imported on first use.
 """
 
+from ._columns import plot_importances
 from ._covariance import plot_output_covariance
 from ._examples import plot_example_weights
 from ._experts import plot_expert_weights
@@ -15,6 +16,7 @@ __all__ = [
     "plot_calibration",
     "plot_example_weights",
     "plot_expert_weights",
+    "plot_importances",
     "plot_orientations",
     "plot_output_covariance",
     "plot_precision_recall",

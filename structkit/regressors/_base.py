@@ -23,6 +23,7 @@ from .._data._validation import check_matrix, count_rows
 from .._saving import saves
 from ..kernels import Gaussian, Kernel, RadialKernel, Substrings, as_kernel
 from ..kernels._choices import first_choices, rivals_of
+from ..kernels._learning import Learner
 from ..parallel import Rows, Shards, as_shards, job, threads_for
 
 _COPIED_BYTES = 2**27
@@ -49,6 +50,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
 
     #: Whether it can fit rows that are on disk or on other processes.
     takes_shards: ClassVar[bool] = False
+    #: Whether a fit holds the training inputs.
+    keeps_rows: ClassVar[bool] = False
     #: The parameter that a search varies cheaply, if there is one.
     path_parameter: ClassVar[str | None] = None
 
@@ -97,6 +100,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         if not self._sample_shape and X.ndim > 1:  # ragged training samples, and queries of one length
             X = object_array(X.tolist())
         return _array.to_device_of(X, self._home)
+
+    @property
+    def takes_rows(self) -> bool:
+        """Whether samples must be rows of numbers, so that a predictor should encode a table's other columns."""
+        return True
 
     @property
     def has_leave_one_out(self) -> bool:
@@ -225,6 +233,12 @@ class KernelMixin(Regressor):
 
     kernel: Any
     _default_parts: ClassVar = {"kernel": Gaussian}
+    #: What a search may use to learn a kernel from the outputs.
+    kernel_learner: ClassVar = Learner
+
+    @property
+    def takes_rows(self) -> bool:
+        return self.kernel is None or getattr(self.kernel, "takes_rows", False)
 
     def variants(self, X: Any, best: dict[str, Any] | None = None) -> list[dict[str, Any]]:
         if self.kernel is not None:

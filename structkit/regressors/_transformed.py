@@ -54,6 +54,8 @@ class Transformed(Smoother):
     array([[0., 1.]])
     """
 
+    takes_rows = False
+
     def __init__(self, transformer: Any, regressor: Any, *, n_jobs: int | None = None) -> None:
         self.transformer = transformer
         self.regressor = regressor

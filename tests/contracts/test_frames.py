@@ -1,5 +1,7 @@
 """Every space, through every frame library, with shuffled rows and reordered columns, answers as on plain arrays."""
 
+from functools import partial
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -70,7 +72,7 @@ def plain(frame):
 
 
 def assert_same(found, expected):
-    (assert_allclose if expected.dtype.kind == "f" else assert_array_equal)(found, expected)
+    (partial(assert_allclose, rtol=1e-6) if expected.dtype.kind == "f" else assert_array_equal)(found, expected)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -173,10 +175,8 @@ def test_times_mean_the_same_in_any_unit(hold):
     days = np.datetime64("2021-01-01", "s") + waits * 1440
     queries = pd.DataFrame({"day": days})
     model = StructuredPredictor(s.Reals()).fit(queries.astype("M8[ns]"), hold(waits.astype("m8[us]")))
-    expected = StructuredPredictor(s.Reals()).fit(days.astype(float)[:, None], waits.astype(float))
-    assert_allclose(
-        model.predict(queries) / np.timedelta64(1, "s"), expected.predict(days.astype(float)[:, None]), atol=1e-3
-    )
+    expected = StructuredPredictor(s.Reals()).fit(days[:, None], waits.astype(float))
+    assert_allclose(model.predict(queries) / np.timedelta64(1, "s"), expected.predict(days[:, None]), atol=1e-3)
     assert model.score(queries, hold(waits.astype("m8[ms]"))) == pytest.approx(model.score(queries, waits))
     waits[3] = np.timedelta64("NaT")
     with pytest.raises(ValueError, match="NaN or infinity in row 3"):

@@ -135,7 +135,8 @@ def test_the_walk_over_widths_ends_at_its_limits(problem, monkeypatch):
 def test_the_default_search_finds_a_width_far_from_the_default(rng):
     X = rng.uniform(size=(900, 1))
     y = np.sin(150 * X[:, 0]) > 0
-    search = StructuredPredictorCV(Multiclass()).fit(X[:600], y[:600])
+    assert StructuredPredictorCV(Multiclass()).fit(X[:600], y[:600]).score(X[600:], y[600:]) > -0.08
+    search = StructuredPredictorCV(Multiclass(), KernelRidge()).fit(X[:600], y[:600])
     assert {type(params["regressor__kernel"]) for params in search.cv_results_["params"]} == {
         Gaussian,
         Matern,
@@ -290,7 +291,7 @@ def test_bad_input_is_refused_by_its_own_row_and_the_model_survives(problem):
     search = StructuredPredictorCV(Multilabel(), param_grid=GRID, cv=3).fit(X, Y)
     before, row = search.predict(Q), (np.arange(50) == 41)[:, None]
     for arguments, message in [
-        ((np.where(row, np.nan, X), Y), "row 41"),
+        ((np.where(row, np.inf, X), Y), "row 41"),
         ((X, np.where(row, 5, Y)), "row 41"),
         ((X[:1], Y[:1]), "at least 2 rows"),
         ((X, Y, None, [1, 2]), "groups has 2"),

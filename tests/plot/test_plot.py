@@ -57,7 +57,7 @@ def test_tuning_curves_hold_the_scores(search):
 
 def test_tuning_keeps_sample_sizes_apart(monkeypatch):
     monkeypatch.setattr("structkit._models.search._estimator._SCREEN_ROWS", 40)
-    model = searched(None)
+    model = searched(None, KernelRidge())
     results = model.cv_results_
     for n_samples, rows in [(None, 80), (40, 40)]:
         ax = plot.plot_tuning(model, top=100, n_samples=n_samples, ax=axes())

@@ -176,6 +176,15 @@ def cases():
     yield "polars_inputs", StructuredPredictor(s.Ordinal()), pl.DataFrame(X, schema=["u", "v"], orient="row"), y
     grid = {"regressor__reg": np.array([0.1, 1.0]), "regressor__kernel": [kernels.Gaussian(), kernels.Linear()]}
     yield "search", StructuredPredictorCV(s.Multiclass(), r.KernelRidge(), grid, cv=KFold(2)), X, y
+    warped = kernels.Warped([0, 1, 1], [[-1, -2, 0], [1, 0, 2]], [[1, 0.5, 2], [0.5, 1, 1]])
+    yield "penalties", r.KernelRidge(warped, operator=operators.Penalties([1, 10])), X, T
+    columns = {
+        "grade": pd.Categorical(y, ordered=True),
+        "town": y.astype(str).astype(object) + "x",
+        "tags": [["a"]] * N,
+    }
+    table = pd.DataFrame({"size": np.where(y, X[:, 0], np.nan), "day": np.arange(N).astype("M8[D]"), **columns})
+    yield "raw_table", StructuredPredictor(s.Ordinal()), table, y
     yield "automatic_search", StructuredPredictorCV(s.Ordinal(), r.LinearRidge()), X, y
     yield (
         "conformal",

@@ -73,18 +73,37 @@ class AutomaticSearch:
 
     def run(self) -> None:
         """Score settings until the best is found. They are recorded in the trials."""
-        found = [self._tune(self.screen, variant) for variant in self._variants(None)]
+        final = self.final
+        if not (final.is_slow and final.leaves_one_out(self.trials.model)):
+            self._search()
+            return
+        # The search is made without decoding. Only the cheap axes then move by the task loss, in whole steps.
+        self.final = final.without_decoding()
+        self.screen = self.final if self.screen is final else self.screen.without_decoding()
+        best = self._search()
+        axes = self._axes(final, best.variant)
+        costly, cheap = ([axis for axis in axes if (axis.stage == "refit") == kind] for kind in (True, False))
+        params = {**_of_regressor(best.variant), **values_at(costly, best.place)}
+        self._tune_fit(final, params, axes, [axis._replace(steps=()) for axis in cheap], best.cheap_place)
+
+    def _search(self) -> _Found:
+        variants = self._variants(None)
+        axes = self._axes(self.screen, variants[0])
+        per_fit = 1 + sum(len(axis.start) + 2 for axis in axes if axis.stage != "refit")
+        fits = 1 + sum(len(axis.start) for axis in axes if axis.stage == "refit")
+        self.trials.report.plan(per_fit * fits * (len(variants) + len(self._variants(variants[0])) + 1))
+        found = [self._tune(self.screen, variant) for variant in variants]
         found += [self._tune(self.screen, variant) for variant in self._variants(_ranked(found)[0].variant)]
         best, *others = _ranked(found)
         if self.final is self.screen:
-            self._tune(self.final, best.variant, best, refine=True)
-            return
+            return self._tune(self.final, best.variant, best, refine=True)
         # A subsample cannot tell close rivals apart, so the runner-up gets one try on more rows.
         rivals = [best, *(other for other in others[:1] if other.score.loss < best.score.loss + best.score.error)]
         best = _ranked([self._tune(self.final, rival.variant, rival) for rival in rivals])[0]
         for axis in self._axes(self.final, best.variant):
             if axis.stage == "refit":
                 best = self._creep(axis, best)
+        return best
 
     def _creep(self, axis: Axis, start: _Found) -> _Found:
         """Move while it pays, for a refit now costs seconds. Up first, as more rows favour a narrower kernel."""
@@ -107,7 +126,7 @@ class AutomaticSearch:
         visited = {} if start is None else {tuple(start.place.values()): start.cheap_place}
 
         def score(place: Place) -> Score:
-            here, values = tuple(place.values()), _values(costly, place)
+            here, values = tuple(place.values()), values_at(costly, place)
             key = (id(stage), repr(variant), repr(values))
             if key not in self._scored:
                 nearest = min(visited, key=partial(_distance, here), default=None)
@@ -137,7 +156,7 @@ class AutomaticSearch:
             )
             for axis in cheap
         ]
-        return walk(lambda place: score(tuple(_values(cheap, place).items())), route, near)
+        return walk(lambda place: score(tuple(values_at(cheap, place).items())), route, near)
 
     def _variants(self, best: dict[str, Any] | None) -> list[dict[str, Any]]:
         if isinstance(self.trials.model.regressor, Regressor):
@@ -162,7 +181,8 @@ def _of_regressor(variant: dict[str, Any]) -> dict[str, Any]:
     return {f"regressor__{key}": value for key, value in variant.items()}
 
 
-def _values(axes: list[Axis], place: Place) -> dict[str, Any]:
+def values_at(axes: list[Axis], place: Place) -> dict[str, Any]:
+    """The parameters at a place."""
     return {axis.key: axis.value(place[axis.key]) for axis in axes}
 
 

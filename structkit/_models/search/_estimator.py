@@ -1,7 +1,8 @@
 """The estimator that tunes itself."""
 
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,18 +11,19 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
 from sklearn.utils import check_random_state, get_tags, indexable
 
-from ..._base import check_count
+from ..._base import check_choice, check_count, check_number
 from ..._saving import saves
-from ...parallel import Shards, broadcast, job, ticker
+from ...parallel import Report, Shards, broadcast, job
 from ...regressors import Regressor
 from .._calibration import held_out_parts
 from .._pairing import Training, prepare, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
 from ._copies import find_copies
+from ._learnt import LearntSearch
 from ._sample import Data, draw
 from ._scoring import SCORED_ROWS, Folds, Stage
-from ._trials import Trials, path_key, seeded
+from ._trials import Clock, OutOfTime, Trials, path_key, seeded
 
 _FOLDS = 5
 # Up to this share of copies, any regressor is nearly the same with each set of them as one heavier row.
@@ -37,6 +39,7 @@ _FOREIGN_ROWS = 20_000
 class StructuredPredictorCV(Predictor):
     """A `StructuredPredictor` that chooses its settings by held-out task loss, then refits on all rows.
 
+    By default it takes any table, and learns a kernel that weighs and warps each column.
     Each setting is decoded and scored with the space's own loss. Leave-one-out is exact and takes one
     decomposition per kernel; regressors without it are scored on five shuffled folds. Copies of a row are held out
     together.
@@ -53,6 +56,11 @@ class StructuredPredictorCV(Predictor):
         Use these folds in place of leave-one-out. An integer means shuffled folds, which keep ``groups`` whole.
     random_state : int, RandomState or None, default=0
         Seeds the folds, the subsamples, and every part whose own ``random_state`` is None.
+    time_limit : float, optional
+        Seconds after which no further setting is started. At least one is scored, and the refit comes on top.
+    verbose : "auto" or bool, default="auto"
+        "auto" shows a bar on a screen, and writes a line a minute to a log. True always writes lines, to standard
+        error. False shows nothing.
 
     Attributes
     ----------
@@ -82,6 +90,8 @@ class StructuredPredictorCV(Predictor):
         *,
         cv: Any = None,
         random_state: Any = 0,
+        time_limit: float | None = None,
+        verbose: Any = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.space = space
@@ -89,6 +99,8 @@ class StructuredPredictorCV(Predictor):
         self.param_grid = param_grid
         self.cv = cv
         self.random_state = random_state
+        self.time_limit = time_limit
+        self.verbose = verbose
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -96,41 +108,46 @@ class StructuredPredictorCV(Predictor):
         X = training_inputs(X, self.regressor)
         with job(X, self.n_jobs):
             trials, model = self._trials(X, y, sample_weight, groups)
-            best_index = trials.best_index()
-            best = trials.done[best_index]
+            best = trials.best
             winner = clone(model).set_params(**seeded(best.params, trials.seed))
             winner._fit(winner.space, X, y, sample_weight, chunked=False, held_out=trials.held_out)
         self.best_estimator_ = winner
-        self.best_index_, self.best_params_, self.best_score_ = best_index, best.params, -best.score.loss
+        self.best_index_, self.best_params_, self.best_score_ = trials.leader, best.params, -best.score.loss
         self.cv_results_ = trials.results()
         self.pair_ = winner.pair_
         return self
 
     def _trials(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Trials, StructuredPredictor]:
         """The scored settings, and the model that they are settings of."""
+        seconds = None if self.time_limit is None else check_number(self.time_limit, "time_limit", strict=True)
+        verbose = bool(self.verbose) if isinstance(self.verbose, Integral) else self.verbose
+        check_choice(verbose, "verbose", ("auto", True, False))
+        clock = Clock(seconds, partial(broadcast, X=X))
         seed = broadcast(int(check_random_state(self.random_state).randint(2**31)), X)
         space, regressor = seeded((self.space, self.regressor), seed)
         # Fitting the space to all rows finds a bad output, by its own row number, before any work.
         training = prepare(space, regressor, X, y, sample_weight)
+        if regressor is None and hasattr(training.regressor, "kernel"):
+            training.regressor.kernel = None  # which leaves it open
         model = StructuredPredictor(space, training.regressor, n_jobs=self.n_jobs)
         # A subset may lack a label that the loss refers to.
         on_subsets = StructuredPredictor(space.with_labels_of(training.encoding.seen), training.regressor)
         judge = training.encoding.space
         if on_subsets.space is not space:
             judge = clone(on_subsets.space).fit(training.encoding.seen)
-        with ticker("Tuning") as tick:
-            trials = Trials(on_subsets, seed, tick)
-            prefers_loo = self.cv is None and groups is None and not judge.decoder_.learns_from_others
+        prefers_loo = self.cv is None and groups is None and not judge.decoder_.learns_from_others
+        with Report("Tuning", verbose) as report, suppress(OutOfTime):
+            trials = Trials(on_subsets, seed, clock, report)
             self._search(trials, training, judge, groups, prefers_loo)
-            if broadcast(trials.all_failed, X) and prefers_loo:
+            if broadcast(trials.leader is None, X) and prefers_loo:
                 # A model that interpolates a row has no leave-one-out formula there.
                 trials.done = []
                 self._search(trials, training, judge, groups, prefers_loo=False)
-        trials.done = broadcast(trials.done, X)
+        trials.done, trials.leader = broadcast((trials.done, trials.leader), X)
         return trials, model
 
     def _search(self, trials: Trials, training: Training, judge: Any, groups: Any, prefers_loo: bool) -> None:
-        X, Y, (weights, _, n_rows), encoding, regressor = training
+        X, Y, (weights, _, n_rows), encoding, regressor = training[:5]
         if n_rows < 2:
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
         n, random = encoding.T.shape[0], np.random.RandomState(trials.seed)
@@ -168,10 +185,19 @@ class StructuredPredictorCV(Predictor):
         else:
             uses_loo = prefers_loo and regressor.has_leave_one_out
             size = min(n_rows, regressor.tuning_rows(X) // (1 if uses_loo else 2))
-            final = (stage := whole(size)).restricted(size)
-            size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
-            screen = final.restricted(size) if final.n_rows > 1.4 * size else final
-            AutomaticSearch(trials, screen, final, stage.n_effective).run()
+            stage = whole(size)
+            learnt = (
+                LearntSearch(trials, stage, training, _gathered(X, groups) if isinstance(X, Shards) else groups)
+                if self.regressor is None and regressor.keeps_rows
+                else None
+            )
+            if learnt is None or not learnt.is_enough:
+                final = stage.restricted(size)
+                size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
+                screen = final.restricted(size) if final.n_rows > 1.4 * size else final
+                AutomaticSearch(trials, screen, final, stage.n_effective).run()
+            if learnt is not None:
+                learnt.run()
 
     def _folds(self, data: Data, n: int, groups: Any, seed: int) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
@@ -203,7 +229,9 @@ class StructuredPredictorCV(Predictor):
 def held_out_estimates(model: StructuredPredictor, X: Any, y: Any, sample_weight: Any) -> Any:
     """The estimates of a model as it is for rows that it did not see, as `calibrate` takes them."""
     with job(X, model.n_jobs):
-        trials = StructuredPredictorCV(model.space, model.regressor, {})._trials(X, y, sample_weight, None)[0]
+        trials = StructuredPredictorCV(model.space, model.regressor, {}, verbose=False)._trials(
+            X, y, sample_weight, None
+        )[0]
     return held_out_parts(trials.held_out, y)
 
 
@@ -225,9 +253,10 @@ def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> No
         key = path_key(params.get("regressor", trials.model.regressor))
         rest = tuple((name, id(value)) for name, value in sorted(params.items()) if name != key)
         groups.setdefault((key if key in params else None, rest), []).append(position)
-    for (key, _), positions in groups.items():
-        score = trials.scorer(stage, grid[positions[0]], {})
-        for position in positions:
-            score({key: grid[position][key]} if key else {})
-    order = np.argsort(np.concatenate(list(groups.values())))
-    trials.done = [trials.done[position] for position in order]
+    trials.report.plan(len(grid))
+    with suppress(OutOfTime):
+        for (key, _), positions in groups.items():
+            score = trials.scorer(stage, grid[positions[0]], {})
+            for position in positions:
+                score({key: grid[position][key]} if key else {})
+    trials.arrange(np.argsort(np.concatenate(list(groups.values()))[: len(trials.done)]))

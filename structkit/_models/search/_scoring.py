@@ -1,6 +1,7 @@
 """The held-out task loss of settings, on a subset of the training rows."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -48,6 +49,7 @@ class HeldOut(NamedTuple):
     weights: np.ndarray | None
     #: Fitted to the outputs of that fit, which may lack a rare label.
     space: Any
+    losses: np.ndarray
 
 
 Scored = tuple[Score, list[HeldOut]]
@@ -70,6 +72,8 @@ class Stage:
 
     The stage trains on all of ``data``, and ``sample`` says which rows leave-one-out scores and `restricted` keeps.
     """
+
+    decodes = True
 
     def __init__(self, data: Data, n: int, sample: Sample, folds: Callable[[], Folds], judge: Any, loo: bool) -> None:
         self.data, self.sample, self.folds, self.prefers_loo = data, sample, folds, loo
@@ -99,9 +103,9 @@ class Stage:
         Models with one ``space_key`` have equal spaces, and share their encodings.
         """
         try:
-            encoding = self._encoding(model, space_key, None, self.data) if self._leaves_one_out(model) else None
+            encoding = self._encoding(model, space_key, None, self.data) if self.leaves_one_out(model) else None
             if encoding is not None and not encoding.space.decoder_.learns_from_others:
-                parts = [self._leave_one_out(model, encoding)]
+                parts = self._leave_one_out(model, encoding)
             else:
                 parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(self.folds())]
                 if not parts:
@@ -109,17 +113,31 @@ class Stage:
         except NotPositiveDefiniteError:
             return lambda *_: (FAILED, [])
         # Settings of the decoder follow each other at one value, and share its estimates.
+        if not self.decodes:
+            return partial(_summary_error, parts[0])
         return partial(self._score, model, [part._replace(estimate=lru_cache(1)(part.estimate)) for part in parts])
 
     def fewest_training_rows(self, model: StructuredPredictor) -> int:
         """The rows of positive weight in the smallest of the fits that score ``model``."""
-        if self._leaves_one_out(model):
+        if self.leaves_one_out(model):
             return self.n_rows - 1
         weights = self.data.weights
         sizes = (len(train) if weights is None else np.count_nonzero(weights[train]) for train, _ in self.folds())
         return int(min(sizes, default=1))
 
-    def _leaves_one_out(self, model: StructuredPredictor) -> bool:
+    @property
+    def is_slow(self) -> bool:
+        """Whether decoding is so slow that only a few settings can be judged by the task loss."""
+        return self.judge.decoder_.scored_rows < _FEWEST_SCORED_ROWS
+
+    def without_decoding(self) -> "Stage":
+        """A stage whose leave-one-out loss is the squared error of `Encoding.summary`, and no task loss."""
+        twin = copy(self)
+        twin.decodes = False
+        return twin
+
+    def leaves_one_out(self, model: StructuredPredictor) -> bool:
+        """Whether ``model`` is scored by leave-one-out, and not on folds."""
         return self.prefers_loo and isinstance(model.regressor, Smoother) and model.regressor.has_leave_one_out
 
     def _encoding(self, model: StructuredPredictor, space_key: Any, fold: int | None, train: Data) -> Encoding:
@@ -128,8 +146,13 @@ class Stage:
             self._encodings[key] = Encoding(model.space, model.regressor, train.Y, train.fit_weights)
         return self._encodings[key]
 
-    def _leave_one_out(self, model: StructuredPredictor, encoding: Encoding) -> _Part:
-        data, (rows, weights) = self.data, self.sample.first(_scored_rows(encoding))
+    def _leave_one_out(self, model: StructuredPredictor, encoding: Encoding) -> list[_Part]:
+        return [
+            self._left_out(model, encoding, *self.sample.first(_scored_rows(encoding) if self.decodes else SCORED_ROWS))
+        ]
+
+    def _left_out(self, model: StructuredPredictor, encoding: Encoding, rows: np.ndarray, weights: Any) -> _Part:
+        data = self.data
         estimate = encoding.adapted(model.regressor).leave_one_out(data.X, encoding.T, rows, data.fit_weights)
         test = Data(None, take_rows(data.Y, rows), weights, numbers=data.numbered(rows))
         return _Part(encoding, estimate, data, test, rows, encoding.T[rows])
@@ -162,8 +185,8 @@ class Stage:
                 predicted = space.decode(G, held_out=held_out, draft=held_out is not None)
             except (NotPositiveDefiniteError, UnboundedRiskError):
                 return FAILED, []
-            found.append(HeldOut(test.numbers, G, test.weights, space))
             losses.append(row_losses(self.judge, test.Y, predicted, test.weights))
+            found.append(HeldOut(test.numbers, G, test.weights, space, losses[-1]))
             # Another fold's outputs may have no encoding, so only leave-one-out has this tie-break.
             gap = np.zeros((len(G), 1)) if targets is None else np.nan_to_num(G[:, : targets.shape[1]] - dense(targets))
             squares.append(np.einsum("ij,ij->i", gap, gap))
@@ -176,6 +199,22 @@ class Stage:
         squared_error = float(np.average(np.concatenate(squares), weights=weights))
         # Rounding must not break a tie between equal losses that were added in another order.
         return Score(float(f"{mean:.13g}"), squared_error, float(np.linalg.norm(deviations))), found
+
+
+def _summary_error(part: _Part, value: Any, _: Any) -> Scored:
+    try:
+        gaps = part.encoding.summary(part.estimate(value)) - part.encoding.summary(part.targets)
+    except NotPositiveDefiniteError:
+        return FAILED, []
+    error = float(np.average(np.nansum(gaps**2, axis=1), weights=part.test.weights))
+    return Score(error, error, 0.0), []
+
+
+def gain(old: np.ndarray, new: np.ndarray, weights: np.ndarray | None) -> tuple[Array, Array]:
+    """How far the mean falls from the ``old`` losses of some rows to the ``new``, and the standard error of that."""
+    shares = np.full(len(old), 1 / len(old)) if weights is None else weights / weights.sum()
+    mean = shares @ (old - new)
+    return mean, np.sqrt(shares**2 @ (old - new - mean) ** 2)
 
 
 def _scored_rows(encoding: Encoding) -> int:

@@ -1,5 +1,6 @@
 """The record of the settings that a search has scored."""
 
+import time
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from ..._backend._batches import stack, take_rows
 from ..._base import has_parameters
+from ...parallel import Report
 from .._predictor import StructuredPredictor
-from ._scoring import FAILED, HeldOut, Score, Stage
+from ._scoring import FAILED, HeldOut, Score, Stage, gain
 
 
 class Trial(NamedTuple):
@@ -20,14 +23,35 @@ class Trial(NamedTuple):
     n_samples: int
 
 
-class Trials:
-    """Scores settings of a base model, and keeps every result."""
+class OutOfTime(Exception):
+    """Ends a search whose time is up. The settings that it has scored stand."""
 
-    def __init__(self, model: StructuredPredictor, seed: int, tick: Callable[[], object]) -> None:
-        self.model, self.seed, self.tick = model, seed, tick
+
+class Clock:
+    """A search's allowance of seconds, or None. ``agree`` makes a reading the same in all processes of the search."""
+
+    def __init__(self, seconds: float | None, agree: Callable[[Any], Any]) -> None:
+        self.seconds, self.agree, self.started = seconds, agree, time.monotonic()
+
+    def share_gone(self) -> float:
+        """Of the allowance; 0 if there is no limit."""
+        return 0.0 if self.seconds is None else self.agree((time.monotonic() - self.started) / self.seconds)
+
+
+class Trials:
+    """Scores settings of a base model, keeps every result, and knows which leads."""
+
+    def __init__(self, model: StructuredPredictor, seed: int, clock: Clock, report: Report) -> None:
+        self.model, self.seed, self.clock, self.report = model, seed, clock, report
         self.done: list[Trial] = []
-        #: The best setting's estimates: one part for leave-one-out, else one for each fold.
+        #: The position of the best setting so far, or None while none could be scored.
+        self.leader: int | None = None
+        #: The estimates of the leader and of the latest setting: one part for leave-one-out, else one for each fold.
         self.held_out: list[HeldOut] = []
+        self.latest: list[HeldOut] = []
+        #: By how many standard errors of their difference a setting must beat the leader. With None, the best of
+        #: those that were scored on the most rows leads.
+        self.margin: float | None = None
 
     def configured(self, params: dict[str, Any]) -> StructuredPredictor:
         """A new model with these parameters."""
@@ -44,6 +68,7 @@ class Trials:
         def scaled(values: dict[str, Any]) -> dict[str, Any]:
             return {key: value * factors[key] if key in factors else value for key, value in values.items()}
 
+        self._require_time()
         model = self.configured(scaled(params))
         space_key = repr([(name, id(value)) for name, value in sorted(params.items()) if name.startswith("space")])
         score, key = stage.scorer(model, space_key), path_key(model.regressor)
@@ -51,33 +76,38 @@ class Trials:
 
         def record(further: dict[str, Any]) -> Score:
             decoding = scaled(further)
-            result, held_out = score(decoding.pop(key or "", given), decoding)
-            self.done.append(Trial({**params, **further}, result, stage.n_rows))
-            if self._order()[0] == len(self.done) - 1:
-                self.held_out = held_out
-            self.tick()
+            self._require_time()
+            result, self.latest = score(decoding.pop(key or "", given), decoding)
+            if stage.decodes:
+                self.done.append(trial := Trial({**params, **further}, result, stage.n_rows))
+                if result != FAILED and self._leads(trial):
+                    self.leader, self.held_out = len(self.done) - 1, self.latest
+            self.report.step(None if self.leader is None else self.best.score.loss)
             return result
 
         return record
 
     @property
-    def all_failed(self) -> bool:
-        """Whether no setting could be scored."""
-        return all(trial.score == FAILED for trial in self.done)
-
-    def best_index(self) -> int:
-        """The position of the best setting among those scored on the most rows."""
-        if self.all_failed:
+    def best(self) -> Trial:
+        """The leader."""
+        if self.leader is None:
             raise ValueError(
                 "No setting could be scored: the kernel matrix was not positive definite, or the weights summed to "
                 "zero or less. Raise reg, and keep fit_intercept=True."
             )
-        return self._order()[0]
+        return self.done[self.leader]
+
+    def arrange(self, order: np.ndarray) -> None:
+        """Put the trials in this order. Of equal ones, the first then leads."""
+        self.done = [self.done[position] for position in order]
+        if self.leader is not None:
+            self.leader = min(range(len(order)), key=lambda index: _merit(self.done[index]))
 
     def results(self) -> dict[str, Any]:
         """The trials as columns, in the form of scikit-learn's ``cv_results_``."""
         ranks = np.empty(len(self.done), dtype=np.int32)
-        ranks[self._order()] = np.arange(1, len(self.done) + 1)
+        order = sorted(range(len(self.done)), key=lambda index: (index != self.leader, _merit(self.done[index])))
+        ranks[order] = np.arange(1, len(self.done) + 1)
         results: dict[str, Any] = {"params": [trial.params for trial in self.done]}
         for key in dict.fromkeys(key for trial in self.done for key in trial.params):
             column = results[f"param_{key}"] = np.ma.masked_all(len(self.done), dtype=object)
@@ -90,12 +120,27 @@ class Trials:
         results["n_samples"] = np.array([trial.n_samples for trial in self.done])
         return results
 
-    def _order(self) -> list[int]:
-        def merit(index: int) -> tuple[Any, ...]:
-            trial = self.done[index]
-            return trial.score == FAILED, -trial.n_samples, trial.score[:2]
+    def _require_time(self) -> None:
+        if self.clock.share_gone() >= 1 and self.leader is not None:
+            raise OutOfTime
 
-        return sorted(range(len(self.done)), key=merit)
+    def _leads(self, trial: Trial) -> bool:
+        if self.leader is None or self.margin is None:
+            return self.leader is None or _merit(trial) < _merit(self.best)
+        old, new = joined(self.held_out), joined(self.latest)
+        _, before, after = np.intersect1d(old.rows, new.rows, return_indices=True)
+        mean, error = gain(old.losses[before], new.losses[after], take_rows(new.weights, after))
+        return bool(mean > self.margin * float(error))
+
+
+def _merit(trial: Trial) -> tuple[Any, ...]:
+    return trial.score == FAILED, -trial.n_samples, trial.score[:2]
+
+
+def joined(parts: list[HeldOut]) -> HeldOut:
+    """The rows, weights and losses of all parts as one."""
+    rows, weights, losses = stack([(part.rows, part.weights, part.losses) for part in parts])
+    return HeldOut(rows, None, weights, None, losses)  # type: ignore[arg-type]
 
 
 def path_key(regressor: Any) -> str | None:

@@ -10,8 +10,9 @@ from ..._base import Array, IncompatibleError, check_choice, check_number
 from ..._linalg import BandForm, NotPositiveDefiniteError, Spectrum, Symmetric, multiply
 from ..._saving import saves
 from ...filters import Filter, as_filter
-from ...operators import Operator
+from ...operators import Operator, Penalties
 from .._smoother import Smoother
+from ._per_target import PerTargetSolution
 
 # The default reg, relative to the kernel's mean diagonal and the operator's largest eigenvalue.
 _RELATIVE_REG = 1e-4
@@ -81,6 +82,8 @@ class Ridge(Smoother):
     path_parameter = "reg"
     _runs_on_devices = True
     _allows_zero_reg: ClassVar[bool] = False
+    #: Whether `Penalties` is met by plain solves, and not as other operators are.
+    _splits_penalties: ClassVar[bool] = False
 
     @property
     def shares_weights(self) -> bool:
@@ -88,7 +91,7 @@ class Ridge(Smoother):
 
     @property
     def has_leave_one_out(self) -> bool:
-        return self.operator is None and self.filter is None
+        return (self.operator is None or self._is_per_target) and self.filter is None
 
     @property
     def weighs_as_copies(self) -> bool:
@@ -104,8 +107,19 @@ class Ridge(Smoother):
     def _problem(self, X: Array, T: Array, weights: Array, penalty: Penalty) -> Solution:
         raise NotImplementedError
 
+    def _solution(self, X: Array, T: Array, weights: Array) -> Any:
+        penalty = self._penalty(T.shape[1])
+        if not self._is_per_target:
+            return self._problem(X, T, weights, penalty)
+        T = _array.as_float64(T)
+        return PerTargetSolution(self._problem(X, T, weights, penalty._replace(operator=None)), penalty.operator, T)
+
+    @property
+    def _is_per_target(self) -> bool:
+        return self._splits_penalties and isinstance(self.operator, Penalties)
+
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
-        solution = self._problem(X, T, weights, self._penalty(T.shape[1]))
+        solution = self._solution(X, T, weights)
         self._settle(solution, solution.penalty.reg)
 
     def _settle(self, solution: Any, reg: float | None) -> None:
@@ -125,12 +139,12 @@ class Ridge(Smoother):
         return self.solution_.weights(queries)
 
     def _leave_one_out(self, X: Array, T: Array, weights: Array, rows: np.ndarray) -> Callable[[Any], Array]:
-        solution = self._problem(X, T, weights, self._penalty(T.shape[1]))
+        solution = self._solution(X, T, weights)
         estimate = solution.leave_one_out(rows)
         return lambda reg: estimate(default_reg(solution.scale) if reg is None else self._checked_reg(reg) or 0.0)
 
     def _validation_path(self, X: Array, T: Array, weights: Array, queries: Array) -> Callable[[Any], Array]:
-        solution = self._problem(X, T, weights, self._penalty(T.shape[1]))
+        solution = self._solution(X, T, weights)
 
         def estimate(reg: float | None) -> Array:
             solution.fit(self._checked_reg(reg))

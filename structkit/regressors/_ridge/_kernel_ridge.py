@@ -75,6 +75,7 @@ class KernelRidge(KernelMixin, Ridge):
 
     takes_shards = True
     takes_missing_targets = True
+    keeps_rows = _splits_penalties = True
     _tolerance = EXACT
 
     def __init__(

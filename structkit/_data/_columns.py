@@ -1,0 +1,194 @@
+"""Reading one column of a raw table as numbers. A reader holds plain data only, and gives NaN for a gap."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Set
+from hashlib import blake2b
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from .._saving import saves
+from ._frames import column_numbers, is_missing, time_dtype
+
+# Levels and words that get a feature each. Further levels share the bits of a code.
+_MOST_LEVELS, _MOST_WORDS, _CODE_BITS = 48, 256, 32
+# A column of text is one of numbers, with a few marks for gaps, from this many distinct numerals.
+_MANY_NUMERALS = 10
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_WORD = re.compile(r"\w+")
+_LISTS = (list, tuple, Set, np.ndarray)
+# In days. Counted from a Monday that was also New Year's Day.
+_PERIODS, _MONDAY = (1.0, 7.0, 365.2425), 11_323
+
+
+@saves("width", "marks")
+class Numbers:
+    """Numbers, booleans, durations, or vectors of ``width`` numbers. The ``marks`` are texts that mean a gap."""
+
+    def __init__(self, width: int = 1, marks: tuple[str, ...] = ()) -> None:
+        self.width, self.marks = width, marks
+
+    def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
+        if values.dtype.kind in "OU" and (self.marks or self.width > 1):
+            gap = np.full(self.width, np.nan) if self.width > 1 else None
+            values = np.fromiter((gap if self._is_gap(value) else value for value in values.tolist()), object)
+        numbers = column_numbers(values, name).reshape(len(values), -1)
+        if numbers.shape[1] != self.width:
+            raise ValueError(f"{name} has {numbers.shape[1]} numbers in each row, but had {self.width} in training.")
+        return numbers
+
+    def _is_gap(self, value: Any) -> bool:
+        return is_missing(value) or (isinstance(value, str) and value in self.marks)
+
+
+@saves("periods")
+class Dates:
+    """Days since 1970, and the time since the start of the day, week or year for each of the ``periods``."""
+
+    def __init__(self, values: np.ndarray, name: str) -> None:
+        self.periods: tuple[float, ...] = ()
+        days = self(values, name)[:, 0]
+        days = days[~np.isnan(days)]
+        self.periods = tuple(p for p in _PERIODS if len(days) and np.ptp(days) >= p and np.ptp(days % p) > 0)
+
+    def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
+        if values.dtype.kind in "OU":
+            values = np.fromiter(map(_parsed_date, values.tolist()), object)
+        days = column_numbers(values, name) / 86_400
+        return np.column_stack([days, *((days - _MONDAY) % period for period in self.periods)])
+
+
+@saves("levels")
+class Grades:
+    """Categories of a declared order, by their place in it. Any other value is a gap."""
+
+    def __init__(self, levels: list[Any]) -> None:
+        self.levels = {_level(level): place for place, level in enumerate(levels)}
+
+    def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
+        return _by_level(values, lambda level: [self.levels.get(level, np.nan)])
+
+
+@saves("levels", "is_coded")
+class Categories:
+    """An indicator for each common level, of which a gap may be one.
+
+    If there are too many, each other level gets a code of signs that its text decides, so that equal levels are
+    near and all others about equally far. A level seen only once says nothing about new rows, and counts as unseen.
+    """
+
+    def __init__(self, counts: dict[str | None, float]) -> None:
+        common = _commonest(counts)
+        self.levels = {level: place for place, level in enumerate(common[:_MOST_LEVELS])}
+        self.is_coded = len(common) > _MOST_LEVELS
+
+    def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
+        return _by_level(values, self._features)
+
+    def _features(self, level: str | None) -> np.ndarray:
+        features = np.zeros(len(self.levels) + _CODE_BITS * self.is_coded)
+        if level in self.levels:
+            features[self.levels[level]] = 1.0
+        elif self.is_coded:
+            digest = blake2b(repr(level).encode(), digest_size=_CODE_BITS // 8).digest()
+            features[len(self.levels) :] = (np.unpackbits(np.frombuffer(digest, np.uint8)) - 0.5) / _CODE_BITS**0.5 * 2
+        return features
+
+
+@saves("words")
+class Words:
+    """Free text or lists of tags: an indicator for each common word."""
+
+    def __init__(self, values: list[Any]) -> None:
+        common = _commonest(Counter(chain.from_iterable(map(_words, values))))
+        self.words = {word: place for place, word in enumerate(common[:_MOST_WORDS])}
+
+    def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
+        features = np.zeros((len(values), len(self.words)))
+        for row, value in zip(features, values.tolist(), strict=True):
+            row[[self.words[word] for word in _words(value) if word in self.words]] = 1.0
+        return features
+
+
+Reader = Numbers | Dates | Grades | Categories | Words
+
+
+def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name: str) -> Reader:
+    """What suits a column's training values, and the categories that it declares, if any, and whether in order."""
+    categories, is_ordered = declared
+    if categories is not None:
+        return Grades(categories) if is_ordered else Categories(_counts(values.tolist()))
+    if values.dtype.kind not in "OUS" or time_dtype(values):
+        is_date = (time_dtype(values) or "").startswith("datetime")
+        return Dates(values, name) if is_date else Numbers(values[0].size if values.ndim > 1 else 1)
+    known = [value for value in values.tolist() if not is_missing(value)]
+    if any(isinstance(value, _LISTS) for value in known):
+        sizes = {len(value) if isinstance(value, Set) else np.size(value) for value in known}
+        are_words = any(isinstance(value, Set) or np.asarray(value).dtype.kind in "US" for value in known[:100])
+        return Words(known) if are_words else Numbers(max(sizes))
+    try:
+        return _reader_of_text(values, known, name)
+    except TypeError:
+        odd = next(value for value in known if type(value).__hash__ is None)
+        raise TypeError(
+            f"{name} holds a {type(odd).__name__}, but the argument must be a string, a number, a date or a list."
+        ) from None
+
+
+def _reader_of_text(values: np.ndarray, known: list[Any], name: str) -> Reader:
+    distinct = set(known)
+    texts = sorted(str(value) for value in distinct if not _is_numeral(value))
+    if not texts or len(distinct) - len(texts) >= max(_MANY_NUMERALS, 4 * len(texts)):
+        return Numbers(marks=tuple(texts))
+    if all(_ISO_DATE.fullmatch(text) or not text.strip() for text in texts) and len(texts) == len(distinct) > 1:
+        return Dates(values, name)
+    is_free = len(texts) > max(_MOST_LEVELS, len(known) // 4) and sum(" " in text for text in texts) > len(texts) / 2
+    return Words(known) if is_free else Categories(_counts(values.tolist()))
+
+
+def _level(value: Any) -> str | None:
+    """The same text for a value in any library and type."""
+    if isinstance(value, str):
+        return str(value)
+    is_whole = isinstance(value, Number | np.bool_) and not is_missing(value) and value % 1 == 0  # type: ignore[operator]
+    return None if is_missing(value) else str(int(value) if is_whole else value)
+
+
+def _counts(values: list[Any]) -> dict[str | None, float]:
+    counts: Any = Counter()
+    for value, count in Counter(values).items():
+        counts[_level(value)] += count
+    return counts
+
+
+def _commonest(counts: Any) -> list[Any]:
+    return sorted((key for key in counts if counts[key] > 1), key=lambda key: (-counts[key], repr(key)))
+
+
+def _by_level(values: np.ndarray, features: Callable[[str | None], Any]) -> np.ndarray:
+    places: dict[Any, int] = {}
+    rows = [places.setdefault(value, len(places)) for value in values.tolist()]
+    return np.array([features(_level(value)) for value in places], np.float64)[rows]
+
+
+def _words(value: Any) -> set[Any]:
+    if isinstance(value, _LISTS):
+        return set(map(_level, value))
+    return set() if is_missing(value) else set(_WORD.findall(str(value).lower()))
+
+
+def _is_numeral(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _parsed_date(value: Any) -> Any:
+    if isinstance(value, str) and (_ISO_DATE.fullmatch(value) or not value.strip()):
+        return np.datetime64(value.strip(), "us")
+    return value

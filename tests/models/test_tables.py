@@ -1,0 +1,171 @@
+"""Any table as X: what each kind of column becomes, in every library, and after saving."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+
+from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV, load, save
+from structkit._data._table import Table
+from structkit.kernels import Gaussian
+from structkit.regressors import KernelRidge, LinearRidge, Neighbors
+from structkit.spaces import Multiclass, Reals
+
+N = 150
+
+
+@pytest.fixture
+def messy(rng):
+    """A frame with every kind of column, and an output that depends on most of them."""
+    size, town, days = rng.normal(80, 20, N), rng.integers(3, size=N), rng.integers(0, 900, N)
+    frame = pd.DataFrame(
+        {
+            "size": np.where(rng.random(N) < 0.1, np.nan, size),
+            "town": np.array(["Oslo", "Lima", None], object)[town],
+            "lift": rng.random(N) < 0.5,
+            "sold": np.datetime64("2020-01-01", "us") + days.astype("m8[D]"),
+            "photo": list(rng.normal(size=(N, 3))),
+            "id": [f"flat-{row}" for row in range(N)],
+        }
+    )
+    return frame, size / 20 + 2 * town + frame["lift"].to_numpy() + days / 300
+
+
+def features(train, queries=None, weights=None):
+    return Table(train, weights).features(train if queries is None else queries)
+
+
+def column(values, **options):
+    return pd.DataFrame({"x": pd.Series(values, **options)})
+
+
+def test_each_kind_of_column():
+    assert_array_equal(features(column([1.0, np.nan, 3.0])), [[1, 0], [2, 1], [3, 0]])
+    assert_array_equal(features(column([True, None, False], dtype="boolean")), [[1, 0], [0.5, 1], [0, 0]])
+    assert_array_equal(features(column(list("abbaac")), column(["b", "new", None])), [[0, 1], [0, 0], [0, 0]])
+    assert_array_equal(features(column([7, 9, 9, 7], dtype="category"), column([9.0])), [[0, 1]])
+    sizes = pd.CategoricalDtype(["S", "M", "L"], ordered=True)
+    assert_array_equal(features(column(["L", "S"], dtype=sizes), column(["M", "L", "XL"])), [[1], [2], [1]])
+    assert_array_equal(features(column([[1, 2], None, [3, 6]])), [[1, 2, 0], [2, 4, 1], [3, 6, 0]])
+    assert_array_equal(features(column([["a", "b"], ["b"], [], ["a", "b"]]))[:3], [[1, 1], [1, 0], [0, 0]])
+    assert_array_equal(features(column(pd.to_timedelta([1, 2], "min"))), [[60], [120]])
+
+
+def test_numbers_and_dates_that_were_read_as_text():
+    assert_array_equal(features(column([*map(str, range(11)), "?"]))[-2:], [[10, 0], [5, 1]])
+    days = column(pd.date_range("2001-01-01", periods=20))
+    assert_array_equal(features(days.astype(str)), features(days))
+    assert_array_equal(features(days)[:, 1], np.arange(20) % 7)
+
+
+def test_very_many_levels_take_few_features_and_stay_apart():
+    codes = features(column([f"level {number // 6}" for number in range(6000)], dtype="category"))
+    assert codes.shape[1] <= 80
+    assert len(np.unique(codes, axis=0)) == len(np.unique(codes[::6], axis=0)) == 1000
+
+
+def test_free_text_is_read_by_its_words(rng):
+    good = rng.random(300) < 0.5
+    notes = column([f"Order {row} was {'Good' if flag else 'bad'}, they said" for row, flag in enumerate(good)])
+    model = StructuredPredictor(Multiclass()).fit(notes, good)
+    assert model.predict(column(["they said order 7000 was good", "Order 9000 was bad, they said"])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("kind", [StructuredPredictor, StructuredPredictorCV])
+def test_every_library_and_a_saved_file_give_one_answer(messy, kind, tmp_path):
+    frame, y = messy
+    model = kind(Reals()).fit(frame[:100], y[:100])
+    expected = model.predict(frame[100:])
+    assert np.mean((expected - y[100:]) ** 2) < (0.1 if kind is StructuredPredictorCV else 0.5) * y.var()
+    assert (model.n_features_in_, list(model.feature_names_in_)) == (6, list(frame))
+    for convert in (pl.from_pandas, pa.Table.from_pandas, lambda table: table.to_numpy(object)):
+        assert_allclose(model.predict(convert(frame[100:])), expected)
+        assert_allclose(clone(model).fit(convert(frame[:100]), y[:100]).predict(convert(frame[100:])), expected)
+    save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(frame[100:][frame.columns[::-1]]), expected)
+    assert_allclose(model.predict(frame[100:101]), expected[:1])
+    assert_allclose(model.weights(frame[100:]) @ y[:100], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("regressor", [KernelRidge(Gaussian(0.1)), LinearRidge(), Neighbors()], ids=repr)
+def test_a_given_regressor_gets_the_numbers_as_they_are(messy, regressor):
+    frame, y = messy
+    table = features(frame)
+    assert_array_equal(table[:, 0][frame["size"].notna()], frame["size"].dropna())
+    found = StructuredPredictor(Reals(), regressor).fit(frame, y).predict(frame)
+    assert_allclose(found, clone(regressor).fit(table, y).predict(table))
+
+
+def test_grids_folds_and_conformal_sets_take_a_raw_table(messy):
+    assert StructuredPredictorCV(Reals(), param_grid={"regressor__reg": [0.1, 1]}).fit(*messy).best_score_ < 0
+    assert StructuredPredictorCV(Reals(), cv=3).fit(*messy).best_score_ > -0.2 * messy[1].var()
+    ConformalPredictor(StructuredPredictor(Multiclass())).fit(messy[0], messy[1] > 7).predict(messy[0])
+    with pytest.raises(ValueError, match=r"Oslo|Lima"):
+        StructuredPredictor(Reals(), Ridge()).fit(messy[0][["town"]].fillna("Oslo"), messy[1])
+
+
+@pytest.mark.parametrize("hold", [np.asarray, lambda X: pd.DataFrame(X, columns=["a", "b"]), pl.from_numpy])
+def test_a_gap_that_training_lacked_gets_the_mean(rng, hold):
+    X = rng.normal(size=(40, 2))
+    model = StructuredPredictor(Reals()).fit(hold(X), X.sum(axis=1))
+    assert_allclose(*(model.predict(hold(np.array([[1.0, value]]))) for value in (np.nan, X[:, 1].mean())))
+
+
+@pytest.mark.parametrize("kind", [StructuredPredictor, StructuredPredictorCV])
+def test_a_row_of_weight_zero_leaves_no_trace(messy, kind, tmp_path):
+    frame, y = messy
+    weights, other = 1.0 * (np.arange(N) > 2), frame.copy()
+    other.loc[:2, ["size", "town"]] = 1234.5678, "Secret"
+    model = kind(Reals()).fit(other, y + 99 * (weights == 0), weights)
+    assert_allclose(model.predict(frame), kind(Reals()).fit(frame, y, weights).predict(frame))
+    save(model, tmp_path / "model")
+    assert not any(trace in (tmp_path / "model").read_bytes() for trace in (b"Secret", np.float64(1234.5678).tobytes()))
+
+
+def test_bad_cells_are_refused_by_column_and_row(messy):
+    frame, y = messy
+    model = StructuredPredictor(Reals()).fit(frame, y)
+    for name, value, message in [
+        ("size", np.inf, "row 0, column 'size'"),
+        ("size", "big", "column 'size' has 'big' in row 0"),
+        ("sold", "soon", "column 'sold' has 'soon' in row 0"),
+        ("photo", [[1.0]], "column 'photo' has 1 numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(frame[:1].assign(**{name: value}))
+    with pytest.raises(ValueError, match=r"differ.*town"):
+        model.predict(frame.drop(columns="town"))
+
+
+def test_the_untuned_default_ignores_units_but_not_word_counts(rng):
+    X = np.c_[rng.normal(size=(80, 3)), rng.random(80) < 0.05]
+    plain, scaled = (StructuredPredictor(Reals()).fit(Z, X[:, 0]).predict(Z) for Z in (X, X * [1e-6, 1, 1e9, 50] + 3))
+    assert_allclose(plain, scaled, atol=1e-6)
+    counts, vectors = sparse.csr_array(rng.poisson(0.03, (80, 200))), rng.normal(size=(80, 20)) * np.arange(20)
+    for Z in (counts, counts.toarray(), vectors / np.linalg.norm(vectors, axis=1, keepdims=True)):
+        assert_allclose(
+            StructuredPredictor(Reals()).fit(Z, X[:, 0]).predict(Z), KernelRidge().fit(Z, X[:, 0]).predict(Z)
+        )
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_importances_and_explanations_point_at_the_columns_that_matter(messy, loss):
+    frame, y = messy
+    model = StructuredPredictorCV(Reals(loss)).fit(frame, y)
+    shares, moves = model.feature_importances_, model.explain(frame[:5])
+    assert shares.sum() == pytest.approx(1)
+    assert (shares.argmax(), shares[4] < 0.02, moves.shape) == (1, True, (5, 6))
+    assert not moves[:, 5].any()
+    assert_allclose(model.explain(frame[2:3]), moves[2:3], atol=1e-9)
+
+
+def test_a_linear_model_is_explained_by_its_terms(rng):
+    X = rng.normal(size=(50, 2))
+    model = StructuredPredictor(Reals(), LinearRidge(reg=0)).fit(X, X @ [3, -1])
+    assert_allclose(model.explain(X), abs((X - X.mean(axis=0)) * [3, -1]))
+    assert not hasattr(model, "feature_importances_")
