@@ -52,8 +52,8 @@ def test_a_wide_encoding_grows_one_small_chunk_at_a_time(seed):
 def test_rows_that_are_held_for_the_centres_follow_the_encoding(tmp_path):
     X, _, classes, _ = data()
     model = StructuredPredictor(Multiclass(), NystromRidge(random_state=0))
-    save(streamed(model, X[:150], classes[:150], [50, 70]), tmp_path / "model", keep_training=True)
-    save(model, tmp_path / "lean")
+    save(stream := streamed(model, X[:150], classes[:150], [50, 70]), tmp_path / "model", keep_training=True)
+    save(stream, tmp_path / "lean")
     with pytest.raises(ValueError, match=r"row 130 has 'z'.*keep_training=True"):
         load(tmp_path / "lean").partial_fit(X[150:], classes[150:])
     found = load(tmp_path / "model").partial_fit(X[150:], classes[150:])
