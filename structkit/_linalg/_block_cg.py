@@ -51,14 +51,14 @@ def block_cg(system: System, X: Array, tolerance: float, checked: bool) -> Itera
         error = error_of(Z)
         if checked and error <= max(tolerance, drift * last_checked):
             # The residual that the steps update drifts from the true one, which then takes its place.
-            is_due, believed, R = error <= tolerance, error, B - times(X, True)
+            is_due, R = error <= tolerance, B - times(X, True)
             Z = precondition(R)
             error = error_of(Z)
             if is_due and (_dots(R, R) <= tolerance**2 * lengths + rounding**2 * _dots(X, X)).all():
                 return
+            # What is left bounds the drift so far. That of the remaining steps may be too small to need a check.
+            checked = not (drift and _SAFETY * max(drift, error / last_checked) * error < tolerance)
             error = last_checked = error if error < last_checked / 2 else np.inf
-            # If the drift was as small as expected, that of the remaining steps may be too small to need a check.
-            checked = not (error < 2 * believed and 0 < _SAFETY * drift * error < tolerance)
         if error <= tolerance:
             return
         yield error
