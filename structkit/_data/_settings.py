@@ -1,4 +1,4 @@
-"""Telling whether an estimator's parameters have changed since it was fitted."""
+"""An estimator's parameters: seeding them, and telling whether they have changed since it was fitted."""
 
 import zlib
 from collections.abc import Mapping, Sequence, Set
@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from .._base import has_parameters
 
@@ -35,3 +36,21 @@ def _described(value: Any) -> str:
         return _described([value.__code__.co_code, value.__code__.co_consts, value.__code__.co_names])
     # Any other object may have state that changes by itself, such as a generator or a cache.
     return getattr(value, "__name__", type(value).__name__)
+
+
+def seeded(value: Any, seed: int) -> Any:
+    """An unfitted copy of estimators, a splitter or parameters, with ``seed`` for every ``random_state`` of None."""
+
+    def sow(part: Any) -> None:
+        if has_parameters(part):
+            if (params := part.get_params(deep=False)).get("random_state", seed) is None:
+                part.set_params(random_state=seed)
+            sow(params)
+        elif isinstance(part, dict | list | tuple):
+            for item in part.values() if isinstance(part, dict) else part:
+                sow(item)
+        elif hasattr(part, "get_n_splits") and getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+
+    sow(value := clone(value, safe=False))
+    return value

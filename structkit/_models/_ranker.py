@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state, indexable
 from .._backend._batches import take_rows
 from .._base import Array, Component, check_count
 from .._data._labels import Alphabet, label_array
+from .._data._settings import seeded
 from .._data._validation import check_matrix, count_rows
 from .._saving import saves
 from ..kernels import Gaussian, Laplacian
@@ -23,7 +24,6 @@ from ..spaces._orders._rating_losses import RatingLoss
 from ._pairing import fit_targets
 from .search._automatic import descend
 from .search._scoring import Score
-from .search._trials import seeded
 
 # Documents that settings are compared on, and that the last fit holds at once.
 _TUNING_ROWS = 20_000

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
 from structkit import StructuredPredictorCV, spaces
-from structkit._models.search._copies import find_copies
+from structkit._data._copies import find_copies
 from structkit._models.search._sample import draw
 from structkit.kernels import Gaussian, Precomputed
 from structkit.operators import Covariance

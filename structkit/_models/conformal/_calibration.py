@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 from ..._backend import _array
 from ..._backend._batches import stack, take_rows
 from ..._base import Component, IncompatibleError, check_choice, check_number
+from ..._data._copies import find_copies
 from ..._data._frames import to_numpy
 from ..._data._validation import count_rows
 from ..._saving import saves
@@ -21,7 +22,6 @@ from ...parallel import threads
 from ...spaces._space import truths_are_predictions
 from .._calibration import is_measure, label_space
 from .._predictor import Predictor
-from ..search._copies import find_copies
 from ._queries import ask, by_rows, final_model, local, snapshot
 
 # An adaptive radius spends one calibration row in this many on its floor.

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._data._axis import Axis
+from ..._data._copies import find_copies
 from ...structures import Likelihood, Structure
 from ...structures._features import is_wide
 from ...structures._parts import Examples, Table, local_shares, ranges
 from ..search._automatic import walk
-from ..search._copies import find_copies
 from ..search._scoring import Score
 from ._regressed import Regressed
 

@@ -12,6 +12,8 @@ from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
 from sklearn.utils import check_random_state, get_tags, indexable
 
 from ..._base import check_choice, check_count, check_number
+from ..._data._copies import find_copies
+from ..._data._settings import seeded
 from ..._saving import saves
 from ...parallel import Report, Shards, broadcast, job
 from ...regressors import Regressor
@@ -19,11 +21,10 @@ from .._calibration import held_out_parts
 from .._pairing import Training, prepare, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
-from ._copies import find_copies
 from ._learnt import LearntSearch
 from ._sample import Data, draw
 from ._scoring import SCORED_ROWS, Folds, Stage
-from ._trials import Clock, OutOfTime, Trials, path_key, seeded
+from ._trials import Clock, OutOfTime, Trials, path_key
 
 _FOLDS = 5
 # Up to this share of copies, any regressor is nearly the same with each set of them as one heavier row.

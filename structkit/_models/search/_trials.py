@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._backend._batches import stack, take_rows
-from ..._base import has_parameters
+from ..._data._settings import seeded
 from ...parallel import Report
 from .._predictor import StructuredPredictor
 from ._scoring import FAILED, HeldOut, Score, Stage, gain
@@ -147,21 +147,3 @@ def path_key(regressor: Any) -> str | None:
     """The predictor's key for the parameter that its regressor varies cheaply, if there is one."""
     name = getattr(regressor, "path_parameter", None)
     return name and f"regressor__{name}"
-
-
-def seeded(value: Any, seed: int) -> Any:
-    """An unfitted copy of estimators, a splitter or parameters, with ``seed`` for every ``random_state`` of None."""
-
-    def sow(part: Any) -> None:
-        if has_parameters(part):
-            if (params := part.get_params(deep=False)).get("random_state", seed) is None:
-                part.set_params(random_state=seed)
-            sow(params)
-        elif isinstance(part, dict | list | tuple):
-            for item in part.values() if isinstance(part, dict) else part:
-                sow(item)
-        elif hasattr(part, "get_n_splits") and getattr(part, "random_state", seed) is None:
-            part.random_state = seed
-
-    sow(value := clone(value, safe=False))
-    return value

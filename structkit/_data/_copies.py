@@ -11,10 +11,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse, special
 
-from ..._backend import _array
-from ..._backend._batches import dense, distinct, object_array, row_keys, take_rows
-from ..._base import Array
-from ...parallel import Rows, Shards, spans
+from .._backend import _array
+from .._backend._batches import dense, distinct, object_array, row_keys, take_rows
+from .._base import Array
+from ..parallel import Rows, Shards, spans
 
 # Inputs repeat by nature once this share of the repeated rows has an input that is also found with another output.
 _CONTRADICTED = 0.1
