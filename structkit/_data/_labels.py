@@ -10,7 +10,7 @@ from scipy import sparse
 from .._backend._batches import object_array
 from .._base import Array
 from .._saving import saves
-from ._frames import to_numpy
+from ._frames import time_dtype, to_numpy
 
 _NUMBERS = (int, float, np.integer, np.floating)
 
@@ -52,7 +52,7 @@ class Alphabet:
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         """The code of each value, or -1, in the shape of ``values``."""
-        labels = self.labels
+        labels, values = _times_alike(self.labels, values)
         if not (labels.size and values.size and _comparable(labels, values)):
             known = {label: code for code, label in enumerate(labels.tolist())}
             return np.array([known.get(value, -1) for value in values.ravel().tolist()], np.int64).reshape(values.shape)
@@ -133,6 +133,7 @@ def as_array(values: Any, name: str) -> np.ndarray:
 
 def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Where two arrays of labels differ."""
+    first, second = _times_alike(first, second)
     if _comparable(first, second):
         return first != second
     return first.astype(object, copy=False) != second.astype(object, copy=False)
@@ -152,6 +153,13 @@ def split_rows(items: list[Any], lengths: np.ndarray, container: Callable[[Any],
     """Undo `join_rows`: an object array of containers."""
     stops = np.cumsum(lengths).tolist()
     return object_array(container(items[start:stop]) for start, stop in zip([0, *stops], stops, strict=False))
+
+
+def _times_alike(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Python's dates or durations as NumPy's, if they are to be compared with those."""
+    if not any(array.dtype.kind in "mM" for array in arrays):
+        return arrays
+    return tuple(array.astype(time_dtype(array.ravel()) or array.dtype, copy=False) for array in arrays)
 
 
 def _comparable(*arrays: np.ndarray) -> bool:

@@ -233,7 +233,7 @@ def training_inputs(X: Any, regressor: Any) -> Any:
     if regressor is not None:
         return shards_for(X, regressor)
     shards = as_shards(X)
-    return shards if shards is not None and (shards.is_remote or len(shards) > EXACT_ROWS) else X
+    return shards if shards is not None and (shards.is_remote or len(shards) > EXACT_ROWS) else in_memory(X)
 
 
 def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chunked: bool = False) -> Training:

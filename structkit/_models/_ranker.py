@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import check_random_state, indexable
+from sklearn.utils.validation import validate_data
 
 from .._backend._batches import take_rows
 from .._base import Array, Component, check_count
+from .._data._frames import in_memory
 from .._data._labels import Alphabet, label_array
 from .._data._settings import seeded
 from .._data._validation import check_matrix, count_rows
@@ -90,7 +92,7 @@ class _Judged:
         return np.array([self.queries.losses(self.loss, self.grades, own) for own in scores])
 
 
-@saves("regressor_", "members_", "best_score_", "best_params_", "table_", "n_features_in_")
+@saves("regressor_", "members_", "best_score_", "best_params_", "table_", "n_features_in_", "feature_names_in_")
 class QueryRanker(Component):
     """Rank the documents of each query by a score, which is tuned on the loss of held-out queries.
 
@@ -142,7 +144,7 @@ class QueryRanker(Component):
         """Learn from each document's grade ``y``, larger is better, and its query's id. Rows may be in any order."""
         if groups is None:
             raise ValueError("QueryRanker needs groups, with the id of each row's query.")
-        n, random, twin = count_rows(X, y), check_random_state(self.random_state), self._unfitted_twin()
+        n, random, twin = count_rows(X := in_memory(X), y), check_random_state(self.random_state), self._unfitted_twin()
         check_count(self.cv, "cv", low=2)
         loss, grades = self._read_grades(y, n)
         ids, seed = Queries(groups, n).ids, random.randint(2**31)
@@ -167,6 +169,7 @@ class QueryRanker(Component):
         with threads(self.n_jobs):
             if self.regressor_ is not None:
                 return np.ravel(self.regressor_.predict(X))
+            validate_data(self, X := in_memory(X), reset=False, skip_check_array=True, ensure_2d=False)
             X = self.members_[0][0].kernel.check(X)
             if X.shape[1] != self.n_features_in_:
                 raise ValueError(f"X has {X.shape[1]} features, but QueryRanker is expecting {self.n_features_in_}.")
@@ -185,6 +188,7 @@ class QueryRanker(Component):
     def _read_training(self, X: Any) -> Any:
         if self.regressor is not None:
             return indexable(X)[0]
+        validate_data(self, X, skip_check_array=True, ensure_2d=False)
         X = Gaussian().check(X)
         self.n_features_in_ = X.shape[1]
         return X

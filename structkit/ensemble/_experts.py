@@ -12,15 +12,17 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.pipeline import Pipeline
-from sklearn.utils import TransformerTags, get_tags, indexable
+from sklearn.utils import TransformerTags, check_random_state, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._backend._batches import dense, object_array, take_rows
 from .._backend._memory import require_memory
 from .._base import Component, check_count
+from .._data._copies import find_copies
 from .._data._frames import column_names, in_column_order, in_memory, to_numpy
 from .._data._labels import narrowest
+from .._data._settings import seeded
 from .._saving import saves
 from ._labels import common_type
 from ._table import NamedTable, is_sequence
@@ -40,13 +42,14 @@ class Experts(Component):
         such as ``experts__forest__max_depth``. Wrap a classifier of single tokens in `PerPosition`. An object
         without ``get_params`` is copied with all it holds, so its ``fit`` must start afresh.
     cv : int or splitter, default=5
-        Shuffled folds that keep ``groups`` whole, or a scikit-learn splitter whose test sets hold each row once.
+        Shuffled folds that keep ``groups`` whole, or else the copies of a row; or a scikit-learn splitter whose test
+        sets hold each row once.
     prefit : bool or list of names, optional
         The estimators to use as they are, also in clones. They must have been trained on other rows. A fitted
         estimator is refused until this says what to do with it; functions and `FrozenEstimator` are always used as
         they are.
     random_state : int, RandomState or None, default=0
-        The seed of the folds, if ``cv`` is an integer.
+        The seed of the folds, if ``cv`` is an integer. Each expert that has no seed draws its own from it.
 
     Attributes
     ----------
@@ -174,7 +177,11 @@ class Experts(Component):
                     f"The expert {name!r} is already fitted. If it was trained on other rows, use it as it is with "
                     f"prefit=True or prefit=[{name!r}]. To train copies of it on these rows, give prefit=False."
                 )
-        return named
+        seeds = check_random_state(self.random_state).randint(2**31, size=len(named)).tolist()
+        return {
+            name: estimator if self._is_prefit(name, estimator) else seeded(estimator, seed)
+            for (name, estimator), seed in zip(named.items(), seeds, strict=True)
+        }
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train a copy of each expert on all rows. ``groups`` reach those that take them, also inside a pipeline."""
@@ -189,14 +196,18 @@ class Experts(Component):
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
         """`fit`, and return the out-of-fold table. No group is both trained on and predicted."""
         named, cv, (X, y, groups) = self._checked(y), self.cv, indexable(*map(in_memory, (X, y, groups)))
-        if np.isscalar(cv):
-            kind = KFold if groups is None else GroupKFold
-            cv = kind(check_count(cv, "cv", low=2), shuffle=True, random_state=self.random_state)
         trained = [name for name, estimator in named.items() if not self._is_prefit(name, estimator)]
         if trained and y is None:
             raise ValueError(f"Y is needed to train the expert {trained[0]!r}. If it is fitted, give prefit=True.")
+        units = groups
+        if np.isscalar(cv):
+            count = check_count(cv, "cv", low=2)
+            if trained and groups is None:
+                units = find_copies(X, y, None, any(map(_is_pairwise, named.values())))
+                count = count if units is None else min(count, len(np.unique(units)))
+            cv = (KFold if units is None else GroupKFold)(count, shuffle=True, random_state=self.random_state)
         # One list of folds serves all experts, whatever the splitter's seed.
-        folds = list(cv.split(X, y, groups) if hasattr(cv, "split") else cv) if trained else []
+        folds = list(cv.split(X, y, units) if hasattr(cv, "split") else cv) if trained else []
         predictions = {
             name: _out_of_fold(estimator, X, y, groups, folds) if name in trained else _predicted(estimator, X)
             for name, estimator in named.items()

@@ -12,6 +12,7 @@ from .._backend._memory import require_memory
 from .._backend._tiling import tiling
 from .._base import Array, Component, IncompatibleError, check_number
 from .._data._axis import Axis
+from .._data._frames import column_names, in_column_order, in_memory
 from .._data._inputs import check_features, check_objects
 from .._saving import saves
 from ..parallel import Rows, even_block, run, spans, threads_for
@@ -144,6 +145,7 @@ class TiledKernel(Kernel):
 
     def __call__(self, X: Any, Z: Any = None) -> Array:
         """The matrix of ``k(X[i], Z[j])``. ``Z`` defaults to ``X``; unless fitted, a width comes from ``Z``."""
+        Z = in_column_order(Z, column_names(X := in_memory(X)), "Z")
         X = self.check(X)
         Z = X if Z is None else self.check(Z, "Z")
         if X.shape[1:] != Z.shape[1:]:

@@ -16,6 +16,7 @@ from .._backend._batches import object_array, weighted_stand_ins
 from .._backend._memory import require_memory
 from .._base import Array, Component, IncompatibleError
 from .._data._axis import Axis, nested
+from .._data._frames import column_names, in_column_order, in_memory, to_numbers
 from .._data._inputs import check_features, check_weights
 from .._data._scaling import row_weights, weighted_means
 from .._data._strings import holds_strings
@@ -37,6 +38,8 @@ _COPIED_BYTES = 2**27
     "_n_targets",
     "n_features_in_",
     "feature_names_in_",
+    "_numbered_features",
+    "_target_names",
 )
 class Regressor(MultiOutputMixin, RegressorMixin, Component):
     """Base class of structkit's regressors. Subclasses compute on checked batches, in `_fit` and `estimate`."""
@@ -45,6 +48,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     #: An empty array on the device that it was fitted on, if any.
     _home: Array = None
     _n_targets = 1
+    #: The columns of training frames: of ``X`` if they are numbers, which scikit-learn ignores, and of ``y``.
+    _numbered_features: list[int] | None = None
+    _target_names: list[Any] | None = None
     #: Whether torch and CuPy inputs are computed where they live. Otherwise they are copied to the host.
     _runs_on_devices: ClassVar[bool] = False
 
@@ -77,6 +83,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         with threads_for(queries, model.n_jobs):
             G = model.estimate(queries)
         return _array.to_device_of(G[:, 0] if model._vector_target else G, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination. A frame ``y`` is matched to the training one by column name."""
+        y = y if _array.on_device(y) else to_numbers(in_column_order(y, self._target_names, "y"), "y")
+        return super().score(X, y, sample_weight)
 
     def estimate(self, queries: Array) -> Array:
         """The (q, r) estimates for a batch from `check_queries`."""
@@ -178,13 +189,18 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
     def _check_names(self, X: Any, reset: bool) -> None:
         # scikit-learn takes longer to find that an array has no names than a query takes.
         if type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
+            validate_data(self, X := in_memory(X), "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
+            if (names := column_names(X)) and reset and all(type(name) is int for name in names):
+                self._numbered_features = names
+            elif names and (known := self._numbered_features) and names != known and set(names) == set(known):
+                raise ValueError(f"X has the columns {names[:10]}, but training had {known[:10]}. Order them alike.")
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         if isinstance(X, Shards):
             X, T = self._check_shards(X, y)
         else:
             self._check_names(X, reset=True)
+            self._target_names = column_names(y := in_memory(y))
             X = self._check_inputs(X if self._runs_on_devices else _array.to_host(X))
             T = _array.to_device_of(checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
         n = self.n_samples_fit_ = X.shape[0]
@@ -280,7 +296,7 @@ def shards_for(X: Any, regressor: Any) -> Any:
             f"{type(regressor).__name__} trains on one node and needs all rows in its memory. For Dask arrays and "
             "MPIRows use NystromRidge, FourierRidge, SketchedRidge or LinearRidge."
         )
-    return X if shards is None else shards
+    return in_memory(X) if shards is None else shards
 
 
 def own_copy(batch: Array) -> Array:

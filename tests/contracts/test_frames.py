@@ -15,10 +15,11 @@ from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV, load, plot, save
+from structkit import ConformalPredictor, QueryRanker, StructuredPredictor, StructuredPredictorCV, load, plot, save
 from structkit import ensemble as e
 from structkit import spaces as s
-from structkit.regressors import LinearRidge
+from structkit.kernels import Gaussian
+from structkit.regressors import LinearRidge, NystromRidge
 from structkit.testing import check_loss, check_regressor
 from structkit.theory import comparison_constant
 
@@ -411,3 +412,36 @@ def test_a_space_that_counts_time_in_its_own_unit_predicts_those_numbers():
     Y = pd.DataFrame({"wait": np.full(N, 1500, "timedelta64[ms]")})
     model = StructuredPredictor(Milliseconds(lambda true, predicted: abs(true - predicted).sum())).fit(X, Y)
     assert model.predict(X[:1])["wait"].tolist() == [1500.0]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+def test_regressors_and_kernels_match_frames_by_name(library):
+    given, later = framed(X, library), framed(X, library, "cab")
+    model = LinearRidge().partial_fit(X, given).partial_fit(X, later)
+    assert model.score(X, later) == pytest.approx(LinearRidge().partial_fit(X, X).partial_fit(X, X).score(X, X))
+    assert_allclose(Gaussian()(given, later), Gaussian()(X))
+    found = NystromRidge(centers=later[:9]).fit(given, BITS).predict(given)
+    assert_allclose(found, NystromRidge(centers=X[:9]).fit(X, BITS).predict(X))
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [pd.DataFrame, pa.RecordBatch.from_pandas, lambda f: pl.from_pandas(f).lazy(), lambda f: f.rename(columns=ord)],
+)
+def test_reordered_features_are_refused(hold):
+    given, later = (hold(framed(X, "pandas", order)) for order in ("abc", "cab"))
+    with pytest.raises(ValueError, match=r"same order|Order them alike"):
+        StructuredPredictor(s.Reals()).fit(given, X).predict(later)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_ranker_refuses_reordered_features(library):
+    ranker = QueryRanker().fit(framed(X, library), BITS[:, 0], np.arange(N) // 8)
+    with pytest.raises(ValueError, match="same order"):
+        ranker.predict(framed(X, library, "cab"))
+
+
+def test_dates_are_the_same_labels_as_objects():
+    days = BITS[:, 0].astype("M8[D]")
+    model = StructuredPredictor(s.Multiclass()).fit(X, days.astype("M8[ns]"))
+    assert model.score(X, days.tolist()) == model.score(X, days) > -0.1

@@ -12,9 +12,10 @@ from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from structkit import StructuredPredictorCV, spaces
+from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV, spaces
 from structkit._data._copies import find_copies
 from structkit._models.search._sample import draw
+from structkit.ensemble import Experts
 from structkit.kernels import Gaussian, Precomputed
 from structkit.operators import Covariance
 from structkit.regressors import Forest, FourierRidge, KernelRidge, NadarayaWatson, Neighbors, NystromRidge
@@ -184,3 +185,17 @@ def test_the_seed_reaches_every_part(problem, space, options):
     first, second = ((search.fit(X, Y).best_score_, search.predict_embedding(Q).tolist()) for _ in range(2))
     assert first == second
     assert repr(search) == before
+
+
+def test_no_expert_predicts_a_copy_of_its_training_row(rng):
+    X, y = np.tile(rng.normal(size=(60, 3)), (2, 1)), np.tile(np.arange(60), 2)
+    assert not (Experts([KNeighborsRegressor(1)]).fit_transform(X, y)[:, 0] == y).any()
+
+
+def test_experts_and_calibrated_models_are_seeded(rng):
+    X, y = rng.normal(size=(60, 3)), rng.normal(size=60)
+    first, second = (Experts([ExtraTreesRegressor(1)] * 2).fit_transform(X, y) for _ in range(2))
+    assert_array_equal(first, second)
+    assert (first[:, 0] != first[:, 1]).any()
+    conformal = ConformalPredictor(StructuredPredictor(Reals(), FourierRidge(n_components=5)))
+    assert conformal.fit(X, y).radius_ == conformal.fit(X, y).radius_

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
-from sklearn.utils import get_tags
+from sklearn.utils import check_random_state, get_tags
 
 from ..._backend import _array
 from ..._backend._batches import stack, take_rows
 from ..._base import Component, IncompatibleError, check_choice, check_number
 from ..._data._copies import find_copies
 from ..._data._frames import to_numpy
+from ..._data._settings import seeded
 from ..._data._validation import count_rows
 from ..._saving import saves
 from ...ensemble._base import Ensemble
@@ -93,6 +94,8 @@ class Calibrated(Component):
         rank(len(held_out) - self._floor_rows(len(held_out)), self.coverage)
 
         twin, estimator = self._unfitted_twin(), clone(self.estimator)
+        if isinstance(final_model(estimator)[0], Predictor):  # experts seed themselves, each differently
+            estimator = seeded(estimator, int(check_random_state(self.random_state).randint(2**31)))
         if isinstance(model := final_model(estimator)[0], Predictor):
             model.space = _able_to_score(model.space, y, train)
         twin._columns = train if pairwise else None

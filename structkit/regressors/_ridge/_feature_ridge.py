@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from ..._backend import _array
 from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_choice, check_count
+from ..._data._frames import in_column_order
 from ..._saving import saves
 from ...kernels._features import FeatureMap, Fourier, Nystrom
 from ...operators import Operator
@@ -166,7 +167,8 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         are_rows = _are_row_numbers(centres)
         if not are_rows and kernel.pairwise:
             raise IncompatibleError("With Precomputed, centers must be a name or a vector of row numbers.")
-        centres = np.array(centres) if are_rows else _array.to_device_of(kernel.check(self.centers, "centers"), X)
+        given = in_column_order(self.centers, list(getattr(self, "feature_names_in_", ())) or None, "centers")
+        centres = np.array(centres) if are_rows else _array.to_device_of(kernel.check(given, "centers"), X)
         if self.n_centers not in (None, centres.shape[0]):
             raise IncompatibleError(f"centers has {centres.shape[0]} rows, but n_centers={self.n_centers}. Drop it.")
         _width(centres.shape[0], "centers")

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from ..._backend._batches import stack
 from ..._base import Array, IncompatibleError
+from ..._data._frames import in_column_order
 from ..._data._scaling import row_weights
 from ..._data._settings import describe_settings
 from ..._linalg import Iteration, check_iteration
@@ -49,7 +50,9 @@ class StreamedRidge(Ridge):
             else:
                 self.check_queries(first_rows(X))
                 self._require_sums()
+                y = y if isinstance(X, Shards) else in_column_order(y, self._target_names, "y")
             X, T, weights = twin._check_training(X, y, sample_weight)
+            twin._target_names = twin._target_names if is_first else self._target_names
             chunk_weight = twin.total_weight_
             if is_first:
                 twin._fit_sums(X, T, weights)
