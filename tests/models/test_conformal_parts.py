@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from structkit import ConformalPredictor, IncompatibleError, StructuredPredictor
 from structkit.regressors import LinearRidge
-from structkit.spaces import Multiclass, Multilabel, Reals
+from structkit.spaces import Multiclass, Multilabel, Product, Reals
 
 REPEATS = 40
 
@@ -76,6 +76,14 @@ def test_label_sets_reach_their_recall(by):
     assert_reaches(rates, 0.8, 0.03)
     with pytest.raises(IncompatibleError, match="no row has a radius"):
         conformal.predict_radius(X)
+
+
+def test_a_product_has_intervals_for_its_real_parts():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    Y, space = X**3, Product([Reals(), Multiclass(), Reals()])
+    both = ConformalPredictor(StructuredPredictor(space, LinearRidge())).fit(X, (Y[:, :2], Y[:, 0] > 0, Y[:, 2]))
+    alone = ConformalPredictor(StructuredPredictor(Reals(), LinearRidge())).fit(X, Y)
+    np.testing.assert_allclose(both.predict_interval(X), alone.predict_interval(X))
 
 
 def test_label_sets_keep_their_form_and_other_spaces_are_refused():

@@ -142,19 +142,21 @@ class ConformalPredictor(Calibrated):
         """The ends of an interval for each real output, in its own units, shape (q, ..., 2).
 
         Each holds its truth with probability ``coverage``. For all ``d`` at once, give ``1 - (1 - coverage) / d``.
+        A `Product` gives the coordinates of its real parts side by side.
         """
         with self._threads():
             if self._errors is None:
                 raise IncompatibleError(
                     "predict_interval needs a model calibrated on Reals. Use predict_set or covers."
                 )
+            space = final_model(self.estimator_)[0].space_
             reach, found = self._errors[rank(len(self._errors), self._level(coverage))], []
             for _, queries in self._blocks(X):
-                low, high = ends(np.asarray(queries.outputs, np.float64), reach.shape)
+                low, high = ends(space, queries.outputs)
                 margins = np.multiply.outer(self._widths(queries.risks()), reach)
                 margins = np.maximum(margins + ROUNDING * np.abs(margins), (low - high) / 2)
                 found.append(np.stack([low - margins, high + margins], axis=-1))
-        return in_own_units(final_model(self.estimator_)[0].space_, np.concatenate(found))
+        return in_own_units(space, np.concatenate(found))
 
     def predict_labels(self, X: Any, *, recall: float | None = None) -> Any:
         """One label set per query that holds, on average, at least the share ``recall`` of its true labels.

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..._backend._batches import dense
 from ..._data._frames import from_seconds
+from ...spaces import Product
+from ...spaces._composite._product_loss import _parts
+from ...spaces._continuous._base import check_table
 from ...spaces._discrete._label_matrix import set_sizes
 from .._calibration import label_space
 
@@ -74,18 +76,24 @@ def _probabilities(space: Any, G: np.ndarray) -> np.ndarray:
 
 
 def errors(space: Any, predicted: Any, Y: Any) -> np.ndarray | None:
-    """How far each real coordinate lies from its prediction, or outside its outer quantiles. None for other spaces."""
+    """How far each real coordinate lies from its prediction, or outside its outer quantiles. None if there are none."""
+    if (found := ends(space, predicted)) is None:
+        return None
+    true = ends(space, Y)[0]
+    return np.maximum(found[0] - true, true - found[1])
+
+
+def ends(space: Any, outputs: Any) -> Any:
+    """The lowest and the highest value that each output gives each real coordinate. A product's stand side by side."""
+    if isinstance(space, Product):
+        parts = map(ends, space.loss_.spaces, _parts(space._tuples(outputs, "Y")))
+        found = [np.reshape(pair, (2, len(pair[0]), -1)) for pair in parts if pair is not None]
+        return np.concatenate(found, axis=2) if found else None
     if space.estimator_type != "regressor":
         return None
-    true, predicted = dense(space.check(Y)), np.asarray(predicted, np.float64)
-    low, high = ends(predicted, true.shape[1:])
-    return np.maximum(low - true, true - high)
-
-
-def ends(predicted: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest prediction for each coordinate of outputs of this shape."""
-    predicted = predicted.reshape(len(predicted), *shape, -1)
-    return predicted.min(axis=-1), predicted.max(axis=-1)
+    values = check_table(outputs, "Y", ndim=0) if np.ndim(outputs) < 3 else np.asarray(outputs, np.float64)
+    values = values.reshape(len(values), *space._training.batch.shape[1:], -1)
+    return values.min(axis=-1), values.max(axis=-1)
 
 
 def in_own_units(space: Any, bounds: np.ndarray) -> np.ndarray:

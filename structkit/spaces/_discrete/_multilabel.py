@@ -47,7 +47,7 @@ _CONTAINERS: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
-@saves("n_labels_", "_form", "_dtype")
+@saves("n_labels_", "_form", "_dtype", "_had_empty_")
 class Multilabel(LabelSpace):
     """Sets of labels.
 
@@ -97,6 +97,7 @@ class Multilabel(LabelSpace):
         "macro_f1": MacroF1,
     }
     hierarchy: Any = None
+    _had_empty_ = False
 
     def __init__(self, loss: Any = "hamming", *, labels: Any = None, hierarchy: Any = None) -> None:
         self.loss = loss
@@ -135,11 +136,11 @@ class Multilabel(LabelSpace):
         twin.labels = names or (self.classes_ if is_fitted else self.labels)
         if names == list(range(table.shape[1])) and self.labels is not None:  # a frame's default names
             twin.labels = self.labels
+        elif self.labels is not None:
+            in_column_order(P, Alphabet.declared(self.labels).labels.tolist(), "P")  # refuses other names
         twin._read(rows, "P")
         loss, G = twin.fit(rows).loss_, np.column_stack([table, np.ones(len(table))])
-        if allow_empty is None:
-            allow_empty = is_fitted and not set_sizes(self._training.distinct).all()
-        loss.allows_empty_ = allow_empty
+        loss.allows_empty_ = self._had_empty_ if allow_empty is None else allow_empty
         if getattr(loss, "learns", False):
             loss.learn(table, table, np.ones(len(G)), lambda: None, draft=False)
         form = Form(frame_library(P), names, [Column("int64")] * len(names or ()))
@@ -281,6 +282,7 @@ class Multilabel(LabelSpace):
         batch = self.check(Y if table is None else table)
         # From now on Hamming divides by this number, whichever labels a later batch has.
         self.n_labels_ = self._count_labels(batch)
+        self._had_empty_ = not set_sizes(batch).all()
         if sparse.issparse(batch):
             self._form, self._dtype = f"{Y.format}_{'matrix' if sparse.isspmatrix(Y) else 'array'}", Y.dtype.name
         elif holds_sets(batch):
