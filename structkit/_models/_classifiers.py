@@ -48,7 +48,7 @@ class ClassifierEstimates(BaseEstimator):
         self.is_whole_ = isinstance(classifier, FrozenEstimator) or not get_tags(classifier).target_tags.single_output
         if self._classes is not None:
             # It sees the classes by their own names, which its class weights may use.
-            labels = label_space(self.space)
+            labels: Any = label_space(self.space)
             y = labels.classes_[labels.marginals(_with_total(dense(T), self.space)).argmax(axis=1)]
             self.estimators_ = [clone(classifier).fit(X, y, **options)]
             self._classes.require(np.asarray(self.estimators_[0].classes_), "The classifier's classes_")

@@ -73,6 +73,8 @@ class Pair(NamedTuple):
     adds_total: bool
     #: What turns a raw table into the regressor's features, if training had a table.
     table: Table | None = None
+    #: The pair that gives the probabilities, if a search found one with much better estimates than this.
+    for_probabilities: Any = None
 
     def features(self, X: Any) -> Any:
         """Queries as the regressor takes them."""
@@ -122,6 +124,8 @@ class Pair(NamedTuple):
 
     def per_label(self, method: str, X: Any) -> np.ndarray:
         """The ``probabilities`` or the ``scores`` of the space's labels."""
+        if self.for_probabilities is not None:
+            return self.for_probabilities.per_label(method, X)
         G, work = self.estimates(X), getattr(label_space(self.space), method)
         size = work(np.ones((1, self.space.n_columns_))).size  # which also learns a link that was put off
         _require_room(G.q, 16 * size)

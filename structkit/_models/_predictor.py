@@ -100,7 +100,7 @@ class Predictor(Component):
             rows = np.arange(len(G)) if weights is None else np.flatnonzero(weights)
             space = deepcopy(pair.space)
             calibrate(space, [(space, *(take_rows(part, rows) for part in (G, y, weights)))], None)
-            self.pair_ = pair._replace(space=space)
+            self.pair_ = pair._replace(space=space, for_probabilities=None)
         return self
 
     def predict_embedding(self, X: Any) -> np.ndarray:

@@ -17,7 +17,8 @@ from ..._data._settings import seeded
 from ..._saving import saves
 from ...parallel import Report, Shards, broadcast, job
 from ...regressors import Regressor
-from .._calibration import held_out_parts
+from ...spaces import Multilabel
+from .._calibration import held_out_parts, learns
 from .._pairing import Training, prepare, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
@@ -112,11 +113,26 @@ class StructuredPredictorCV(Predictor):
             best = trials.best
             winner = clone(model).set_params(**seeded(best.params, trials.seed))
             winner._fit(winner.space, X, y, sample_weight, chunked=False, held_out=trials.held_out)
+            if (closest := self._for_probabilities(trials, winner.space_, X)) is not None:
+                other = clone(model).set_params(**seeded(closest[0].params, trials.seed))
+                other._fit(other.space, X, y, sample_weight, chunked=False, held_out=closest[1])
+                winner.pair_ = winner.pair_._replace(for_probabilities=other.pair_)
         self.best_estimator_ = winner
         self.best_index_, self.best_params_, self.best_score_ = trials.leader, best.params, -best.score.loss
         self.cv_results_ = trials.results()
         self.pair_ = winner.pair_
         return self
+
+    def _for_probabilities(self, trials: Trials, space: Any, X: Any) -> Any:
+        """A setting, and its estimates, that is worth a fit of its own for the probabilities of label sets.
+
+        A loss that cuts the estimates at a half favours a weak penalty, which leaves the small ones noisy.
+        """
+        if self.param_grid is not None or not isinstance(space, Multilabel) or learns(space) or isinstance(X, Shards):
+            return None
+        closest, best = trials.closest, trials.best
+        is_comparable = closest is not None and closest[0].n_samples == best.n_samples
+        return closest if is_comparable and closest[0].score.squared_error < 0.95 * best.score.squared_error else None  # type: ignore[index]
 
     def _trials(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Trials, StructuredPredictor]:
         """The scored settings, and the model that they are settings of."""

@@ -49,6 +49,8 @@ class Trials:
         #: The estimates of the leader and of the latest setting: one part for leave-one-out, else one for each fold.
         self.held_out: list[HeldOut] = []
         self.latest: list[HeldOut] = []
+        #: Of the settings that were scored on the most rows, that of least squared error, and its estimates.
+        self.closest: tuple[Trial, list[HeldOut]] | None = None
         #: By how many standard errors of their difference a setting must beat the leader. With None, the best of
         #: those that were scored on the most rows leads.
         self.margin: float | None = None
@@ -82,6 +84,8 @@ class Trials:
                 self.done.append(trial := Trial({**params, **further}, result, stage.n_rows))
                 if result != FAILED and self._leads(trial):
                     self.leader, self.held_out = len(self.done) - 1, self.latest
+                if result != FAILED and (self.closest is None or _nearness(trial) < _nearness(self.closest[0])):
+                    self.closest = trial, self.latest
             self.report.step(None if self.leader is None else self.best.score.loss)
             return result
 
@@ -141,6 +145,10 @@ def joined(parts: list[HeldOut]) -> HeldOut:
     """The rows, weights and losses of all parts as one."""
     rows, weights, losses = stack([(part.rows, part.weights, part.losses) for part in parts])
     return HeldOut(rows, None, weights, None, losses)  # type: ignore[arg-type]
+
+
+def _nearness(trial: Trial) -> tuple[int, float]:
+    return -trial.n_samples, trial.score.squared_error
 
 
 def path_key(regressor: Any) -> str | None:

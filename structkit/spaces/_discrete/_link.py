@@ -147,7 +147,7 @@ def _own_terms(scores: np.ndarray, base: np.ndarray, labels: np.ndarray, y: np.n
         p = expit(scores + offsets[labels] + slopes[labels] * lift)
         errors, spreads = w * (p - y), w * p * (1 - p)
         terms = errors, errors * lift, spreads, spreads * lift, spreads * lift**2
-        g0, g1, h00, h01, h11 = (np.bincount(labels, term, len(base)) for term in terms)
+        g0, g1, h00, h01, h11 = np.array([np.bincount(labels, term, len(base)) for term in terms], np.float64)
         g0, g1, h00, h11 = (
             g0 + _OFFSET_PRIOR * offsets,
             g1 + _SLOPE_PRIOR * slopes,
