@@ -253,6 +253,25 @@ def test_sparse_ridge_is_near_exact_ridge_and_of_bounded_size():
     np.testing.assert_allclose(values, np.take_along_axis(G, columns, 1), atol=1e-6)
 
 
+def test_a_sample_of_the_rows_without_a_label_stands_for_them_all(monkeypatch):
+    A, Y = texts(4000, 2000)
+    exact = SparseRidge().fit(A, Y).predict(A[:200])
+    monkeypatch.setattr("structkit.regressors._ridge._sparse_ridge._SAMPLED_ROWS", 500)
+    sampled = SparseRidge().fit(A, Y).predict(A[:200])
+    assert not np.array_equal(sampled, exact)
+    best, true = exact.argmax(axis=1)[:, None], Y[:200].toarray() > 0
+    assert (sampled.argsort(axis=1)[:, -2:] == best).any(axis=1).mean() > 0.95
+    assert sampled[true].mean() == pytest.approx(exact[true].mean(), rel=0.1)
+
+
+def test_a_search_takes_probabilities_from_a_setting_with_much_less_squared_error(monkeypatch):
+    monkeypatch.setattr(Multilabel, "evaluate", lambda self, Y, Z: Z.mean(axis=1))  # best if nothing is predicted
+    model = fitted(Multilabel(), SETS[:, 2:], kind=StructuredPredictorCV)
+    assert not model.predict(X[NEW]).any()
+    assert model.pair_.for_probabilities.regressor.reg_ < model.regressor_.reg_
+    assert np.abs(model.predict_proba(X[NEW]) - TRUE_SETS[NEW, 2:]).mean() < 0.04
+
+
 @pytest.mark.parametrize("loss", ["hamming", "f1", "micro_f1", PrecisionAtK(2)], ids=str)
 def test_many_labels_choose_sparse_ridge_and_decode_from_shortlists(loss, monkeypatch):
     monkeypatch.setattr("structkit._models._pairing._MANY_CELLS", 10**6)

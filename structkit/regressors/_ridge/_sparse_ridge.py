@@ -23,6 +23,8 @@ from .._smoother import Smoother
 _CONSTANT = 0.02
 # A coefficient is dropped if a usual value of its feature would move an estimate by less than this.
 _NEGLIGIBLE = 0.002
+# With over three times as many rows, a block of targets is fitted on its own rows and about so many others.
+_SAMPLED_ROWS = 8000
 _PENALTY, _MOST_PASSES = 1.5, 30
 
 
@@ -31,8 +33,8 @@ class SparseRidge(Smoother):
     """Linear ridge for sparse inputs, such as texts, and very many targets of about unit size, such as labels.
 
     A few passes of coordinate descent in the dual solve for 64 targets at a time, and only the coefficients that
-    matter are kept. A fit takes time in proportion to the non-zeros of ``X`` times the targets, and memory for neither
-    product. A query reads only its features' coefficients. Estimates are within about 0.02 of exact ridge's.
+    matter are kept. Up to 24,000 rows, estimates are within about 0.03 of exact ridge's. Beyond, each block sees the
+    rows that have its targets and a weighted sample of the others. A query reads only its features' coefficients.
 
     Parameters
     ----------
@@ -54,7 +56,7 @@ class SparseRidge(Smoother):
     """
 
     path_parameter = "penalty"
-    calibration_rows = 50_000
+    calibration_rows = 3 * _SAMPLED_ROWS
 
     def __init__(
         self, penalty: float | None = None, *, max_coefficients: int = 2**25, n_jobs: int | None = None
@@ -75,7 +77,7 @@ class SparseRidge(Smoother):
         return self.calibration_rows
 
     def axes(self, n_rows: int) -> list[Axis]:
-        axis = Axis("penalty", lambda power: _PENALTY * 2.0**power, (-3, 6), "path", (0.0,), (1.0,))
+        axis = Axis("penalty", lambda power: _PENALTY * 2.0**power, (-2, 6), "path", (0.0,), (1.0,))
         return [axis] if self.penalty is None else []
 
     def estimate(self, queries: Array) -> Array:
@@ -99,15 +101,21 @@ class SparseRidge(Smoother):
 
     def _fit(self, X: Array, T: Array, weights: Array) -> None:
         X, roots, shuffle = self._training_rows(X, weights)
-        T, solve, lanes = sparse.csc_array(T[shuffle]), self._solver(X, self.penalty), _jit.many_targets.LANES
-        sizes = np.sqrt(X.power(2).sum(axis=0) / ((X != 0).T @ roots**2).clip(1e-30))
+        T, squares, lanes = sparse.csc_array(T[shuffle]), X.power(2), _jit.many_targets.LANES
+        totals, whole = squares.sum(axis=0), self._solver(X, self.penalty)
+        sizes = np.sqrt(totals / ((X != 0).T @ roots**2).clip(1e-30))
         # Each block gets its share of common and of rare targets, and so needs an equal share of the room.
         order, blocks = np.argsort(-np.diff(T.indptr), kind="stable"), ceil(T.shape[1] / lanes)
         room, sizes = max(1, check_count(self.max_coefficients, "max_coefficients") // blocks), sizes.astype(np.float32)
 
         def fit_block(first: int) -> Array:
-            cells, B = T[:, (columns := order[first::blocks])].tocoo(), np.zeros((X.shape[0], lanes), np.float32)
-            B[cells.row, cells.col] = cells.data * roots[cells.row]
+            cells, solve = T[:, (columns := order[first::blocks])].tocoo(), whole
+            rows, held = np.arange(X.shape[0]), np.unique(cells.row)
+            if len(rows) > 3 * _SAMPLED_ROWS + 4 * len(held):
+                rows, sample = _telling_rows(X, squares, totals + _shift(self.penalty), held, first)
+                solve = self._solver(sample, self.penalty)
+            B = np.zeros((len(rows), lanes), np.float32)
+            B[rows.searchsorted(cells.row), cells.col] = cells.data * roots[cells.row]
             effects = np.abs(W := solve(B))
             effects *= sizes[:, None]
             effects[-1] *= 100  # the constant decides for a query with no known feature
@@ -191,6 +199,23 @@ class SparseRidge(Smoother):
             require_shape(self.coef_, len(self.features_) + 1, self._n_targets)
             require_shape(self.offsets_, len(self.features_))
             require_indices(self.coef_.indices, self.coef_.shape[1])
+
+
+def _telling_rows(
+    X: Array, squares: Array, totals: np.ndarray, held: np.ndarray, seed: int
+) -> tuple[np.ndarray, Array]:
+    """The rows ``held``, and a sample of the others, whose targets are all zero. Each is scaled to stand for its like.
+
+    A row matters as far as its features are special to the rows that hold a target, and is drawn with such a chance.
+    """
+    likeness = squares @ (squares[held].sum(axis=0) / totals).astype(np.float32) ** 2
+    likeness += likeness.mean() / 4 + 1e-30
+    chances = np.minimum(likeness * ((_SAMPLED_ROWS + 3 * len(held)) / likeness.sum()), 1)
+    chances[held] = 1
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(chances), np.float32) < chances)
+    sample = X[rows]
+    sample.data /= np.sqrt(chances[rows]).repeat(np.diff(sample.indptr))
+    return rows, sample
 
 
 def _shift(penalty: float | None) -> float:
