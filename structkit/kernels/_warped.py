@@ -42,7 +42,7 @@ class Warped(TiledKernel):
            [0.368, 1.   ]])
     """
 
-    takes_rows = True
+    takes_rows = is_stationary = True
 
     def __init__(
         self,

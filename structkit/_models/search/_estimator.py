@@ -22,6 +22,7 @@ from .._calibration import held_out_parts, learns
 from .._pairing import Training, prepare, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
+from ._dense import DenseSearch
 from ._learnt import LearntSearch
 from ._sample import Data, draw
 from ._scoring import SCORED_ROWS, Folds, Stage
@@ -210,11 +211,12 @@ class StructuredPredictorCV(Predictor):
             )
             if learnt is None or not learnt.is_enough:
                 final = stage.restricted(size)
-                size = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
-                screen = final.restricted(size) if final.n_rows > 1.4 * size else final
+                few = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
+                screen = final.restricted(few) if final.n_rows > 1.4 * few else final
                 AutomaticSearch(trials, screen, final, stage.n_effective).run()
             if learnt is not None:
                 learnt.run()
+            DenseSearch(trials, stage, size).run()
 
     def _folds(self, data: Data, n: int, groups: Any, seed: int) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""

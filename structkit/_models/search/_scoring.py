@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from ..._backend._batches import dense, take_rows
 from ..._base import Array
-from ..._linalg import NotPositiveDefiniteError
+from ..._linalg import NotPositiveDefiniteError, StalledError
 from ...regressors import Regressor, Smoother
 from ...spaces import UnboundedRiskError
 from .._calibration import calibrate, row_losses
@@ -107,7 +107,9 @@ class Stage:
             if encoding is not None and not encoding.space.decoder_.learns_from_others:
                 parts = self._leave_one_out(model, encoding)
             else:
-                parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(self.folds())]
+                # Where only their number rules out leave-one-out, one fold holds out rows enough.
+                folds = self.folds()[: 1 if self.prefers_loo and self._has_too_many_rows(model) else None]
+                parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(folds)]
                 if not parts:
                     raise ValueError("cv gives no fold with both training and test rows of positive weight.")
         except NotPositiveDefiniteError:
@@ -138,7 +140,11 @@ class Stage:
 
     def leaves_one_out(self, model: StructuredPredictor) -> bool:
         """Whether ``model`` is scored by leave-one-out, and not on folds."""
-        return self.prefers_loo and isinstance(model.regressor, Smoother) and model.regressor.has_leave_one_out
+        is_able = isinstance(model.regressor, Smoother) and model.regressor.has_leave_one_out
+        return self.prefers_loo and is_able and not self._has_too_many_rows(model)
+
+    def _has_too_many_rows(self, model: StructuredPredictor) -> bool:
+        return self.n_rows > getattr(model.regressor, "leave_one_out_rows", np.inf)
 
     def _encoding(self, model: StructuredPredictor, space_key: Any, fold: int | None, train: Data) -> Encoding:
         key = (space_key, fold, type(model.regressor), getattr(model.regressor, "shares_weights", False))
@@ -183,7 +189,7 @@ class Stage:
                 G = estimates(estimate(value), encoding.adds_total)
                 calibrate(space, [(space, G, test.Y, test.weights)], model.regressor, draft=True)
                 predicted = space.decode(G, held_out=held_out, draft=held_out is not None)
-            except (NotPositiveDefiniteError, UnboundedRiskError):
+            except (NotPositiveDefiniteError, StalledError, UnboundedRiskError):
                 return FAILED, []
             losses.append(row_losses(self.judge, test.Y, predicted, test.weights))
             found.append(HeldOut(test.numbers, G, test.weights, space, losses[-1]))

@@ -234,6 +234,9 @@ class LocalRidge(KernelRidge):
     def leave_one_out_rows(self) -> int:
         return min(check_count(self.cell_size, "cell_size", low=2), super().leave_one_out_rows)
 
+    def tuning_rows(self, X: Array) -> int:
+        return min(super().tuning_rows(X), self.leave_one_out_rows)
+
     def _exact(self, kernel: Kernel, X: Array, T: Array, weights: Array, penalty: Penalty) -> Any:
         size = check_count(self.cell_size, "cell_size", low=2)
         if kernel.pairwise or penalty.operator is not None:
