@@ -42,7 +42,8 @@ def test_detail_that_a_sample_hides_is_found(rng, small_samples, monkeypatch, re
     assert search.cv_results_["n_samples"][search.best_index_] == min(np.prod(large), 1500)
 
 
-def test_a_learnt_kernel_stands_where_there_is_no_detail(rng, small_samples):
+def test_a_learnt_kernel_stands_where_there_is_no_detail(rng, small_samples, monkeypatch):
+    monkeypatch.setattr(KernelRidge, "leave_one_out_rows", 500)
     X = rng.uniform(size=(600, 3))
     search = StructuredPredictorCV(Reals()).fit(X, np.sin(3 * X[:, 0]) + rng.normal(size=600) / 5)
     assert not isinstance(search.regressor_.kernel_, Gaussian)

@@ -51,14 +51,15 @@ class DenseSearch:
         if len(whole.data.X.shape) != 2 or not (is_fixed or _KERNEL in leader):
             return
         family = Gaussian(normalize=kernel.normalize if is_fixed else "units") if _KERNEL in leader else kernel
-        exponents, before, trials.margin = self._exponents(family), (trials.leader, trials.held_out), None
+        exponents, trials.margin = self._exponents(family), None
+        before = trials.leader, trials.held_out, trials.closest
         rival = self._narrow_rival(leader, family, exponents)
         if rival is None and not (is_fixed and whole.n_rows >= 3 * self.size):
             return
         stage = self._large_stage(exponents)
         found = [(self._along_penalties(stage, params), params) for params in (leader, rival) if params is not None]
         if (best := min(found, key=lambda item: item[0][0][:2]))[1] is leader and not is_fixed:
-            trials.leader, trials.held_out = before
+            trials.leader, trials.held_out, trials.closest = before
             return
         (score, _, reg), params = best
 
@@ -106,8 +107,8 @@ class DenseSearch:
             reg = {_REG: params[_REG] * 10.0**power} if _REG in params else {}
             return score(reg), joined(trials.latest) if trials.latest else None, reg
 
-        # From strong to weak, each solve starts near its answer.
-        start = (0.0,) if _REG not in params else (0.5, 0.0, -0.5) if steps else (1.0, 0.0, -1.0)
+        # The given penalty comes first, in case the time runs out.
+        start = (0.0,) if _REG not in params else (0.0, 0.5, -0.5) if steps else (0.0, 1.0, -1.0)
         return at(descend(lambda power: at(power)[0], start, steps if _REG in params else (), (-3, 3))[1])
 
     def _large_stage(self, exponents: np.ndarray) -> Stage:

@@ -102,13 +102,14 @@ class Stage:
 
         Models with one ``space_key`` have equal spaces, and share their encodings.
         """
+        is_able, most = self.leaves_one_out(model), getattr(model.regressor, "leave_one_out_rows", np.inf)
         try:
-            encoding = self._encoding(model, space_key, None, self.data) if self.leaves_one_out(model) else None
+            encoding = self._encoding(model, space_key, None, self.data) if is_able and self.n_rows <= most else None
             if encoding is not None and not encoding.space.decoder_.learns_from_others:
                 parts = self._leave_one_out(model, encoding)
             else:
                 # Where only their number rules out leave-one-out, one fold holds out rows enough.
-                folds = self.folds()[: 1 if self.prefers_loo and self._has_too_many_rows(model) else None]
+                folds = self.folds()[: 1 if is_able and self.n_rows > most else None]
                 parts = [self._fold(model, space_key, number, *fold) for number, fold in enumerate(folds)]
                 if not parts:
                     raise ValueError("cv gives no fold with both training and test rows of positive weight.")
@@ -140,11 +141,7 @@ class Stage:
 
     def leaves_one_out(self, model: StructuredPredictor) -> bool:
         """Whether ``model`` is scored by leave-one-out, and not on folds."""
-        is_able = isinstance(model.regressor, Smoother) and model.regressor.has_leave_one_out
-        return self.prefers_loo and is_able and not self._has_too_many_rows(model)
-
-    def _has_too_many_rows(self, model: StructuredPredictor) -> bool:
-        return self.n_rows > getattr(model.regressor, "leave_one_out_rows", np.inf)
+        return self.prefers_loo and isinstance(model.regressor, Smoother) and model.regressor.has_leave_one_out
 
     def _encoding(self, model: StructuredPredictor, space_key: Any, fold: int | None, train: Data) -> Encoding:
         key = (space_key, fold, type(model.regressor), getattr(model.regressor, "shares_weights", False))
