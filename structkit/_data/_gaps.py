@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend._batches import dense
+from .._backend._batches import dense, distinct
 from .._backend._memory import require_memory
 from .._base import Array, IncompatibleError
 from ._frames import column_of, is_missing
@@ -40,6 +40,11 @@ def blanked(T: Array, gaps: np.ndarray, cells: np.ndarray) -> np.ndarray:
     T = np.array(dense(T), np.float64)
     T[:, : len(cells)][gaps[:, cells]] = np.nan
     return T
+
+
+def gap_patterns(T: np.ndarray) -> np.ndarray:
+    """A number for each column, which it shares with those that have the same gaps."""
+    return distinct(np.packbits(np.isnan(T), axis=0).T)[1]
 
 
 def refuse_gaps(gaps: np.ndarray, Y: Any, name: str, loss: Any, others: str) -> IncompatibleError:

@@ -9,8 +9,9 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from .._backend import _array
-from .._backend._batches import distinct, take_rows
+from .._backend._batches import take_rows
 from .._base import Array, Component
+from .._data._gaps import gap_patterns
 from .._saving import saves
 
 # Targets with under this share of nonzero entries mark training outputs, and smoothers take them faster sparse.
@@ -33,7 +34,7 @@ class ByPattern(Component):
 
     def fit_by(self, fit: Callable[[Any, Any, Array, Any], Any], X: Any, T: np.ndarray, weights: Any) -> Self:
         """Fit each copy by ``fit(copy, X, T, weights)``, which returns it."""
-        self.patterns_, self.regressors_, self.rows_ = _patterns(T), [], []
+        self.patterns_, self.regressors_, self.rows_ = gap_patterns(T), [], []
         for known, *part in self._parts(X, T, weights):
             self.regressors_.append(fit(clone(self.regressor), *part))
             self.rows_.append(known if self._is_pairwise else None)
@@ -50,12 +51,17 @@ class ByPattern(Component):
             self.regressor.validation_path(inputs, targets, self._against(queries, known), own)
             for known, inputs, targets, own in self._parts(X, T, weights)
         ]
-        patterns = _patterns(T)
+        patterns = gap_patterns(T)
         return lambda value: _joined([path(value) for path in paths], patterns)
 
     def leave_one_out(self, X: Any, T: np.ndarray, rows: Any, weights: Any) -> Callable[[Any], np.ndarray]:
         """That of the regressor, for each column on its known rows. A gap, which is not scored, gets the mean."""
-        rows, patterns, means, paths = np.arange(len(T)) if rows is None else rows, _patterns(T), np.nanmean(T, 0), []
+        rows, patterns, means, paths = (
+            np.arange(len(T)) if rows is None else rows,
+            gap_patterns(T),
+            np.nanmean(T, 0),
+            [],
+        )
         for pattern, (known, inputs, targets, own) in enumerate(self._parts(X, T, weights)):
             if (scored := np.isin(rows, known)).any():
                 path = self.regressor.leave_one_out(inputs, targets, known.searchsorted(rows[scored]), own)
@@ -89,17 +95,12 @@ class ByPattern(Component):
 
     def _parts(self, X: Any, T: np.ndarray, weights: Any) -> Iterator[tuple[np.ndarray, Any, Array, Any]]:
         """For each pattern its known rows, and their inputs, targets and weights."""
-        patterns = _patterns(T)
+        patterns = gap_patterns(T)
         for pattern in range(patterns.max() + 1):
             targets = T[:, patterns == pattern]
             targets = targets[known := np.flatnonzero(~np.isnan(targets[:, 0]))]
             targets = sparse.csr_array(targets) if np.count_nonzero(targets) < _SPARSE * targets.size else targets
             yield known, self._against(take_rows(X, known), known), targets, take_rows(weights, known)
-
-
-def _patterns(T: np.ndarray) -> np.ndarray:
-    """A number for each column, which it shares with those that have the same gaps."""
-    return distinct(np.packbits(np.isnan(T), axis=0).T)[1]
 
 
 def _joined(parts: list[Array], patterns: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from .._base import Array, Component, check_count
 from .._data._frames import in_memory
 from .._data._labels import Alphabet, label_array
 from .._data._settings import seeded
+from .._data._table import Table, as_table
 from .._data._validation import check_matrix, count_rows
 from .._saving import saves
 from ..kernels import Gaussian, Laplacian
@@ -167,12 +168,13 @@ class QueryRanker(Component):
         """A score for each document, shape (q,). Within a query, larger is better."""
         self._require_fitted("members_")
         with threads(self.n_jobs):
+            validate_data(self, X := in_memory(X), reset=False, skip_check_array=True, ensure_2d=False)
+            X = X if self.table_ is None else self.table_.features(X)
             if self.regressor_ is not None:
                 return np.ravel(self.regressor_.predict(X))
-            validate_data(self, X := in_memory(X), reset=False, skip_check_array=True, ensure_2d=False)
             X = self.members_[0][0].kernel.check(X)
-            if X.shape[1] != self.n_features_in_:
-                raise ValueError(f"X has {X.shape[1]} features, but QueryRanker is expecting {self.n_features_in_}.")
+            if X.shape[1] != (width := self.members_[0][0].centres.shape[1]):
+                raise ValueError(f"X has {X.shape[1]} features, but QueryRanker is expecting {width}.")
             return np.mean([features.times(X, slopes)[:, 0] for features, slopes in self.members_], axis=0)
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
@@ -186,12 +188,13 @@ class QueryRanker(Component):
         return -float(Queries(groups, len(scores)).losses(*self._read_grades(y, len(scores)), scores).mean())
 
     def _read_training(self, X: Any) -> Any:
-        if self.regressor is not None:
-            return indexable(X)[0]
         validate_data(self, X, skip_check_array=True, ensure_2d=False)
-        X = Gaussian().check(X)
-        self.n_features_in_ = X.shape[1]
-        return X
+        if len(shape := getattr(X, "shape", ())) == 2:
+            self.n_features_in_ = shape[1]
+        raw = as_table(X) if self.regressor is None or getattr(self.regressor, "takes_rows", False) else None
+        self.table_ = None if raw is None else Table(raw, None)
+        X = X if self.table_ is None else self.table_.features(raw)
+        return Gaussian().check(X) if self.regressor is None else indexable(X)[0]
 
     def _read_grades(self, y: Any, n: int) -> tuple[Any, np.ndarray]:
         if not isinstance(loss := Relevance(self.loss).make_loss(), RatingLoss):
@@ -232,7 +235,11 @@ class QueryRanker(Component):
             return np.hstack(list(map(path, regs))).T
 
         best = min(losses := sample.held_out(self.cv, fit), key=np.mean)
-        return best, features, float(np.exp(np.log(regs[[not _is_behind(own, best, _CLEARLY) for own in losses]]).mean()))
+        return (
+            best,
+            features,
+            float(np.exp(np.log(regs[[not _is_behind(own, best, _CLEARLY) for own in losses]]).mean())),
+        )
 
     def _fit_regressor(self, regressor: Any, data: _Judged, sample: _Judged) -> None:
         """Walk each of the regressor's axes in turn."""

@@ -13,6 +13,7 @@ from scipy import sparse, special
 
 from .. import _jit
 from .._backend import _array
+from .._data._gaps import gap_patterns
 from .._data._scaling import inverse_deviations
 from .._linalg import Cholesky, Symmetric, cross_products, mirrored
 from ..parallel import run
@@ -32,6 +33,9 @@ _SLACK, _ROWS_PER_COLUMN = 3.0, 14
 # Batches overlap and the likelihood is only roughly right, so a row counts for less than one.
 _ROW_WORTH = 0.7
 _LEAST_NOISE = 1e-7
+
+# Patterns of missing targets that one step looks at.
+_PATTERNS = 4
 
 
 class Ramps(NamedTuple):
@@ -73,7 +77,7 @@ class Learner:
     ----------
     X : array of shape (n, d)
     targets : array of shape (n, r)
-        Few columns, scaled as they are to count.
+        Few columns, scaled as they are to count. NaN marks a missing one.
     families : array of shape (d,)
         A number for each feature, which those of one category or vector share.
     weights : array of shape (n,), optional
@@ -90,7 +94,9 @@ class Learner:
         weights: np.ndarray | None,
         groups: np.ndarray | None,
     ) -> None:
-        self.X, self.targets, self.groups = X, targets, groups
+        self.X, self.targets, self.groups = X, np.nan_to_num(targets), groups
+        self.known = ~np.isnan(targets)
+        self.patterns = gap_patterns(targets)
         self.noises = np.ones(len(X)) if weights is None else weights.mean() / weights
         sample = X[:: len(X) // _KNOT_ROWS + 1]
         self.ramps = ramps = Ramps.of(sample, families)
@@ -193,7 +199,7 @@ class Learner:
         if self.groups is not None:
             # With some noise in proportion, near copies in a group cannot rule the likelihood.
             K += (together := np.exp(state[-1]) * ((self.groups[rows, None] == self.groups[rows]) + 0.1 * np.eye(b)))
-        W = _sensitivity(K, self.targets[rows])
+        W = self._known_sensitivity(K, rows, state)
         of_groups = 0.0 if self.groups is None else np.vdot(W, together)
         rest = [share * (1 - share) * np.vdot(W, contrast), W.diagonal() @ noise, of_groups]
         rough *= W
@@ -205,6 +211,17 @@ class Learner:
             _jit.ramps.slope_gradient_inplace(out, columns, self.places, lows, highs, pull)
         found *= -2 * np.array([[share], [1 - share]]) * slopes
         return np.append((self.design @ found.T).T, rest) / (2 * b)
+
+    def _known_sensitivity(self, K: np.ndarray, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """`_sensitivity` of each pattern of gaps on its own rows. Of many patterns, each step draws a few."""
+        if (known := self.known[rows]).all():
+            return _sensitivity(K, self.targets[rows])
+        W, random = np.zeros(K.shape), np.random.default_rng(int(1e6 * np.abs(state).sum()))
+        drawn = random.permutation(self.patterns.max() + 1)[:_PATTERNS]
+        for columns in self.patterns == drawn[:, None]:
+            if len(own := np.flatnonzero(known[:, columns.argmax()])) > 2:
+                W[np.ix_(own, own)] += _sensitivity(K[np.ix_(own, own)], self.targets[rows[own]][:, columns])
+        return W / len(drawn)
 
     def _pull(self, state: np.ndarray, slack: float) -> np.ndarray:
         """The gradient of minus the log prior, with that of the columns widened by the factor ``slack``."""

@@ -60,6 +60,8 @@ def test_forms_of_input_blocks_and_files(rng, tmp_path, monkeypatch):
     frame, names = pd.DataFrame(X * [1, 1e4, 1], columns=list("abc")), pd.Series(groups).map("q{:02}".format)
     save(QueryRanker().fit(frame, pd.Series(y), names), tmp_path / "model")
     assert_allclose(load(tmp_path / "model").decision_function(frame), expected, atol=1e-4)
+    raw = frame.assign(kind=np.where(X[:, 0] > 0, "high", "low"), c=frame["c"].mask(groups == 3))
+    assert QueryRanker().fit(raw, y, groups).score(raw, y, groups) > -0.02
     assert np.corrcoef(QueryRanker().fit(sparse.csr_array(X), y, groups).decision_function(X), expected)[0, 1] > 0.95
     monkeypatch.setattr(_ranker, "_TUNING_ROWS", 100)
     assert QueryRanker().fit(X, y, groups).score(X, y, groups) > -0.02

@@ -15,6 +15,7 @@ from ..._backend import _array
 from ..._backend._batches import distinct, take_rows
 from ..._base import Array
 from ..._data._axis import nested
+from ..._data._gaps import gap_patterns
 from ..._data._scaling import is_like_text
 from ...kernels._base import Kernel
 from ...parallel import Shards, run
@@ -224,7 +225,7 @@ def _are_of_a_kind(X: np.ndarray, is_plain: bool) -> bool:
 
 
 def _learning_targets(T: Array) -> np.ndarray:
-    """A few dense columns without gaps, in which no target drowns the others by its units."""
+    """A few dense columns, in which no target drowns the others by its units."""
     if not sparse.issparse(T):
         known = ~np.isnan(T)
         T = np.where(known, T, 0.0)
@@ -233,7 +234,14 @@ def _learning_targets(T: Array) -> np.ndarray:
         low, high = np.quantile(T[:: len(T) // 1000 + 1], [0.25, 0.75], axis=0)
         sizes = np.where(high > low, T.std(axis=0), np.ptp(T, axis=0) / 2)
         varies = np.ptp(T, axis=0) > 0
+        T = np.where(known, T, np.nan)
         T = T[:, varies] / np.maximum(sizes[varies], 2 * sizes[varies].min()) if varies.any() else T
-    if T.shape[1] > _MOST_TARGETS:
-        return T @ np.random.default_rng(0).choice([-1.0, 1.0], (T.shape[1], _MOST_TARGETS))
+        if (count := (patterns := gap_patterns(T)).max() + 1) > 1:  # columns may mix only if they have the same gaps
+            return np.hstack([_narrowed(T[:, patterns == own], _MOST_TARGETS // count + 1) for own in range(count)])
+    return _narrowed(T, _MOST_TARGETS)
+
+
+def _narrowed(T: Array, most: int) -> np.ndarray:
+    if T.shape[1] > most:
+        return T @ np.random.default_rng(0).choice([-1.0, 1.0], (T.shape[1], most))
     return T.toarray() if sparse.issparse(T) else T
