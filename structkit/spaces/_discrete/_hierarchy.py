@@ -12,6 +12,7 @@ from ... import _jit
 from ..._backend._batches import dense, stack
 from ..._base import Array
 from ..._data._labels import Alphabet, label_array
+from ..._saving import require_shape
 from .._decode._answers import Decoded, flagged
 from .._decode._candidates import CandidateSearch
 from .._decode._decoder import Decoder, Queries, in_blocks
@@ -95,11 +96,13 @@ class Hierarchy:
 
     def ordered(self, P: np.ndarray) -> np.ndarray:
         """Values near ``P``, shape (q, labels), with no child above a parent. ``P`` itself if it has none."""
+        require_shape(P, None, len(self.depths))
         _jit.hierarchy.order_inplace(P := np.array(P, np.float64, order="C"), self.children, self.parents)
         return P
 
     def best(self, gains: np.ndarray) -> np.ndarray:
         """For each row, the allowed set whose gains have the largest sum."""
+        require_shape(gains, None, len(self.depths))
         ends, chosen = np.concatenate([self.children, self.parents]), np.zeros(gains.shape, np.uint8)
         edges = np.tile(np.arange(len(self.children)), 2)[ends.argsort(kind="stable")]
         starts = starts_of(np.bincount(ends, minlength=len(self.depths)))
