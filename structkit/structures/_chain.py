@@ -24,8 +24,8 @@ from ._structure import Listed
 _WIDEST_WINDOW = 8
 # Second order is not chosen unasked if one position would take more additions than this.
 _SECOND_ORDER_STEPS = 2**18
-# Links see no features if a position would take more multiplications than this.
-_LINK_STEPS = 2**12
+# A link sees the features of its tokens that occur this often, unless that takes more multiplications than this.
+_FREQUENT, _LINK_STEPS = 20, 2**12
 # The weight of -log p(label | history), and the share of it that is taken back because the scorer holds it already.
 _STRENGTH, _PRIOR = 0.35, 0.5
 # A span is predicted if it is more probable than this, until the search has chosen.
@@ -82,12 +82,14 @@ class Chain(Labelled):
         if self._is_pooled and self._spans.kinds.max() < 0:
             raise ValueError("loss='span_f1' needs at least one span in Y, but every label is 'O' or unknown.")
 
-        # The label pairs that training has get a cost each, and the others share one.
+        # The label pairs that training has get a cost each, and the others share one, unless most are unknown.
         seen, previous = np.zeros((a + 1, a), bool), _previous(picks, parts.slots)
         seen[previous[known := (previous >= 0) & (picks >= 0)], picks[known]] = True
-        seen |= np.roll(self.allowed_, 1, axis=0)[:, :-1] & (known.mean() < 0.5 if len(known) else False)
+        seen |= np.roll(self.allowed_, 1, axis=0)[:, :-1] & (known.mean() < 0.5)
         self.columns_ = np.where(seen, np.cumsum(seen).reshape(seen.shape), 0)
-        columns, per_row = frequent_columns(rows)
+        # The commonest pair, such as O and O, says little about which features matter to the others.
+        pairs = self.columns_[previous, picks]
+        columns, per_row = frequent_columns(rows[pairs != np.bincount(pairs, minlength=1).argmax()], _FREQUENT)
         self.linked_ = columns if is_wide(rows) and 2 * per_row * seen.sum() <= _LINK_STEPS else columns[:0]
         common = column_counts(rows) > rows.shape[0] / 2
         self.padding_ = sparse.csr_array((rows.sum(axis=0, dtype=float) * common / max(rows.shape[0], 1))[None])
@@ -134,7 +136,7 @@ class Chain(Labelled):
         joint, a = int(twin.settings_["joint"]), len(self.labels_)
         highest = 1 if joint or self.columns_.max() * a > _SECOND_ORDER_STEPS else 2
         order = highest if self.order is None else int(self.order)
-        defaults = {"order": order, "neighbor_weight": 0.5, "strength": _STRENGTH, "prior": _PRIOR}
+        defaults: dict[str, Any] = {"order": order, "neighbor_weight": 0.5, "strength": _STRENGTH, "prior": _PRIOR}
         twin.settings_ = chosen = defaults | dict(twin.settings_)
         twin.automaton_ = Automaton.allowing(self.allowed_)
         if chosen["order"] > joint:
@@ -185,9 +187,11 @@ class Chain(Labelled):
 
     def _topk(self, costs: list[Table], parts: Parts, k: int) -> Listed:
         trellis, exact = self._trellis(costs), np.ones(len(parts.slots), bool)
-        if self.lexicon_ is None:
-            return Listed(*self.automaton_.best_paths(trellis, k), exact)
-        return Listed(*self.lexicon_.best_paths(self.automaton_, trellis, k), exact)
+        automaton, lexicon = self.automaton_, self.lexicon_
+        picks, totals = (
+            automaton.best_paths(trellis, k) if lexicon is None else lexicon.best_paths(automaton, trellis, k)
+        )
+        return Listed(picks, totals, exact)
 
     def _shares(self, costs: list[Table], parts: Parts, temperature: float | None = None) -> list[np.ndarray]:
         trellis = self._trellis(costs)

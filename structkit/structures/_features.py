@@ -187,7 +187,9 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, tables: Iterable[Array]) -> "Scaling":
         """The scaling of a table that comes in blocks, of which the first is a fair sample."""
-        offset, squares, counts = None, 0, 0
+        offset: Any = None
+        squares: Any = 0
+        counts: Any = 0
         for X in tables:
             if offset is None:
                 sums = np.asarray(X.sum(axis=0, dtype=np.float64))
@@ -197,7 +199,7 @@ class Scaling(NamedTuple):
             X = sparse.csr_array(shifted(X, offset))
             squares, counts = squares + np.bincount(X.indices, X.data**2, X.shape[1]), counts + column_counts(X)
         size = np.sqrt(squares / np.maximum(counts, 1))
-        return cls(offset, 1 / np.where(size > 1e-13 * abs(offset), size, np.maximum(abs(offset), 1)))  # type: ignore[arg-type]
+        return cls(offset, 1 / np.where(size > 1e-13 * abs(offset), size, np.maximum(abs(offset), 1)))
 
     def __call__(self, X: Array) -> Array:
         return scaled_columns(shifted(X, self.offset), self.factor)

@@ -13,6 +13,8 @@ from ._features import Features, Scaling, as_examples, products, side_by_side
 from ._labelled import Labelled, frequent_columns
 from ._parts import Parts, Table, finite, firsts
 
+# An edge sees the features of its nodes that occur this often.
+_FREQUENT = 20
 # An edge's own features multiply those of its nodes, unless a row would then have more entries than this.
 _CROSSED_ENTRIES = 1024
 # Sweeps of belief propagation in training, and for probabilities.
@@ -48,7 +50,7 @@ class Graph(Labelled):
         self.edge_features_ = Features() if len(_graphs(X)[0]) == 3 else None
         parts, picks = super()._fit_read(X, Y)
         nodes, _, own = (table.rows for table in parts.tables)
-        self.linked_, per_node = frequent_columns(nodes)
+        self.linked_, per_node = frequent_columns(nodes, _FREQUENT)
         self.scalings_ = [Scaling.of([nodes[:, self.linked_]]), Scaling.of([own])]
         self.crosses_ = bool(2 * per_node * (own != 0).sum() <= _CROSSED_ENTRIES * own.shape[0])
         return parts, picks
@@ -86,7 +88,8 @@ class Graph(Labelled):
         return graphs.Field(nodes, costs[1].rows, _joined_edges(parts)).best(parts.slots, self.max_sweeps)
 
     def _shares(self, costs: list[Table], parts: Parts, temperature: float | None = None) -> list[np.ndarray]:
-        field = graphs.Field(*(rows / (temperature or 1) for rows, _ in costs), _joined_edges(parts))
+        nodes, links = (rows / (temperature or 1) for rows, _ in costs)
+        field = graphs.Field(nodes, links, _joined_edges(parts))
         beliefs = field.marginals(parts.slots, _TRAINING_SWEEPS if temperature is None else _SWEEPS)
         return [special.softmax(-rows, axis=1) for rows in beliefs]
 

@@ -13,9 +13,6 @@ from ._features import Features, column_counts
 from ._parts import Parts
 from ._structure import Structure, as_lists, as_outputs, entries
 
-# A link sees the features of its two ends that occur this often.
-_FREQUENT = 20
-
 
 @saves("labels_", "linked_")
 class Labelled(Structure):
@@ -30,6 +27,8 @@ class Labelled(Structure):
         self.features_, self.labels_ = Features(), np.empty(0)
         parts = self._read(X)
         labels, known, _ = read_labels(Y, "Y", parts.slots)
+        if not len(labels):
+            raise ValueError("Every output in Y is empty or unlabelled. Give at least one label.")
         alphabet = Alphabet.found_in(labels) if self.labels is None else Alphabet.declared(self.labels)
         self.labels_ = alphabet.labels
         return self._parts(parts.tables), self._codes(labels, known, parts, "Y")
@@ -55,10 +54,10 @@ class Labelled(Structure):
         return twin
 
 
-def frequent_columns(X: Array) -> tuple[np.ndarray, float]:
-    """The columns that are common enough to weigh pairs of labels, and how many of them a row has."""
+def frequent_columns(X: Array, fewest: int) -> tuple[np.ndarray, float]:
+    """The columns that are not zero in at least the ``fewest`` rows, and how many of them a row has."""
     counts = column_counts(X)
-    columns = np.flatnonzero(counts >= _FREQUENT)
+    columns = np.flatnonzero(counts >= fewest)
     return columns, counts[columns].sum() / max(X.shape[0], 1)
 
 

@@ -13,16 +13,20 @@ from .._backend._memory import require_memory
 from .._base import Array, Component, check_count, check_number
 from .._data._axis import Axis
 from .._saving import require_shape, saves
-from ._features import Scaling
+from ._features import Scaling, is_wide
 from ._parts import Examples, Parts, Table, clamped, runs
 from ._structure import Structure
 
-_RATE, _DAMPING = 3.0, 0.1
+_RATE, _DAMPING = 2.5, 0.1
 # In training, a true pick costs this much more than it does, so that it must win by a margin.
-_MARGIN = 3.0
+_MARGIN = 2.0
 # The most slots in one step; and the steps of a pass, where the data allow that many.
 _STEP_SLOTS, _STEPS = 512, 128
 _PASSES, _MOST_PASSES = 3, 50
+# Weights of dense features settle slowly, so they get up to this many passes, over this many slots in all.
+_DENSE_PASSES, _DENSE_SLOTS = 20, 2**19
+# A scaled feature counts as at most this, so that sums stay finite in float32.
+_LARGEST = 1e9
 # Beyond this many entries, features are made anew in each pass.
 _HELD_ENTRIES = 2**25
 
@@ -46,13 +50,13 @@ class Likelihood(Component):
     Parameters
     ----------
     rate : float, optional
-        The step size, for feature rows of length 1. Tuned if None, but for large sparse data, which get 3.
+        The step size, for feature rows of length 1. Tuned if None, but for large sparse data, which get 2.5.
     damping : float, optional
         What each feature's sum of squared gradients begins with. More keeps the weights of rare features small. Tuned
         like ``rate``, from 0.1.
     passes : int, optional
-        Passes over the data before the held-out examples join them, and again after. By default 3, or more if that
-        makes few steps.
+        Passes over all examples, after one fewer without those that are held out. By default 3, or more for few
+        examples or dense features.
     """
 
     _is_joint = True
@@ -92,16 +96,18 @@ class Likelihood(Component):
         random = np.random.default_rng(seed)
         stages = [examples.take(random.permutation(len(examples.weights))) for examples in stages]
         blocks = [[examples.take(span) for span in structure._blocks(examples.parts)] for examples in stages]
-        size = np.clip(sum(len(examples.picks) for examples in stages) // _STEPS, 1, _STEP_SLOTS)
+        slots = sum(len(examples.picks) for examples in stages)
+        size = np.clip(slots // _STEPS, 1, _STEP_SLOTS)
         feed = _Feed(structure, [block for stage in blocks for block in stage], size)
         # Links have many more weights to overfit with, so they learn at half the rate.
         learners = [_Learner(*form, rate / 2**kind, damping) for kind, form in enumerate(feed.forms)]
         for count in np.cumsum(list(map(len, blocks))):
             steps = sum(len(runs(block.parts.slots, size)) for block in feed.blocks[:count])
-            passes = np.clip(_PASSES * _STEPS // steps, _PASSES, _MOST_PASSES) if self.passes is None else self.passes
-            time = 0
-            passes = passes - (count < len(feed.blocks) and passes > 1)
-            for number in range(check_count(passes, "passes")):
+            usual = _PASSES if feed.is_sparse else min(_DENSE_SLOTS // slots, _DENSE_PASSES)
+            passes = max(_PASSES, usual, min(_PASSES * _STEPS // steps, _MOST_PASSES))
+            passes = passes if self.passes is None else check_count(self.passes, "passes")
+            passes, time = passes - (count < len(feed.blocks) and passes > 1), 0
+            for number in range(passes):
                 for step in feed.shuffled(count, random):
                     _learn(structure, learners, step, time)
                     time += number >= passes // 3  # the first third is left out of the mean
@@ -128,6 +134,7 @@ class _Feed:
             None if plain else Scaling.of(self._tables(number)[kind].rows for number in range(len(blocks)))
             for kind, plain in enumerate(is_plain)
         ]
+        self.is_sparse = is_wide(self.held[0][0].rows)
         samples = map(_prepared, (X for X, _ in self.held[0]), self.scalings, self.widths)
         #: For each kind of part: its features, its costs, and the mean squared length of its rows.
         self.forms = [
@@ -167,7 +174,8 @@ class _Learner:
         require_memory(20.0 * d * (width + 1), f"Weighing {d:,} features for {width:,} costs", "Use fewer features.")
         self.weights, self.lags, gradient = (np.zeros((d, width), np.float32) for _ in range(3))
         self.state = np.full(d, damping, np.float32), np.full(d, -1, np.int32), np.zeros(d, np.uint32), gradient
-        self.rate = rate / np.sqrt(max(squared_length, 1))
+        # A part with one cost competes with other parts, whose features move too.
+        self.rate = rate / np.sqrt(max(squared_length, 1)) / (1 if width > 1 else 3)
 
     def mean(self, time: int) -> np.ndarray:
         """The mean of the weights since the time was 0. A new mean begins."""
@@ -198,7 +206,7 @@ def _prepared(X: Array, scaling: Scaling | None, width: int) -> sparse.csr_array
 
 def _arrays(X: sparse.csr_array) -> tuple[np.ndarray, ...]:
     indices = (part.astype(np.int32, copy=False).view(np.uint32) for part in (X.indptr, X.indices))
-    return *indices, X.data.astype(np.float32, copy=False)
+    return *indices, X.data if X.dtype == np.float32 else X.data.clip(-_LARGEST, _LARGEST).astype(np.float32)
 
 
 def _product(weights: np.ndarray, arrays: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -75,7 +75,7 @@ class Structure(Component):
 
         By default each slot is taken alone, which serves for training.
         """
-        return local_shares(costs, Parts(*np.array(costs.shape)[:, None], [])).reshape(costs.shape)
+        return local_shares(costs, Parts(np.array(costs.shape[:1]), np.array(costs.shape[1:]), [])).reshape(costs.shape)
 
     def evaluate(self, true: np.ndarray, predicted: np.ndarray) -> float:
         """The loss between two outputs' picks. By default the share of the known picks that differ."""
@@ -87,15 +87,24 @@ class Structure(Component):
         parts = self._read(X)
         return parts, self._picks(Y, parts, "Y")
 
+    def _prepared(self, examples: Examples, seed: int) -> Examples:
+        """Learn whatever else reading needs from the examples that count, and complete their parts."""
+        return examples
+
     def _read(self, X: Any) -> Parts:
         return self._read_cells([self.parts(x) for x in as_examples(X)], "(slots, options, d)")
 
     def _read_cells(self, inputs: list[Any], form: str, fewest: int = 1) -> Parts:
         """Read a 3-D array of features for each example, whose slots have at least the ``fewest`` options."""
-        arrays = [np.asarray(x) if np.size(x) or np.ndim(x) == 3 else np.empty((0, 0, 1)) for x in inputs]
-        for row, array in enumerate(arrays):
-            if array.ndim != 3 or (len(array) and array.shape[1] < fewest):
+        arrays = []
+        for row, x in enumerate(inputs):
+            try:
+                array = np.asarray(x)
+            except ValueError:
+                raise ValueError(f"X[{row}] has rows of several lengths. Give an array of shape {form}.") from None
+            if array.shape != (0,) and (array.ndim != 3 or (len(array) and array.shape[1] < fewest)):
                 raise ValueError(f"X[{row}] has features of shape {array.shape}. Give an array of shape {form}.")
+            arrays.append(array if array.ndim == 3 else np.empty((0, 0, 1)))
         slots, options = np.array([array.shape[:2] for array in arrays], np.int64).T.copy()
         return Parts(slots, options, [self.features_.read([x.reshape(-1, x.shape[2]) for x in arrays])])
 
@@ -168,7 +177,7 @@ class Structure(Component):
 
     def _shares(self, costs: list[Table], parts: Parts, temperature: float | None = None) -> list[np.ndarray]:
         """The marginals, in the shape of each table of costs. Training gives no temperature: rough ones do."""
-        found = [
+        found: list[Any] = [
             self.marginals(own) if len(own) else own for own in parts.by_example(costs[0].rows / (temperature or 1))
         ]
         return [np.concatenate(found, axis=None).reshape(costs[0].rows.shape)]
@@ -180,7 +189,7 @@ class Structure(Component):
     def _topk(self, costs: list[Table], parts: Parts, k: int) -> Listed:
         picks, exact = self._decode(costs, parts)
         taken = zip(costs, self._taken(picks, parts), strict=True)
-        totals = sum(Table(table.rows.ravel()[at.rows], at.counts).totals() for table, at in taken)
+        totals: Any = sum(Table(table.rows.ravel()[at.rows], at.counts).totals() for table, at in taken)
         k = int(min(k, np.exp(min(40, (parts.slots * np.log(parts.options.clip(1))).max())) + 0.5))
         require_memory(32.0 * k * (len(picks) + len(totals)), f"Listing the {k:,} best outputs", "Lower k.")
         listed = Listed(np.tile(picks, (k, 1)), np.full((len(totals), k), np.inf), np.full(len(totals), exact))
@@ -211,7 +220,7 @@ class Structure(Component):
             for some in np.array_split(slots, len(slots) * size // _BLOCK_COSTS + 1) if len(slots) else ():
                 copies, rivals = np.zeros_like(some), np.array([narrowed(cells, picks, slot) for slot in some])
                 found = self._topk(with_cells([table.take(copies) for table in costs], rivals), parts.take(copies), 1)
-                exact &= found.exact.all()
+                exact &= bool(found.exact.all())
                 for slot, cost, own in zip(some, found.costs[:, 0], found.picks.reshape(len(some), -1), strict=True):
                     heapq.heappush(heap, (cost, next(numbers), own, cells, picks, slot))
             if not heap or heap[0][0] == np.inf:

@@ -2,31 +2,36 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .. import _jit
 from .._backend._memory import require_memory
-from .._base import check_choice
+from .._base import TooLargeError, check_choice
 from .._data._axis import Axis
 from .._data._labels import row_finder
 from .._decoders import trees
 from .._saving import saves
 from ._features import Features, as_examples
+from ._likelihood import Likelihood
 from ._parts import Examples, Parts, Table, finite, firsts, ranges
 from ._structure import Structure, as_lists, as_outputs, whole_numbers
 
-# A token's fields: its coarse tag, fine tag, word and lemma, and all but its words together. Then each other key.
-_FIELDS = "ptwlm"
+# A token's fields: the tags of its head, first child and last child in the guide; its coarse tag, fine tag, word and
+# lemma; and all but its words together. Then each other key.
+_FIELDS = "hfzptwlm"
 # The head's fields, then the dependent's. "p-1" is the coarse tag of the token before. Saved weights depend on these.
 _TEMPLATES = """
-    p|p t|t t|p p|t w|p p|w l|t t|l l|l w| |w p| |p t| |t m|m |
+    p|p |p | p| t|t w|p p|w t|p p|t l|t t|l l|l w| |w t| |t m|m
     p,p1|p-1,p p-1,p|p-1,p p,p1|p,p1 p-1,p|p,p1 p,p1|p p-1,p|p p|p,p1 p|p-1,p
     p,p1,p2|p p-2,p-1,p|p p-1,p,p1|p p|p,p1,p2 p|p-2,p-1,p p|p-1,p,p1
     p,w1|p w-1,p|p p|p,w1 p|w-1,p l|w-1,p p|w-2,p t,t1|p t-1,t|p p|t,t1 p|t-1,t w,p1|p p-1,w|p p|w,p1 p|p-1,w
 """
+# These come from a first parse, the guide; and so many of the first templates are joined with its arcs.
+_GUIDED_TEMPLATES, _GUIDED = "p,h|p p,h|p,f w,h|p,f p|p,f l|p,f t|t,f p,f|p p,f|p,f p|p,z p,z|p p,z|p,f p|p,f,z", 7
+_GUIDE_FOLDS, _FEWEST_GUIDED = 3, 100
 # Other keys, such as case or number, whose agreement is a feature.
 _OTHER_KEYS = 8
 # Between an arc's ends, these many common words stand for themselves, and these many tags for the other words.
@@ -34,7 +39,7 @@ _COMMON_WORDS, _COMMON_TAGS = 30, 64
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-@saves("fields_", "common_", "bits_")
+@saves("fields_", "common_", "bits_", "guide_")
 class Tree(Structure):
     """Each token's head, counted from 1, with 0 for the single root. The loss is the share of wrong heads.
 
@@ -51,6 +56,8 @@ class Tree(Structure):
 
     #: Whether ``[key, field]`` belong together, or None for arrays of arc features.
     fields_: np.ndarray | None = None
+    #: The scorer of the first parse.
+    guide_: Likelihood | None = None
 
     def __init__(self, projective: bool | None = None) -> None:
         self.projective = projective
@@ -68,6 +75,22 @@ class Tree(Structure):
             self.bits_ = int(np.clip(np.log2(lengths.sum()) + 6, 12, 23))
         parts = self._read(items)
         return parts, self._picks(Y, parts, "Y")
+
+    def _prepared(self, examples: Examples, seed: int) -> Examples:
+        """With a guide for each sentence, from a parser that has not seen it."""
+        if self.fields_ is None or len(groups := np.unique(examples.groups)) < _FEWEST_GUIDED:
+            return examples
+        folds, heads = np.searchsorted(groups, examples.groups) % _GUIDE_FOLDS, np.empty_like(examples.picks)
+        for fold in range(_GUIDE_FOLDS):
+            stages = [examples.take(np.flatnonzero(side)) for side in (folds != fold, folds == fold)]
+            fits = Likelihood()._fits(self, stages, seed)
+            heads[np.repeat(folds == fold, examples.parts.slots)] = self._parsed(next(fits), stages[1].parts)
+        self.guide_ = next(fits)
+        return examples._replace(parts=_with_guide(examples.parts, heads))
+
+    def _parsed(self, scorer: Likelihood, parts: Parts) -> np.ndarray:
+        blocks = map(parts.take, self._blocks(parts))
+        return np.concatenate([self._decode(scorer._estimates(self, block), block)[0] for block in blocks])
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -94,7 +117,8 @@ class Tree(Structure):
                 )
             return parts
         X, lengths = self.features_.read(as_examples(X))
-        return Parts(lengths, lengths + 1, [Table(self._values(X), lengths)])
+        parts = Parts(lengths, lengths + 1, [Table(self._values(X), lengths)])
+        return parts if self.guide_ is None else _with_guide(parts, self._parsed(self.guide_, parts))
 
     def _picks(self, Y: Any, parts: Parts, name: str) -> np.ndarray:
         heads = whole_numbers(as_outputs(Y, name, len(parts.slots)), parts, name)
@@ -116,9 +140,6 @@ class Tree(Structure):
     def _axes(self, loss: float) -> list[Axis]:
         return [Axis("projective", bool, (0, 1), "decode", (0, 1), ())] if self.projective is None else []
 
-    def _configured(self, settings: Mapping[str, Any], training: Examples) -> Self:
-        return super()._configured({"projective": bool(self.projective), **self.settings_, **settings}, training)
-
     def _features(self, parts: Parts) -> list[Table]:
         if self.fields_ is None:
             return parts.tables
@@ -127,17 +148,23 @@ class Tree(Structure):
         tags = np.c_[*is_common, np.ones(len(values))].argmax(axis=1)
         # Beyond a sentence's ends, every field is 0.
         rows = ranges(firsts(lengths + 2) + 2, lengths)
-        padded = np.zeros((len(values) + 2 * len(lengths) + 2, values.shape[1] + 1), np.uint64)
-        padded[rows, :-1] = values
+        padded = np.zeros((len(values) + 2 * len(lengths) + 2, values.shape[1] + 4), np.uint64)
+        padded[rows, 3:-1], guide, guided = values, np.zeros_like(tags), _GUIDED * (len(parts.tables) > 1)
+        if guided:
+            guide = parts.tables[1].rows[:, 0].copy()
+            padded[rows, :3] = _relatives(tags, guide, lengths)
         fields, offsets, salts = self._templates
         keys = (_mixed(padded[rows[:, None, None, None] + offsets, fields] + salts).sum(axis=3)).astype(np.uint32)
-        size = int((arcs * (2 * keys.shape[2] + np.minimum(lengths, len(self.common_) + 1))).sum())
-        require_memory(
-            12.0 * size * (1 if size < 2**31 else 2**20), f"A sentence of {lengths.max():,} tokens", "Split it."
-        )
+        keys = keys if guided else keys[:, :, : -len(_GUIDED_TEMPLATES.split())]
+        size = int((arcs * (2 * keys.shape[2] + 2 * guided + np.minimum(lengths, len(self.common_) + 1))).sum())
+        if size >= 2**31:
+            raise TooLargeError(f"A sentence of {lengths.max():,} tokens has too many arcs. Split it.")
+        require_memory(12 * size, f"A sentence of {lengths.max():,} tokens", "Split it.")
         starts, columns, bits = np.zeros(arcs.sum() + 1, np.int32), np.empty(size, np.int32), np.clip(self.bits_, 1, 30)
         if size:
-            _jit.arcs.features(keys[:, 0].copy(), keys[:, 1].copy(), tags, lengths, bits, starts, columns)
+            _jit.arcs.features(
+                keys[:, 0].copy(), keys[:, 1].copy(), tags, guide, lengths, guided, bits, starts, columns
+            )
         entries = np.ones(starts[-1], np.float32), columns[: starts[-1]], starts
         return [Table(sparse.csr_array(entries, (arcs.sum(), 2 ** int(bits))), arcs)]
 
@@ -149,20 +176,40 @@ class Tree(Structure):
                 [(_FIELDS.index(atom[0]), int(atom[1:] or 0)) for atom in end.split(",") if atom]
                 for end in ends.split("|")
             ]
-            for ends in _TEMPLATES.split()
+            for ends in (_TEMPLATES + _GUIDED_TEMPLATES).split()
         ]
-        read += [[[(0, 0), (field, 0)]] * 2 for field in range(len(_FIELDS), np.shape(self.fields_)[1])]
+        coarse, others = (_FIELDS.index("p"), 0), range(len(_FIELDS), np.asarray(self.fields_).shape[1] + 3)
+        read[_GUIDED:_GUIDED] = [[[coarse, (field, 0)]] * 2 for field in others]
         fields, offsets = np.array([[(end + [(-1, 0)] * 3)[:3] for end in ends] for ends in read]).transpose(3, 1, 0, 2)
         return fields, offsets, np.arange(fields.size, dtype=np.uint64).reshape(fields.shape) << np.uint64(40)
 
     def _decode(self, costs: list[Table], parts: Parts) -> tuple[np.ndarray, Any]:
-        taken = trees.arc_shares(np.nan_to_num(finite(costs, parts)), parts.slots, self.settings_["projective"], False)
+        taken = trees.arc_shares(
+            np.nan_to_num(finite(costs, parts)),
+            parts.slots,
+            self.settings_.get("projective", bool(self.projective)),
+            False,
+        )
         return np.flatnonzero(taken) - parts.first_cells(), True
 
     def _shares(self, costs: list[Table], parts: Parts, temperature: float | None = None) -> list[np.ndarray]:
         # Training sums over all trees, for some true ones may have crossing arcs.
-        projective = self.settings_["projective"] and temperature is not None
+        projective = self.settings_.get("projective", bool(self.projective)) and temperature is not None
         return [trees.arc_shares(costs[0].rows.ravel() / (temperature or 1), parts.slots, projective, True)[:, None]]
+
+
+def _with_guide(parts: Parts, heads: np.ndarray) -> Parts:
+    return parts._replace(tables=[*parts.tables, Table(heads[:, None], parts.slots)])
+
+
+def _relatives(tags: np.ndarray, heads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The tag and side of each token's head, first child and last child, or 0 for none."""
+    below = np.flatnonzero(heads)
+    above, found = (np.repeat(firsts(lengths), lengths) + heads - 1)[below], np.zeros((len(tags), 3), np.uint64)
+    found[below, 0], marks = 2 * tags[above] + (above < below) + 1, 2 * tags[below] + (above < below) + 1
+    # Of several values for one entry, the last stays.
+    found[above[::-1], 1], found[above, 2] = marks[::-1], marks
+    return found
 
 
 def _mixed(keys: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def tune(structure: Structure, regressor: Any, examples: Examples, seed: int) ->
     groups = np.unique(_with_copies(examples), return_inverse=True)[1]
     too_few = groups.max() == 0 or (groups.max() + 1 == len(groups) < _FOLDS)
     longest = int(np.clip(len(examples.picks) // (2 * _FOLDS), 16, _LONGEST_PIECE)) if too_few else _LONGEST_PIECE
-    examples = examples._replace(groups=groups)
+    examples = structure._prepared(examples._replace(groups=groups), seed)
     pieces = structure._pieces(examples, longest)
     groups = np.arange(len(pieces.groups)) if too_few else pieces.groups
     pieces = pieces._replace(groups=random.permutation(groups.max() + 1)[groups])
@@ -239,5 +239,5 @@ def _with_copies(examples: Examples) -> np.ndarray:
         sum(map(digest, examples.parts.tables)),
         digest(Table(examples.picks[:, None] + 2, examples.parts.slots)),
     )
-    origins = find_copies(inputs[:, None], outputs[:, None], None, False)
+    origins = find_copies(np.c_[inputs], outputs[:, None], None, False)
     return examples.groups if origins is None else origins
