@@ -199,3 +199,12 @@ def test_experts_and_calibrated_models_are_seeded(rng):
     assert (first[:, 0] != first[:, 1]).any()
     conformal = ConformalPredictor(StructuredPredictor(Reals(), FourierRidge(n_components=5)))
     assert conformal.fit(X, y).radius_ == conformal.fit(X, y).radius_
+
+
+@pytest.mark.parametrize(
+    ("space", "output"), [(Multiclass(), "a"), (Reals(), 2.5), (spaces.Multilabel("f1"), [0, 0, 0])], ids=repr
+)
+def test_a_search_refuses_outputs_that_are_all_equal(space, output):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.raises(ValueError, match="same output"):
+        StructuredPredictorCV(space).fit(X, np.array([output] * 40))

@@ -168,6 +168,11 @@ class StructuredPredictorCV(Predictor):
         X, Y, (weights, _, n_rows), encoding, regressor = training[:5]
         if n_rows < 2:
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
+        if self.param_grid != {} and encoding.space._training.are_all_equal:  # an empty grid only scores
+            raise ValueError(
+                "Every row of y has the same output, one class, so each setting would score as perfect. Check y, or "
+                "fit it with StructuredPredictor."
+            )
         n, random = encoding.T.shape[0], np.random.RandomState(trials.seed)
         grid = None if self.param_grid is None else list(ParameterGrid(self.param_grid))
         if grid == []:

@@ -146,6 +146,11 @@ class TrainingOutputs:
             raise IncompatibleError(f"This needs the training outputs. {KEEP_TRAINING}")
         return self.batch[self._copies[0]]
 
+    @property
+    def are_all_equal(self) -> bool:
+        """Whether there is only one distinct output. The first rows usually tell."""
+        return len(distinct(self.batch[:32])[0]) == 1 and len(self._copies[0]) == 1
+
     def only(self, rows: np.ndarray, were_predictions: bool | None = None) -> "TrainingOutputs":
         """A copy with these rows of the batch. With none, it still shows their form."""
         twin = object.__new__(TrainingOutputs)
