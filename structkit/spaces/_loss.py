@@ -155,6 +155,11 @@ def _risk_of(loss: Loss, Z: Array, G: np.ndarray) -> np.ndarray:
     return loss.risk(G, Z)
 
 
+def smoothed(loss: Loss, T: Array) -> Array:
+    """Targets as columns that vary smoothly with the output. A loss whose own do not has a method of this name."""
+    return loss.smoothed(T) if hasattr(loss, "smoothed") else T
+
+
 def _widened(batch: Array) -> np.ndarray:
     """A dense batch in which a difference of integers cannot wrap around."""
     batch = dense(batch)

@@ -194,3 +194,12 @@ def test_named_groups(rng, tmp_path):
         Product({"price": Reals(), ("price", "pool"): Reals()}).fit(frame)
     table = StructuredPredictor(Product({"a": Reals(), ("b", "c"): Reals()}), RIDGE).fit(X, X).predict(X)
     assert_allclose(table, RIDGE.fit(X, X).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_gaps_do_not_blur_the_learnt_kernel(rng, loss):
+    X = rng.normal(size=(500, 4))
+    y, known = np.sin(2 * X[:, 0]) + X[:, 1] + 0.1 * rng.normal(size=500), rng.random(200) > 0.3
+    search = StructuredPredictorCV(Reals(loss))
+    with_gaps = search.fit(X[:200], holed(y[:200], ~known)).score(X[200:], y[200:])
+    assert with_gaps > 1.5 * search.fit(X[:200][known], y[:200][known]).score(X[200:], y[200:])

@@ -20,6 +20,7 @@ from ..._data._scaling import is_like_text
 from ...kernels._base import Kernel
 from ...parallel import Shards, run
 from ...regressors import Regressor
+from ...spaces._loss import smoothed
 from .._pairing import Encoding, Training
 from .._predictor import StructuredPredictor
 from ._automatic import descend, values_at, walk
@@ -124,7 +125,8 @@ class LearntSearch:
         """The targets without the columns that only serve risks, as a regressor that mixes columns gets them."""
         if self.encoding.space.loss_.anchored:
             return self.encoding.summary(self.encoding.T)
-        return Encoding(self.trials.model.space, Regressor(), self.pool.Y, self.pool.weights).T
+        encoding = Encoding(self.trials.model.space, Regressor(), self.pool.Y, self.pool.weights)
+        return smoothed(encoding.space.loss_, encoding.T)
 
     def _places(self, numbers: Any) -> np.ndarray:
         """Where these of the user's rows are in the pool."""

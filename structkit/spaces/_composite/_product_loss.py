@@ -18,7 +18,7 @@ from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Queries
 from .._decode._decoding import candidate_search
 from .._decode._kbest import best_sums
-from .._loss import Loss
+from .._loss import Loss, smoothed
 from .._space import Space
 
 
@@ -65,6 +65,11 @@ class ProductLoss(Loss):
         stops = list(accumulate(space.n_columns_ for space in self.spaces))
         require_shape(G, None, stops[-1])
         return [np.ascontiguousarray(G[:, start:stop]) for start, stop in pairwise([0, *stops])]
+
+    def smoothed(self, T: Array) -> Array:
+        """That of each part, side by side."""
+        parts = zip(self.spaces, pairwise([0, *accumulate(space.n_columns_ for space in self.spaces)]), strict=True)
+        return _side_by_side([smoothed(space.loss_, T[:, start:stop]) for space, (start, stop) in parts])
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return self.scorer(Z)(G)

@@ -16,6 +16,8 @@ from ._real_losses import RealLoss, SeparableLoss
 
 # The most values of a coordinate that decoding weighs.
 _MOST_VALUES = 2048
+# Knots that lie at about the 7th, 25th, 50th, 75th and 93rd percentiles, as shares of their number.
+_LANDMARKS = np.arange(1, 6) / 6
 
 
 @saves("coordinates_", "counts_", "knots_")
@@ -82,6 +84,15 @@ class Gridded(RealLoss):
         outputs, exact, converged = (np.broadcast_arrays(*field) for field in zip(*found, strict=True))
         is_whole = list(map(len, self.knots_)) == list(map(len, self.counts_))
         return Decoded(self.shaped(np.column_stack(outputs)), np.all(exact, 0) & is_whole, np.all(converged, 0))
+
+    def smoothed(self, T: np.ndarray) -> np.ndarray:
+        """Each coordinate's distances to a few knots. A kernel that was learnt from the ramps would be too rough."""
+        distances = []
+        for j, knots in enumerate(self.knots_):
+            ramps, widths = T[:, self._columns(j)[:-1]], np.diff(knots)
+            for knot in np.unique(np.rint(_LANDMARKS * len(widths))):
+                distances.append(np.abs(ramps - (np.arange(len(widths)) >= knot)) @ widths)
+        return np.column_stack(distances)
 
     @property
     def cells(self) -> np.ndarray:

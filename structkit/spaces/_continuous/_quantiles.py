@@ -11,7 +11,7 @@ from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch, TrainingOutputs
 from .._decode._decoder import Decoder
-from .._loss import Loss
+from .._loss import Loss, smoothed
 from ._base import NumericDecoder
 
 
@@ -60,6 +60,10 @@ class Quantiles(Loss):
 
     def encode(self, Y: Array) -> Array:
         return self.levels[0].encode(Y)
+
+    def smoothed(self, T: np.ndarray) -> np.ndarray:
+        """That of the levels, which all encode alike."""
+        return smoothed(self.levels[0], T)
 
     def risk(self, G: np.ndarray, Z: Array) -> np.ndarray:
         return self.scorer(Z)(G)
