@@ -204,7 +204,7 @@ class LearntSearch:
         if trials.leader is not None and (best := trials.best.params).get("regressor__kernel") is kernel:
             # The decoder's own settings have no likelihood to defer to.
             trials.margin, along = 0.0, scorer(np.log2(best["regressor__kernel__gamma"]))
-            axes = [axis for axis in nested("space", getattr(stage.judge, "axes", list)()) if axis.stage == "decode"]
+            axes = [axis for axis in nested("space", stage.judge.decoder_.axes) if axis.stage == "decode"]
             decode = cache(lambda values: along({"regressor__reg": best["regressor__reg"], **dict(values)}))
             if axes:
                 walk(lambda place: decode(tuple(values_at(axes, place).items())), axes, {})

@@ -31,6 +31,8 @@ def tune_penalties(
         return
     if not np.array_equal(dense(plain[:, :r]), dense(T)):
         return
+    if any(key.startswith("space") for key in params):  # whose decoding may read columns that ``T`` lacks
+        return
     fixed = {key: value for key, value in params.items() if key.startswith("regressor__kernel")}
     cheap = {key: value for key, value in params.items() if key not in fixed}
     score, path, trials.margin = score or trials.scorer(stage, fixed, factors), [], np.inf

@@ -80,6 +80,7 @@ def test_a_search_learns_costs(rng, regressor, tmp_path):
     blind = Decisions(problem).evaluate(costs[200:], [problem.solve(costs.mean(axis=0))] * 200).mean()
     assert 0 <= -model.score(X[200:], costs[200:]) < 0.3 * blind
     if regressor is None:
+        assert "param_space__damping" in model.cv_results_
         save(model, tmp_path / "model")
         assert_array_equal(load(tmp_path / "model").predict_topk(X[:9], 2)[0][:, 0], model.predict(X[:9]))
 
