@@ -17,7 +17,7 @@ from ._strings import holds_strings
 
 # Rows from which a table of plain numbers takes the values for later gaps.
 _FILL_ROWS = 1000
-_SAMPLE_ROWS = 64
+_SAMPLE_ROWS, _FEW_ROWS = 64, 4
 
 
 def as_table(X: Any) -> Any:
@@ -55,7 +55,7 @@ class Table:
             return
         self.readers = [
             reader_for(to_numpy(column)[live], categories_of(column), self._name(position))
-            for position, column in enumerate(_columns(X))
+            for position, column in enumerate(columns_in(X) if frame_library(X) else X.T)
         ]
         features, self.sources = self._read(X)
         gaps = np.isnan(features := features[live])
@@ -113,7 +113,7 @@ class Table:
         """The features with their gaps, and the column behind each."""
         require_memory(24 * X.shape[0] * len(self.sources), f"The features of {X.shape[0]:,} rows", "Pass fewer rows.")
         named = zip(self.readers or [Numbers()] * self.n_columns, _columns(X), strict=True)
-        parts = [read(to_numpy(column), self._name(position)) for position, (read, column) in enumerate(named)]
+        parts = [read(column, self._name(position)) for position, (read, column) in enumerate(named)]
         if not any(part.shape[1] for part in parts):  # only names that never repeat
             parts[0] = np.zeros((X.shape[0], 1))
         features = np.concatenate(parts, axis=1, dtype=np.float64)
@@ -134,8 +134,10 @@ class Table:
         require_shape(self.fill_row() if self.sample is None else self.sample, None, len(self.sources))
 
 
-def _columns(X: Any) -> list[Any]:
-    return columns_in(X) if frame_library(X) else list(X.T)
+def _columns(X: Any) -> list[np.ndarray]:
+    if frame_library(X) == "pandas" and len(X) <= _FEW_ROWS:  # whose columns take longer to fetch than to read
+        X = X.to_numpy(object)
+    return list(map(to_numpy, columns_in(X))) if frame_library(X) else list(X.T)
 
 
 def _are_numbers(X: Any) -> bool:

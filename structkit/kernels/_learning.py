@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from .. import _jit
 from .._backend import _array
@@ -33,6 +33,8 @@ _SLACK, _ROWS_PER_COLUMN = 3.0, 14
 # Batches overlap and the likelihood is only roughly right, so a row counts for less than one.
 _ROW_WORTH = 0.7
 _LEAST_NOISE = 1e-7
+# The head start, in the log of its slopes, of a column that plainly matters by itself, if so many do not.
+_HEAD_START, _MANY_IDLE = 2.0, 12
 
 # Patterns of missing targets that one step looks at.
 _PATTERNS = 4
@@ -101,7 +103,8 @@ class Learner:
         sample = X[:: len(X) // _KNOT_ROWS + 1]
         self.ramps = ramps = Ramps.of(sample, families)
         self.used, self.places = np.unique(ramps.features, return_inverse=True)
-        owners, k = np.unique(families[ramps.features], return_inverse=True)[1], len(ramps.features)
+        self.owners = owners = np.unique(families[ramps.features], return_inverse=True)[1]
+        k = len(ramps.features)
 
         def terms(groups: np.ndarray, parents: np.ndarray | None = None) -> sparse.csr_array:
             """A term for each group of ramps, except one that is alone in its parent."""
@@ -148,15 +151,19 @@ class Learner:
         A step sees a random batch and one of a row's nearest neighbours, which shows the finest scale of the data.
         """
         random, n = np.random.default_rng(seed), len(rows)
-        state, rate = (self.start.copy(), _RATE) if start is None else (start, _RATE / 2)
-        # The noise is first found by bisection. From too little, a kernel would narrow until it stood in for it.
-        for stride in (2.0, 1.0, 0.5) * (start is None):
-            state[-2] -= stride * np.sign(self.gradient(state, random.permutation(rows)[:_BATCH_ROWS])[-2])
+        # Among many columns of noise the likelihood would keep only the strongest few of the others. So those that
+        # plainly matter get a head start, and the prior does not pull them towards the rest.
+        leads = self._leads(rows[:: n // _KNOT_ROWS + 1])
+        kinds = linalg.orth(np.column_stack([leads, 1 - leads]))
+        state = (
+            self._first_state(_HEAD_START * leads, random.permutation(rows)[:_BATCH_ROWS]) if start is None else start
+        )
+        rate = _RATE if start is None else _RATE / 2
         slack = np.clip(n / (self.columns.stop - self.columns.start) / _ROWS_PER_COLUMN, 1, _SLACK)
         centred = self.targets[rows] - self.targets[rows].mean(axis=0)
         second = centred.T @ centred
-        # The rows, times the effective number of outputs.
-        worth = _ROW_WORTH * n * np.trace(second) ** 2 / max((second**2).sum(), 1e-300)
+        # Outputs depend on each other beyond their covariance, so only the root of their effective number counts.
+        worth = _ROW_WORTH * n * (np.trace(second) ** 2 / max((second**2).sum(), 1e-300)) ** 0.5
         mean = square = total = count = 0.0
         for step in range(steps):
             if (done := max(step / steps, hurry())) >= 1:
@@ -174,7 +181,9 @@ class Learner:
                 distances = _array.pair_sums(places[[random.integers(n)]], places, _array.ABSOLUTE)[0]
                 near = np.argpartition(distances, _BATCH_ROWS)[:_BATCH_ROWS]
                 batches = [random.choice(rows, _BATCH_ROWS, replace=False), rows[near]]
-            gradient = worth * np.mean(run(partial(self.gradient, state), batches), axis=0) + self._pull(state, slack)
+            gradient = worth * np.mean(run(partial(self.gradient, state), batches), axis=0) + self._pull(
+                state, kinds, slack
+            )
             mean, square = 0.8 * mean + 0.2 * gradient, 0.95 * square + 0.05 * gradient**2
             size = np.sqrt(square / (1 - 0.95 ** (step + 1))) + 0.01
             state = state - rate * 0.1**done * self.rates * mean / (1 - 0.8 ** (step + 1)) / size
@@ -223,11 +232,33 @@ class Learner:
                 W[np.ix_(own, own)] += _sensitivity(K[np.ix_(own, own)], self.targets[rows[own]][:, columns])
         return W / len(drawn)
 
-    def _pull(self, state: np.ndarray, slack: float) -> np.ndarray:
-        """The gradient of minus the log prior, with that of the columns widened by the factor ``slack``."""
+    def _leads(self, rows: np.ndarray) -> np.ndarray:
+        """From 0 to 1, how plainly each column matters by itself; all 0 if few columns do not."""
+        T = self.targets[rows] - self.targets[rows].mean(axis=0)
+        columns, (lows, highs), n = self._columns(self.X[rows]), self.ramps.bounds, len(rows)
+        # The largest chi-square of a split in the middle of one of a column's ramps, per target.
+        above = (columns[self.places] > (lows + highs)[:, None] / 2).astype(np.float32)
+        counts, largest = above.sum(axis=1), np.zeros(self.columns.stop - self.columns.start)
+        splits = ((above @ T) ** 2).sum(axis=1) / (counts * (1 - counts / n) * (T**2).sum() / n + 1e-300)
+        np.maximum.at(largest, self.owners, np.where((counts > 0) & (counts < n), splits, 0.0))
+        leads = np.clip(largest / 8 - 1, 0, 1)
+        return leads * ((1 - leads).sum() >= _MANY_IDLE)
+
+    def _first_state(self, leads: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A state with these logs of the columns' weights, and about the noise that suits a batch."""
+        state = self.start.copy()
+        terms = state[:-3].reshape(2, -1)
+        terms[:, self.columns] = leads
+        terms[:, 0] = -np.log([np.exp(leads).mean(), np.exp(2 * leads).mean() ** 0.5])
+        for stride in (2.0, 1.0, 0.5):  # from too little noise, a kernel would narrow until it stood in for it
+            state[-2] -= stride * np.sign(self.gradient(state, rows)[-2])
+        return state
+
+    def _pull(self, state: np.ndarray, kinds: np.ndarray, slack: float) -> np.ndarray:
+        """The gradient of minus the log prior, for columns of these ``kinds`` and this factor on their deviation."""
         terms = state[:-3].reshape(2, -1)
         pull, gaps = terms * self.precisions, terms[:, self.columns]
-        gaps = gaps - gaps.mean(axis=1, keepdims=True)
+        gaps = gaps - gaps @ kinds @ kinds.T
         pull[:, self.columns] = (_TAIL_DEGREES + 1) * gaps / (_TAIL_DEGREES * (slack * _DEVIATIONS[2]) ** 2 + gaps**2)
         return np.append(pull, [state[-3] / 18, 0.0, 0.0])
 

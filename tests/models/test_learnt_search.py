@@ -16,8 +16,14 @@ from structkit.regressors import KernelRidge
 from structkit.spaces import Multiclass, Objects, Reals, Strings
 
 
+@pytest.fixture
+def no_rivals(monkeypatch):
+    """Small tables are searched as large ones are."""
+    monkeypatch.setattr("structkit._models.search._learnt._SMALL_ROWS", 0)
+
+
 @pytest.mark.parametrize("space", [Reals(), Reals("absolute"), Objects(lambda y, z: abs(y - z))], ids=repr)
-def test_columns_of_noise_cost_little(rng, space):
+def test_columns_of_noise_cost_little(rng, space, no_rivals):
     X = rng.normal(size=(400, 22))
     y = np.sin(2 * X[:, 0]) + (X[:, 1] > 0) + 0.2 * rng.normal(size=400)
     clean, noisy = (StructuredPredictorCV(space).fit(Z[:200], y[:200]) for Z in (X[:, :2], X))
@@ -27,7 +33,7 @@ def test_columns_of_noise_cost_little(rng, space):
 
 
 @pytest.mark.parametrize("cv", [None, 3])
-def test_a_learnt_kernel_does_not_flatter_outputs_that_are_noise(rng, cv):
+def test_a_learnt_kernel_does_not_flatter_outputs_that_are_noise(rng, cv, no_rivals):
     X, y = rng.normal(size=(90, 60)), rng.normal(size=90)
     assert -StructuredPredictorCV(Reals(), cv=cv).fit(X, y).best_score_ > 0.95 * y.var()
 
@@ -46,7 +52,7 @@ def test_the_result_does_not_depend_on_the_threads(rng):
     assert np.array_equal(one.predict(X), two.predict(X))
 
 
-def test_fixed_kernels_are_tried_on_embeddings_and_not_on_a_table(rng):
+def test_fixed_kernels_are_tried_on_embeddings_and_not_on_a_table(rng, no_rivals):
     X = rng.normal(size=(60, 64))
     for width, kinds in ((64, {Gaussian, Warped}), (5, {Warped})):
         settings = StructuredPredictorCV(Multiclass()).fit(X[:, :width], X[:, 0] > 0).cv_results_["params"]
@@ -101,7 +107,7 @@ def test_a_search_out_of_time_keeps_the_best_so_far(rng, options):
         search.set_params(time_limit=0).fit(X, X[:, 0])
 
 
-def test_learning_leaves_time_to_score(rng, monkeypatch):
+def test_learning_leaves_time_to_score(rng, monkeypatch, no_rivals):
     ticks = itertools.count()
     monkeypatch.setattr(Clock, "share_gone", lambda self: next(ticks) / 40)
     X = rng.normal(size=(330, 2))
@@ -126,7 +132,7 @@ def test_a_log_gets_plain_lines_if_it_asks_or_the_search_is_long(rng, capsys, mo
 
 
 @pytest.mark.parametrize("regressor", [None, KernelRidge()])
-def test_a_slow_decoder_judges_few_settings(rng, regressor, monkeypatch):
+def test_a_slow_decoder_judges_few_settings(rng, regressor, monkeypatch, no_rivals):
     X = rng.normal(size=(30, 2))
     words = ["ab"[int(a > 0)] * 2 + "cd"[int(b > 0)] for a, b in X]
     monkeypatch.setattr(type(Strings().fit(words).decoder_), "scored_rows", 20)

@@ -64,9 +64,10 @@ class _Found(NamedTuple):
 class AutomaticSearch:
     """Tunes whatever the parts of the base model leave open."""
 
-    def __init__(self, trials: Trials, screen: Stage, final: Stage, n_effective: float) -> None:
+    def __init__(self, trials: Trials, screen: Stage, final: Stage, n_effective: float, rivals: bool = True) -> None:
         self.trials, self.screen, self.final, self.n_effective = trials, screen, final, n_effective
-        regressor = trials.model.regressor
+        #: Whether the best of the first variants is compared with further ones.
+        self.rivals, regressor = rivals, trials.model.regressor
         self.pilot = screen.restricted(_PILOT_ROWS).data if getattr(regressor, "can_subsample", True) else screen.data
         self._pilots: dict[str, Any] = {}
         self._scored: dict[Any, tuple[Score, Place]] = {}
@@ -159,7 +160,7 @@ class AutomaticSearch:
         return walk(lambda place: score(tuple(values_at(cheap, place).items())), route, near)
 
     def _variants(self, best: dict[str, Any] | None) -> list[dict[str, Any]]:
-        if isinstance(self.trials.model.regressor, Regressor):
+        if isinstance(self.trials.model.regressor, Regressor) and (best is None or self.rivals):
             return self._fitted({}).variants(self.pilot.X, best)
         return [{}] if best is None else []
 

@@ -218,7 +218,8 @@ class StructuredPredictorCV(Predictor):
                 final = stage.restricted(size)
                 few = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
                 screen = final.restricted(few) if final.n_rows > 1.4 * few else final
-                AutomaticSearch(trials, screen, final, stage.n_effective).run()
+                rivals = learnt is None or not learnt.is_trusted  # a learnt kernel has the rough families in it
+                AutomaticSearch(trials, screen, final, stage.n_effective, rivals).run()
             if learnt is not None:
                 learnt.run()
             DenseSearch(trials, stage, size).run()

@@ -34,6 +34,8 @@ _FEWEST_ROWS, _MOST_FEATURES, _MOST_FOLDS = 24, 2048, 10
 _MANY_FEATURES = 64
 # Up to this many rows, three stand-ins score them all. Beyond, one scores a third.
 _FEW_ROWS = 300
+# Up to this many rows, a Gaussian often does better than the many weights of a learnt kernel.
+_SMALL_ROWS = 1000
 _MOST_TARGETS = 128
 # The steps of learning on up to 3000 rows.
 _STEPS = 46
@@ -89,8 +91,8 @@ class LearntSearch:
             self.encoding = Encoding(trials.model.space, trials.model.regressor, self.pool.Y, self.pool.weights)
         X, table = _array.to_host(self.pool.X), training.table
         self.pool = self.pool._replace(X=X)
-        #: Whether a kernel will be learnt, and whether fixed kernels need not be tried.
-        self.can_learn = self.is_enough = False
+        #: Whether a kernel will be learnt, and whether it is the favourite.
+        self.can_learn = self.is_trusted = False
         if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind not in "biuf" or X.shape[1] > _MOST_FEATURES:
             return
         if whole.n_rows < _FEWEST_ROWS or not (self.uses_loo or len(whole.folds()) <= _MOST_FOLDS):
@@ -100,7 +102,12 @@ class LearntSearch:
         self.families = np.arange(X.shape[1]) if table is None else table.families
         self.can_learn = bool(np.ptp(sample, axis=0).any()) and not (is_plain and is_like_text(sample))
         # Rows that depend on each other can mislead the likelihood.
-        self.is_enough = self.can_learn and groups is None and not _are_of_a_kind(sample, is_plain)
+        self.is_trusted = self.can_learn and groups is None and not _are_of_a_kind(sample, is_plain)
+
+    @property
+    def is_enough(self) -> bool:
+        """Whether no fixed kernel need be tried."""
+        return self.is_trusted and self.whole.n_rows > _SMALL_ROWS
 
     def run(self) -> None:
         """Score the learnt kernel, if there is to be one, and then the leader with a penalty for each target."""
@@ -198,7 +205,8 @@ class LearntSearch:
             unit = _FLAT * abs(trials.done[first].score.loss) + 1e-300
             return found._replace(loss=np.round(found.loss / unit), squared_error=abs(width) + abs(power))
 
-        trials.margin = _MARGIN / 2  # against the best fixed kernel, if those were tried
+        # Against the best fixed kernel, whose score is the best of many, while a stand-in has had fewer rows.
+        trials.margin = -0.25 if self.is_trusted else 0.75
         # The likelihood takes new rows to be like those it saw. Folds may say otherwise, and want a wider kernel.
         descend(best_penalty, (0.0,), () if self.uses_loo or stage.is_slow else (1.0,), (-6, 2))
         if trials.leader is not None and (best := trials.best.params).get("regressor__kernel") is kernel:
