@@ -60,9 +60,11 @@ def test_fixed_kernels_are_tried_on_embeddings_and_not_on_a_table(rng, no_rivals
 
 
 @pytest.mark.parametrize("value", [0.0, 7.0])
-def test_outputs_that_never_vary(rng, value):
+def test_a_target_that_never_varies(rng, value):
     X = rng.normal(size=(40, 2))
-    assert_allclose(StructuredPredictorCV(Reals()).fit(X, np.full((40, 2), value)).predict(X), value, atol=1e-9)
+    assert_allclose(
+        StructuredPredictorCV(Reals()).fit(X, np.c_[np.full(40, value), X]).predict(X)[:, 0], value, atol=1e-9
+    )
 
 
 def test_a_small_target_keeps_its_accuracy_beside_a_large_one_of_noise(rng):

@@ -107,7 +107,7 @@ class LearntSearch:
     @property
     def is_enough(self) -> bool:
         """Whether no fixed kernel need be tried."""
-        return self.is_trusted and self.whole.n_rows > _SMALL_ROWS
+        return self.is_trusted and (self.whole.n_rows > _SMALL_ROWS or self.whole.is_slow)
 
     def run(self) -> None:
         """Score the learnt kernel, if there is to be one, and then the leader with a penalty for each target."""
@@ -116,7 +116,10 @@ class LearntSearch:
         stage = whole.restricted(min(len(whole.sample.rows), max(2000, whole.n_rows // 10)))
         if self.can_learn and (trials.leader is None or trials.clock.share_gone() < _TIME_SHARES[0]):
             stand_ins, first = _StandIns(stage), len(trials.done)
-            score = self._judge(stand_ins, *self._learn(stand_ins))
+            learnt = self._learn(stand_ins)
+            # The best fixed kernel's score is the best of many, and a stand-in has had fewer rows.
+            with trials.challenge(*((-1.0, -0.01) if self.is_trusted else (0.75, 0.0))):
+                score = self._judge(stand_ins, *learnt)
             stage, score = (stand_ins, score) if (trials.leader or 0) >= first else (stage, None)
         T, is_anchored = self.encoding.T, self.encoding.space.loss_.anchored
         if (
@@ -165,7 +168,7 @@ class LearntSearch:
         if self.uses_loo:
             n, count = stage.n_rows, _scored_rows(self.encoding)
             stage.scored = [np.arange(min(count, self.whole.n_rows // 3, n // 2))]
-            if n <= min(_FEW_ROWS, count):
+            if n <= min(_FEW_ROWS, count) and not stage.is_slow:
                 stage.scored = [np.arange(first, n, 3) for first in range(3)]
             seen = [np.flatnonzero(~np.isin(rows, places[stage.sample.rows[own]])) for own in stage.scored]
         else:
@@ -200,13 +203,11 @@ class LearntSearch:
 
         def score(width: float, power: float) -> Score:
             found = scorer(width)({"regressor__reg": reg * 10.0**power})
-            trials.margin = _MARGIN
             # The walk ends where gains are too small to matter.
             unit = _FLAT * abs(trials.done[first].score.loss) + 1e-300
             return found._replace(loss=np.round(found.loss / unit), squared_error=abs(width) + abs(power))
 
-        # Against the best fixed kernel, whose score is the best of many, while a stand-in has had fewer rows.
-        trials.margin = -0.25 if self.is_trusted else 0.75
+        trials.margin = _MARGIN
         # The likelihood takes new rows to be like those it saw. Folds may say otherwise, and want a wider kernel.
         descend(best_penalty, (0.0,), () if self.uses_loo or stage.is_slow else (1.0,), (-6, 2))
         if trials.leader is not None and (best := trials.best.params).get("regressor__kernel") is kernel:

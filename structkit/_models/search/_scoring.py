@@ -22,6 +22,8 @@ from ._sample import Data, Sample, draw
 SCORED_ROWS = 2000
 _MOST_TEST_ROWS = 20_000
 _FEWEST_SCORED_ROWS = 200
+# A decoder that affords fewer rows is slow.
+_SLOW_ROWS = 300
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 
@@ -131,7 +133,7 @@ class Stage:
     @property
     def is_slow(self) -> bool:
         """Whether decoding is so slow that only a few settings can be judged by the task loss."""
-        return self.judge.decoder_.scored_rows < _FEWEST_SCORED_ROWS
+        return self.judge.decoder_.scored_rows < _SLOW_ROWS
 
     def without_decoding(self) -> "Stage":
         """A stage whose leave-one-out loss is the squared error of `Encoding.summary`, and no task loss."""

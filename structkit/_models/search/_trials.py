@@ -1,7 +1,8 @@
 """The record of the settings that a search has scored."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -101,6 +102,21 @@ class Trials:
             )
         return self.done[self.leader]
 
+    @contextmanager
+    def challenge(self, margin: float, share: float) -> Iterator[None]:
+        """Let the settings within find their own leader, which then meets the present one.
+
+        It wins if its gain is above this many standard errors or above this share of the loss, unless that is 0.
+        """
+        leader, held_out, self.leader = self.leader, self.held_out, None
+        try:
+            yield
+        finally:
+            if leader is not None:
+                mean, error = (-np.inf, 0.0) if self.leader is None else _paired_gain(held_out, self.held_out)
+                if not (mean > margin * error or (share and mean > share * abs(self.done[leader].score.loss))):
+                    self.leader, self.held_out = leader, held_out
+
     def arrange(self, order: np.ndarray) -> None:
         """Put the trials in this order. Of equal ones, the first then leads."""
         self.done = [self.done[position] for position in order]
@@ -131,10 +147,16 @@ class Trials:
     def _leads(self, trial: Trial) -> bool:
         if self.leader is None or self.margin is None:
             return self.leader is None or _merit(trial) < _merit(self.best)
-        old, new = joined(self.held_out), joined(self.latest)
-        _, before, after = np.intersect1d(old.rows, new.rows, return_indices=True)
-        mean, error = gain(old.losses[before], new.losses[after], take_rows(new.weights, after))
-        return bool(mean > self.margin * float(error))
+        mean, error = _paired_gain(self.held_out, self.latest)
+        return mean > self.margin * error
+
+
+def _paired_gain(before: list[HeldOut], after: list[HeldOut]) -> tuple[float, float]:
+    """The `gain` on the rows that both scored."""
+    old, new = joined(before), joined(after)
+    _, first, second = np.intersect1d(old.rows, new.rows, return_indices=True)
+    mean, error = gain(old.losses[first], new.losses[second], take_rows(new.weights, second))
+    return float(mean), float(error)
 
 
 def _merit(trial: Trial) -> tuple[Any, ...]:
