@@ -152,6 +152,11 @@ class Regret(Loss):
         T = np.column_stack([Y, self._optima(Y) / Y.shape[1]])  # so that no column stands out by its size
         return T if self._root_scale is None else np.hstack([T, np.sign(T) * np.sqrt(np.abs(T)) * self._root_scale])
 
+    def smoothed(self, T: np.ndarray) -> np.ndarray:
+        """The roots of the costs, so that a few expensive rows do not decide which kernel is learnt."""
+        costs = T[:, : self.n_variables_]
+        return np.sign(costs) * np.sqrt(np.abs(costs))
+
     def _estimates(self, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The costs, and their least total."""
         T, roots = np.hsplit(G, [self.n_variables_ + 1])
