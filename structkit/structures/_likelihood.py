@@ -27,8 +27,8 @@ _PASSES, _MOST_PASSES = 3, 50
 _DENSE_PASSES, _DENSE_SLOTS = 20, 2**19
 # A scaled feature counts as at most this, so that sums stay finite in float32.
 _LARGEST = 1e9
-# Beyond this many entries, features are made anew in each pass.
-_HELD_ENTRIES = 2**25
+# Beyond this many entries, and this many for each of the input's, features are made anew in each pass.
+_HELD_ENTRIES, _HELD_PER_INPUT = 2**25, 4
 
 
 class _Step(NamedTuple):
@@ -50,7 +50,7 @@ class Likelihood(Component):
     Parameters
     ----------
     rate : float, optional
-        The step size, for feature rows of length 1. Tuned if None, but for large sparse data, which get 2.5.
+        The step size, for feature rows of length 1. If None it is tuned from 2.5, where a sample can tell.
     damping : float, optional
         What each feature's sum of squared gradients begins with. More keeps the weights of rare features small. Tuned
         like ``rate``, from 0.1.
@@ -123,12 +123,13 @@ class _Feed:
         self.structure, self.blocks, self.size, self.widths = structure, blocks, size, structure._widths()
         self.held: dict[int, list[Table]] = {}
         self.steps: dict[int, list[_Step]] = {}
+        room = _HELD_ENTRIES + _HELD_PER_INPUT * sum(rows.size for block in blocks for rows, _ in block.parts.tables)
         entries, is_plain = 0, np.ones(len(self.widths), bool)
         for number, block in enumerate(blocks):
             tables = structure._features(block.parts)
             values = [X.data if sparse.issparse(X) else X for X, _ in tables]
             is_plain &= [((part == 1) | (part == 0)).all() for part in values]
-            if (entries := entries + sum(part.size for part in values)) <= _HELD_ENTRIES or not number:
+            if (entries := entries + sum(part.size for part in values)) <= room or not number:
                 self.held[number] = tables
         self.scalings = [
             None if plain else Scaling.of(self._tables(number)[kind].rows for number in range(len(blocks)))

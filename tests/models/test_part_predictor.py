@@ -138,7 +138,7 @@ def test_unknown_picks_teach_nothing_wrong(rng, name):
 def test_features_that_are_made_anew_give_the_same_model(rng, monkeypatch):
     X, Y = sentences(rng, 250)
     expected = PartPredictor(Tree(), QUICK, n_jobs=2).fit(X, Y).regressor_.weights_[0]
-    monkeypatch.setattr(_likelihood, "_HELD_ENTRIES", 0)
+    monkeypatch.setattr(_likelihood, "_HELD_ENTRIES", -(10**9))
     assert (PartPredictor(Tree(), QUICK, n_jobs=1).fit(X, Y).regressor_.weights_[0] == expected).all()
 
 

@@ -9,12 +9,10 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
 from ..._data._axis import Axis
-from ..._data._scaling import deviations
 from ..._saving import require_shape, saves
-from ...regressors import LinearRidge, Smoother
+from ...regressors import Smoother
 from ...spaces import Multiclass, Reals
 from ...structures import Structure
-from ...structures._features import is_wide
 from ...structures._parts import Examples, Parts, Table
 from .._predictor import StructuredPredictor
 from ..search import StructuredPredictorCV
@@ -84,17 +82,8 @@ class Regressed:
             if search_seed is not None and folds > 1 and isinstance(self.regressor, Smoother | None):
                 # Equal parts of different examples are chance, so the search must not take them for copies.
                 cv = GroupKFold(folds, shuffle=True, random_state=search_seed)
-                search = StructuredPredictorCV(
-                    space, self.regressor, _grid(self.regressor, X), cv=cv, random_state=search_seed
-                )
+                search = StructuredPredictorCV(space, self.regressor, cv=cv, random_state=search_seed)
                 twin.predictors.append(search.fit(X, y, w, owners).best_estimator_)
             else:
                 twin.predictors.append(model.fit(X, y, w) if folds else None)
         return twin
-
-
-def _grid(regressor: Any, X: Any) -> dict[str, Any] | None:
-    """A sparse linear model's penalties. Without a grid the search takes a sample, which lacks most features."""
-    if not (isinstance(regressor, LinearRidge) and regressor.reg is None and regressor.follows_path and is_wide(X)):
-        return None
-    return {"regressor__reg": (deviations(X, None, 2).sum() or 1) / X.shape[0] * 10 ** np.arange(-1.5, 1, 0.5)}

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._data._axis import Axis
 from ..._data._copies import find_copies
+from ...regressors import LinearRidge
 from ...structures import Likelihood, Structure
 from ...structures._features import is_wide
 from ...structures._parts import Examples, Table, local_shares, ranges
@@ -22,9 +23,9 @@ from ._regressed import Regressed
 _FOLDS = 5
 # Folds are added until this many slots are held out; and one fold holds out about this many at most.
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 3000, 12_000
-# Settings that need a refit are compared on this many parts, if the likelihood has a rival or is not the scorer.
+# Settings that need a refit are compared on this many parts.
 _SCREENED = 3000
-# On more sparse parts than this the likelihood's defaults serve, and on more dense ones a kernel is slow.
+# A linear model is screened on this many sparse parts. On more dense ones than this a kernel is slow.
 _MANY = 2**15
 # Longer examples are cut up, so that a sample of them, and a step of training, can be small.
 _LONGEST_PIECE = 200
@@ -85,17 +86,22 @@ def _screen(structure: Structure, regressor: Any, pieces: Examples, seed: int) -
         [regressor if isinstance(regressor, Likelihood) else Regressed(regressor)],
     )
     if regressor is None:
-        scorers = [Likelihood()] if is_sparse else [Likelihood(), *scorers]
-    is_large, size = rows.sum() > _MANY, _MANY if is_sparse and scorers[0]._is_joint else _SCREENED
-    size = _SCREENED if is_large else size if getattr(regressor, "can_subsample", True) else rows.sum()
+        scorers = [Likelihood()] if is_sparse else [*scorers, Likelihood()]
+    is_large, size = (
+        rows.sum() > _MANY,
+        _MANY if is_sparse and isinstance(regressor, Likelihood | LinearRidge | None) else _SCREENED,
+    )
+    # A sample with few spans or few slots would choose worse than the likelihood's defaults for much sparse data.
+    keeps_defaults = is_sparse and is_large and (structure._is_pooled or rows.sum() > len(pieces.picks))
+    size = _SCREENED if keeps_defaults else size if getattr(regressor, "can_subsample", True) else rows.sum()
     sample = pieces.take(_first(np.arange(len(rows)), pieces.groups, rows, size))
     folds, found = _folds(sample, _FEWEST_HELD_OUT // 3), []
     for scorer in scorers:
-        trials = _Trials(structure, scorer, folds, seed, tunes_scorer=not (is_sparse and is_large))
+        trials = _Trials(structure, scorer, folds, seed, tunes_scorer=not keeps_defaults)
         settings = {"joint": scorer._is_joint}
         if not folds or not (len(scorers) > 1 or trials.axes("refit", settings)):
             return scorer, settings
-        settings, score = trials.walk("refit", settings)
+        settings, score = trials.walk("refit", settings, hopeless=2 * found[0][0][0] + 0.05 if found else np.inf)
         # On many rows a kernel must be clearly better, to be worth its time.
         found.append(
             ((score.loss - score.error * (is_large and scorer._is_joint), score.squared_error), scorer, settings)
@@ -132,8 +138,8 @@ class _Trials:
         )
         return [axis for axis in axes if axis.stage == stage and axis.key not in settings]
 
-    def walk(self, stage: str, settings: Settings) -> tuple[Settings, Score]:
-        """Settle the axes of a stage in turn. Settling one may open others."""
+    def walk(self, stage: str, settings: Settings, hopeless: float = np.inf) -> tuple[Settings, Score]:
+        """Settle the axes of a stage in turn. Settling one may open others. A ``hopeless`` loss ends the walk."""
         estimates = self._estimates(settings) if stage == "decode" else None
 
         @cache
@@ -142,9 +148,8 @@ class _Trials:
 
         if estimates and self.scorer._is_joint:  # the loss may ask for probabilities
             settings = self._calibrated(settings, estimates)
-        while axes := self.axes(stage, settings, score(*settings.items()).loss):
+        while (found := score(*settings.items())).loss < hopeless and (axes := self.axes(stage, settings, found.loss)):
             settings = _settled(axes[0], settings, lambda settings: score(*settings.items()))
-        found = score(*settings.items())
         return self._calibrated(settings, estimates) if estimates and not self.scorer._is_joint else settings, found
 
     def _estimates(self, settings: Settings) -> list[list[Table]]:
