@@ -28,7 +28,7 @@ def as_table(X: Any) -> Any:
     if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple) and not holds_strings(X):
         X = np.array(X, dtype=object)
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     return np.asarray(X) if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind != "c" else None
 
 
@@ -68,7 +68,7 @@ class Table:
     @property
     def families(self) -> np.ndarray:
         """A number for each feature, which those of one category, text or vector share."""
-        is_apart = np.array([hasattr(reader, "periods") for reader in self.readers or [None] * self.n_columns])
+        is_apart = np.array([hasattr(reader, "periods") for reader in self.readers or [Numbers()] * self.n_columns])
         is_first = (np.diff(self.sources, prepend=-1) != 0) | is_apart[self.sources]
         is_first[len(self.fill) :] = True
         return np.cumsum(is_first) - 1
@@ -107,7 +107,7 @@ class Table:
             return X
         filled, names = np.where(np.isnan(numbers), self.fill, numbers), column_names(table) or [None]
         are_names = all(isinstance(name, str) for name in names)
-        return nw.from_numpy(filled, names, backend=frame_library(table)).to_native() if are_names else filled
+        return nw.from_numpy(filled, names, backend=nw.get_native_namespace(table)).to_native() if are_names else filled
 
     def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The features with their gaps, and the column behind each."""

@@ -164,7 +164,8 @@ class Learner:
         second = centred.T @ centred
         # Outputs depend on each other beyond their covariance, so only the root of their effective number counts.
         worth = _ROW_WORTH * n * (np.trace(second) ** 2 / max((second**2).sum(), 1e-300)) ** 0.5
-        mean = square = total = count = 0.0
+        mean = square = total = np.zeros(len(state))
+        count = 0
         for step in range(steps):
             if (done := max(step / steps, hurry())) >= 1:
                 break
@@ -197,8 +198,9 @@ class Learner:
         columns, (lows, highs) = self._columns(self.X[rows]), self.ramps.bounds
         U, V = warped(columns, self.places, self.ramps.bounds, slopes)
         V -= V[:, :1]
-        rough = _array.decay_inplace(_array.pair_sums(*[np.ascontiguousarray(U.T)] * 2, _array.ABSOLUTE), 1.0)
-        smooth = _array.pair_sums(*[np.ascontiguousarray(V.T)] * 2, _array.SQUARED)
+        u, v = np.ascontiguousarray(U.T), np.ascontiguousarray(V.T)
+        rough = _array.decay_inplace(_array.pair_sums(u, u, _array.ABSOLUTE), 1.0)
+        smooth = _array.pair_sums(v, v, _array.SQUARED)
         falling = _array.matern_inplace(smooth.copy(), 1.0, 0.0, 0.0)
         _array.matern_inplace(smooth, 1.0, 1.0, 0.0)
         contrast, noise = rough - smooth, np.exp(state[-2]) * self.noises[rows]

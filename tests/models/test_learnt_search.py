@@ -141,3 +141,8 @@ def test_a_slow_decoder_judges_few_settings(rng, regressor, monkeypatch, no_riva
     search = StructuredPredictorCV(Strings(), regressor).fit(X, words)
     assert len(search.cv_results_["params"]) == 3
     assert search.score(X, words) > -0.3
+
+
+def test_a_query_that_repeats_a_copied_row_stays_near_its_output(rng):
+    X, y, rows = rng.normal(size=(100, 3)), rng.normal(size=100), np.arange(130) % 100
+    assert -StructuredPredictorCV(Reals()).fit(X[rows], y[rows]).score(X, y) < 0.2

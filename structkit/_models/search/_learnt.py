@@ -107,7 +107,8 @@ class LearntSearch:
     @property
     def is_enough(self) -> bool:
         """Whether no fixed kernel need be tried."""
-        return self.is_trusted and (self.whole.n_rows > _SMALL_ROWS or self.whole.is_slow)
+        whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
+        return self.is_trusted and (whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None)
 
     def run(self) -> None:
         """Score the learnt kernel, if there is to be one, and then the leader with a penalty for each target."""

@@ -35,7 +35,8 @@ def tune_penalties(
         return
     fixed = {key: value for key, value in params.items() if key.startswith("regressor__kernel")}
     cheap = {key: value for key, value in params.items() if key not in fixed}
-    score, path, trials.margin = score or trials.scorer(stage, fixed, factors), [], np.inf
+    score, trials.margin = score or trials.scorer(stage, fixed, factors), np.inf
+    path: list[np.ndarray] = []
     for factor in _FACTORS.tolist():
         # Weaker penalties are tried for as long as the last one was the best so far for some target.
         if factor < 0.3 and not (np.argmin(np.mean(np.square(path), axis=1), axis=0) == len(path) - 1).any():

@@ -22,7 +22,7 @@ class Data(NamedTuple):
     origins: np.ndarray | None = None
     pairwise: bool = False
     #: The rows' numbers in what the user gave, unless they are all of them.
-    numbers: np.ndarray | None = None
+    numbers: Any = None
 
     def take(self, rows: np.ndarray, among: np.ndarray | None = None) -> "Data":
         """These rows, in this process; for a pairwise ``X``, against the training rows ``among``."""

@@ -31,7 +31,8 @@ class PerTargetSolution:
         if reg is None:
             plain.fit(None)
         self.reg = plain.reg if reg is None else reg
-        coefficients = intercept = 0.0
+        coefficients: Array = 0.0
+        intercept: Array = 0.0
         for factor, projection in self.parts:
             plain.fit(self.reg * factor)
             coefficients, intercept = (
