@@ -85,6 +85,10 @@ class Cells:
 class SpanRecord:
     """How often each coalition of experts has proposed a span of each kind, and how often it was right."""
 
+    proposed: dict[tuple[int, str], int]
+    right: dict[tuple[int, str], int]
+    n_true: int
+
     def __init__(self, cells: Cells, truth: np.ndarray, scheme: str, before: "SpanRecord | None") -> None:
         true, coalitions = set(cells.spans(truth)), cells.coalitions(scheme)
         proposed = Counter((members, span[2]) for span, members in coalitions.items())
@@ -121,7 +125,7 @@ class SpanRecord:
         coalitions = cells.coalitions(scheme)
         gains = self.gains([(members, span[2]) for span, members in coalitions.items()], weights)
         labels, begins = np.full(len(cells.codes), "O", object), cells.positions == 0
-        opens, inner, closes, single = _PREFIXES[scheme]
+        opens, inner, closes, single = list(_PREFIXES[scheme])
         for first, last, kind in best_disjoint(dict(zip(coalitions, gains, strict=True))):
             touches = scheme == "IOB1" and not begins[first] and labels[first - 1] in (f"I{kind}", f"B{kind}")
             labels[first:last], labels[last] = inner + kind, closes + kind
