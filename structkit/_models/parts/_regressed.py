@@ -79,7 +79,7 @@ class Regressed:
             w, folds = None if (w == 1).all() else w, min(_SEARCH_FOLDS, len(np.unique(owners)))
             earlier = self.predictors and self.predictors[kind]
             model = clone(earlier) if earlier else StructuredPredictor(space, self.regressor)
-            if search_seed is not None and folds > 1 and isinstance(self.regressor, Smoother | None):
+            if search_seed is not None and folds > 1 and np.ptp(y) and isinstance(self.regressor, Smoother | None):
                 # Equal parts of different examples are chance, so the search must not take them for copies.
                 cv = GroupKFold(folds, shuffle=True, random_state=search_seed)
                 search = StructuredPredictorCV(space, self.regressor, cv=cv, random_state=search_seed)
