@@ -100,7 +100,7 @@ def _screen(structure: Structure, regressor: Any, pieces: Examples, seed: int) -
         trials = _Trials(structure, scorer, folds, seed, tunes_scorer=not keeps_defaults)
         settings = {"joint": scorer._is_joint}
         if not folds or not (len(scorers) > 1 or trials.axes("refit", settings)):
-            return scorer, settings
+            return scorers[-1], {"joint": scorers[-1]._is_joint}
         settings, score = trials.walk("refit", settings, hopeless=2 * found[0][0][0] + 0.05 if found else np.inf)
         # On many rows a kernel must be clearly better, to be worth its time.
         found.append(
