@@ -79,7 +79,7 @@ class Problem(Component):
                 low[j] = high[j] = z[j]
             for box, best in zip(boxes, self._minimise_within(costs, np.array(boxes)) if boxes else (), strict=True):
                 if ((box[0] - _FEASIBLE <= best) & (best <= box[1] + _FEASIBLE)).all():
-                    heapq.heappush(heap, (costs @ best, next(order), best, *box))
+                    heapq.heappush(heap, (costs @ best, next(order), best, box[0], box[1]))
         return np.array(found)
 
     def _box(self) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +118,7 @@ class ShortestPath(Problem):
         self.target = target
 
     def set_params(self, **params: Any) -> Any:
-        vars(self).pop("_graph", None)
+        self.__dict__.pop("_graph", None)
         return super().set_params(**params)
 
     @cached_property
@@ -156,7 +156,7 @@ class ShortestPath(Problem):
         return Z
 
     def is_exact(self, costs: np.ndarray) -> np.ndarray:
-        return (costs >= 0).all(axis=1) | (not self._graph[4])
+        return np.all(costs >= 0, axis=1) | (not self._graph[4])
 
     def contains(self, Z: np.ndarray) -> np.ndarray:
         # If only its own edges are free, a path is the cheapest.

@@ -14,7 +14,7 @@ _SETTLED = 1e-4
 
 
 @reduction
-def _squared_length(values: np.ndarray, row: int) -> float:
+def _squared_length(values: np.ndarray, row: int) -> np.float32:
     total = np.float32(0)
     for column in range(values.shape[1]):
         total += values[row, column] * values[row, column]
@@ -86,7 +86,7 @@ def step_inplace(
             place = np.uint32(places[feature])
             for column in range(width):
                 gradient[place, column] += value * errors[row, column]
-    for place in range(count):
+    for place in range(count):  # type: ignore[assignment]
         feature = touched[place]
         places[feature] = -1
         squares[feature] += _squared_length(gradient, place)

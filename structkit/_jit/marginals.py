@@ -117,7 +117,7 @@ def best_spans(
             if ending[kind] - cut + gains[last + 1] > gains[first]:
                 gains[first], chosen[first, 0], chosen[first, 1] = ending[kind] - cut + gains[last + 1], kind, last
             alive, onward, last = onward, alive, last + 1
-    kind, last = -1, -1
+    kind, last = -1, -1  # type: ignore[assignment]
     for position in range(n):
         found[position, 1] = position <= last
         if position > last:

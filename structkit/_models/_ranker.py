@@ -189,8 +189,8 @@ class QueryRanker(Component):
 
     def _read_training(self, X: Any) -> Any:
         validate_data(self, X, skip_check_array=True, ensure_2d=False)
-        if len(shape := getattr(X, "shape", ())) == 2:
-            self.n_features_in_ = shape[1]
+        if len(getattr(X, "shape", ())) == 2:
+            self.n_features_in_ = X.shape[1]
         raw = as_table(X) if self.regressor is None or getattr(self.regressor, "takes_rows", False) else None
         self.table_ = None if raw is None else Table(raw, None)
         X = X if self.table_ is None else self.table_.features(raw)
@@ -211,7 +211,8 @@ class QueryRanker(Component):
         n = len(sample.grades)
         centres = np.sort(random.permutation(n)[: np.clip(n // _ROWS_PER_CENTRE, *_CENTRES)])
         for family in (Gaussian, Laplacian):
-            gamma, tried = family(normalize="features").fit(sample.X).gamma_, []
+            gamma = family(normalize="features").fit(sample.X).gamma_
+            tried: list[tuple[np.ndarray, Nystrom, float]] = []
             while len(tried) < len(_WIDTHS) and (len(tried) < 2 or _is_behind(tried[-2][0], tried[-1][0])):
                 kernel = family(gamma * _WIDTHS[len(tried)], normalize="features").fit(sample.X)
                 tried.append(self._try_penalties(Nystrom.on_rows(kernel, sample.X, centres), sample))

@@ -126,7 +126,8 @@ class WMWP(OnlineEnsemble):
         A round is a row on which experts differ. The weights are averaged, each round counting by its number.
         """
         (rate, decays), experts = self._rate, np.arange(self.n_experts_)
-        regrets, sums, unheard, t = (*np.zeros((2, 0, len(experts))), 1.0, 0) if is_first else self._label_state
+        state: tuple = (*np.zeros((2, 0, len(experts))), 1.0, 0) if is_first else self._label_state
+        regrets, sums, unheard, t = state
         # A new label has slept so far, and ``unheard`` is the sum that it would have.
         new = np.ones((len(cells.alphabet) - len(sums), len(experts)))
         regrets, sums = np.vstack([regrets, 0 * new]), np.vstack([sums, unheard * new])

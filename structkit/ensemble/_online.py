@@ -242,8 +242,8 @@ class OnlineEnsemble(Ensemble):
             drawn.append(labels[indices[cells, experts]])
         labels = np.concatenate(drawn)
         if self.forbidden is not None:
-            cells = Cells(Table(labels, table.lengths, 1, table.form), self.labels_, self.abstain)
-            labels = cells.alphabet.labels[cells.best_path(np.ones(1), self.forbidden)]
+            draws = Cells(Table(labels, table.lengths, 1, table.form), self.labels_, self.abstain)
+            labels = draws.alphabet.labels[draws.best_path(np.ones(1), self.forbidden)]
         return self._outputs(P, table, labels)
 
     def expected_loss(self, P: Any, Y: Any) -> np.ndarray:

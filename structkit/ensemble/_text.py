@@ -95,11 +95,9 @@ class SpanRecord:
         right = Counter((members, span[2]) for span, members in coalitions.items() if span in true)
         if before is not None:
             proposed, right = proposed + Counter(before.proposed), right + Counter(before.right)
-        self.proposed, self.right, self.n_true = (
-            dict(proposed),
-            dict(right),
-            len(true) + (before.n_true if before else 0),
-        )
+        self.proposed: dict[tuple[int, str], int] = dict(proposed)
+        self.right: dict[tuple[int, str], int] = dict(right)
+        self.n_true: int = len(true) + (before.n_true if before else 0)
 
     def gains(self, keys: list[tuple[int, str]], weights: np.ndarray) -> list[float]:
         """For each coalition and kind, the chance that its span is right less the chance at which F1 starts to gain.
@@ -111,7 +109,7 @@ class SpanRecord:
         counts[:, : len(known)] = [[record.get(key, 0) for key in known] for record in (self.proposed, self.right)]
         shares = {members: weights @ [members >> j & 1 for j in range(len(weights))] for members in dict(every)}
         chances = np.array([shares[members] for members, _ in every]) / weights.sum()
-        levels = np.rint(10 * chances).tolist(), [members for members, _ in every], every
+        levels: tuple[list, ...] = np.rint(10 * chances).tolist(), [members for members, _ in every], every
         for level, prior in zip(levels, _PRIOR_COUNTS, strict=True):
             numbers: dict[Any, int] = {}
             group = np.array([numbers.setdefault(key, len(numbers)) for key in level], np.intp)

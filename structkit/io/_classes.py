@@ -137,8 +137,11 @@ def class_named(name: str) -> Any:
 
 
 # Bounded, since it also meets users' classes.
-@lru_cache(512)
 def name_of(kind: type) -> str | None:
     """The saved name of exactly this class, or None if it is not listed."""
     namesakes = (name for name, (_, attribute) in LOCATIONS.items() if attribute == kind.__name__)
     return next((name for name in namesakes if class_named(name) is kind), None)
+
+
+# Not as a decorator, whose type stubs deny that a class is hashable.
+name_of = lru_cache(512)(name_of)

@@ -73,7 +73,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         self._require_fitted("_sample_shape")
         # A fit replaces all fields at once, so this is one model, as it is now. `copy` would use a user's pickling.
         model = object.__new__(type(self))
-        vars(model).update(vars(self))
+        model.__dict__.update(vars(self))
         if (shards := as_shards(X)) is not None:
             return shards.deliver(model.predict)
         queries = model.check_queries(X)

@@ -172,7 +172,7 @@ class Structure(Component):
 
     def _decode(self, costs: list[Table], parts: Parts) -> tuple[np.ndarray, Any]:
         """The cheapest picks, and whether each example's are proven so. They take infinite costs only if they must."""
-        found = [self.best(own.copy()) if len(own) else [] for own in parts.by_example(finite(costs, parts))]
+        found: list = [self.best(own.copy()) if len(own) else [] for own in parts.by_example(finite(costs, parts))]
         return whole_numbers(found, parts, f"{type(self).__name__}.best for X"), True
 
     def _shares(self, costs: list[Table], parts: Parts, temperature: float | None = None) -> list[np.ndarray]:

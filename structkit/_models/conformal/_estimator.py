@@ -280,7 +280,8 @@ class ConformalPredictor(Calibrated):
         if self._gaps_by_class is None:
             return 0.0
         count = len(final_model(self.estimator_)[0].classes_)
-        limits = limits_by_group(*self._gaps_by_class, count, self._level(coverage))
+        gaps, classes = self._gaps_by_class
+        limits = limits_by_group(gaps, classes, count, self._level(coverage))
         return np.append(limits.clip(0) * (1 + ROUNDING), -np.inf)[self._class_codes(Y)]
 
     def _radii(self, queries: Queries, coverage: float | None) -> np.ndarray:

@@ -62,7 +62,7 @@ class Decisions(Space):
 
     def make_loss(self) -> "Regret":
         if "loss_" in vars(self):  # which remembers the least costs of the rows that a search scores again and again
-            return self.loss_  # type: ignore[return-value]
+            return self.loss_
         damping = None if self.damping is None else check_number(self.damping, "damping", high=1)
         if isinstance(self.problem, Problem):
             if self.maximize and not self.problem.maximize:

@@ -57,7 +57,7 @@ class Tabulated(Loss):
         return self._inner(Y_true, Y_pred)
 
     def fit(self, Y: Array) -> Self:
-        space = vars(self).pop("_space")
+        space = self.__dict__.pop("_space")
         if (self.candidates.shape[0] if sparse.issparse(self.candidates) else len(self.candidates)) == 0:
             raise ValueError("The candidates of Tabulated are empty. Give at least one output.")
         try:

@@ -41,13 +41,13 @@ class Quantiles(Loss):
         return self.levels[0].decode_block
 
     @property
-    def anchors_(self) -> Array:  # type: ignore[override]
+    def anchors_(self) -> Array:
         return self.levels[0].anchors_
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return np.mean([loss(Y_true, Z) for loss, Z in self._by_level(Y_pred, Y_true.shape[1:])], axis=0)
 
-    def pairwise(self, Y: Array, Z: Array) -> np.ndarray:
+    def pairwise(self, Y: Array, Z: Array) -> Array:
         return sum(loss.pairwise(Y, own) for loss, own in self._by_level(Z, Y.shape[1:])) / len(self.levels)
 
     def predicted_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -80,7 +80,7 @@ class Quantiles(Loss):
         return Decoded(ordered, found[0].exact & (ordered == each).reshape(len(G), -1).all(axis=1))
 
     def decoder(self, training: TrainingOutputs) -> Decoder:
-        return _AllLevels(self, training)  # type: ignore[arg-type]
+        return _AllLevels(self, training)
 
     def _by_level(self, Z: Array, shape: tuple[int, ...]) -> Any:
         return zip(self.levels, np.moveaxis(Z.reshape(len(Z), *shape, len(self.levels)), -1, 0), strict=True)

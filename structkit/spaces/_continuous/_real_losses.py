@@ -171,7 +171,8 @@ class Pinball(PiecewiseLoss):
         self.quantile = quantile
 
     def within(self, space: Any) -> Any:
-        if np.ndim(quantiles := getattr(self, "quantile", 0.5)) != 1 or not len(quantiles):
+        quantiles: Any = getattr(self, "quantile", 0.5)
+        if np.ndim(quantiles) != 1 or not len(quantiles):
             return super().within(space)
         places = np.argsort(np.argsort(quantiles, kind="stable")).tolist()
         return Quantiles([Pinball(quantile).within(space) for quantile in quantiles], places)

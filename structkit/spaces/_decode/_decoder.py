@@ -116,7 +116,7 @@ class Decoder:
     def _kbest(self, G: np.ndarray, k: int) -> Ranked | None:
         # A second output shows whether the first is tied.
         found = self.loss.kbest(G, max(k, 2))
-        return None if found is None else led_by_answer(self.loss.decode, G, *found, k)
+        return None if found is None else led_by_answer(self.loss.decode, G, found[0], found[1], k)
 
 
 class Direct(Decoder):

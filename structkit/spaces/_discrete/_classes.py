@@ -71,7 +71,8 @@ class _Classes(LabelSpace):
 
         The columns are the classes that name a frame's, else ``labels``, else those of the fitted space, else 0, 1, ...
         """
-        table, names = check_probabilities(P), column_names(P)
+        table = check_probabilities(P)
+        names: Any = column_names(P)
         known = self._known_alphabet() or (self.alphabet_ if hasattr(self, "classes_") else None)
         if names is None or (known and names == list(range(len(names))) and known.codes(np.array(names)).min() < 0):
             names = np.arange(table.shape[1]) if known is None else known.labels

@@ -5,7 +5,7 @@ Each is one minus a ratio of sums, ``N / D``. Its best rule minimises ``N - t * 
 query alone.
 """
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -76,7 +76,8 @@ class _CutLoss(Measure, ProbabilityLoss):
         # These votes have the same margins under the Hamming loss.
         votes, hamming = 0.5 + self.gains(G), LabelHamming()
         hamming.columns_ = self.columns_
-        outputs, risks = hamming.kbest(np.column_stack([votes, np.ones(len(G))]), k) or ()
+        # Every label has a column, so there is always a list.
+        outputs, risks = cast(tuple, hamming.kbest(np.column_stack([votes, np.ones(len(G))]), k))
         return outputs, self._empty_risk(G) + (risks * votes.shape[1] - votes.sum(axis=1, keepdims=True)) / 2
 
     def _check_loaded(self) -> None:

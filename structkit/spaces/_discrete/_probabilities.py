@@ -95,7 +95,8 @@ class LabelSpace(Space):
             if space is not self:  # which may lack a rare label, or a long sequence
                 codes, own = self.alphabet_.codes(space.alphabet_.labels), E
                 E = np.zeros((len(own), *shape))
-                E[(*map(slice, own.shape[:-1]), codes[codes >= 0])] = own[..., codes >= 0]
+                cells: tuple = (*map(slice, own.shape[:-1]), codes[codes >= 0])
+                E[cells] = own[..., codes >= 0]
             truth = self.truths(take_rows(Y, rows))
             columns.append((E, truth, np.ones(len(E)) if weights is None else weights[rows]))
         E, truth, weights = map(np.concatenate, zip(*columns, strict=True))

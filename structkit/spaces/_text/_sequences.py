@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -98,17 +98,18 @@ class Sequences(LabelSpace):
         true, gaps = self._filled(in_column_order(Y_true, names, "Y_true"), "Y_true", Y_pred)
         if gaps is None:
             return super().evaluate(Y_true, Y_pred)
-        loss = partial(self.make_loss(), gaps=gaps)
+        loss = partial(cast(PositionCosts, self.make_loss()), gaps=gaps)
         return losses(loss, *self.check_pair(true, in_column_order(Y_pred, names, "Y_pred")))  # type: ignore[arg-type]
 
     def _filled(self, Y: Any, name: str, spare: Any = None, weights: Any = None) -> tuple[Any, np.ndarray | None]:
         """``Y`` with known labels, or else ``spare`` ones, in its gaps; and those, shape (n, longest), or None."""
-        rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
+        rows: Any = Y if isinstance(Y, list | tuple) else as_array(Y, name)
         is_table = getattr(rows, "ndim", 1) == 2
         if not is_table and not all(isinstance(row, list | tuple | str) or np.ndim(row) == 1 for row in rows):
             return Y, None  # for `check` to refuse
-        items, lengths = (rows.ravel(), np.full(len(rows), rows.shape[1])) if is_table else join_rows(rows)
-        if not (missing := gaps_in(items := items if is_table else object_array(items))).any():
+        cells, lengths = (rows.ravel(), np.full(len(rows), rows.shape[1])) if is_table else join_rows(rows)
+        items: Any = cells if is_table else object_array(cells)
+        if not (missing := gaps_in(items)).any():
             return Y, None
         gaps = np.zeros((len(lengths), lengths.max()), bool)
         gaps[_places(lengths)] = missing
@@ -151,7 +152,7 @@ class Sequences(LabelSpace):
         if gaps is not None:
             for position, column in enumerate(gaps.T):
                 stand_ins(column, sample_weight, f"Y {column_of(Y, position)}")  # refuses one that no row knows
-            T = blanked(T, gaps, self.loss_._columns()[1])  # type: ignore[attr-defined]
+            T = blanked(T, gaps, self.loss_._columns()[1])
         if self._training.batch.ndim == 1:
             rows = Y if isinstance(Y, list | tuple) else as_array(Y, "Y")
             kinds = {"str" if isinstance(row, str) else type(row).__name__ for row in rows}
