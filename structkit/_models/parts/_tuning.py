@@ -95,7 +95,8 @@ def _screen(structure: Structure, regressor: Any, pieces: Examples, seed: int) -
     keeps_defaults = is_sparse and is_large and (structure._is_pooled or rows.sum() > len(pieces.picks))
     size = _SCREENED if keeps_defaults else size if getattr(regressor, "can_subsample", True) else rows.sum()
     sample = pieces.take(_first(np.arange(len(rows)), pieces.groups, rows, size))
-    folds, found = _folds(sample, _FEWEST_HELD_OUT // 3), []
+    folds = _folds(sample, _FEWEST_HELD_OUT // 3)
+    found: list[tuple] = []
     for scorer in scorers:
         trials = _Trials(structure, scorer, folds, seed, tunes_scorer=not keeps_defaults)
         settings = {"joint": scorer._is_joint}
