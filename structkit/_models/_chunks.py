@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
-from .._backend._batches import with_column
+from .._backend._batches import take_rows, weighted_stand_ins, with_column
 from .._base import Array, IncompatibleError, TooLargeError
 from .._data._inputs import check_weights
 from .._data._settings import describe_settings
@@ -45,6 +45,8 @@ def with_chunk(pair: Pair, X: Any, y: Any, sample_weight: Any) -> Pair:
         )
     space, regressor, adds_total = (grown or pair)[:3]
     try:
+        if weights is not None and not weights.all():  # an output of weight 0 may have no column
+            Y = take_rows(space.by_rows(Y), weighted_stand_ins(weights))
         T = encoded(space, Y, adds_total)
     except ValueError as error:
         if space._training.were_predictions is None:

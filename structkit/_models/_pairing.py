@@ -179,7 +179,9 @@ class Encoding:
         self.has_gaps = not sparse.issparse(T) and bool(np.isnan(T.min()))
         # An operator must not mix a constant column into the outputs, and other regressors gain nothing from it.
         self.adds_total = self.space.loss_.carries_total and (explicit or self.has_gaps)
-        self.T = encoded(self.space, Y, self.adds_total) if is_sharded else _targets(T, self.adds_total)
+        self.T = _targets(T, self.adds_total) if few is None else encoded(self.space, Y, self.adds_total)
+        if is_sharded and few is None:  # cut, not encoded again: an output of weight 0 may have no column
+            self.T = Y.derive(partial(_rows_from, self.T), (), Y.sizes)
         if n not in (None, self.T.shape[0]):
             raise ValueError(f"X has {n} rows, but Y has {self.T.shape[0]}. Give one output per row.")
 
@@ -317,6 +319,10 @@ def aligned_outputs(space: Space, X: Any, y: Any) -> Any:
 def encoded(space: Space, Y: Any, adds_total: bool) -> Array:
     """The regression targets of further outputs, under a fitted space."""
     return apply(lambda block: _targets(space.encode(block), adds_total), Y)
+
+
+def _rows_from(T: Array, first_row: int, block: Any) -> Array:
+    return T[first_row : first_row + _num_samples(block)]
 
 
 def _targets(T: Array, adds_total: bool) -> Array:

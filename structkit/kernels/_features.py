@@ -185,9 +185,18 @@ class Nystrom(FeatureMap):
         return cls(kernel, references[pivots], whitener)
 
     @classmethod
-    def sketched(cls, kernel: Kernel, X: Array, m: int, density: float | None, random: np.random.RandomState) -> Self:
-        """Use ``m`` random combinations of the rows, whose Gaussian entries are kept with this probability."""
-        n = X.shape[0]
+    def sketched(
+        cls,
+        kernel: Kernel,
+        X: Array,
+        m: int,
+        density: float | None,
+        random: np.random.RandomState,
+        weights: Array = None,
+    ) -> Self:
+        """Use ``m`` random combinations of the weighted rows, whose Gaussian entries are kept with this probability."""
+        weighted = None if weights is None else np.flatnonzero(_array.to_host(weights[:]))
+        n = X.shape[0] if weighted is None else len(weighted)
         density = min(20 / n, 1.0) if density is None else check_number(density, "density", high=1, strict=True)
         counts = np.maximum(random.binomial(n, density, m), 1)
         generator = np.random.default_rng(random.randint(2**31))
@@ -195,6 +204,7 @@ class Nystrom(FeatureMap):
         used, rows = np.unique(rows, return_inverse=True)
         entries = random.normal(size=len(rows)) / np.sqrt(np.repeat(counts, counts))
         sketch = sparse.csr_array((entries, (rows, np.repeat(np.arange(m), counts))), shape=(len(used), m))
+        used = used if weighted is None else weighted[used]
         return cls.on_rows(kernel, X, used, _array.to_device_of(sketch.toarray() if density > 0.02 else sketch, X))
 
     def covers(self, X: Array) -> bool:

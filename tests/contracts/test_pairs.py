@@ -61,7 +61,7 @@ def test_every_public_space_loss_and_regressor_takes_part():
     bases = (spaces.Space, spaces.Loss, regressors.Regressor, regressors.Smoother)
     public = [getattr(module, name) for module in (spaces, regressors) for name in module.__all__]
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, bases)} - set(bases)
-    assert kinds - seen == set()
+    assert kinds - seen == {regressors.Transformed}  # which holds another library's transformer, and is not saved
     for kind in kinds:
         used = {type(space.make_loss()) for space in listed if type(space) is kind}
         assert {type(kind(name).make_loss()) for name in getattr(kind, "named_losses", ())} <= used

@@ -16,7 +16,7 @@ from structkit.datasets import make_ratings
 from structkit.kernels import Gaussian
 from structkit.operators import Covariance
 from structkit.regressors import LinearRidge, NystromRidge, SketchedRidge
-from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance
+from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Strings
 
 
 def streamed(model, X, Y, stops, w=None):
@@ -131,3 +131,12 @@ def test_concurrent_chunks_lose_no_rows(rng, model):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(model.partial_fit, np.split(X, 40), np.split(T, 40)))
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), clone(model).fit(X, T).predict(X), atol=1e-10)
+
+
+def test_a_chunk_may_hold_an_unseen_output_of_weight_zero():
+    X, words = np.random.default_rng(0).normal(size=(6, 2)), list("abcabc")
+    found, expected = (
+        StructuredPredictor(Strings(), LinearRidge()).partial_fit(X, words).partial_fit(*chunk).predict_risk(X, words)
+        for chunk in [(X, list("abcdez"), [1, 1, 1, 1, 1, 0]), (X[:5], list("abcde"))]
+    )
+    assert_allclose(found, expected, atol=1e-9)

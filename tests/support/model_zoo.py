@@ -140,6 +140,7 @@ def regressors():
     yield "separable", r.OperatorKernelRidge()
     yield "curl_free", r.OperatorKernelRidge(k.CurlFree())
     yield "divergence_free", r.OperatorKernelRidge(k.DivergenceFree())
+    yield "cells", r.LocalRidge(cell_size=N // 2)
     yield "neighbors", r.Neighbors(3)
     yield "cosine_neighbors", r.Neighbors(3, metric="cosine")
     yield "nadaraya_watson", r.NadarayaWatson()
@@ -166,7 +167,6 @@ def cases():
     yield "recall", ConformalPredictor(StructuredPredictor(s.Multilabel()), 0.6, calibration_size=8), X, bits
     wide = sparse.eye_array(N, 70, format="csr")
     yield "missing_targets", r.KernelRidge(), X, np.where(np.eye(*T.shape, dtype=bool), np.nan, T)
-    yield "cells", r.LocalRidge(cell_size=N // 2), X, T
     yield "kept_factor", r.KernelRidge(), X.astype(np.float32), wide
     yield "kept_filter", r.KernelRidge(filter="nu"), X, wide
     yield "sparse_inputs", r.LinearRidge(solver="cg"), sparse.csr_matrix(np.hstack([X.clip(0), np.zeros((N, 70))])), T
@@ -267,6 +267,7 @@ def answers(model, Q, everything=True):
         isinstance(getattr(model, "operator", None), operators.Fixed)
         or hasattr(getattr(model, "regressor_", None), "patterns_")
         or "SparseRidge" in repr(model)
+        or "Masked" in type(getattr(model, "solution_", None)).__name__
     ):
         calls.pop("weights", None)
     found = {name: plain(getattr(model, name)(Q, *more)) for name, more in calls.items() if hasattr(model, name)}

@@ -268,7 +268,7 @@ class SketchedRidge(_ApproximateRidge):
 
     def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
         m = _width(self.n_components, "n_components", X.shape[0])
-        return Nystrom.sketched(self.kernel_, X, m, self.density, random)
+        return Nystrom.sketched(self.kernel_, X, m, self.density, random, weights)
 
 
 def _are_row_numbers(centres: Any) -> bool:
