@@ -71,7 +71,7 @@ def test_a_pattern_replaces_only_its_own_rows(timing, page, monkeypatch):
 
     pretend(monkeypatch, timing, [])
     page.RESULTS.write_text("{}")
-    run("Exact fit|Predict 10|over 10", 6.0)
+    run("Exact fit$|Predict 10|over 10", 6.0)
     run("over 10", 1.0)
     readme = " ".join(page.README.read_text("utf-8").split())
     assert "3.0x the speed of scikit-learn in 25% of its memory, prediction at 3.0x" in readme

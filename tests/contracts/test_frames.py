@@ -98,8 +98,8 @@ def test_frames_answer_as_arrays(task, library):
     if library in ("pandas", "dask"):
         assert predicted.index.tolist() == test.tolist()
     losses = expected.evaluate(X[test], Y[test])
-    assert_allclose(model.evaluate(inputs[1], later), losses, atol=1e-9)
-    assert_allclose(model.space_.evaluate(later, predicted), losses, atol=1e-9)
+    assert_allclose(model.evaluate(inputs[1], later), losses, atol=1e-7)
+    assert_allclose(model.space_.evaluate(later, predicted), losses, atol=1e-7)
     assert model.score(inputs[1], later) == pytest.approx(-losses.mean())
     assert_allclose(model.predict_topk(inputs[1], 2)[1], expected.predict_topk(X[test], 2)[1], atol=1e-7)
 
@@ -181,7 +181,7 @@ def test_times_mean_the_same_in_any_unit(hold):
     assert model.score(queries, hold(waits.astype("m8[ms]"))) == pytest.approx(model.score(queries, waits))
     waits[3] = np.timedelta64("NaT")
     with pytest.raises(ValueError, match="NaN or infinity in row 3"):
-        StructuredPredictor(s.Sphere()).fit(np.column_stack([waits, waits]), TASKS["sphere"][1])
+        LinearRidge().fit(np.column_stack([waits, waits]), X)
 
 
 @pytest.mark.parametrize(

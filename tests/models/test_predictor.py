@@ -175,7 +175,7 @@ def test_very_wide_sparse_labels_stay_sparse(rng):
         ({}, lambda X, Y: (X, None), "requires y"),
         ({}, lambda X, Y: (X[:, 0], Y), "Reshape"),
         ({}, lambda X, Y: (X, Y + (np.arange(50) == 8)[:, None] * 2), "row 8"),
-        ({}, lambda X, Y: (X, np.where((np.arange(50) == 8)[:, None], np.nan, Y)), "row 8"),
+        ({}, lambda X, Y: (X, np.where((np.arange(50) == 8)[:, None], np.inf, Y)), "row 8"),
         ({}, lambda X, Y: (X, Y, np.ones(3)), "sample_weight"),
         ({"space": "hamming"}, None, "structkit.spaces"),
         ({"space": Rankings("f1")}, None, "kendall"),

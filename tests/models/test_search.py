@@ -128,7 +128,7 @@ def test_the_walk_over_widths_ends_at_its_limits(problem, monkeypatch):
     monkeypatch.setattr(Gaussian, "axes", lambda self: [Axis("gamma", lambda power: 4.0**power, (0, 0))])
     monkeypatch.setattr(_estimator, "_SCREEN_ROWS", 20)
     X, T, _ = problem
-    search = StructuredPredictorCV(Multilabel(), KernelRidge(Gaussian())).fit(X, T > 0)
+    search = StructuredPredictorCV(Multilabel(), KernelRidge(Gaussian())).fit(X, T.mean(axis=0) < T)
     assert len(set(search.cv_results_["param_regressor__kernel__gamma"])) == 1
 
 

@@ -69,7 +69,7 @@ def test_trees_reach_the_leaves_that_scikit_learn_does(rng, forest):
     X = np.float32(1000) + np.spacing(np.float32(1000)) * rng.integers(0, 9, (203, 6)).astype(np.float32)
     X[:, 2] = 0
     trees = Trees(forest.fit(X, rng.normal(size=203)))
-    trees.check()
+    trees._check_loaded()
     theirs = forest.apply(X).reshape(203, -1)
     for form in (X, sparse.csr_array(X)):
         for ours, expected in zip(trees.apply(form).T, theirs.T, strict=True):

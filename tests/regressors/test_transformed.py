@@ -26,7 +26,7 @@ def test_a_raw_table_serves_a_loss_that_needs_weights(rng):
     columns = make_column_transformer((OneHotEncoder(), ["colour"]), remainder="passthrough")
     space, table = Objects(lambda true, predicted: abs(true - predicted)), columns.fit_transform(X)
     ours = StructuredPredictorCV(space, Transformed(columns, KernelRidge())).fit(X, y, w)
-    plain = StructuredPredictorCV(space).fit(table, y, w)
+    plain = StructuredPredictorCV(space, KernelRidge()).fit(table, y, w)
     assert_allclose(ours.cv_results_["mean_test_score"], plain.cv_results_["mean_test_score"])
     assert_allclose(ours.weights(X[:5]), plain.weights(table[:5]), atol=1e-6)
     assert list(ours.feature_names_in_) == ["size", "colour"]

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ..._backend._batches import dense
 from ..._data._frames import from_seconds
-from ...spaces import Product
-from ...spaces._composite._product_loss import _parts
-from ...spaces._continuous._base import check_table
-from ...spaces._discrete._label_matrix import set_sizes
+from ..._data._validation import check_matrix
 from .._calibration import label_space
 
 # Equal scores must stay equal when they are computed in other blocks, with other rounding.
@@ -40,7 +38,7 @@ class TrueLabels(NamedTuple):
             return None
         batch = space.check(Y)
         rows, columns = sparse.csr_array(space.indicators(batch)).nonzero()
-        sizes = set_sizes(batch)
+        sizes = space._sizes(batch)
         unknown = np.arange(len(sizes)).repeat(sizes - np.bincount(rows, minlength=len(sizes)))
         lacking, P = np.full(len(unknown), -1), _probabilities(space, G)
         return cls(
@@ -85,13 +83,13 @@ def errors(space: Any, predicted: Any, Y: Any) -> np.ndarray | None:
 
 def ends(space: Any, outputs: Any) -> Any:
     """The lowest and the highest value that each output gives each real coordinate. A product's stand side by side."""
-    if isinstance(space, Product):
-        parts = map(ends, space.loss_.spaces, _parts(space._tuples(outputs, "Y")))
+    if hasattr(space, "_by_part"):
+        parts = (ends(*part) for part in space._by_part(outputs))
         found = [np.reshape(pair, (2, len(pair[0]), -1)) for pair in parts if pair is not None]
         return np.concatenate(found, axis=2) if found else None
     if space.estimator_type != "regressor":
         return None
-    values = check_table(outputs, "Y", ndim=0) if np.ndim(outputs) < 3 else np.asarray(outputs, np.float64)
+    values = dense(check_matrix(outputs, "Y", ndim=0)) if np.ndim(outputs) < 3 else np.asarray(outputs, np.float64)
     values = values.reshape(len(values), *space._training.batch.shape[1:], -1)
     return values.min(axis=-1), values.max(axis=-1)
 

@@ -13,7 +13,6 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._backend import _array
-from ...kernels import Gaussian, RadialKernel
 from ...parallel import Rows
 from ...regressors import KernelRidge
 from ._automatic import descend
@@ -45,12 +44,12 @@ class DenseSearch:
             return
         if whole.n_rows < _FEWEST_ROWS or trials.leader is None or _WIDTH not in (leader := trials.best.params):
             return
-        kernel = leader.get(_KERNEL, regressor.kernel) or Gaussian()
+        kernel = leader.get(_KERNEL, regressor.kernel)
         # A kernel that was learnt from the rows has seen their spacing, and flatters those that are held out here.
-        is_fixed = isinstance(kernel, RadialKernel)
+        is_fixed, plainest = regressor.radial_kin(kernel)
         if len(whole.data.X.shape) != 2 or not (is_fixed or _KERNEL in leader):
             return
-        family = Gaussian(normalize=kernel.normalize if is_fixed else "units") if _KERNEL in leader else kernel
+        family = plainest if _KERNEL in leader or kernel is None else kernel
         exponents, trials.margin = self._exponents(family), None
         before = trials.leader, trials.held_out, trials.closest
         rival = self._narrow_rival(leader, family, exponents)
@@ -69,7 +68,7 @@ class DenseSearch:
 
         descend(at_width, (0.0,), (0.5,), (-2, 3))
 
-    def _exponents(self, family: RadialKernel) -> np.ndarray:
+    def _exponents(self, family: Any) -> np.ndarray:
         """Minus the logarithm of the kernel at ``gamma=1``, between all rows and a few. Infinite at weight 0."""
         data = self.whole.data
         sample = data.X[self.whole.sample.rows[:2000]]
@@ -78,7 +77,7 @@ class DenseSearch:
         found = Rows(data.X).map(lambda rows: -unit.log_tile(unit.transform(_array.to_host(rows)), centres), 4096)[:]
         return found if data.weights is None else np.where(data.weights[:, None] > 0, found, np.inf)
 
-    def _narrow_rival(self, leader: dict[str, Any], family: RadialKernel, exponents: np.ndarray) -> Any:
+    def _narrow_rival(self, leader: dict[str, Any], family: Any, exponents: np.ndarray) -> Any:
         """The parameters of a narrow kernel that clearly beats the leader on the small neighbourhoods, or None."""
         stage, ranked = self._around(exponents, *_SMALL), np.partition(exponents, _REACHES, axis=0)
         start = {key: value for key, value in leader.items() if key.startswith("space")}

@@ -12,7 +12,7 @@ from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_number
 from ..._linalg import EXACT, LOOSE, Iterating, check_checkpoint
 from ..._saving import saves
-from ...kernels import Kernel
+from ...kernels import Gaussian, Kernel, RadialKernel
 from ...kernels._features import Nystrom
 from ...operators import Operator
 from ...parallel import Shards
@@ -103,6 +103,14 @@ class KernelRidge(KernelMixin, Ridge):
     def leave_one_out_rows(self) -> int:
         """The most rows on which a search should use leave-one-out, whose time still grows as their cube."""
         return 20_000
+
+    @staticmethod
+    def radial_kin(kernel: Kernel | None) -> tuple[bool, Kernel]:
+        """Whether a kernel depends on a fixed distance alone, and a Gaussian kernel that scales columns alike."""
+        kernel = kernel or Gaussian()
+        if isinstance(kernel, RadialKernel):
+            return True, Gaussian(normalize=kernel.normalize)
+        return False, Gaussian(normalize="units")
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         y, missing = (y, None) if isinstance(X, Shards) else without_missing(y)

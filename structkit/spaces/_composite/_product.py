@@ -153,6 +153,10 @@ class Product(Space):
             return None not in lengths
         return None not in lengths and count not in lengths
 
+    def _by_part(self, outputs: Any) -> list[tuple[Space, Any]]:
+        """Each fitted space, with its part of these outputs."""
+        return list(zip(self.loss_.spaces, _parts(self._tuples(outputs, "Y")), strict=True))
+
     def _tuples(self, Y: Any, name: str, other: Any = None) -> Array:
         """One tuple per row. A part that is a frame is matched by name to the training one, or else to ``other``'s."""
         count = len(self.make_loss().spaces)

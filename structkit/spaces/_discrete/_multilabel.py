@@ -87,6 +87,7 @@ class Multilabel(LabelSpace):
     """
 
     _holds_sets = True
+    _sizes = staticmethod(set_sizes)
 
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {
         "hamming": LabelHamming,
