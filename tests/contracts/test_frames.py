@@ -445,3 +445,13 @@ def test_dates_are_the_same_labels_as_objects():
     days = BITS[:, 0].astype("M8[D]")
     model = StructuredPredictor(s.Multiclass()).fit(X, days.astype("M8[ns]"))
     assert model.score(X, days.tolist()) == model.score(X, days) > -0.1
+
+
+def test_labelled_bounds_and_weights_are_never_read_by_position():
+    Y = pd.DataFrame(X, columns=list("abc"))
+    low = pd.Series({"c": 5.0, "a": -9.0, "b": -9.0})
+    with pytest.raises(ValueError, match="bounds names"):
+        s.Reals(bounds=(low, None)).fit(Y)
+    assert StructuredPredictor(s.Reals(bounds=(low[Y.columns], None))).fit(X, Y).predict(X)["c"].min() == 5
+    space = s.Product({name: s.Reals() for name in "abc"}, pd.Series({"c": 2.0, "a": 0.0, "b": 0.0}))
+    assert_allclose(space.evaluate(Y, 0 * Y), 2 * Y["c"] ** 2)

@@ -46,7 +46,7 @@ class SparseRidge(Smoother):
 
     Attributes
     ----------
-    coef_ : CSR array of shape (len(features_) + 1, r)
+    coef_ : CSR array of shape (n_occurring + 1, r)
         For the features that occur, less ``offsets_`` and over ``scale_``, and then for a constant one.
 
     Examples

@@ -80,7 +80,8 @@ class Product(Space):
         count = len(self.spaces)
         if self.weights is None:
             return np.array([1.0] * count)
-        weights = self.weights
+        is_named = hasattr(self.weights, "iloc") and self.weights.index.dtype.kind != "i"
+        weights = self.weights.to_dict() if is_named and isinstance(self.spaces, Mapping) else self.weights
         if isinstance(weights, Mapping):
             if not (isinstance(self.spaces, Mapping) and set(weights) <= set(self.spaces)):
                 raise ValueError(f"The keys of weights must be keys of spaces; got {list(weights)}.")

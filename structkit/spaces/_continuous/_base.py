@@ -157,6 +157,13 @@ def squared_lengths(rows: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", rows, rows)
 
 
+def require_named_alike(bounds: Any, names: list[Any] | None) -> None:
+    """Refuse a side of ``bounds`` whose labels show that it is not in the order of the outputs' columns."""
+    for side in bounds if isinstance(bounds, list | tuple) and names else ():
+        if hasattr(side, "iloc") and (labels := list(side.index)) not in (names, list(range(len(labels)))):
+            raise ValueError(f"bounds names {labels}, but Y has the columns {names}. Pass bound[Y.columns].")
+
+
 def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
     """``(low, high)`` for outputs of this shape, flattened. Each side is None, a number or an array."""
     if bounds is None:

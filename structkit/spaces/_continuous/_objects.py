@@ -16,7 +16,7 @@ from .._decode._decoder import Decoder, Queries, Refined, in_blocks
 from .._decode._topk import among_candidates
 from .._loss import Loss
 from .._space import checked_pair, losses
-from ._base import ShapedSpace, check_arrays, check_bounds, shaped_like
+from ._base import ShapedSpace, check_arrays, check_bounds, require_named_alike, shaped_like
 from ._output_kernel import OutputKernel, samples
 from ._preimage import Preimages
 
@@ -102,6 +102,7 @@ class Objects(ShapedSpace):
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         T = super()._fit(Y, sample_weight, explicit)
+        require_named_alike(self.bounds, self.form_.names)
         check_bounds(self.bounds, self._training.batch.shape[1:])
         return T
 

@@ -15,7 +15,16 @@ from .._decode._candidates import CandidateSearch, TrainingOutputs
 from .._decode._decoder import AmongCandidates, Decoder
 from .._loss import FunctionLoss, Loss
 from .._space import fittable
-from ._base import ContinuousSpace, NumericDecoder, PrunedSearch, check_arrays, check_table, refuse_rows, shaped_like
+from ._base import (
+    ContinuousSpace,
+    NumericDecoder,
+    PrunedSearch,
+    check_arrays,
+    check_table,
+    refuse_rows,
+    require_named_alike,
+    shaped_like,
+)
 from ._constraints import Points, Region, make_region
 from ._grid import Gridded
 from ._quantiles import Quantiles
@@ -115,6 +124,7 @@ class Reals(ContinuousSpace):
         return batch
 
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
+        require_named_alike(self.bounds, self.form_.names)
         loss, self.region_ = self.make_loss(), None
         batch, gaps = self._with_gaps(Y, "Y", loss)
         self._training, gaps = TrainingOutputs(batch, sample_weight), gaps.reshape(len(batch), -1)
