@@ -51,7 +51,9 @@ def _measure_size(job: Job, rows: int) -> dict:
     def run(side: str) -> None:
         answers[side] = calls[side]()
 
-    times = least_times([partial(run, side) for side in calls], turns=3 if job.is_headline else 2)
+    # A short call may wait ten times its length for BLAS's threads to wake, so it gets more turns.
+    turns = 4 if rows == job.rows else 3 if job.is_headline else 2
+    times = least_times([partial(run, side) for side in calls], turns=turns)
     sides = {
         side: {"seconds": float(f"{least:.4g}"), "loss": float(f"{case.loss(answers[side]):.4g}")}
         for side, least in zip(calls, times, strict=True)

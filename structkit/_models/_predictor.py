@@ -249,7 +249,7 @@ class StructuredPredictor(Predictor):
     regressor : estimator, optional
         One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. For
         labels it may be a classifier. By default
-        `KernelRidge` up to 20,000 rows and `NystromRidge` beyond.
+        `KernelRidge` up to 120,000 rows and `LocalRidge` beyond.
     n_jobs : int, optional
         Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
 
