@@ -100,9 +100,6 @@ def _rows(name: str, result: dict):
     label = f"**{name}**: {result['about']}"
     for size in result["sizes"]:
         ours = size["sides"][OURS]
-        if not _peers(size):
-            yield label, f"{size['rows']:,}", _cost(ours), "none", "", f"{ours['loss']:.4g}"
-            label = ""
         for peer, theirs in _peers(size).items():
             costs = _cost(ours), f"{peer} {_cost(theirs)}", f"{_ratio(size, peer):.1f}x"
             yield label, f"{size['rows']:,}", *costs, f"{ours['loss']:.4g} / {theirs['loss']:.4g}"
@@ -150,7 +147,6 @@ def _headline(results: dict) -> str:
         min(_ratio(size, peer) for peer in _peers(size))
         for result in results.values()
         for size in result.get("sizes", ())
-        if _peers(size)
     ]
     text = (
         f"On {results[names[0]]['machine'].partition(' (')[0]}, an exact fit on {fit['rows']:,} rows runs at "

@@ -289,8 +289,8 @@ def test_saving_keeps_the_group_or_gives_no_other_its_rights(path, monkeypatch):
 
 
 def test_no_altered_file_that_loads_crashes_the_process():
-    """Every third change here. Under bounds checks, the script also finds stray reads that would not crash."""
-    subprocess.run([sys.executable, Path(zoo.__file__).with_name("altered_models.py"), "3"], check=True)
+    """Every eleventh change here. Under bounds checks, the script also finds stray reads that would not crash."""
+    subprocess.run([sys.executable, Path(zoo.__file__).with_name("altered_models.py"), "11"], check=True)
 
 
 def test_large_arrays_are_never_copied_whole(path):

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
 
 from structkit import PartPredictor, SequenceTagger
 from structkit.structures import Graph, Matching, Tree
@@ -12,7 +13,7 @@ from ..job import Case, Job
 QUERIES = 200
 
 
-def _case(model, X, Y, n, peers=dict):
+def _case(model, X, Y, n, peers):
     true = np.concatenate(Y[n:])
     return Case(
         lambda: model.fit(X[:n], Y[:n]).predict(X[n:]), peers, lambda Z: np.mean(np.concatenate(list(Z)) != true)
@@ -47,7 +48,17 @@ def trees(n):
     # A token's head is the nearest one that outranks it.
     ranks, places = tags * 15 + np.arange(15), np.arange(15)
     gaps = np.where(ranks[:, None] > ranks[:, :, None], abs(places[:, None] - places), np.inf)
-    return _case(PartPredictor(Tree()), X, np.where(gaps.min(axis=2) < np.inf, gaps.argmin(axis=2) + 1, 0), n)
+    Y = np.where(gaps.min(axis=2) < np.inf, gaps.argmin(axis=2) + 1, 0)
+
+    def by_arc():
+        # Each token takes its likeliest head, so the result need not be a tree.
+        heads, offsets = np.c_[np.full(len(tags), 10), tags], np.arange(16) - places[:, None] + 14
+        pairs, spans = np.broadcast_arrays(11 * tags[..., None] + heads[:, None], offsets)
+        arcs = OneHotEncoder().fit_transform(np.c_[pairs.ravel(), spans.ravel()])
+        model = LogisticRegression().fit(arcs[: 240 * n], np.eye(16)[Y[:n]].ravel())
+        return model.decision_function(arcs[240 * n :]).reshape(-1, 15, 16).argmax(axis=2)
+
+    return _case(PartPredictor(Tree()), X, Y, n, lambda: {"Logistic on arcs": by_arc})
 
 
 def matchings(n):
