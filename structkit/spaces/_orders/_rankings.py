@@ -24,6 +24,12 @@ _MISSING = ("ignore", "last")
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        # The compiled searches size their tables by the number of items.
+        if "loss_" in vars(self) and getattr(self.loss_, "n_items_", self.n_items_) != self.n_items_:
+            raise ValueError("The space and its loss disagree on the number of items.")
+
     def check_candidates(self, Z: Any, name: str = "candidates") -> np.ndarray:
         """Full rankings without ties, as ranks 1..m."""
         ranks = self._check_predictions(Z, name)
