@@ -12,6 +12,7 @@ from scipy import optimize
 from . import _jit
 from ._base import Component, check_count, check_number
 from ._data._validation import check_matrix
+from ._saving import require_shape
 
 __all__ = ["Assignment", "IntegerProgram", "Knapsack", "Problem", "ShortestPath"]
 
@@ -55,7 +56,13 @@ class Problem(Component):
             raise ValueError(
                 f"costs has {table.shape[-1]} values a row, but {self!r} has {self.n_variables} variables."
             )
-        return self.minimise(np.atleast_2d(-table if self.maximize else table + 0.0)).reshape(table.shape)
+        rows = np.atleast_2d(-table if self.maximize else table + 0.0)
+        if not (exact := self.is_exact(rows)).all():
+            raise ValueError(
+                f"{type(self).__name__} cannot be sure to solve costs row {exact.argmin()}. On a graph with cycles, "
+                "give no negative cost."
+            )
+        return self.minimise(rows).reshape(table.shape)
 
     def kbest(self, costs: np.ndarray, k: int) -> np.ndarray:
         """The ``k`` cheapest solutions for one vector of costs, or all if there are fewer, by Lawler's method.
@@ -147,6 +154,7 @@ class ShortestPath(Problem):
 
     def minimise(self, costs: np.ndarray) -> np.ndarray:
         tails, heads, source, target, has_cycles = self._graph
+        require_shape(costs, None, len(tails))
         order, Z = tails.argsort(kind="stable"), np.zeros(costs.shape, np.int64)
         starts = tails[order].searchsorted(np.arange(max(tails.max(), heads.max()) + 2))
         costs = np.ascontiguousarray(costs.clip(0) if has_cycles else costs)
@@ -239,6 +247,7 @@ class Knapsack(Problem):
         weights, capacity = self._limits()
         if self._cells() > _KNAPSACK_CELLS:
             return IntegerProgram(optimize.LinearConstraint(weights, ub=capacity)).minimise(costs)
+        require_shape(costs, None, weights.shape[1])
         Z, room = np.zeros(costs.shape, np.int64), int(min(capacity[0], weights.sum()))
         _jit.problems.knapsacks(np.ascontiguousarray(costs), weights[0].clip(max=room + 1).astype(np.intp), room, Z)
         return Z

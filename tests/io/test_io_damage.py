@@ -17,8 +17,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from structkit import StructuredPredictor
 from structkit.io import ModelFileError, _container, _migrations, load, save
+from structkit.problems import Knapsack, ShortestPath
 from structkit.regressors import Forest, KernelRidge
-from structkit.spaces import Multiclass, Multilabel
+from structkit.spaces import Multiclass, Multilabel, Reals
 
 
 @pytest.fixture
@@ -291,6 +292,20 @@ def test_saving_keeps_the_group_or_gives_no_other_its_rights(path, monkeypatch):
 def test_no_altered_file_that_loads_crashes_the_process():
     """Every eleventh change here. Under bounds checks, the script also finds stray reads that would not crash."""
     subprocess.run([sys.executable, Path(zoo.__file__).with_name("altered_models.py"), "11"], check=True)
+
+
+@pytest.mark.parametrize("problem", [ShortestPath([(0, 1)] * 3, 0, 1), Knapsack([1, 2, 3], 3)])
+def test_costs_of_another_width_never_reach_a_compiled_solver(problem):
+    with pytest.raises(ValueError, match="has shape"):
+        problem.minimise(np.ones((1, 2)))
+
+
+def test_bounds_that_leave_no_value_are_refused(path):
+    space = Reals("absolute").fit([1.0, 2.0])
+    space.loss_.box_.low[:] = np.inf
+    save(space, path)
+    with pytest.raises(ModelFileError, match="bounds leave no value"):
+        load(path)
 
 
 def test_large_arrays_are_never_copied_whole(path):

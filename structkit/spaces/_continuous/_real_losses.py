@@ -58,6 +58,10 @@ class RealLoss(NumericLoss):
         """Rows of coordinates as a batch of outputs."""
         return rows.reshape(len(rows), *self.shape_)
 
+    def _check_loaded(self) -> None:
+        if "box_" in vars(self):  # a sweep needs a point within the bounds
+            check_bounds(self.box_, self.box_.low.shape)
+
 
 class Squared(RealLoss, MeanLoss):
     """``||y - z||**2``."""

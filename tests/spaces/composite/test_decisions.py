@@ -152,3 +152,10 @@ def test_bad_input_is_refused(problem, width, message):
 def test_only_solutions_are_scored():
     with pytest.raises(ValueError, match="Y_pred row 1 is no solution"):
         Decisions(Assignment(2)).evaluate(np.ones((2, 4)), [[1, 0, 0, 1], [1, 1, 0, 0]])
+
+
+def test_known_costs_are_solved_exactly_or_refused():
+    edges = [(0, 1), (1, 2), (0, 2)]
+    assert ShortestPath(edges, 0, 2).solve([2, -5, 1]).tolist() == [1, 1, 0]
+    with pytest.raises(ValueError, match="no negative cost"):
+        ShortestPath([*edges, (2, 0)], 0, 2).solve([2, -5, 1, 9])
