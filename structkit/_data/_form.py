@@ -1,6 +1,8 @@
 """The way out: predictions in the frame, column types and category orders of the training outputs."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from numbers import Number
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from ._frames import (
     in_column_order,
     time_dtype,
     to_numbers,
+    to_numpy,
 )
 
 
@@ -30,6 +33,8 @@ class Column(NamedTuple):
     native: Any = None
     categories: list[Any] | None = None
     ordered: bool = False
+    #: That of a cell, which a space of numbers spreads over as many columns.
+    shape: tuple[int, ...] = ()
 
 
 class Form(NamedTuple):
@@ -78,7 +83,11 @@ class Form(NamedTuple):
             return Z
         if self.library is None:
             return from_seconds(Z, self.columns[0].plain) if Z.dtype.kind == "f" else Z
-        if Z.shape[1:] == (len(self.columns),):
+        stops = np.cumsum([math.prod(column.shape) for column in self.columns])
+        if len(stops) > 1 and Z.dtype != object and Z.shape[1:] == (stops[-1],):
+            blocks = zip(np.hsplit(Z, stops[:-1]), (column.shape for column in self.columns), strict=True)
+            parts = [object_array(block.reshape(-1, *shape)) if shape else block[:, 0] for block, shape in blocks]
+        elif Z.shape[1:] == (len(self.columns),):
             parts = list(Z.T)
         elif len(self.columns) == 1:
             parts = [Z if Z.ndim == 1 else object_array(Z)]
@@ -91,7 +100,11 @@ class Form(NamedTuple):
 def _type_of(column: Any, library: str) -> Column:
     if (within := arrow_within(column)) is not column:
         column, library = within, "pyarrow"
-    plain = np.asarray(column[:0] if library != "pandas" else column.iloc[:0]).dtype
+    rows, shape = column.iloc if library == "pandas" else column, ()
+    plain = (empty := np.asarray(rows[:0])).dtype
+    if len(column) and (plain.kind == "O" or empty.ndim > 1):
+        with suppress(ValueError):  # a ragged cell
+            shape = np.shape(to_numpy(rows[:1])[0])
     times = time_dtype(np.asarray(column)) if plain.kind == "O" else None
     if library == "pyarrow":
         native = import_module(library).schema([("", column.type)]).serialize().to_pybytes()
@@ -99,7 +112,7 @@ def _type_of(column: Any, library: str) -> Column:
         native = "Categorical" if "Categorical" in str(column.dtype) else getattr(column.dtype, "time_zone", None)
     else:
         native = None if isinstance(column.dtype, np.dtype) else column.dtype.name
-    return Column(times or (plain.name if plain.kind in "biufmM" else "object"), native, *categories_of(column))
+    return Column(times or (plain.name if plain.kind in "biufmM" else "object"), native, *categories_of(column), shape)
 
 
 def _typed(values: np.ndarray, column: Column) -> tuple[np.ndarray, Column | None]:

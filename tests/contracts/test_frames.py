@@ -258,6 +258,18 @@ def test_a_column_of_vectors_is_a_table(hold):
     assert_array_equal(StructuredPredictor(s.Rankings()).fit(column(X), column(RANKS)).predict(X), expected)
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+@pytest.mark.parametrize("space", [s.Reals(), s.Product({"x": s.Reals(), "v": s.Reals()})])
+def test_a_column_of_vectors_beside_another_comes_back_as_one(library, space, tmp_path):
+    Y = LIBRARIES[library](pd.DataFrame({"v": X[:, :2].tolist(), "x": X[:, 2]}))
+    model, plain = StructuredPredictor(space).fit(X, Y), StructuredPredictor(s.Reals()).fit(X, X)
+    save(model, tmp_path / "model")
+    found = load(tmp_path / "model").predict(X)
+    assert type(found) is type(Y)
+    assert_allclose(np.c_[np.stack(np.asarray(found["v"])), np.asarray(found["x"])], plain.predict(X), atol=1e-6)
+    assert model.score(X, Y) == pytest.approx(plain.score(X, X))
+
+
 @pytest.mark.parametrize("fill", [0.0, np.nan])
 def test_a_sparse_frame_means_what_its_dense_form_does(fill):
     ratings = pd.DataFrame([[fill, 1.0, 5.0], [2.0, fill, fill]])
