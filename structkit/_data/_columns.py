@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Set
+from contextlib import suppress
+from datetime import date, datetime, time
 from hashlib import blake2b
 from itertools import chain
 from numbers import Number
@@ -12,12 +14,13 @@ import numpy as np
 
 from .._saving import saves
 from ._frames import column_numbers, is_missing, time_dtype
+from ._strings import is_numeral
 
 # Levels and words that get a feature each. Further levels share the bits of a code.
 _MOST_LEVELS, _MOST_WORDS, _CODE_BITS = 48, 256, 32
-# A column of text is one of numbers, with a few marks for gaps, from this many distinct numerals.
-_MANY_NUMERALS = 10
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+# A column of text is one of numbers or dates, with a few marks for gaps, from this many distinct ones.
+_MANY_VALUES = 10
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 _WORD = re.compile(r"\w+")
 _LISTS = (list, tuple, Set, np.ndarray)
 # In days. Counted from a Monday that was also New Year's Day.
@@ -44,21 +47,28 @@ class Numbers:
         return is_missing(value) or (isinstance(value, str) and value in self.marks)
 
 
-@saves("periods")
+@saves("periods", "marks")
 class Dates:
     """Days since 1970, and the time since the start of the day, week or year for each of the ``periods``."""
 
-    def __init__(self, values: np.ndarray, name: str) -> None:
+    #: Texts that mean a gap.
+    marks: tuple[str, ...] = ()
+
+    def __init__(self, values: np.ndarray, name: str, marks: tuple[str, ...] = ()) -> None:
         self.periods: tuple[float, ...] = ()
+        self.marks = marks
         days = self(values, name)[:, 0]
         days = days[~np.isnan(days)]
         self.periods = tuple(p for p in _PERIODS if len(days) and np.ptp(days) >= p and np.ptp(days % p) > 0)
 
     def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
         if values.dtype.kind in "OU":
-            values = np.fromiter(map(_parsed_date, values.tolist()), object)
+            values = np.fromiter((None if self._is_gap(v) else _parsed_date(v) for v in values.tolist()), object)
         days = column_numbers(values, name) / 86_400
         return np.column_stack([days, *((days - _MONDAY) % period for period in self.periods)])
+
+    def _is_gap(self, value: Any) -> bool:
+        return isinstance(value, str) and (value in self.marks or not value.strip())
 
 
 @saves("levels")
@@ -140,13 +150,19 @@ def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name
 
 def _reader_of_text(values: np.ndarray, known: list[Any], name: str) -> Reader:
     distinct = set(known)
-    texts = sorted(str(value) for value in distinct if not _is_numeral(value))
-    if not texts or len(distinct) - len(texts) >= max(_MANY_NUMERALS, 4 * len(texts)):
+    texts = sorted(str(value) for value in distinct if not is_numeral(value))
+    if _are_marks(texts, distinct):
         return Numbers(marks=tuple(texts))
-    if all(_ISO_DATE.fullmatch(text) or not text.strip() for text in texts) and len(texts) == len(distinct) > 1:
-        return Dates(values, name)
+    undated = [value for value in distinct if not isinstance(_parsed_date(value), date)]
+    if len(distinct) > 1 and _are_marks(marks := sorted(filter(str.strip, map(str, undated))), distinct):
+        return Dates(values, name, tuple(marks))
     is_free = len(texts) > max(_MOST_LEVELS, len(known) // 4) and sum(" " in text for text in texts) > len(texts) / 2
     return Words(known) if is_free else Categories(_counts(values.tolist()))
+
+
+def _are_marks(odd: list[str], distinct: set[Any]) -> bool:
+    """Whether so few of a column's distinct values are of another kind that they must stand for gaps."""
+    return not odd or len(distinct) - len(odd) >= max(_MANY_VALUES, 4 * len(odd))
 
 
 def _level(value: Any) -> str | None:
@@ -180,15 +196,11 @@ def _words(value: Any) -> set[Any]:
     return set() if is_missing(value) else set(_WORD.findall(str(value).lower()))
 
 
-def _is_numeral(value: Any) -> bool:
-    try:
-        float(value)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
 def _parsed_date(value: Any) -> Any:
-    if isinstance(value, str) and (_ISO_DATE.fullmatch(value) or not value.strip()):
-        return np.datetime64(value.strip(), "us")
-    return value
+    """ISO text, a time of day or a period of pandas as a date. Anything else as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError):  # such as 0000-00-00
+            return datetime.fromisoformat(value) if _ISO_DATE.fullmatch(value) else value
+    if isinstance(value, time):
+        return datetime.combine(date(1970, 1, 1), value)
+    return getattr(value, "start_time", value)

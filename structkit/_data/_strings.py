@@ -56,14 +56,15 @@ def holds_strings(values: Any) -> bool:
         getattr(first, "ndim", 1) == 1
         and len(first) > 0
         and all(isinstance(t, str) for t in first)
-        and not all(map(_is_numeral, first))
+        and not all(map(is_numeral, first))
     )
 
 
-def _is_numeral(token: str) -> bool:
+def is_numeral(value: Any) -> bool:
+    """Whether this is a number, or text that reads as one."""
     try:
-        float(token)
-    except ValueError:
+        float(value)
+    except (TypeError, ValueError):
         return False
     return True
 

@@ -24,7 +24,8 @@ def as_table(X: Any) -> Any:
     """``X`` as a frame or an array of rows and columns in this process, or None if it is no dense table."""
     if library := frame_library(X):
         is_sparse = library == "pandas" and any(hasattr(dtype, "fill_value") for dtype in X.dtypes)
-        return None if is_sparse or 0 in X.shape else X
+        # A sparse matrix could not hold text or dates, so beside those a sparse column is one like any other.
+        return None if 0 in X.shape or (is_sparse and all(dtype.kind in "biuf" for dtype in X.dtypes)) else X
     if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple) and not holds_strings(X):
         X = np.array(X, dtype=object)
     if isinstance(X, np.ma.MaskedArray):

@@ -63,6 +63,25 @@ def test_numbers_and_dates_that_were_read_as_text():
     assert_array_equal(features(days)[:, 1], np.arange(20) % 7)
 
 
+def test_zones_marks_periods_and_times_of_day_are_dates_too():
+    times = pd.date_range("2001-03-01", periods=40, freq="31h", tz="UTC")
+    expected = features(column(times))
+    for same in (times.strftime("%Y-%m-%dT%H:%M:%SZ"), times.tz_convert("Europe/Oslo").astype(str)):
+        assert_allclose(features(column(same)), expected)
+    assert_allclose(features(column(times.tz_localize(None).to_period("h"))), expected)
+    assert_allclose(features(column(times.time))[:, 0], times.hour / 24)
+    marked = column([*times.astype(str), "?", "0000-00-00", ""])
+    assert_allclose(features(marked), features(column([*times, pd.NaT, pd.NaT, pd.NaT])))
+    with pytest.raises(ValueError, match="'1 May' in row 0"):
+        Table(marked, None).features(column(["1 May"]))
+
+
+def test_a_sparse_column_beside_text_is_read_as_its_dense_form():
+    frame = pd.DataFrame({"count": np.arange(20.0) % 3, "town": ["Oslo", "Lima"] * 10})
+    stored, y = frame.astype({"count": pd.SparseDtype(float, 0)}), np.arange(20) % 6
+    assert_array_equal(*(StructuredPredictor(Reals()).fit(X, y).predict(X) for X in (stored, frame)))
+
+
 def test_very_many_levels_take_few_features_and_stay_apart():
     codes = features(column([f"level {number // 6}" for number in range(6000)], dtype="category"))
     assert codes.shape[1] <= 80
