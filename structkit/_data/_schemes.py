@@ -8,15 +8,15 @@ import numpy as np
 from .._backend._batches import object_array
 from ._labels import Alphabet, row_finder
 
-# Each scheme's prefixes, those that must follow their own span, and those that need it continued.
+# Each scheme's prefixes, those that must follow their own span, and those that need it continued; then `span_prefixes`.
 _SCHEMES = {
     name: rules
     for names, *rules in [
-        ("BIO IOB2", "BI", "I", ""),
-        ("IOB1", "BI", "B", ""),
-        ("BIOES IOBES", "BIES", "IE", "BI"),
-        ("BILOU BIOUL", "BILU", "IL", "BI"),
-        ("BMES", "BMES", "ME", "BM"),
+        ("BIO IOB2", "BI", "I", "", "BIIB"),
+        ("IOB1", "BI", "B", "", "IIII"),
+        ("BIOES IOBES", "BIES", "IE", "BI", "BIES"),
+        ("BILOU BIOUL", "BILU", "IL", "BI", "BILU"),
+        ("BMES", "BMES", "ME", "BM", "BMES"),
     ]
     for name in names.split()
 }
@@ -39,8 +39,13 @@ def allowed_transitions(forbidden: Any, alphabet: Alphabet) -> np.ndarray:
     return allowed
 
 
+def span_prefixes(scheme: str) -> list[str]:
+    """The prefixes that a scheme gives a span's first, inner and last labels, and a span of one."""
+    return list(_SCHEMES[scheme][-1])
+
+
 def _scheme(name: str, labels: list[Any]) -> np.ndarray:
-    prefixes, continuing, unfinished = _SCHEMES[name]
+    prefixes, continuing, unfinished, _ = _SCHEMES[name]
     prefix, kind = _split(labels, prefixes, f"forbidden={name!r}", "For other labels, list the forbidden pairs.")
     same_span = np.isin(prefix, list("BIM"))[:, None] & (kind[:, None] == kind)
     return np.where(np.isin(prefix, list(continuing)), same_span, ~np.isin(prefix, list(unfinished))[:, None])

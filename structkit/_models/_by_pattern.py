@@ -56,12 +56,8 @@ class ByPattern(Component):
 
     def leave_one_out(self, X: Any, T: np.ndarray, rows: Any, weights: Any) -> Callable[[Any], np.ndarray]:
         """That of the regressor, for each column on its known rows. A gap, which is not scored, gets the mean."""
-        rows, patterns, means, paths = (
-            np.arange(len(T)) if rows is None else rows,
-            gap_patterns(T),
-            np.nanmean(T, 0),
-            [],
-        )
+        rows = np.arange(len(T)) if rows is None else rows
+        patterns, means, paths = gap_patterns(T), np.nanmean(T, 0), []
         for pattern, (known, inputs, targets, own) in enumerate(self._parts(X, T, weights)):
             if (scored := np.isin(rows, known)).any():
                 path = self.regressor.leave_one_out(inputs, targets, known.searchsorted(rows[scored]), own)

@@ -22,8 +22,7 @@ def from_marginals(space: Space, calibrated: bool = False) -> Space:
         return Restricted(from_marginals(space.space, calibrated), space.allowed)
     if isinstance(space, Product):
         parts = [from_marginals(part, calibrated) for part in space.make_loss().spaces]
-        spaces = dict(zip(space.spaces, parts, strict=True)) if isinstance(space.spaces, dict) else parts
-        return clone(space).set_params(spaces=spaces)
+        return clone(space).set_params(spaces=space._like(parts))
     return space.from_marginals(calibrated) if isinstance(space, Multilabel) else space
 
 

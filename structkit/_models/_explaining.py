@@ -8,7 +8,6 @@ from .._backend import _array
 from .._backend._batches import dense
 from .._base import IncompatibleError
 from ..parallel import spans
-from ..spaces._decode._decoding import Estimates
 from ._pairing import Pair, estimates
 
 # The values that are put in a column's place, and the outputs whose risks stand for an anchored estimate.
@@ -53,5 +52,5 @@ def _typical(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _risk_gaps(space: Any, first: np.ndarray, second: np.ndarray, landmarks: Any) -> np.ndarray:
-    risks = [space.risk(Estimates(G.__getitem__, len(G)), landmarks) for G in (first, second)]
-    return (risks[0] - risks[1]) / risks[0].shape[1] ** 0.5
+    gaps = space.risk(first, landmarks) - space.risk(second, landmarks)
+    return gaps / gaps.shape[1] ** 0.5

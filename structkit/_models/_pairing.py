@@ -44,7 +44,7 @@ from ..spaces._decode._decoding import Estimates
 from ._by_pattern import ByPattern
 from ._calibration import classifies, label_space, refuse_chunks
 from ._classifiers import ClassifierEstimates, from_marginals
-from ._witnesses import shard_witnesses, training_outputs
+from ._witnesses import shard_witnesses
 
 # The losses against this many outputs tell which outputs are alike.
 _LANDMARKS = 16
@@ -144,7 +144,7 @@ class Pair(NamedTuple):
     def _require_room_for(self, q: int, k: int, answers: Callable[[int], Any]) -> None:
         """Refuse ``k`` outputs for each of ``q`` queries if they cannot fit, judging by the first few ``answers``."""
         # Only decoding shows how many outputs there are, and how sparse, so it is tried if a dense result is too large.
-        if q > 2 and not fits_in_memory(16 * q * k * (1 + math.prod(training_outputs(self.space).shape[1:]))):
+        if q > 2 and not fits_in_memory(16 * q * k * (1 + math.prod(self.space._training.batch.shape[1:]))):
             one, two = (len(pickle.dumps(answers(count))) for count in (1, 2))
             _require_room(q, 2 * (two - one))  # blocks are held while they are joined
 
@@ -192,7 +192,7 @@ class Encoding:
         if chunked:
             refuse_chunks(self.space, regressor)
         if classifies(regressor):
-            return _fit_classifier(ClassifierEstimates(regressor, self.space), X, self.T, weights)
+            return fit_targets(ClassifierEstimates(regressor, self.space), X, self.T, weights, chunked)
         if (adapted := self.adapted(regressor)) is not regressor:
             return adapted.fit_by(partial(fit_targets, chunked=False), X, self.T, weights)
         if isinstance(regressor, Forest) and self.space.loss_.anchored:
@@ -288,15 +288,10 @@ def _for_many_labels(encoding: Encoding, X: Any) -> Regressor | None:
     return Neighbors() if m >= _MANY_LABELS and cells >= _MOST_CELLS and getattr(X, "ndim", 0) == 2 else None
 
 
-def _fit_classifier(model: ClassifierEstimates, X: Any, T: Array, weights: Any) -> Any:
-    with config_context(enable_metadata_routing=False):
-        return model.fit(X, T, **({} if weights is None else {_weight_keyword(model.classifier): weights}))
-
-
 def fit_targets(regressor: Any, X: Any, T: Array, weights: Any, chunked: bool) -> Any:
     """Fit any regressor to encoded outputs, in the form that it takes them."""
     options = {} if weights is None else {_weight_keyword(regressor): weights}
-    if not isinstance(regressor, Regressor):
+    if not isinstance(regressor, Regressor | ClassifierEstimates):
         n, r = T.shape
         require_memory(16 * n * r * sparse.issparse(T), f"Dense {n:,} x {r:,} targets", "Use KernelRidge.")
         T = dense(T)[:, 0] if r == 1 else dense(T)
@@ -351,6 +346,8 @@ def _check_foreign(regressor: Any, weights: np.ndarray | None) -> None:
 
 def _weight_keyword(regressor: Any) -> str:
     """The argument of ``fit`` by which weights reach the regressor, or the last step of a pipeline."""
+    if isinstance(regressor, ClassifierEstimates):
+        return _weight_keyword(regressor.classifier)
     if isinstance(regressor, Pipeline):
         name, last = regressor.steps[-1]
         return f"{name}__{_weight_keyword(last)}"

@@ -248,8 +248,7 @@ class StructuredPredictor(Predictor):
         What a valid output is, and its loss.
     regressor : estimator, optional
         One from `structkit.regressors`, or for a loss with a finite encoding any scikit-learn regressor. For
-        labels it may be a classifier. By default
-        `KernelRidge` up to 120,000 rows and `LocalRidge` beyond.
+        labels it may be a classifier. By default `KernelRidge` up to 120,000 rows and `LocalRidge` beyond.
     n_jobs : int, optional
         Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
 
@@ -325,14 +324,7 @@ class StructuredPredictor(Predictor):
                 calibrate(encoding.space, held_out_parts(held_out, Y), regressor)
             elif not chunked:
                 model = StructuredPredictor(space, regressor, n_jobs=self.n_jobs)
-                calibrate_on_sample(
-                    encoding.space,
-                    model,
-                    fitted,
-                    X if table is None else inputs,
-                    Y,
-                    weights.values,
-                    encoding.T.shape[0],
-                )
+                features, n = X if table is None else inputs, encoding.T.shape[0]
+                calibrate_on_sample(encoding.space, model, fitted, features, Y, weights.values, n)
         self.pair_ = Pair(encoding.space, fitted, encoding.adds_total, table)
         return self

@@ -19,11 +19,6 @@ _MIXED_COLUMNS = 256
 _ROWS_PER_COLUMN = 8
 
 
-def training_outputs(space: Space) -> Array:
-    """The batch that a space was fitted on, less the rows of weight zero."""
-    return space._training.batch
-
-
 def stream_witnesses(space: Space, chunk: Any) -> Any:
     """Witnesses of a fitted space's training outputs, in the user's form, to be `joined` with a further chunk."""
     batch = space._training.distinct

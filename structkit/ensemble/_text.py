@@ -10,15 +10,12 @@ import numpy as np
 from .._backend._batches import object_array
 from .._backend._memory import require_memory
 from .._data._labels import Alphabet
-from .._data._schemes import Spans, allowed_transitions
+from .._data._schemes import Spans, allowed_transitions, span_prefixes
 from .._decoders import viterbi
 from .._saving import saves
 from ._labels import encode
 from ._table import Table
 
-# The prefixes of a span's first, inner and last labels, and of a span of one.
-_PREFIXES = {"BIO": "BIIB", "IOB2": "BIIB", "IOB1": "IIII", "BMES": "BMES"}
-_PREFIXES |= dict.fromkeys(["BIOES", "IOBES"], "BIES") | dict.fromkeys(["BILOU", "BIOUL"], "BILU")
 # How many spans a coarser estimate counts for: beside those of one share of the vote, one coalition, and one kind.
 _PRIOR_COUNTS = (2, 5, 10)
 
@@ -123,7 +120,7 @@ class SpanRecord:
         coalitions = cells.coalitions(scheme)
         gains = self.gains([(members, span[2]) for span, members in coalitions.items()], weights)
         labels, begins = np.full(len(cells.codes), "O", object), cells.positions == 0
-        opens, inner, closes, single = list(_PREFIXES[scheme])
+        opens, inner, closes, single = span_prefixes(scheme)
         for first, last, kind in best_disjoint(dict(zip(coalitions, gains, strict=True))):
             touches = scheme == "IOB1" and not begins[first] and labels[first - 1] in (f"I{kind}", f"B{kind}")
             labels[first:last], labels[last] = inner + kind, closes + kind

@@ -78,10 +78,10 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
     version, text, data = _container.read(path, _migrations.FORMAT, mmap)
     try:
         _require(version >= 1, "there is no format 0")
-        manifest, decoder = json.loads(text), Reader(version, data)
-        decoder.share(manifest["shared"])
-        model = decoder.decode(manifest["model"])
-        _require(name_of(type(model)) is not None and not decoder.blanks, "it holds no whole model")
+        manifest, reader = json.loads(text), Reader(version, data)
+        reader.share(manifest["shared"])
+        model = reader.decode(manifest["model"])
+        _require(name_of(type(model)) is not None and not reader.blanks, "it holds no whole model")
     except (ImportError, ModelFileError) as error:
         raise ModelFileError(f"{path} cannot be opened here: {error}.") from None
     except Exception as error:  # whatever a malformed value makes NumPy, SciPy or Python raise
@@ -232,12 +232,12 @@ _READERS: dict[str, Callable[..., Any]] = {
     "array": Reader._array,
     "objects": Reader._objects,
     "tuples": Reader._tuples,
-    "scalars": lambda decoder, node: list(decoder._own_array(node, 1)),
-    "floats": lambda decoder, node: decoder._own_array(node, 1).tolist(),
-    "masked": lambda decoder, values, mask: np.ma.MaskedArray(decoder._own_array(values), decoder._own_array(mask)),
+    "scalars": lambda reader, node: list(reader._own_array(node, 1)),
+    "floats": lambda reader, node: reader._own_array(node, 1).tolist(),
+    "masked": lambda reader, values, mask: np.ma.MaskedArray(reader._own_array(values), reader._own_array(mask)),
     "sparse": Reader._sparse,
     "frame": Reader._frame,
-    "interval": lambda decoder, *parts: _interval(*decoder.decode(list(parts))),
+    "interval": lambda reader, *parts: _interval(*reader.decode(list(parts))),
     "random_state": lambda _, *state: _random_state(*state),
     "object": Reader._object,
     "blank": Reader._blank,

@@ -84,11 +84,11 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_training: bool = Fals
     """
     if name_of(type(model)) is None:
         raise _refusal(model, "model")
-    encoder = Writer(keep_training)
+    writer = Writer(keep_training)
     try:
-        root = encoder.encode(model, "model")
-        manifest = {"structkit": sys.modules["structkit"].__version__, "shared": encoder.shared, "model": root}
-        _container.write(path, _migrations.FORMAT, manifest, encoder.arrays)
+        root = writer.encode(model, "model")
+        manifest = {"structkit": sys.modules["structkit"].__version__, "shared": writer.shared, "model": root}
+        _container.write(path, _migrations.FORMAT, manifest, writer.arrays)
     except RecursionError:
         raise UnsavableError("The model holds a value that contains itself or is nested too deeply.") from None
 
