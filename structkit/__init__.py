@@ -13,9 +13,9 @@ if find_spec("structkit._backend._blas") is None:
 from . import filters, kernels, operators, parallel, problems, regressors, spaces, structures
 from ._base import IncompatibleError, TooLargeError
 from ._models._predictor import StructuredPredictor
-from ._models._ranker import QueryRanker
 from ._models.conformal import ConformalPredictor
 from ._models.parts import PartPredictor, SequenceTagger
+from ._models.ranker import QueryRanker
 from ._models.search import StructuredPredictorCV
 from .io import load, save
 

@@ -13,7 +13,7 @@ _OURS = {
     "models": {
         "_models._predictor": "StructuredPredictor",
         "_models._pairing": "Pair",
-        "_models._ranker": "QueryRanker",
+        "_models.ranker": "QueryRanker",
         "_models._by_pattern": "ByPattern",
         "_data._table": "Table",
         "_data._columns": "Categories Dates Grades Numbers Words",

@@ -11,7 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score, ndcg_score
 
 from structkit import QueryRanker, load, save
-from structkit._models import _ranker
+from structkit._models.ranker import _estimator, _kernels
+from structkit._models.ranker._queries import Judged, Queries
+from structkit.kernels import Laplacian
+from structkit.kernels._features import Nystrom
 from structkit.regressors import Neighbors
 from structkit.spaces import NDCG, Relevance
 
@@ -27,7 +30,7 @@ def documents(rng, queries=60):
 @pytest.mark.parametrize("regressor", [None, Neighbors(), Ridge()], ids=str)
 def test_it_learns_to_rank(rng, loss, regressor):
     model, (X, y, groups) = QueryRanker(loss, regressor).fit(*documents(rng)), documents(rng)
-    blind = _ranker.Queries(groups, len(y)).losses(Relevance(loss).make_loss(), y * 1.0, rng.random(len(y))).mean()
+    blind = Queries(groups, len(y)).losses(Relevance(loss).make_loss(), y * 1.0, rng.random(len(y))).mean()
     assert -model.score(X, y, groups) < (0.2 if regressor is None else 0.6) * blind
     assert bool(model.best_params_) == (regressor is not None)
 
@@ -48,10 +51,35 @@ def test_ranks_and_scores_equal_those_of_each_query_alone(rng):
 @pytest.mark.parametrize("name", ["ndcg", "pairwise"])
 def test_sorting_the_mean_targets_minimises_the_mean_loss(rng, name):
     grades, loss = rng.integers(0, 4, size=(6, 5)) * 1.0, Relevance(name).make_loss()
-    data = _ranker._Judged(None, grades.ravel(), np.arange(6).repeat(5), loss)
+    data = Judged(None, grades.ravel(), np.arange(6).repeat(5), loss)
     scores = (data.weights * data.targets[:, 0]).reshape(6, 5).sum(axis=0)
     least = min(Relevance(name).evaluate(grades, [ranks] * 6).sum() for ranks in permutations(range(1, 6)))
     assert_allclose(data.queries.losses(loss, data.grades, np.tile(scores, 6)).sum(), least)
+
+
+def test_held_out_scores_equal_those_of_refits(rng):
+    X, y, groups = documents(rng)
+    data = Judged(X, y * 1.0, groups, Relevance("ndcg").make_loss())
+    data = data.take(np.flatnonzero(data.weights))
+    features, folds = Nystrom.on_rows(Laplacian().fit(data.X), data.X, np.arange(40)), data.folds(3)
+    scores, _, shifts = _kernels._held_out_scores(features, list(map(data.take, folds)))
+    F = data.queries.centred(features(data.X))
+    for test, found in zip(folds, scores, strict=True):
+        train = np.delete(np.arange(len(F)), test)
+        for shift, own in zip(shifts, found.T, strict=True):
+            ridge = Ridge(shift * data.weights[train].sum() / data.weights.sum(), fit_intercept=False)
+            assert_allclose(
+                own, ridge.fit(F[train], data.targets[train, 0], data.weights[train]).predict(F[test]), 1e-5
+            )
+
+
+@pytest.mark.parametrize("regressor", [None, Neighbors()], ids=str)
+def test_copies_of_a_query_do_not_flatter_the_score(rng, regressor):
+    X, y, groups = rng.normal(size=(300, 8)), rng.integers(3, size=300), np.arange(300) // 6
+    twice = QueryRanker("ndcg", regressor).fit(np.vstack([X, X]), np.tile(y, 2), np.r_[groups, groups + 50])
+    loss = Relevance("ndcg").make_loss()
+    chance = np.mean([Queries(groups, 300).losses(loss, y * 1.0, scores) for scores in rng.random((20, 300))])
+    assert -twice.best_score_ > 0.5 * chance
 
 
 def test_forms_of_input_blocks_and_files(rng, tmp_path, monkeypatch):
@@ -63,7 +91,7 @@ def test_forms_of_input_blocks_and_files(rng, tmp_path, monkeypatch):
     raw = frame.assign(kind=np.where(X[:, 0] > 0, "high", "low"), c=frame["c"].mask(groups == 3))
     assert QueryRanker().fit(raw, y, groups).score(raw, y, groups) > -0.02
     assert np.corrcoef(QueryRanker().fit(sparse.csr_array(X), y, groups).decision_function(X), expected)[0, 1] > 0.95
-    monkeypatch.setattr(_ranker, "_TUNING_ROWS", 100)
+    monkeypatch.setattr(_estimator, "_TUNING_ROWS", 100)
     assert QueryRanker().fit(X, y, groups).score(X, y, groups) > -0.02
 
 
