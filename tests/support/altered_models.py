@@ -17,6 +17,8 @@ from unittest.mock import patch
 
 import model_zoo as zoo
 import numpy as np
+import pandas as pd
+import polars as pl
 from scipy import sparse
 
 from structkit import _saving
@@ -108,6 +110,7 @@ def try_changes(path, listed, position):
     for at in range(position.value, len(listed)):
         position.value = at
         signal.setitimer(signal.ITIMER_PROF, 2)  # a forged model may be slow; a busy machine must hide nothing
+        signal.alarm(30)  # waiting takes no CPU time
         if strays(path, *listed[position.value]):
             os._exit(1)
 
@@ -115,8 +118,10 @@ def try_changes(path, listed, position):
 def main(step=1, *names):
     warnings.simplefilter("ignore")
     cases = {name: zoo.fitted()[name] for name in names or zoo.fitted()}
-    for name, case in cases.items():
-        list(errors_of(name, *case))  # compiles before the forks
+    for name, (model, Q) in cases.items():
+        if isinstance(Q, pl.DataFrame):  # polars would wait for threads that a fork does not have
+            cases[name] = model, pd.DataFrame(Q.to_dict(as_series=False))
+        list(errors_of(name, *cases[name]))  # compiles before the forks
     context, failed = multiprocessing.get_context("fork"), False
     position = context.Value("i", 0, lock=False)
     with tempfile.TemporaryDirectory() as folder, patch("os.fsync"):
@@ -125,7 +130,7 @@ def main(step=1, *names):
             child = context.Process(target=try_changes, args=(Path(folder, "altered"), listed, position))
             child.start()
             child.join()
-            if child.exitcode not in (0, -signal.SIGPROF):
+            if child.exitcode not in (0, -signal.SIGPROF, -signal.SIGALRM):
                 name, _, _, owner, key, wrong = listed[position.value]
                 shown = getattr(wrong, "shape", None) or reprlib.repr(wrong)
                 print(f"{type(owner).__name__}.{key} = {shown} in {name}: exit status {child.exitcode}", flush=True)
