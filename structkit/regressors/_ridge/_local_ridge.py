@@ -30,6 +30,8 @@ _ROWS_PER_CENTRE, _STEPS = 100, 8
 # Wide rows are placed by their distances from this many rows, and other objects by their kernel values.
 _ANCHORS = 64
 _BLOCK = 2048
+# Cells that iterate stop at this relative residual. Further digits would not survive the steps at their borders.
+_CELL_TOLERANCE = 1e-4
 
 
 @saves("kernel", "X", "shares", "landmarks", "anchors", "centres", "members", "cells", "penalty", "reg", "intercept")
@@ -68,7 +70,8 @@ class LocalSolution:
                 raise ValueError(f"y is NaN in all of column {first}, or known only in rows of weight 0. Drop it.")
             model = self._trend(np.nan_to_num(T[:, columns]), weights / weights.mean())
             trend[:, columns] = model.predict(X[landmarks])
-        kernel, penalty, reg, iterating = self.kernel, self.penalty, self.reg, self.iterating._replace(team=None)
+        kernel, penalty, reg = self.kernel, self.penalty, self.reg
+        iterating = self.iterating._replace(team=None, tolerance=max(self.iterating.tolerance, _CELL_TOLERANCE))
 
         def solve(cell: int) -> tuple[int, DualSolution]:
             own, outside = members[cell], ~np.isin(landmarks, members[cell])
@@ -186,9 +189,10 @@ def _surroundings(points: np.ndarray, centres: np.ndarray, size: int) -> list[np
 class LocalRidge(KernelRidge):
     """Kernel ridge in time and memory that grow as ``n``, with an accuracy that keeps growing too.
 
-    The inputs are cut into overlapping cells, and each is solved exactly, knowing the other rows through a Nystrom
-    model of all. A query is answered by its cell, so estimates may step a little at the borders. Unlike a fixed number
-    of centres, this follows detail at the scale of the rows' spacing. Up to ``cell_size`` rows it is `KernelRidge`.
+    The inputs are cut into overlapping cells, and each is solved to four digits or more, knowing the other rows
+    through a Nystrom model of all. A query is answered by its cell, so estimates may step a little at the borders.
+    Unlike a fixed number of centres, this follows detail at the scale of the rows' spacing. Up to ``cell_size`` rows it
+    is `KernelRidge`.
 
     Parameters
     ----------
