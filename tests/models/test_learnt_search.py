@@ -77,6 +77,15 @@ def test_a_small_target_keeps_its_accuracy_beside_a_large_one_of_noise(rng):
     assert_allclose(model.weights(X[300:305]) @ Y[:300], model.predict(X[300:305]), atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_fixed_kernel_cannot_win_by_ignoring_a_small_target(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(500, 3))
+    Y = np.c_[1e-3 * np.sin(2 * X[:, 0]), X[:, 1] + 3 * rng.normal(size=500)]
+    predicted = StructuredPredictorCV(Reals()).fit(X[:300], Y[:300]).predict(X[300:])
+    assert np.mean((predicted - Y[300:])[:, 0] ** 2) < 0.05 * Y[:, 0].var()
+
+
 def test_outputs_of_low_rank_share_strength(rng):
     X = rng.normal(size=(600, 3))
     signal = np.sin(X[:, :2] * 2) @ rng.normal(size=(2, 20))

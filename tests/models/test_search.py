@@ -20,8 +20,8 @@ from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit._backend import _memory
 from structkit._models._pairing import Encoding
 from structkit._models.search import _estimator
-from structkit._models.search._automatic import descend
 from structkit._models.search._scoring import SCORED_ROWS, Score, _scored_rows
+from structkit._models.search._walk import descend
 from structkit.datasets import make_multilabel, make_rankings
 from structkit.kernels import Gaussian, Laplacian, Matern, Precomputed
 from structkit.operators import ConditionalCovariance
@@ -117,6 +117,27 @@ def test_a_range_widens_until_its_best_is_inside():
     assert descend(score, [0, 1], (1, 0.25), (-10, 10))[1] == 7.25
     assert len(tried) == len(set(tried))
     assert descend(score, [0, 1], (1,), (-3, 3))[1] == 3
+
+
+@pytest.mark.parametrize(
+    ("loss", "to_beat", "most"),
+    [
+        (lambda point: 1 + (point - 2.3) ** 2, 1.0, 9),
+        (lambda point: 1 + 2.0**point, 0.0, 3),  # far behind, and levelling off
+        (lambda point: 2 - 10.0 ** (min(point, 5) - 5), 1.0, 10),  # flat at first, but gaining ever faster
+    ],
+)
+def test_a_walk_leaves_out_only_steps_that_cannot_matter(loss, to_beat, most):
+    tried = []
+
+    def score(point):
+        tried.append(point)
+        return Score(loss(point), 0.0, 0.01)
+
+    found = descend(score, (0, -1, 1), (1, 0.25), (-8, 8), lambda: to_beat)[0].loss
+    assert len(tried) <= most
+    least = descend(score, (0, -1, 1), (1, 0.25), (-8, 8))[0].loss
+    assert found == least or least > to_beat + 0.5
 
 
 @pytest.mark.parametrize("loss", ["f1", "jaccard"])

@@ -16,8 +16,8 @@ from ...regressors import LinearRidge
 from ...structures import Likelihood, Structure
 from ...structures._features import is_wide
 from ...structures._parts import Examples, Table, local_shares, ranges
-from ..search._automatic import walk
 from ..search._scoring import Score
+from ..search._walk import walk
 from ._regressed import Regressed
 
 _FOLDS = 5

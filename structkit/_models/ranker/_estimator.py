@@ -21,8 +21,8 @@ from ...regressors import axes_of
 from ...spaces import Relevance
 from ...spaces._orders._rating_losses import RatingLoss
 from .._pairing import fit_targets
-from ..search._automatic import descend
 from ..search._scoring import Score
+from ..search._walk import descend
 from ._kernels import fit_kernels
 from ._queries import Judged, Queries
 

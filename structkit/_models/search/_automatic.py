@@ -3,7 +3,6 @@
 Variants are screened on a subsample. The best is then tuned again on as many rows as is affordable.
 """
 
-from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -12,44 +11,12 @@ from ...regressors import Regressor, axes_of
 from .._by_pattern import ByPattern
 from ._scoring import Score, Stage
 from ._trials import Trials
+from ._walk import Place, values_at, walk
 
 # On many rows, a step must gain this many standard errors for the next to be tried.
 _WORTHWHILE = 0.1
 # Rows that find the regressor's defaults.
 _PILOT_ROWS = 600
-
-#: A position for the key of each axis.
-Place = dict[str, float]
-
-
-def descend(
-    score: Callable[[float], Score], start: Iterable[float], steps: Iterable[float], limits: tuple[float, float]
-) -> tuple[Score, float]:
-    """Score the ``start`` points. Then, for each step size, walk from the best until both its neighbours are worse.
-
-    So a range widens for as long as its best point is at the edge, up to ``limits``.
-    """
-    seen = {point: score(point) for point in start if limits[0] <= point <= limits[1]}
-
-    def best() -> float:
-        return min(seen, key=lambda point: seen[point][:2])
-
-    for step in steps:
-        while new := [p for p in (best() + step, best() - step) if p not in seen and limits[0] <= p <= limits[1]]:
-            seen[new[0]] = score(new[0])
-    return seen[best()], best()
-
-
-def walk(score: Callable[[Place], Score], axes: list[Axis], place: Place) -> tuple[Score, Place]:
-    """Descend along each axis in turn. ``score`` must remember its results."""
-    place = {axis.key: place.get(axis.key, 0.0) for axis in axes}
-
-    def along(key: str, position: float) -> Score:
-        return score({**place, key: position})
-
-    for axis in axes:
-        place[axis.key] = descend(partial(along, axis.key), axis.start, axis.steps, axis.limits)[1]
-    return score(place), place
 
 
 class _Found(NamedTuple):
@@ -62,15 +29,20 @@ class _Found(NamedTuple):
 
 
 class AutomaticSearch:
-    """Tunes whatever the parts of the base model leave open."""
+    """Tunes whatever the parts of the base model leave open.
 
-    def __init__(self, trials: Trials, screen: Stage, final: Stage, n_effective: float, rivals: bool = True) -> None:
+    With the score of a ``trusted`` model, it goes only as far as it might beat that, and tries only the first variants.
+    """
+
+    def __init__(
+        self, trials: Trials, screen: Stage, final: Stage, n_effective: float, trusted: Score | None = None
+    ) -> None:
         self.trials, self.screen, self.final, self.n_effective = trials, screen, final, n_effective
-        #: Whether the best of the first variants is compared with further ones.
-        self.rivals, regressor = rivals, trials.model.regressor
+        self.trusted, regressor = trusted, trials.model.regressor
         self.pilot = screen.restricted(_PILOT_ROWS).data if getattr(regressor, "can_subsample", True) else screen.data
         self._pilots: dict[str, Any] = {}
         self._scored: dict[Any, tuple[Score, Place]] = {}
+        self._losses: dict[Stage, list[float]] = {}
 
     def run(self) -> None:
         """Score settings until the best is found. They are recorded in the trials."""
@@ -93,7 +65,8 @@ class AutomaticSearch:
         per_fit = 1 + sum(len(axis.start) + 2 for axis in axes if axis.stage != "refit")
         fits = 1 + sum(len(axis.start) for axis in axes if axis.stage == "refit")
         self.trials.report.plan(per_fit * fits * (len(variants) + len(self._variants(variants[0])) + 1))
-        found = [self._tune(self.screen, variant) for variant in variants]
+        found = [self._tune(self.screen, variants[0], near=self.trusted and {})]
+        found += [self._tune(self.screen, variant, near=found[0].place) for variant in variants[1:]]
         found += [self._tune(self.screen, variant) for variant in self._variants(_ranked(found)[0].variant)]
         best, *others = _ranked(found)
         if self.final is self.screen:
@@ -119,8 +92,18 @@ class AutomaticSearch:
                 break
         return best
 
-    def _tune(self, stage: Stage, variant: dict[str, Any], start: _Found | None = None, refine: bool = False) -> _Found:
-        """The best place for one variant. From a ``start``, the axes that need a refit move only to ``refine`` it."""
+    def _tune(
+        self,
+        stage: Stage,
+        variant: dict[str, Any],
+        start: _Found | None = None,
+        refine: bool = False,
+        near: Place | None = None,
+    ) -> _Found:
+        """The best place for one variant. From a ``start``, the axes that need a refit move only to ``refine`` it.
+
+        Otherwise they set out from their own first points, or from the one place ``near``.
+        """
         axes = self._axes(stage, variant)
         costly = [axis for axis in axes if axis.stage == "refit"]
         cheap = [axis for axis in axes if axis.stage != "refit"]
@@ -137,10 +120,13 @@ class AutomaticSearch:
             return found
 
         if start is None:
-            route = [axis._replace(steps=axis.steps[:1]) for axis in costly]
+            route = [
+                a._replace(start=a.start if near is None else (near.get(a.key, 0.0),), steps=a.steps[:1])
+                for a in costly
+            ]
         else:
             route = [a._replace(start=(start.place[a.key],), steps=a.steps[-1:] if refine else ()) for a in costly]
-        best, place = walk(score, route, {} if start is None else start.place)
+        best, place = walk(score, route, {} if start is None else start.place, partial(self._least, stage))
         return _Found(best, variant, place, visited[tuple(place.values())])
 
     def _tune_fit(
@@ -149,7 +135,12 @@ class AutomaticSearch:
         """The best place on the ``cheap`` axes for one fit, starting from that of a fit ``near`` it."""
         factors = {axis.key: self.n_effective / stage.n_effective for axis in axes if axis.per_row}
         scorer = self.trials.scorer(stage, params, factors)
-        score = cache(lambda values: scorer(dict(values)))
+
+        @cache
+        def score(values: Any) -> Score:
+            self._losses.setdefault(stage, []).append((found := scorer(dict(values))).loss)
+            return found
+
         route = [
             axis._replace(
                 start=tuple(near[axis.key] + step for step in (-1, 0, 1)) if near else axis.start,
@@ -157,10 +148,15 @@ class AutomaticSearch:
             )
             for axis in cheap
         ]
-        return walk(lambda place: score(tuple(values_at(cheap, place).items())), route, near)
+        return walk(lambda at: score(tuple(values_at(cheap, at).items())), route, near, partial(self._least, stage))
+
+    def _least(self, stage: Stage) -> float:
+        least, trusted = min(self._losses[stage]), self.trusted
+        # The trusted model was scored on other rows.
+        return least if trusted is None else min(least, trusted.loss + trusted.error)
 
     def _variants(self, best: dict[str, Any] | None) -> list[dict[str, Any]]:
-        if isinstance(self.trials.model.regressor, Regressor) and (best is None or self.rivals):
+        if isinstance(self.trials.model.regressor, Regressor) and (best is None or self.trusted is None):
             return self._fitted({}).variants(self.pilot.X, best)
         return [{}] if best is None else []
 
@@ -180,11 +176,6 @@ class AutomaticSearch:
 
 def _of_regressor(variant: dict[str, Any]) -> dict[str, Any]:
     return {f"regressor__{key}": value for key, value in variant.items()}
-
-
-def values_at(axes: list[Axis], place: Place) -> dict[str, Any]:
-    """The parameters at a place."""
-    return {axis.key: axis.value(place[axis.key]) for axis in axes}
 
 
 def _distance(first: tuple[float, ...], second: tuple[float, ...]) -> float:

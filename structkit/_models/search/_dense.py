@@ -15,10 +15,10 @@ from sklearn.base import clone
 from ..._backend import _array
 from ...parallel import Rows
 from ...regressors import KernelRidge
-from ._automatic import descend
 from ._sample import Sample
 from ._scoring import Score, Stage, gain
 from ._trials import Trials, joined
+from ._walk import descend
 
 _KERNEL, _WIDTH, _REG = "regressor__kernel", "regressor__kernel__gamma", "regressor__reg"
 # Fewer rows than this are not much denser than the search's own samples.

@@ -25,7 +25,7 @@ from ._automatic import AutomaticSearch
 from ._dense import DenseSearch
 from ._learnt import LearntSearch
 from ._sample import Data, draw
-from ._scoring import SCORED_ROWS, Folds, Stage
+from ._scoring import SCORED_ROWS, Folds, Score, Stage
 from ._trials import Clock, OutOfTime, Trials, path_key
 
 _FOLDS = 5
@@ -214,14 +214,17 @@ class StructuredPredictorCV(Predictor):
                 if self.regressor is None and regressor.keeps_rows
                 else None
             )
-            if learnt is None or not learnt.is_enough:
+
+            def search_fixed(trusted: Score | None = None) -> None:
                 final = stage.restricted(size)
                 few = _SCREEN_ROWS if uses_loo else _SCREEN_ROWS_WITH_FOLDS
                 screen = final.restricted(few) if final.n_rows > 1.4 * few else final
-                rivals = learnt is None or not learnt.is_trusted  # a learnt kernel has the rough families in it
-                AutomaticSearch(trials, screen, final, stage.n_effective, rivals).run()
-            if learnt is not None:
-                learnt.run()
+                AutomaticSearch(trials, screen, final, stage.n_effective, trusted).run()
+
+            if learnt is None:
+                search_fixed()
+            else:
+                learnt.run(search_fixed)
             DenseSearch(trials, stage, size).run()
 
     def _folds(self, data: Data, n: int, groups: Any, seed: int) -> Callable[[], Folds]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._backend import _array
-from ..._backend._batches import distinct, take_rows
+from ..._backend._batches import dense, distinct, take_rows
 from ..._base import Array
 from ..._data._axis import nested
 from ..._data._gaps import gap_patterns
@@ -23,10 +23,10 @@ from ...regressors import Regressor
 from ...spaces._loss import smoothed
 from .._pairing import Encoding, Training
 from .._predictor import StructuredPredictor
-from ._automatic import descend, values_at, walk
 from ._operators import tune_penalties
 from ._scoring import Score, Stage, _Part, _scored_rows
 from ._trials import Trials
+from ._walk import descend, values_at, walk
 
 # Kernels are learnt from at least this many rows, on at most this many features, and in at most this many folds.
 _FEWEST_ROWS, _MOST_FEATURES, _MOST_FOLDS = 24, 2048, 10
@@ -37,6 +37,8 @@ _FEW_ROWS = 300
 # Up to this many rows, a Gaussian often does better than the many weights of a learnt kernel.
 _SMALL_ROWS = 1000
 _MOST_TARGETS = 128
+# Targets whose sizes differ by this factor are in different units.
+_UNLIKE_UNITS = 10
 # The steps of learning on up to 3000 rows.
 _STEPS = 46
 # The standard errors by which the task loss must overrule the likelihood, which is the steadier guide.
@@ -104,24 +106,28 @@ class LearntSearch:
         # Rows that depend on each other can mislead the likelihood.
         self.is_trusted = self.can_learn and groups is None and not _are_of_a_kind(sample, is_plain)
 
-    @property
-    def is_enough(self) -> bool:
-        """Whether no fixed kernel need be tried."""
-        whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
-        return self.is_trusted and (whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None)
+    def run(self, search_fixed: Callable[[Score | None], None]) -> None:
+        """Score the favourite of the learnt and the fixed kernels, then the other, then a penalty for each target.
 
-    def run(self) -> None:
-        """Score the learnt kernel, if there is to be one, and then the leader with a penalty for each target."""
+        ``search_fixed`` takes the score of a trusted kernel, if there is one.
+        """
         trials, whole, score = self.trials, self.whole, None
+        if not self.is_trusted:
+            search_fixed(None)
         # The likelihood's choices need only a check, so fewer rows do than for a search.
         stage = whole.restricted(min(len(whole.sample.rows), max(2000, whole.n_rows // 10)))
         if self.can_learn and (trials.leader is None or trials.clock.share_gone() < _TIME_SHARES[0]):
             stand_ins, first = _StandIns(stage), len(trials.done)
             learnt = self._learn(stand_ins)
-            # The best fixed kernel's score is the best of many, and a stand-in has had fewer rows.
-            with trials.challenge(*((-1.0, -0.01) if self.is_trusted else (0.75, 0.0))):
+            with trials.challenge(0.75, 0.0):
                 score = self._judge(stand_ins, *learnt)
-            stage, score = (stand_ins, score) if (trials.leader or 0) >= first else (stage, None)
+            own = range(first, len(trials.done))
+            if self.is_trusted and not self._is_enough():
+                trusted = None if trials.leader is None else trials.best.score
+                # The best fixed kernel's score is the best of many, and a stand-in has had fewer rows.
+                with trials.challenge(1.0, 0.01):
+                    search_fixed(trusted)
+            stage, score = (stand_ins, score) if trials.leader in own else (stage, None)
         T, is_anchored = self.encoding.T, self.encoding.space.loss_.anchored
         if (
             self.uses_loo
@@ -130,6 +136,15 @@ class LearntSearch:
         ):
             rows = self._places(stage.data.numbers)
             tune_penalties(trials, stage, T[rows], self._coordinates[rows], self._factors(stage), score)
+
+    def _is_enough(self) -> bool:
+        """Whether no fixed kernel need be tried beside a trusted one."""
+        whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
+        if whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None:
+            return True
+        # A fixed kernel is tuned on the task loss alone, which cannot see a target in small units.
+        sizes = _sizes(dense(T)) if (T := self._coordinates).shape[1] <= _MOST_TARGETS else np.zeros(1)
+        return bool(sizes.max() > _UNLIKE_UNITS * sizes[sizes > 0].min(initial=np.inf))
 
     @cached_property
     def _coordinates(self) -> Array:
@@ -236,17 +251,21 @@ def _are_of_a_kind(X: np.ndarray, is_plain: bool) -> bool:
     return bool(are_fine.mean() > 0.9 or (is_plain and high < 30 * low))
 
 
+def _centred(T: np.ndarray) -> np.ndarray:
+    return T - np.nansum(T, axis=0) / np.maximum((~np.isnan(T)).sum(axis=0), 1)
+
+
+def _sizes(T: np.ndarray) -> np.ndarray:
+    """Each column's deviation. One that mostly has one value, as a rare label's does, goes by its range instead."""
+    T = np.nan_to_num(_centred(T))
+    low, high = np.quantile(T[:: len(T) // 1000 + 1], [0.25, 0.75], axis=0)
+    return np.where(high > low, T.std(axis=0), np.ptp(T, axis=0) / 2)
+
+
 def _learning_targets(T: Array) -> np.ndarray:
     """A few dense columns, in which no target drowns the others by its units."""
     if not sparse.issparse(T):
-        known = ~np.isnan(T)
-        T = np.where(known, T, 0.0)
-        T = np.where(known, T - T.sum(axis=0) / np.maximum(known.sum(axis=0), 1), 0.0)
-        # A column that mostly has one value, as a rare label's does, goes by its range and so is not blown up.
-        low, high = np.quantile(T[:: len(T) // 1000 + 1], [0.25, 0.75], axis=0)
-        sizes = np.where(high > low, T.std(axis=0), np.ptp(T, axis=0) / 2)
-        varies = np.ptp(T, axis=0) > 0
-        T = np.where(known, T, np.nan)
+        varies = (sizes := _sizes(T := _centred(T))) > 0
         T = T[:, varies] / np.maximum(sizes[varies], 2 * sizes[varies].min()) if varies.any() else T
         if (count := (patterns := gap_patterns(T)).max() + 1) > 1:  # columns may mix only if they have the same gaps
             return np.hstack([_narrowed(T[:, patterns == own], _MOST_TARGETS // count + 1) for own in range(count)])

@@ -106,15 +106,15 @@ class Trials:
     def challenge(self, margin: float, share: float) -> Iterator[None]:
         """Let the settings within find their own leader, which then meets the present one.
 
-        It wins if its gain is above this many standard errors or above this share of the loss, unless that is 0.
+        It wins if its gain is above this many standard errors, and above this share of the loss.
         """
-        leader, held_out, self.leader = self.leader, self.held_out, None
+        leader, held_out, self.leader, self.margin = self.leader, self.held_out, None, None
         try:
             yield
         finally:
             if leader is not None:
                 mean, error = (-np.inf, 0.0) if self.leader is None else _paired_gain(held_out, self.held_out)
-                if not (mean > margin * error or (share and mean > share * abs(self.done[leader].score.loss))):
+                if not mean > max(margin * error, share * abs(self.done[leader].score.loss)):
                     self.leader, self.held_out = leader, held_out
 
     def arrange(self, order: np.ndarray) -> None:
