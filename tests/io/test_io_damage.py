@@ -19,7 +19,7 @@ from structkit import StructuredPredictor
 from structkit.io import ModelFileError, _container, _migrations, load, save
 from structkit.problems import Knapsack, ShortestPath
 from structkit.regressors import Forest, KernelRidge
-from structkit.spaces import Multiclass, Multilabel, Reals
+from structkit.spaces import Multiclass, Multilabel, PrecisionAtK, Reals, Strings
 
 
 @pytest.fixture
@@ -305,6 +305,23 @@ def test_bounds_that_leave_no_value_are_refused(path):
     space.loss_.box_.low[:] = np.inf
     save(space, path)
     with pytest.raises(ModelFileError, match="bounds leave no value"):
+        load(path)
+
+
+@pytest.mark.parametrize(("field", "value"), [("symbols_", ["a"]), ("symbols_", list("aba")), ("max_length_", 1)])
+def test_the_symbols_and_length_must_suit_the_training_strings(path, field, value):
+    space = Strings().fit(["ab", "b"])
+    setattr(space.loss_, field, value)
+    save(space, path)
+    with pytest.raises(ModelFileError, match="training string"):
+        load(path)
+
+
+def test_no_more_labels_can_be_asked_for_than_there_are(path):
+    space = Multilabel(PrecisionAtK(2)).fit(np.eye(2))
+    space.loss_.k = 3
+    save(space, path)
+    with pytest.raises(ModelFileError, match="number of labels"):
         load(path)
 
 

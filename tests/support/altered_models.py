@@ -2,7 +2,7 @@
 
 ``python tests/support/altered_models.py [step [case ...]]`` tries every ``step``-th change of the zoo's cases. With
 ``NUMBA_BOUNDSCHECK=1`` and a build under ``STRUCTKIT_BOUNDSCHECK=1``, it also reports each access that a compiled loop
-makes outside its array.
+makes outside its array. Loops in C headers or on pointers need a build with ``-fsanitize=address``.
 """
 
 import multiprocessing

@@ -248,6 +248,10 @@ class PrecisionAtK(_LabelwiseLoss):
             raise ValueError(f"k is {self.k}, but there are only {self.columns_.total} labels. Lower k.")
         return self
 
+    def _check_loaded(self) -> None:
+        if "columns_" in vars(self) and not 1 <= self.k <= len(self.columns_):
+            raise ValueError("k is not between 1 and the number of labels")
+
     def coefficients(self, Z: Array) -> np.ndarray:
         hits = dense(self.columns_.matrix(Z)).T / np.maximum(set_sizes(Z), self.k)
         return np.vstack([-hits, np.ones(Z.shape[0])])

@@ -121,6 +121,15 @@ class EditDistance(Loss):
         require_memory(needed, "The search over strings", "Lower max_length or n_jobs.")
         return self
 
+    def _check_loaded(self) -> None:
+        # The search's tables have one column for each symbol, and one row for each place.
+        if "symbols_" in vars(self):
+            symbols, longest = set(self.symbols_), max(map(len, self.anchors_))
+            if len(symbols) < len(self.symbols_) or not symbols.issuperset(chain.from_iterable(self.anchors_)):
+                raise ValueError("the symbols repeat, or a training string has others")
+            if not longest <= self.max_length_ <= 2 * LONGEST:
+                raise ValueError("the greatest length does not suit the training strings")
+
     @property
     def decode_block(self) -> int:  # type: ignore[override]
         cells = self.panel.symbols.size * (self.panel.lengths.mean() + 1)
