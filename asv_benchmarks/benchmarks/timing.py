@@ -16,10 +16,9 @@ _PAUSE = 0.1
 _TURN, _LONG = 0.04, 3.0
 
 FIRST_FIT = """
-import numpy as np
-from structkit import StructuredPredictor, spaces
-X = np.random.default_rng(0).normal(size=(200, 128))
-StructuredPredictor(spaces.Multilabel()).fit(X, X[:, :20] > 0).predict(X)
+from structkit import StructuredPredictorCV, datasets, spaces
+X, Y = datasets.make_multilabel(1000, random_state=0)
+StructuredPredictorCV(spaces.Multilabel("f1")).fit(X, Y).predict(X)
 """
 
 

@@ -44,7 +44,7 @@ def assert_on_device_and_close(found, expected, **tolerance):
         2 * Linear() + Polynomial() * Matern(2.5),
         lambda X, Z: X @ Z.T,
     ],
-    ids=repr,
+    ids=lambda kernel: getattr(kernel, "__name__", None) or repr(kernel),
 )
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_kernels(put, problem, kernel, dtype):

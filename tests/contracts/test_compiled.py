@@ -210,7 +210,7 @@ SPACES = [
 ]
 
 
-@pytest.mark.parametrize(("space", "draw"), SPACES, ids=lambda part: getattr(part, "__name__", None) or repr(part))
+@pytest.mark.parametrize(("space", "draw"), SPACES, ids=lambda part: getattr(part, "__name__", type(part).__name__))
 def test_spaces(fuzz, space, draw):
     for _ in range(20):
         n, q = fuzz.size(17), fuzz.size(9)

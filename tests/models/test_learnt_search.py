@@ -22,7 +22,7 @@ def no_rivals(monkeypatch):
     monkeypatch.setattr("structkit._models.search._learnt._SMALL_ROWS", 0)
 
 
-@pytest.mark.parametrize("space", [Reals(), Reals("absolute"), Objects(lambda y, z: abs(y - z))], ids=repr)
+@pytest.mark.parametrize("space", [Reals(), Reals("absolute"), Objects(lambda y, z: abs(y - z))])
 def test_columns_of_noise_cost_little(rng, space, no_rivals):
     X = rng.normal(size=(400, 22))
     y = np.sin(2 * X[:, 0]) + (X[:, 1] > 0) + 0.2 * rng.normal(size=400)

@@ -46,7 +46,7 @@ def distance(true, predicted):
     return np.abs(true - predicted).sum() + (true - predicted).sum() / 2
 
 
-@pytest.mark.parametrize("space", [Multilabel("f1"), Rankings(), Objects(distance)], ids=repr)
+@pytest.mark.parametrize("space", [Multilabel("f1"), Rankings(), Objects(distance)])
 def test_scores_are_the_task_loss_of_refits(problem, rng, space):
     X, T = problem[0][:25], problem[1][:25]
     Y = {Multilabel: 1 * (T > 2), Rankings: T.argsort(axis=1) + 1, Objects: T}[type(space)]
