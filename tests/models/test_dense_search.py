@@ -42,6 +42,12 @@ def test_detail_that_a_sample_hides_is_found(rng, small_samples, monkeypatch, re
     assert search.cv_results_["n_samples"][search.best_index_] == min(np.prod(large), 1500)
 
 
+def test_on_very_many_rows_small_neighbourhoods_have_no_veto(rng, small_samples, monkeypatch):
+    monkeypatch.setattr(_dense, "_MARGIN", np.inf)
+    monkeypatch.setattr(_dense, "_LARGE", (3, 160))
+    assert -StructuredPredictorCV(Reals()).fit(*ripples(rng, 1500)).score(*ripples(rng, 500)) < 0.2
+
+
 def test_a_learnt_kernel_stands_where_there_is_no_detail(rng, small_samples, monkeypatch):
     monkeypatch.setattr(KernelRidge, "leave_one_out_rows", 500)
     X = rng.uniform(size=(600, 3))

@@ -29,6 +29,8 @@ _SMALL, _LARGE = (12, 96), (30, 1000)
 _REACHES, _SHIFT = (40, 10), 0.3
 # The standard errors by which one must beat the leader on the small neighbourhoods.
 _MARGIN = 2.0
+# Small ones miss some gains. From this many times the rows of the large ones, those cost little beside the last fit.
+_ALWAYS_LARGE = 3
 
 
 class DenseSearch:
@@ -78,7 +80,7 @@ class DenseSearch:
         return found if data.weights is None else np.where(data.weights[:, None] > 0, found, np.inf)
 
     def _narrow_rival(self, leader: dict[str, Any], family: Any, exponents: np.ndarray) -> Any:
-        """The parameters of a narrow kernel that clearly beats the leader on the small neighbourhoods, or None."""
+        """The parameters of a narrow kernel that deserves a try on the large neighbourhoods, or None."""
         stage, ranked = self._around(exponents, *_SMALL), np.partition(exponents, _REACHES, axis=0)
         start = {key: value for key, value in leader.items() if key.startswith("space")}
         start |= {
@@ -93,7 +95,8 @@ class DenseSearch:
         if new is None:
             return None
         mean, error = gain(old[1].losses, new.losses, new.weights)
-        return {**params, **reg} if mean > _MARGIN * error else None
+        is_cheap = self.whole.n_rows >= _ALWAYS_LARGE * np.prod(_LARGE)
+        return {**params, **reg} if is_cheap or mean > _MARGIN * error else None
 
     def _along_penalties(self, stage: Stage, params: dict[str, Any], steps: tuple[float, ...] = (0.5,)) -> Any:
         """The best score near this setting's penalty, its held-out losses or None, and that penalty as parameters."""
