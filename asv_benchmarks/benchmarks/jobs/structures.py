@@ -1,5 +1,7 @@
 """Entities, trees, matchings and graphs."""
 
+from itertools import takewhile
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import LogisticRegression
@@ -20,6 +22,15 @@ def _case(model, X, Y, n, peers):
     )
 
 
+def _spans(sentences):
+    found = set()
+    for row, tags in enumerate(sentences):
+        for start, tag in enumerate(tags):
+            if tag.startswith("B-"):
+                found.add((row, start, tag, len(list(takewhile(f"I{tag[1:]}".__eq__, tags[start + 1 :])))))
+    return found
+
+
 def entities(n):
     rng, X, Y = np.random.default_rng(0), [], []
     for _ in range(n + QUERIES):
@@ -38,7 +49,11 @@ def entities(n):
             f"CRFsuite, {name}": lambda crf=crf: crf.fit(X[:n], Y[:n]).predict(X[n:]) for name, crf in rivals.items()
         }
 
-    return _case(SequenceTagger(loss="span_f1", forbidden="BIO"), X, Y, n, peers)
+    def loss(Z):
+        true, found = _spans(Y[n:]), _spans(Z)
+        return 1 - 2 * len(true & found) / (len(true) + len(found))
+
+    return _case(SequenceTagger(loss="span_f1", forbidden="BIO"), X, Y, n, peers)._replace(loss=loss)
 
 
 def trees(n):

@@ -53,7 +53,7 @@ def missing_targets(n):
 
 def queries(n):
     n = max(n // LIST, 5) * LIST
-    _, X, Y = _smooth(n + 100 * LIST, 1)
+    _, X, Y = _smooth(n + QUERIES * LIST, 1)
     grades, groups = np.digitize(Y[:, 0], [0.3, 0.9]), np.arange(len(X)) // LIST
 
     def peers():
@@ -86,6 +86,6 @@ def assignments(n):
 JOBS = [
     Job("Three quantiles", "6 features, 500 queries", 500, quantiles),
     Job("Missing targets", "4 targets with 30% missing, 500 queries", 500, missing_targets),
-    Job("QueryRanker", "lists of 20 documents, 100 queries", 2000, queries),
+    Job("QueryRanker", "lists of 20 documents, 500 queries", 2000, queries),
     Job("Decisions", "assignments of 8, 500 queries", 500, assignments),
 ]
