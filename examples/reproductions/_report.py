@@ -39,7 +39,8 @@ def report(
     The figure leaves out published figures that are not ``comparable``, having come from another protocol.
     """
     results: _Results = {}
-    with open(stem.with_suffix(".csv"), "w", newline="", encoding="utf-8") as file:
+    # Line by line, so that a run that is killed keeps its scores.
+    with open(stem.with_suffix(".csv"), "w", buffering=1, newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["task", "method", unit])
         for task, method, value in tqdm(scores, desc=stem.name, unit=" scores", leave=False, disable=None):
