@@ -21,6 +21,9 @@ _MOST_LEVELS, _MOST_WORDS, _CODE_BITS = 48, 256, 32
 # A column of text is one of numbers or dates, with a few marks for gaps, from this many distinct ones.
 _MANY_VALUES = 10
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
+_SIGN = re.compile(r"\s*[$€£¥₹%]\s*")
+# Commas that must mark thousands, and digits among marks that could mean either that or a decimal point.
+_THOUSANDS, _MARKED = re.compile(r"[-+]?\d{1,3},\d{3}((,\d{3})*\.\d+|(,\d{3})+)"), re.compile(r"[-+]?[\d.]*\d,\d+")
 _WORD = re.compile(r"\w+")
 _LISTS = (list, tuple, Set, np.ndarray)
 # In days. Counted from a Monday that was also New Year's Day.
@@ -35,9 +38,9 @@ class Numbers:
         self.width, self.marks = width, marks
 
     def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
-        if values.dtype.kind in "OU" and (self.marks or self.width > 1):
+        if values.dtype.kind in "OU":
             gap = np.full(self.width, np.nan) if self.width > 1 else None
-            values = np.fromiter((gap if self._is_gap(value) else value for value in values.tolist()), object)
+            values = np.fromiter((gap if self._is_gap(value) else _bare(value) for value in values.tolist()), object)
         numbers = column_numbers(values, name).reshape(len(values), -1)
         if numbers.shape[1] != self.width:
             raise ValueError(f"{name} has {numbers.shape[1]} numbers in each row, but had {self.width} in training.")
@@ -150,14 +153,30 @@ def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name
 
 def _reader_of_text(values: np.ndarray, known: list[Any], name: str) -> Reader:
     distinct = set(known)
-    texts = sorted(str(value) for value in distinct if not is_numeral(value))
-    if _are_marks(texts, distinct):
+    texts = sorted(str(value) for value in distinct if not is_numeral(_bare(value)))
+    unclear = [text for text in texts if _MARKED.fullmatch(_bare(text))]
+    signs = {sign.strip() for value in distinct if isinstance(value, str) for sign in _SIGN.findall(value)}
+    if (unclear or len(signs) > 1) and len(distinct) >= _MANY_VALUES:
+        if _are_marks(sorted(set(texts) - set(unclear)), distinct):
+            fault = (
+                f"such as {unclear[0]!r}, whose comma is ambiguous" if unclear else f"in {' and '.join(sorted(signs))}"
+            )
+            raise ValueError(f"{name} holds amounts as text, {fault}. Convert it to numbers, or to a category.")
+    elif len(signs) <= 1 and _are_marks(texts, distinct):
         return Numbers(marks=tuple(texts))
     undated = [value for value in distinct if not isinstance(_parsed_date(value), date)]
     if len(distinct) > 1 and _are_marks(marks := sorted(filter(str.strip, map(str, undated))), distinct):
         return Dates(values, name, tuple(marks))
     is_free = len(texts) > max(_MOST_LEVELS, len(known) // 4) and sum(" " in text for text in texts) > len(texts) / 2
     return Words(known) if is_free else Categories(_counts(values.tolist()))
+
+
+def _bare(value: Any) -> Any:
+    """Text without a sign of currency or percent, or commas that plainly mark thousands. Anything else as it is."""
+    if not isinstance(value, str):
+        return value
+    bare = _SIGN.sub("", value, count=1)
+    return bare.replace(",", "") if _THOUSANDS.fullmatch(bare) else bare or value
 
 
 def _are_marks(odd: list[str], distinct: set[Any]) -> bool:

@@ -63,6 +63,23 @@ def test_numbers_and_dates_that_were_read_as_text():
     assert_array_equal(features(days)[:, 1], np.arange(20) % 7)
 
 
+@pytest.mark.parametrize("form", ["${:.2f}", "{:,.2f}", "{:.2f} €", "$ {:,.2f}", "{:.2f}%"])
+def test_amounts_as_text_are_their_numbers(form):
+    amounts = np.round(3.0 ** np.arange(14) + 0.25, 2)
+    assert_array_equal(features(column([form.format(amount) for amount in amounts]))[:, 0], amounts)
+
+
+@pytest.mark.parametrize(("odd", "cause"), [("1,200", "'1,200'"), ("1.200,50 €", "comma"), ("€5", r"\$ and €")])
+def test_ambiguous_amounts_are_refused(odd, cause):
+    with pytest.raises(ValueError, match=f"amounts as text.*{cause}.*Convert"):
+        features(column([*(f"${amount}" for amount in range(12)), odd]))
+
+
+def test_a_few_signs_are_categories():
+    assert features(column(["$", "$$", "$$$"] * 2)).shape == (6, 3)
+    assert features(column(["1,2", "1,3"] * 2)).shape == (4, 2)
+
+
 def test_zones_marks_periods_and_times_of_day_are_dates_too():
     times = pd.date_range("2001-03-01", periods=40, freq="31h", tz="UTC")
     expected = features(column(times))

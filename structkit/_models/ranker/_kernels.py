@@ -4,7 +4,6 @@ Ridge needs only sums over the documents. So one pass gives every fold's fit for
 """
 
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,6 @@ def fit_kernels(sample: Judged, others: Iterable[Judged], cv: int, random: np.ra
     centres = random.permutation(n)[: max(n // _ROWS_PER_CENTRE, _CENTRES[0])]
     parts = list(map(sample.take, folds))
 
-    @cache
     def attempt(family: Any, width: int, count: int) -> _Trial:
         gamma = family(normalize="features").fit(sample.X).gamma_ * _WIDTHS[width]
         features = Nystrom.on_rows(
@@ -57,8 +55,9 @@ def fit_kernels(sample: Judged, others: Iterable[Judged], cv: int, random: np.ra
         return _Trial(best, width, features, sums, shift)
 
     def walked(trial: _Trial, count: int) -> _Trial:
+        start = trial.width
         for step in (1, -1):
-            while 0 <= trial.width + step < len(_WIDTHS):
+            while 0 <= trial.width + step < len(_WIDTHS) and (trial.width - start) * step >= 0:
                 rival = attempt(type(trial.features.kernel), trial.width + step, count)
                 if not _is_behind(trial.losses, rival.losses):
                     break
