@@ -8,7 +8,7 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from .benchmarks.timing import blas_libraries
+from .benchmarks.timing import blas_libraries, widest_vectors
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "performance.md"
@@ -39,7 +39,8 @@ def machine() -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     blas = sorted({f"{found['internal_api']} ({found.get('architecture')} kernels)" for found in blas_libraries()})
     libraries = [f"{name} {version(name)}" for name in ("numpy", "scipy", "numba", "scikit-learn")]
+    vectors = next((f", {name}" for name, _ in widest_vectors()), "")
     return (
-        f"{cpu_count()} cores ({processor[1] if processor else platform.machine()}), with "
+        f"{cpu_count()} cores ({processor[1] if processor else platform.machine()}{vectors}), with "
         f"Python {platform.python_version()}, {', '.join(libraries)} and {' and '.join(blas)}"
     )

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import compileall
 import json
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import textwrap
 import time
+import tomllib
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -28,13 +30,10 @@ RESULTS, README, PICTURE = (
     ROOT / "README.md",
     PAGE.parent / "images/speed.png",
 )
-OURS, COLD_START = "structkit", "Cold start"
-PEER_FIRST_FIT = """
-import numpy as np
-from sklearn.kernel_ridge import KernelRidge
-X = np.random.default_rng(0).normal(size=(200, 128))
-KernelRidge(kernel="rbf").fit(X, X[:, :20] > 0).predict(X)
-"""
+CAUSES = Path(__file__).with_name("causes.toml")
+OURS, COLD_START, UNEXPLAINED = "structkit", "Cold start", "Not profiled."
+# The bar: this ratio at a loss that is at most this much higher, or else a loss that is this much lower.
+FASTER, AS_GOOD, CLEARLY_LOWER = 2.0, 0.02, 0.05
 
 
 def _peak_memory(file: str, name: str, rows: int, side: str) -> int:
@@ -73,10 +72,12 @@ def measure(file: str, job: Job) -> dict:
 def measure_cold_start() -> dict:
     """The times of new processes, the first of which finds Numba's cache empty."""
     with tempfile.TemporaryDirectory() as cache:
+        # An installed package has bytecode, as the peer does.
+        compileall.compile_dir(ROOT / "structkit", quiet=1)
         environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
         ours, peer = (
             partial(subprocess.run, [sys.executable, "-c", script], check=True, cwd=ROOT, env=environment)
-            for script in (FIRST_FIT, PEER_FIRST_FIT)
+            for script in (FIRST_FIT, "import sklearn.ensemble")
         )
         start = time.perf_counter()
         ours()
@@ -116,10 +117,29 @@ def _tables(results: dict) -> str:
         if rows := [row for name in jobs if name in results for row in _rows(name, results[name])]:
             parts += [f"### {title}", table(["Job", "n", OURS, "Peer", "Ratio", "Loss, ours / peer's"], rows)]
     if COLD_START in results:
-        compiling, cached, peer = map(seconds, results[COLD_START]["seconds"])
-        header = ["New process", "structkit, first ever run", "structkit, later runs", "scikit-learn"]
-        parts += [f"### {COLD_START}", table(header, [["Import, fit 200 rows and predict", compiling, cached, peer]])]
+        *ours, peer = results[COLD_START]["seconds"]
+        header = ["New process", "First ever run", "Later runs", "`import sklearn.ensemble`"]
+        row = ["Import, tune on 1000 rows, predict", *(f"{seconds(own)}, {own / peer:.1f} imports" for own in ours)]
+        parts += [f"### {COLD_START}", table(header, [[*row, seconds(peer)]])]
     return "\n\n".join(parts)
+
+
+def _misses_bar(size: dict) -> bool:
+    ours = size["sides"][OURS]["loss"]
+    return any(
+        ours > (1 - CLEARLY_LOWER) * theirs["loss"]
+        and (_ratio(size, peer) < FASTER or ours > (1 + AS_GOOD) * theirs["loss"])
+        for peer, theirs in _peers(size).items()
+    )
+
+
+def _shortfalls(results: dict) -> str:
+    causes = {job: entry["cause"] for entry in tomllib.loads(CAUSES.read_text("utf-8"))["gap"] for job in entry["jobs"]}
+    by_cause: dict[str, list[str]] = {}
+    for name, result in results.items():
+        if rows := [f"{size['rows']:,}" for size in result.get("sizes", ()) if _misses_bar(size)]:
+            by_cause.setdefault(causes.get(name, UNEXPLAINED), []).append(f"**{name}** ({'; '.join(rows)})")
+    return table(["Job (n)", "Cause"], ([", ".join(jobs), cause] for cause, jobs in by_cause.items()))
 
 
 def _draw(headlines: dict) -> None:
@@ -149,18 +169,19 @@ def _headline(results: dict) -> str:
         for size in result.get("sizes", ())
     ]
     text = (
-        f"On {results[names[0]]['machine'].partition(' (')[0]}, an exact fit on {fit['rows']:,} rows runs at "
+        f"On generated data and {results[names[0]]['machine'].partition(' (')[0]}, an exact fit on {fit['rows']:,} rows runs at "
         f"{_ratio(fit, 'scikit-learn'):.1f}x the speed of scikit-learn in {memory:.0%} of its memory, prediction at "
         f"{_ratio(predict, 'scikit-learn'):.1f}x, and a search over ten penalties at "
         f"{_ratio(search, '`GridSearchCV`'):.1f}x. The fastest peer wins "
         f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} timings of whole jobs."
     )
-    return f"![Speed against peers](docs/images/speed.png)\n\n{textwrap.fill(text, 120)}"
+    return textwrap.fill(text, 120)
 
 
 def write(results: dict) -> None:
     """Rewrite the page, the picture and the README's headline."""
     replace_block(PAGE, "jobs", _tables(results) if results else "")
+    replace_block(PAGE, "shortfalls", _shortfalls(results))
     replace_block(README, "speed", _headline(results))
     shown = [job.name for _, job in find_jobs() if job.is_headline and job.name in results]
     if shown:

@@ -31,7 +31,7 @@ class Job(NamedTuple):
     rows: int
     #: Makes the case for a number of rows.
     make: Callable[[int], Case]
-    #: Whether the README's picture shows it.
+    #: Whether the performance page's picture shows it.
     is_headline: bool = False
     #: Whether the performance page gives its peak memory, which takes a process for each side.
     shows_memory: bool = False

@@ -1,7 +1,7 @@
 """Timing that is fair to both sides. It does not import structkit, so a new process can still choose its checkout."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 
 from llvmlite.binding import get_host_cpu_features
@@ -28,10 +28,15 @@ def blas_libraries() -> list[dict]:
     return [library for library in threadpool_info() if library["user_api"] == "blas"]
 
 
+def widest_vectors() -> Iterator[tuple[str, set[str]]]:
+    """The name of each of the CPU's instruction sets, the widest first, and the BLAS kernels that use it."""
+    features = get_host_cpu_features()
+    return (wanted for feature, wanted in _KERNELS.items() if features.get(feature))
+
+
 def require_full_speed_blas() -> None:
     """Exit if a BLAS leaves the CPU's widest vectors unused: that slows the peers more than it slows structkit."""
-    features = get_host_cpu_features()
-    name, kernels = next((wanted for feature, wanted in _KERNELS.items() if features.get(feature)), (None, None))
+    name, kernels = next(widest_vectors(), (None, None))
     for library in blas_libraries():
         if kernels and (chosen := library.get("architecture")) and chosen.lower() not in kernels:
             raise SystemExit(

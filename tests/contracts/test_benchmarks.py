@@ -59,6 +59,15 @@ def test_the_docs_hold_the_committed_results(page):
     assert (page.PAGE.read_text("utf-8"), page.README.read_text("utf-8")) == before
 
 
+def test_every_job_that_misses_the_bar_has_its_cause(page):
+    def size(seconds, loss):
+        return {"sides": {"structkit": {"seconds": seconds, "loss": loss}, "peer": {"seconds": 1.0, "loss": 1.0}}}
+
+    cases = [(0.5, 1.01), (9.0, 0.9), (0.6, 0.97), (0.1, 1.03)]
+    assert [page._misses_bar(size(*case)) for case in cases] == [False, False, True, True]
+    assert page.UNEXPLAINED not in page._shortfalls(json.loads(page.RESULTS.read_text()))
+
+
 def test_a_pattern_replaces_only_its_own_rows(timing, page, monkeypatch):
     def run(pattern, peer_seconds):
         sides = {
