@@ -169,7 +169,8 @@ def _headline(results: dict) -> str:
         for size in result.get("sizes", ())
     ]
     text = (
-        f"On generated data and {results[names[0]]['machine'].partition(' (')[0]}, an exact fit on {fit['rows']:,} rows runs at "
+        f"On generated data and {results[names[0]]['machine'].partition(' (')[0]}, "
+        f"an exact fit on {fit['rows']:,} rows runs at "
         f"{_ratio(fit, 'scikit-learn'):.1f}x the speed of scikit-learn in {memory:.0%} of its memory, prediction at "
         f"{_ratio(predict, 'scikit-learn'):.1f}x, and a search over ten penalties at "
         f"{_ratio(search, '`GridSearchCV`'):.1f}x. The fastest peer wins "

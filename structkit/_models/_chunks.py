@@ -16,7 +16,8 @@ from ..parallel import Shards, joined
 from ..regressors import MAY_CHANGE, KernelRidge, Regressor, default_for_chunks
 from ..spaces import Space
 from ._calibration import refuse_chunks
-from ._pairing import Encoding, Pair, aligned_outputs, encoded, fit_targets, shares_weights
+from ._pair import Pair
+from ._pairing import Encoding, aligned_outputs, encoded, fit_targets, shares_weights
 from ._witnesses import are_equal, recoding, shard_witnesses, stream_witnesses
 
 

@@ -8,7 +8,7 @@ from .._backend import _array
 from .._backend._batches import dense
 from .._base import IncompatibleError
 from ..parallel import spans
-from ._pairing import Pair, estimates
+from ._pair import Pair, estimates
 
 # The values that are put in a column's place, and the outputs whose risks stand for an anchored estimate.
 _REPLACEMENTS, _LANDMARKS = 8, 16

@@ -24,7 +24,8 @@ from ._by_pattern import ByPattern
 from ._calibration import calibrate, calibrate_on_sample, held_out_parts, is_measure, label_space, learns, row_losses
 from ._chunks import continued, with_chunk
 from ._explaining import influences
-from ._pairing import Pair, aligned_outputs, prepare, training_inputs
+from ._pair import Pair
+from ._pairing import aligned_outputs, prepare, training_inputs
 
 
 class Predictor(Component):

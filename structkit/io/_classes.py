@@ -12,7 +12,7 @@ from typing import Any
 _OURS = {
     "models": {
         "_models._predictor": "StructuredPredictor",
-        "_models._pairing": "Pair",
+        "_models._pair": "Pair",
         "_models.ranker": "QueryRanker",
         "_models._by_pattern": "ByPattern",
         "_data._table": "Table",

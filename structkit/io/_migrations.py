@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._data._form import Column, Form
-from .._models._pairing import Pair
+from .._models._pair import Pair
 from .._models.parts._regressed import Regressed
 from ..structures import Chain
 from ..structures._features import Features

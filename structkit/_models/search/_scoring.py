@@ -14,7 +14,8 @@ from ..._linalg import NotPositiveDefiniteError, StalledError
 from ...regressors import Regressor, Smoother
 from ...spaces import UnboundedRiskError
 from .._calibration import calibrate, row_losses
-from .._pairing import Encoding, estimates
+from .._pair import estimates
+from .._pairing import Encoding
 from .._predictor import StructuredPredictor
 from ._sample import Data, Sample, draw
 
