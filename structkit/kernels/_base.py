@@ -54,6 +54,10 @@ class Kernel(Component):
         """What a search may move, counted from the fitted defaults."""
         return []
 
+    def _widened(self, samples: Array) -> Self:
+        """This kernel, or a copy with a new default width if these transformed samples have far outgrown its own."""
+        return self
+
     def transform(self, X: Array) -> Array:
         """A checked batch as the methods below take it."""
         return X

@@ -222,7 +222,7 @@ class Nystrom(FeatureMap):
         centres, sketch = stack([kept, added]), None
         if self.sketch is not None:
             sketch = _array.to_device_of(sparse.block_diag([kept_sketch, added_sketch], "csr"), centres)
-        new = self.on_centres(self.kernel, centres, centres, sketch)
+        new = self.on_centres(self.kernel._widened(centres), centres, centres, sketch)
         products = new.whitened(new._raw(self.centres))
         products = products if self.sketch is None else _array.product(self.sketch.T, products)
         return new, multiply(self.whitener.T, products)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from copy import copy
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,9 @@ from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.
 _HALF_INTEGER_MATERN = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
+
+# A default width gives way to one that is this many times as large.
+_OUTGROWN = 2.0
 
 
 class _NumericKernel(TiledKernel):
@@ -52,6 +56,13 @@ class RadialKernel(_NumericKernel):
 
     def axes(self) -> list[Axis]:
         return [Axis("gamma", lambda power: self.gamma_ * 4.0**power, (-6, 12))] if self.gamma is None else []
+
+    def _widened(self, samples: Array) -> Self:
+        if self.gamma is not None:
+            return self
+        twin = copy(self)
+        twin.gamma_ = self._unfitted_twin().set_params(normalize=None).fit(samples).gamma_
+        return twin if _OUTGROWN**self.distance_power * twin.gamma_ < self.gamma_ else self
 
     def transform(self, X: Array) -> Array:
         if self.normalize == "rows":

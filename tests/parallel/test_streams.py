@@ -140,3 +140,14 @@ def test_a_chunk_may_hold_an_unseen_output_of_weight_zero():
         for chunk in [(X, list("abcdez"), [1, 1, 1, 1, 1, 0]), (X[:5], list("abcde"))]
     )
     assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("gamma", [None, 20.0])
+def test_a_default_width_grows_with_a_sorted_stream(rng, gamma):
+    X, model = np.linspace(0, 30, 30_000)[:, None], NystromRidge(Gaussian(gamma), n_centers=60, random_state=0)
+    for rows in np.split(X, 30):
+        model.partial_fit(rows, np.sin(rows[:, 0] / 5) + rng.normal(size=1000) / 10)
+    if gamma is None:
+        assert np.mean((model.predict(X) - np.sin(X[:, 0] / 5)) ** 2) < 1e-3
+    else:
+        assert model.kernel_.gamma_ == gamma

@@ -57,7 +57,7 @@ class _ApproximateRidge(KernelMixin, StreamedRidge):
         # Its share of the centres, or any spare room. A small chunk gets more, since what they miss of it is lost.
         count = max(m * X.shape[0] // self.n_samples_fit_, m - old.width, m // 10, 1)
         new, projection = old.merged(self._features(X, weights, random), count, m, random)
-        self.rank_ = new.width
+        self.kernel_, self.rank_ = new.kernel, new.width
         return solution.replaced(features=new, moments=solution.moments.projected(projection))
 
 

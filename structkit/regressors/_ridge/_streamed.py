@@ -35,8 +35,9 @@ class StreamedRidge(Ridge):
 
         A kernel's width and the default ``reg`` settle on the first rows: as many as there are features, and at least
         1000. Until then the model holds those rows, and draws its features again each time that they double. A later
-        chunk that the centres do not cover, as in a sorted stream, gets its share of them. Earlier rows then count
-        as their projections on the old centres. Only ``reg`` may change between calls.
+        chunk that the centres do not cover, as in a sorted stream, gets its share of them, and may widen a
+        default kernel. Earlier rows then count as their projections on the old centres. Only ``reg`` may change
+        between calls.
         """
         with fitting_lock(self):
             return self._adopt(self._with_chunk(shards_for(X, self), y, sample_weight))
