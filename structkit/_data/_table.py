@@ -28,6 +28,8 @@ def as_table(X: Any) -> Any:
         return None if 0 in X.shape or (is_sparse and all(dtype.kind in "biuf" for dtype in X.dtypes)) else X
     if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple) and not holds_strings(X):
         X = np.array(X, dtype=object)
+        if set(map(type, X.flat)) <= {float, int, np.float64, np.float32, np.int64}:  # objects are read cell by cell
+            X = X.astype(np.float64)
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     return np.asarray(X) if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind != "c" else None

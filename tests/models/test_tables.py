@@ -205,3 +205,10 @@ def test_a_linear_model_is_explained_by_its_terms(rng):
     model = StructuredPredictor(Reals(), LinearRidge(reg=0)).fit(X, X @ [3, -1])
     assert_allclose(model.explain(X), abs((X - X.mean(axis=0)) * [3, -1]))
     assert not hasattr(model, "feature_importances_")
+
+
+def test_lists_of_numbers_are_plain_numbers(rng):
+    X = rng.normal(size=(30, 3))
+    model = StructuredPredictor(Reals()).fit(X.tolist(), X[:, 0])
+    assert model.pair_.table.readers is None
+    assert_array_equal(model.predict(X.tolist()), clone(model).fit(X, X[:, 0]).predict(X))
