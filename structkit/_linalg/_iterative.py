@@ -55,7 +55,7 @@ class Iterating(NamedTuple):
 
 def _sizes(n: int) -> tuple[int, int]:
     """The landmarks, and the neighbours of a group. Growing so, they cost a steady number of passes."""
-    return min(16 * round(0.31 * n**0.5), n // 4 + 1, 1536), min(16 * round(0.15 * n**0.5), 768)
+    return min(16 * round(0.31 * n**0.5) or 1, n // 4 + 1, 1536), min(16 * round(0.15 * n**0.5), 768)
 
 
 def iteration_costs(n: int, entry: float, width: int, tolerance: float) -> tuple[float, float]:

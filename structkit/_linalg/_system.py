@@ -9,7 +9,7 @@ from .._base import Array
 from ..parallel import broadcast
 from ._cholesky import Cholesky
 from ._gram import Gram
-from ._iterative import Iterating, IterativeSolver, StalledError, iteration_costs
+from ._iterative import EXACT, Iterating, IterativeSolver, StalledError, iteration_costs
 from ._refine import solve_ridge
 from ._spectrum import decompose, decomposition_bytes
 from ._symmetric import Symmetric
@@ -75,9 +75,12 @@ class RidgeSystem:
             return self.solver is not None
         usual, step = iteration_costs(n, self.matrix.cost, -(-width // levels), settings.tolerance)
         fewest = _TENSOR_CORE_ROWS if _array.has_tensor_cores(self.matrix.like) else _FEWEST_ROWS
+        is_faster = n >= fewest and _MARGIN * levels * usual < direct_time
         if settings.checkpoint is not None or (n >= fewest and not self._fits(direct_room)):
+            # Passes that only stand in for a factor must be as exact, or free memory would change the model.
+            settings = settings if is_faster else settings._replace(tolerance=min(settings.tolerance, EXACT))
             self.solver = IterativeSolver(self.gram(), settings, MOST_STEPS)
-        elif n >= fewest and _MARGIN * levels * usual < direct_time:
+        elif is_faster:
             self.solver = IterativeSolver(self.gram(), settings, min(int(direct_time / levels / step), MOST_STEPS))
         return self.solver is not None
 

@@ -132,7 +132,7 @@ def test_a_walk_leaves_out_only_steps_that_cannot_matter(loss, to_beat, most):
 
     def score(point):
         tried.append(point)
-        return Score(loss(point), 0.0, 0.01)
+        return Score(loss(point), 1.0, 0.01)
 
     found = descend(score, (0, -1, 1), (1, 0.25), (-8, 8), lambda: to_beat)[0].loss
     assert len(tried) <= most

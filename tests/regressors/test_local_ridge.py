@@ -83,6 +83,21 @@ def test_missing_targets_paths_and_any_loss(rng):
     assert_allclose(np.vstack(chooser.predict(Q)), np.sin(3 * Q), atol=0.15)
 
 
+def test_a_column_with_gaps_is_penalised_as_its_known_rows_are(rng):
+    X, Q = rng.uniform(size=(1200, 2)), rng.uniform(size=(200, 2))
+    T = np.sin(6 * X)
+    T[rng.uniform(size=1200) < 0.8, 0] = np.nan
+    local, exact = LocalRidge(cell_size=300, reg=1e-2), KernelRidge(reg=1e-2)
+    assert np.std(local.fit(X, T).predict(Q) - exact.fit(X, T).predict(Q), axis=0).max() < 0.03
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_passes_take_very_few_rows(problem, tmp_path, n):
+    X, T, Q = problem
+    found = KernelRidge(checkpoint=tmp_path / "fit").fit(X[:n], T[:n])
+    assert_allclose(found.predict(Q), KernelRidge().fit(X[:n], T[:n]).predict(Q), atol=1e-6)
+
+
 def test_what_it_cannot_do_is_refused(problem):
     X, T, _ = problem
     with pytest.raises(IncompatibleError, match="Use KernelRidge"):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian, Laplacian, Polynomial
-from structkit.operators import ConditionalCovariance
+from structkit.operators import ConditionalCovariance, Penalties
 from structkit.regressors import FourierRidge, KernelRidge, LinearRidge, LocalRidge, NystromRidge, SketchedRidge
 from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Sequences, Strings
 
@@ -98,6 +98,8 @@ def assert_exact_fits_are_serial(put, folder):
     np.testing.assert_allclose(model.weights(X[:2]), serial.weights(X[:2]), atol=1e-6)
     local = LocalRidge(Laplacian(), cell_size=400)
     np.testing.assert_allclose(local.fit(put(X), put(T), put(w)).predict(X), local.fit(X, T, w).predict(X), atol=1e-6)
+    each = KernelRidge(operator=Penalties([0.1, 10]))
+    np.testing.assert_allclose(each.fit(put(X), put(T)).predict(X), each.fit(X, T).predict(X), atol=1e-6)
     search = StructuredPredictorCV(Reals(), KernelRidge(), {"regressor__reg": [1e-5, 1e-2]})
     scores = [search.fit(place(X), place(T)).cv_results_["mean_test_score"] for place in (put, np.asarray)]
     np.testing.assert_allclose(*scores, atol=1e-6)

@@ -24,7 +24,7 @@ from ...spaces._loss import smoothed
 from .._pairing import Encoding, Training
 from .._predictor import StructuredPredictor
 from ._operators import tune_penalties
-from ._scoring import Score, Stage, _Part, _scored_rows
+from ._scoring import HeldOut, Score, Stage, _Part, _scored_rows
 from ._trials import Trials
 from ._walk import descend, values_at, walk
 
@@ -37,8 +37,8 @@ _FEW_ROWS = 300
 # Up to this many rows, a Gaussian often does better than the many weights of a learnt kernel.
 _SMALL_ROWS = 1000
 _MOST_TARGETS = 128
-# Targets whose sizes differ by this factor are in different units.
-_UNLIKE_UNITS = 10
+# Targets whose sizes differ by this factor are in different units. An error of this share of a variance matters.
+_UNLIKE_UNITS, _NOTICED = 10, 0.01
 # The steps of learning on up to 3000 rows.
 _STEPS = 46
 # The standard errors by which the task loss must overrule the likelihood, which is the steadier guide.
@@ -125,7 +125,7 @@ class LearntSearch:
             if self.is_trusted and not self._is_enough():
                 trusted = None if trials.leader is None else trials.best.score
                 # The best fixed kernel's score is the best of many, and a stand-in has had fewer rows.
-                with trials.challenge(1.0, 0.01):
+                with trials.challenge(1.0, 0.01, self._neglects_a_target):
                     search_fixed(trusted)
             stage, score = (stand_ins, score) if trials.leader in own else (stage, None)
         T, is_anchored = self.encoding.T, self.encoding.space.loss_.anchored
@@ -140,11 +140,23 @@ class LearntSearch:
     def _is_enough(self) -> bool:
         """Whether no fixed kernel need be tried beside a trusted one."""
         whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
-        if whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None:
-            return True
-        # A fixed kernel is tuned on the task loss alone, which cannot see a target in small units.
-        sizes = _sizes(dense(T)) if (T := self._coordinates).shape[1] <= _MOST_TARGETS else np.zeros(1)
-        return bool(sizes.max() > _UNLIKE_UNITS * sizes[sizes > 0].min(initial=np.inf))
+        return whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None
+
+    def _neglects_a_target(self, learnt: list[HeldOut], fixed: list[HeldOut]) -> bool:
+        """Whether a fixed kernel is far worse on a target in small units, which the task loss cannot see."""
+        if self.encoding.space.loss_.anchored or (r := self.encoding.T.shape[1]) > _MOST_TARGETS:
+            return False
+        if any(
+            part.estimates.shape[1] != r + self.encoding.adds_total for part in learnt + fixed
+        ):  # a fold lacks a label
+            return False
+        T = dense(self.encoding.T)
+        gaps = (
+            np.vstack([part.estimates[:, :r] - T[self._places(part.rows)] for part in own]) for own in (learnt, fixed)
+        )
+        old, new = (np.nansum(own**2, axis=0) / len(own) for own in gaps)
+        is_small = _UNLIKE_UNITS * (sizes := _sizes(T)) < sizes.max()
+        return bool((is_small & (sizes > 0) & (new > 2 * old + _NOTICED * sizes**2)).any())
 
     @cached_property
     def _coordinates(self) -> Array:

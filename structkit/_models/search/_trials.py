@@ -103,10 +103,11 @@ class Trials:
         return self.done[self.leader]
 
     @contextmanager
-    def challenge(self, margin: float, share: float) -> Iterator[None]:
+    def challenge(self, margin: float, share: float, veto: Callable[..., bool] = lambda *_: False) -> Iterator[None]:
         """Let the settings within find their own leader, which then meets the present one.
 
-        It wins if its gain is above this many standard errors, and above this share of the loss.
+        It wins if its gain is above this many standard errors, and above this share of the loss, unless
+        ``veto``, given the held-out estimates of the present one and then its own, objects.
         """
         leader, held_out, self.leader, self.margin = self.leader, self.held_out, None, None
         try:
@@ -114,7 +115,8 @@ class Trials:
         finally:
             if leader is not None:
                 mean, error = (-np.inf, 0.0) if self.leader is None else _paired_gain(held_out, self.held_out)
-                if not mean > max(margin * error, share * abs(self.done[leader].score.loss)):
+                least = max(margin * error, share * abs(self.done[leader].score.loss))
+                if not mean > least or veto(held_out, self.held_out):
                     self.leader, self.held_out = leader, held_out
 
     def arrange(self, order: np.ndarray) -> None:

@@ -50,7 +50,8 @@ def _is_promising(seen: dict[float, Score], best: float, point: float, to_beat: 
     gap, least = here.loss - to_beat, _NEGLIGIBLE * here.error
     if ahead:  # a parabola dips below the best of three points by less than a quarter of the larger rise
         return not (max(other.loss for other in ahead[:1] + behind[:1]) - here.loss) / 4 < max(gap, least)
-    if not behind or behind[0].squared_error > (1 + _STILL_LEARNING) * here.squared_error:
+    # Folds give no squared error, so they cannot tell a plateau from the end.
+    if not behind or behind[0].squared_error >= (1 + _STILL_LEARNING) * here.squared_error:
         return True
     # Past the edge, gains that shrink add up to about twice the last. Those that grow may add up to anything.
     gain = behind[0].loss - here.loss

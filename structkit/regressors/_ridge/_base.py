@@ -11,6 +11,7 @@ from ..._linalg import BandForm, NotPositiveDefiniteError, Spectrum, Symmetric, 
 from ..._saving import saves
 from ...filters import Filter, as_filter
 from ...operators import Operator, Penalties
+from ...parallel import Shards
 from .._smoother import Smoother
 from ._per_target import PerTargetSolution
 
@@ -111,8 +112,9 @@ class Ridge(Smoother):
         penalty = self._penalty(T.shape[1])
         if not self._is_per_target:
             return self._problem(X, T, weights, penalty)
-        T = _array.as_float64(T)
-        return PerTargetSolution(self._problem(X, T, weights, penalty._replace(operator=None)), penalty.operator, T)
+        T = T if isinstance(T, Shards) else _array.as_float64(T)
+        plain = self._problem(X, T, weights, penalty._replace(operator=None))
+        return PerTargetSolution(plain, penalty.operator, _array.as_float64(T[:]))
 
     @property
     def _is_per_target(self) -> bool:

@@ -18,7 +18,7 @@ from ...parallel import Rows, Shares, progress, run, spans
 from ._base import Penalty, default_reg
 from ._dual import DualSolution
 from ._kernel_ridge import KernelRidge
-from ._masked import exact_solution
+from ._masked import MaskedSolution, exact_solution
 from ._primal import FeatureSolution
 
 # A cell answers for about one in this many of the rows that it is fitted on. The others lie around those.
@@ -70,17 +70,20 @@ class LocalSolution:
                 raise ValueError(f"y is NaN in all of column {first}, or known only in rows of weight 0. Drop it.")
             model = self._trend(np.nan_to_num(T[:, columns]), weights / weights.mean())
             trend[:, columns] = model.predict(X[landmarks])
-        kernel, penalty, reg = self.kernel, self.penalty, self.reg
+        kernel, penalty, reg, totals = self.kernel, self.penalty, self.reg, np.einsum("i,ij->j", shares, known)
         iterating = self.iterating._replace(team=None, tolerance=max(self.iterating.tolerance, _CELL_TOLERANCE))
 
         def solve(cell: int) -> tuple[int, DualSolution]:
             own, outside = members[cell], ~np.isin(landmarks, members[cell])
-            rest = max(len(shares) - shares[own].sum(), 0) / max(outside.sum(), 1)
-            weights, targets = np.r_[shares[own], np.full(outside.sum(), rest)], np.vstack([T[own], trend[outside]])
+            rests = (totals - shares[own] @ known[own]).clip(0) / max(outside.sum(), 1)
+            weights = np.r_[shares[own], np.full(outside.sum(), rests.max())]
+            targets = np.vstack([T[own], trend[outside]])
             found = exact_solution(
                 kernel, X[np.r_[own, landmarks[outside]]], targets, weights / weights.mean(), penalty
             )
             found.iterating = iterating
+            if isinstance(found, MaskedSolution):  # in each column, the landmarks stand only for rows that are known
+                found.reweigh(len(own), rests / (rests.max() or 1.0))
             found.fit(reg)
             found.finish()
             return cell, found

@@ -67,6 +67,12 @@ class MaskedSolution(DualSolution):
             methods.append((part.n, part.method))
         self.method = max(methods)[1]
 
+    def reweigh(self, first: int, factors: np.ndarray) -> None:
+        """Multiply the weights of the rows from ``first`` on by each column's factor."""
+        for rows, columns, part in self.parts:
+            root = part.root * np.where(rows < first, 1.0, factors[columns[0]] ** 0.5)
+            part.root = root / (root**2).mean() ** 0.5
+
     def finish(self) -> None:
         super().finish()
         del self.parts
