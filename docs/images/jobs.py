@@ -94,9 +94,9 @@ def rankings(example):
 
 
 def decisions(example):
-    figure, panels = plt.subplots(1, 3, figsize=(7.5, 2.2))
     places = {"home": (-1, 0), "bridge": (0, 1), "tunnel": (0, -1), "work": (1, 0)}
     days = np.sort(np.unique(example.routes, axis=0, return_index=True)[1])
+    figure, panels = plt.subplots(1, len(days), figsize=(7.5, 2.2))
     for axes, day in zip(panels, days, strict=True):
         for road, is_taken, minutes in zip(example.roads, example.routes[day], example.minutes[200 + day], strict=True):
             ends, color = np.array([places[end] for end in road]), BLUE if is_taken else GREY
@@ -115,5 +115,5 @@ if __name__ == "__main__":
         page, names, picture = (HERE.parent / f"{draw.__name__}.md").read_text("utf-8"), {}, io.BytesIO()
         exec(re.search(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1], names)
         draw(SimpleNamespace(**names)).savefig(picture, dpi=90)
-        small = Image.open(picture).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+        small = Image.open(picture).convert("RGB").quantize(128)
         small.save(HERE / f"jobs-{draw.__name__}.png", optimize=True)
