@@ -37,8 +37,9 @@ _FEW_ROWS = 300
 # Up to this many rows, a Gaussian often does better than the many weights of a learnt kernel.
 _SMALL_ROWS = 1000
 _MOST_TARGETS = 128
-# Targets whose sizes differ by this factor are in different units. An error of this share of a variance matters.
-_UNLIKE_UNITS, _NOTICED = 10, 0.01
+# Targets whose sizes differ by this factor are in different units. A penalty of its own can win back a small loss
+# on such a target, but not this share of its variance.
+_UNLIKE_UNITS, _NOTICED = 10, 0.1
 # The steps of learning on up to 3000 rows.
 _STEPS = 46
 # The standard errors by which the task loss must overrule the likelihood, which is the steadier guide.
