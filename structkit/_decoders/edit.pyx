@@ -35,8 +35,9 @@ cdef enum:
     INSERT
     SUBSTITUTE
     DELETE
-    # Edits this far apart seldom interact, so one step tries them together.
-    APART = 12
+    # A short string takes one edit a step. A longer one tries many, this far apart, and further each time that fails.
+    SHORT = 12
+    APART = 4
 
 cdef const double[:, ::1] BITS = ((np.arange(256)[:, None] >> np.arange(8)) & 1).astype(np.float64)
 
@@ -82,7 +83,7 @@ cdef class Workspace:
     Blocks grow in length. Codes are below ``a``, except that a string which is only compared may have others.
     """
 
-    cdef const int32_t[:, ::1] symbols
+    cdef const int16_t[:, ::1] symbols
     cdef const int64_t[::1] bounds, order
     cdef Py_ssize_t a, blocks, longest, capacity
     cdef double[::1] weights, sum_memory, saving_memory
@@ -261,10 +262,10 @@ cdef class Workspace:
 
         A descent that reaches ``known``, the end of an earlier one, stops there and returns infinity.
         """
-        cdef Py_ssize_t length = size[0], i, best, last, trial_length, single_length, room
+        cdef Py_ssize_t length = size[0], i, best, trial_length, single_length, room, apart = APART
         cdef int32_t* single = spare + self.capacity + 1
         cdef double risk = self.survey(z, length)
-        cdef bint several, is_apart
+        cdef bint several, leads
         while True:
             best = 0
             for i in range(length + 1):
@@ -275,21 +276,29 @@ cdef class Workspace:
                 size[0] = length
                 return risk
             single_length = trial_length = 0
-            last, several, room = -APART, False, self.capacity - length - 1
+            several, room = False, (self.capacity - length - 1) * (length > SHORT)
             for i in range(length + 1):
                 single_length = append(single, single_length, z, i, length, edits + i if i == best else NULL)
-                is_apart = i >= last + APART and max(i - best, best - i) >= APART
-                if room > 0 and is_apart and edits[i].risk < risk - 2 * tolerance:
-                    last, several, room = i, True, room - 1
-                trial_length = append(spare, trial_length, z, i, length, edits + i if i == best or i == last else NULL)
+                leads = room > 0 and i != best and edits[i].risk < risk - 2 * tolerance
+                leads = leads and is_best_nearby(edits, i, length, apart)
+                several, room = several or leads, room - leads
+                trial_length = append(spare, trial_length, z, i, length, edits + i if leads or i == best else NULL)
             if not several and trial_length == known_length and not memcmp(spare, known, 4 * known_length):
                 return INFINITY
             risk, length = self.survey(spare, trial_length), trial_length
             if several and risk > edits[best].risk:
-                risk, length = self.survey(single, single_length), single_length
+                risk, length, apart = self.survey(single, single_length), single_length, min(2 * apart, length)
                 memcpy(z, single, length * sizeof(int32_t))
             else:
                 memcpy(z, spare, length * sizeof(int32_t))
+
+
+cdef inline bint is_best_nearby(const Edit* edits, Py_ssize_t i, Py_ssize_t length, Py_ssize_t apart) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(max(i - apart + 1, 0), min(i + apart, length + 1)):
+        if edits[j].risk < edits[i].risk or (j < i and edits[j].risk == edits[i].risk):
+            return False
+    return True
 
 
 cdef inline Py_ssize_t append(

@@ -46,10 +46,11 @@ class Panel:
         self.numbering, self.lengths = numbering, np.diff(starts)
         self.order = self.lengths.argsort(kind="stable")
         self.bounds = starts_of(np.maximum.reduceat(self.lengths[self.order], np.arange(0, len(strings), edit.BLOCK)))
-        self.symbols = np.full((self.bounds[-1] + 1, edit.BLOCK), -1, np.int32)
+        symbols = np.full((self.bounds[-1] + 1, edit.BLOCK), -1, np.int32)
         blocks, lanes = np.divmod(self.order.argsort().repeat(self.lengths), edit.BLOCK)
         places = np.arange(starts[-1]) - starts[:-1].repeat(self.lengths)
-        self.symbols[self.bounds[blocks] + places, lanes] = codes[:-1]
+        symbols[self.bounds[blocks] + places, lanes] = codes[:-1]
+        self.symbols, self.size = np.hstack([symbols & 32767, symbols >> 15]).astype(np.int16), symbols.size
 
     def workspace(self, capacity: int = 0) -> edit.Workspace:
         """What one thread computes with, for a search over strings of at most ``capacity`` symbols."""
@@ -59,7 +60,7 @@ class Panel:
         """The distance from each of ``strings`` to each of the panel's, shape (c, u)."""
         (codes, starts), c = strings, len(strings[1]) - 1
         out = np.empty((c, len(self.order)))
-        block = _PASS_CELLS // (self.symbols.size * (len(codes) // c + 1)) + 1
+        block = _PASS_CELLS // (self.size * (len(codes) // c + 1)) + 1
         run(lambda span: self.workspace().distances(codes, starts[span.start :], out[span]), spans(c, block))
         return out
 
@@ -132,8 +133,8 @@ class EditDistance(Loss):
 
     @property
     def decode_block(self) -> int:  # type: ignore[override]
-        cells = self.panel.symbols.size * (self.panel.lengths.mean() + 1)
-        return int(min(max(_SEARCH_CELLS / cells, 4), 256))
+        cells = self.panel.size * (self.panel.lengths.mean() + 1)
+        return int(min(max(_SEARCH_CELLS / cells, 2), 256))
 
     @cached_property
     def panel(self) -> Panel:

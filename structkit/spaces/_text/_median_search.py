@@ -17,8 +17,10 @@ from ._edit_distance import EditDistance
 
 # Short strings are all listed, while there are this few of them and of their distances to the anchors.
 _LISTED, _LISTED_DISTANCES = 2**15, 2**22
-# Up to this many training outputs are all compared. Of more, only those of the largest weights are.
-_COMPARED, _SHORTLIST = 4096, 16
+# The training outputs are all compared, up to this many and this many cells of their distance tables.
+_COMPARED, _COMPARED_CELLS = 4096, 2**32
+# Otherwise only those of the largest weights are. For long strings, a few such comparisons cost as much as a descent.
+_SHORTLIST, _SHORTLIST_OF_LONG, _LONG = 16, 4, 32
 # Cheap searches run from several starts.
 _MOST_STARTS = 8
 
@@ -92,7 +94,8 @@ class MedianSearch(Refined):
         """Up to ``k`` strings for each query, best first, and their risks. A query may have some twice."""
         strings = self.candidates.candidates
         excluded = None if held_out is None or self.lists_short else self.training.own_candidate(held_out)
-        if self.lists_short or len(strings) <= _COMPARED:
+        lengths = self.loss.panel.lengths
+        if self.lists_short or (len(strings) <= _COMPARED and lengths.sum() <= _COMPARED_CELLS**0.5):
             positions, risks = self.candidates.best(G, k, excluded)
             return strings[np.where(np.isinf(risks), positions[:, :1], positions)], risks
 
@@ -100,7 +103,7 @@ class MedianSearch(Refined):
             demerits = -weights[:, self.columns]
             if banned is not None:
                 demerits[banned[:, None] == np.arange(len(strings))] = np.inf
-            listed = strings[smallest(demerits, _SHORTLIST)]
+            listed = strings[smallest(demerits, _SHORTLIST if lengths.mean() < _LONG else _SHORTLIST_OF_LONG)]
             order, risks = least(self.loss.own_risks(weights, listed), k)
             return np.take_along_axis(listed, order, 1), risks
 

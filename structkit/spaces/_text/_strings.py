@@ -29,9 +29,9 @@ class Strings(Space):
 
     A prediction is a weighted median of the training outputs, and need not be one of them. Finding it is NP-hard.
     Short strings on a small alphabet are enumerated, which is exact. Otherwise the search starts from the best
-    training output and makes the best single edit until none helps, so it never does worse than its start. Beyond
-    4,096 distinct outputs, the start is the best of the 16 with the largest weights. Weights may be signed, and all
-    of them count. A step costs ``O(u * l**2)`` for ``u`` distinct outputs of length ``l``, at most 2,000.
+    training output and edits it until no single edit helps, so it never does worse than its start. Beyond 4,096
+    distinct outputs, or 65,536 symbols in them, the start is the best of a few with the largest weights. Weights may be
+    signed, and all count. A step costs ``O(u * l**2)`` for ``u`` distinct outputs of length ``l``, at most 2,000.
 
     Parameters
     ----------

@@ -66,6 +66,25 @@ def test_every_single_edit_has_its_true_risk(rng, z):
     np.testing.assert_allclose([found[tuple(edit)] for edit in edits], weights @ naive.table(Y, edits), atol=1e-12)
 
 
+@pytest.mark.parametrize("alphabet", ["ab", "abcde"])
+@pytest.mark.parametrize("noise", [0.05, 0.5])
+def test_the_band_loses_no_edit_of_a_long_string(rng, alphabet, noise):
+    truth, changes = rng.choice(list(alphabet), 45), ["", "", *alphabet, "ab"]
+    z, *Y = ("".join(np.where(rng.random(45) < noise, rng.choice(changes, 45), truth)) for _ in range(40))
+    for anchors in (Y[:1], [Y[0][:30], Y[1][9:]], list(dict.fromkeys(Y))):
+        space, weights = Strings(labels=alphabet), signed_weights(rng, 1, len(anchors))
+        (found,) = space.fit(anchors).loss_.best_edits(weights, [tuple(z)], 1000)
+        assert sorted(map("".join, found)) == naive.single_edits(z, alphabet)
+        np.testing.assert_allclose(list(found.values()), space.risk(weights, list(found))[0], atol=1e-11)
+
+
+def test_more_tokens_than_sixteen_bits_count():
+    Y = [(0, 1, 2**15), (2**15, 1, 2**16), (2**16, 2**15 + 1, 2**16), (2**16, 1, 0)]
+    space = Strings(labels=range(2**16 + 1))
+    np.testing.assert_array_equal(space.risk(space.fit_encode(Y), Y), naive.table(Y, Y))
+    assert space.aggregate(Y, [[1, 1, 1, 1]])[0] == (2**16, 1, 2**16)
+
+
 @pytest.mark.parametrize(("alphabet", "longest"), [("ab", 4), ("abc", 3)])
 def test_small_cases_equal_enumeration(rng, alphabet, longest):
     Y, weights = (
