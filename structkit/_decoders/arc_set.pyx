@@ -37,6 +37,7 @@ cdef struct Workspace:
     Prefix* prefixes
     Py_ssize_t capacity  # of `prefixes`
     int32_t* slots  # for each subset, its place in `prefixes` or 0; all 0 between uses
+    bint draft  # whether a local search makes no restarts
 
 
 include "arc_set_components.pxi"
@@ -132,7 +133,7 @@ cdef bint rank_one(const double* pairs, Py_ssize_t m, int64_t* ranks, uint8_t* e
     return True
 
 
-def best_ranks(const double[:, ::1] margins, Py_ssize_t m):
+def best_ranks(const double[:, ::1] margins, Py_ssize_t m, bint draft=False):
     """Ranks (q, m), and the flags exact and converged, for finite margins of the pairs a < b in row order."""
     cdef Py_ssize_t q = margins.shape[0], j
     if m < 1 or margins.shape[1] < m * (m - 1) // 2:
@@ -146,6 +147,7 @@ def best_ranks(const double[:, ::1] margins, Py_ssize_t m):
     cdef uint8_t[::1] exact = result[1].view(np.uint8), converged = result[2].view(np.uint8)
     cdef _Memory memory = _Memory(m)
     cdef bint done = True
+    memory.work.draft = draft
     with nogil:
         for j in range(q):
             done = done and rank_one(&margins[j, 0], m, &ranks[j, 0], &exact[j], &converged[j], &memory.work)

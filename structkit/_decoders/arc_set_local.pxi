@@ -9,6 +9,10 @@ cdef enum:
     MAX_RESTARTS = 64
     # Restarts times pairs: small components can afford many, large ones none.
     RESTART_PAIRS = 1 << 19
+    # Restarts end once so many of them have come back to the best score, or to within the share `ALIKE` of it.
+    REPEATS = 4
+
+cdef double ALIKE = 1e-4
 
 
 cdef inline void move(int32_t* order, Py_ssize_t source, Py_ssize_t target) noexcept nogil:
@@ -99,11 +103,11 @@ cdef void order_greedily(const double* N, Py_ssize_t m, bint peel, int32_t* orde
 cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* order, Workspace* work) noexcept nogil:
     """Local search from two greedy orders, then from shaken copies of the best. Returns whether it converged."""
     cdef int32_t* trial = work.integers
-    cdef Py_ssize_t attempt, _shake
+    cdef Py_ssize_t attempt, _shake, repeats = 0
     cdef uint64_t state = 1
     cdef double score, best = -INFINITY
     cdef bint settled, converged = False
-    for attempt in range(2 + min(<Py_ssize_t> MAX_RESTARTS, RESTART_PAIRS // (m * m))):
+    for attempt in range(1 if work.draft else 2 + min(<Py_ssize_t> MAX_RESTARTS, RESTART_PAIRS // (m * m))):
         if attempt < 2:
             order_greedily(N, m, attempt, trial, work.sums)
         else:
@@ -112,7 +116,10 @@ cdef bint order_locally(const double* N, Py_ssize_t m, double slack, int32_t* or
                 state = state * 6364136223846793005ULL + 1442695040888963407ULL
                 move(trial, (state >> 48) * m >> 16, (state >> 32 & 0xFFFF) * m >> 16)
         settled = improve(N, m, slack, trial, work, &score)
+        repeats = 0 if score > best + ALIKE * score else repeats + (score >= best - ALIKE * score)
         if score > best + slack:
             best, converged = score, settled
             memcpy(order, trial, m * sizeof(int32_t))
+        if repeats == REPEATS:
+            break
     return converged

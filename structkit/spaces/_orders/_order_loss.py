@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..._saving import saves
 from ...parallel import spans
 from .._decode._answers import Decoded, flagged
 from .._decode._candidates import TrainingOutputs
-from .._decode._decoder import Decoder, Direct
+from .._decode._decoder import Decoder, Direct, Queries, in_blocks
 from .._decode._times import times
 from .._loss import BilinearLoss
 from ._pair_orders import kbest_by_margins
@@ -41,7 +42,9 @@ class OrderLoss(BilinearLoss):
     """
 
     # Forming the anchors' coordinates costs about as much as using them for this many queries.
-    _shared_queries = 8
+    _shared_queries = 64
+    #: Whether ``decode(G, draft=True)`` cuts the search short.
+    can_draft = False
 
     @property
     def anchored(self) -> bool:
@@ -57,6 +60,7 @@ class OrderLoss(BilinearLoss):
 
     def fit(self, Y: Array) -> Self:
         """Choose the encoding from the shape of the training outputs."""
+        self.__dict__.pop("_kept_coordinates", None)
         n, self.n_items_ = Y.shape
         self.width_ = self._width(Y)
         is_wide = self.width_ > max(_WIDEST, n, 2 * self.n_items_ + 1)
@@ -110,7 +114,15 @@ class OrderLoss(BilinearLoss):
 
     def _expected(self, G: np.ndarray) -> np.ndarray:
         """The weighted sum of the coordinates for each query, shape (q, width)."""
-        return _joined([times(G, block) for block in self._coordinates(self.anchors_)]) if self.anchored else G
+        if not self.anchored:
+            return G
+        return _joined([times(G, block) for block in self._kept_coordinates or self._coordinates(self.anchors_)])
+
+    @cached_property
+    def _kept_coordinates(self) -> list[np.ndarray]:
+        """Those of the anchors as one block, or no block if they are too many."""
+        is_small = self.anchors_.shape[0] * self.width_ <= _SCRATCH_ENTRIES
+        return [_joined(list(self._coordinates(self.anchors_)))] if is_small else []
 
     def _width(self, Y: Array) -> int:
         """The number of coordinates. It may also record what else the encoding depends on."""
@@ -137,6 +149,10 @@ class _OrderDecoder(Direct):
     def require_something_to_learn(self) -> None:
         self.loss.require_something_to_learn(self.training.batch)
 
+    def best(self, G: np.ndarray, queries: Queries) -> Decoded:
+        decode = partial(self.loss.decode, draft=True) if queries.draft and self.loss.can_draft else self.loss.decode
+        return in_blocks(decode, self.loss.decode_block, G)
+
 
 class PairLoss(OrderLoss):
     """A loss that charges for each reversed pair.
@@ -145,9 +161,11 @@ class PairLoss(OrderLoss):
     it is 0 for an output that orders no pair.
     """
 
-    def decode(self, G: np.ndarray) -> Array | Decoded:
+    can_draft = True
+
+    def decode(self, G: np.ndarray, draft: bool = False) -> Array | Decoded:
         """A minimum feedback arc set: exact while no strong component has more than 20 items."""
-        return Decoded(*arc_set.best_ranks(np.ascontiguousarray(self._expected(G)), self.n_items_))
+        return Decoded(*arc_set.best_ranks(np.ascontiguousarray(self._expected(G)), self.n_items_, draft))
 
     def _width(self, Y: Array) -> int:
         return math.comb(self.n_items_, 2) + 1

@@ -105,9 +105,9 @@ class SortedUtilities(EncodedRatingLoss):
 class RatedPairs(EncodedRatingLoss, PairLoss):
     """Pairwise disagreement on ratings with gaps, decoded by a feedback arc set."""
 
-    def decode(self, G: np.ndarray) -> Array | Decoded:
+    def decode(self, G: np.ndarray, draft: bool = False) -> Array | Decoded:
         """Exact while no strong component has more than 20 items."""
-        return PairLoss.decode(self, G)
+        return PairLoss.decode(self, G, draft)
 
     def _coordinates(self, Y: sparse.csr_array) -> Iterator[np.ndarray]:
         shares = with_data(Y, self.loss.shares(Y))

@@ -97,3 +97,12 @@ def test_no_preference_keeps_the_column_order():
 def test_overflow_is_refused():
     with pytest.raises(ValueError, match="overflow"):
         arc_set.best_ranks(np.array([[1.0, np.inf, np.nan]]), 3)
+
+
+def test_restarts_improve_a_draft_a_little():
+    rng = np.random.default_rng(3)
+    cases = [margins("trend", 60, rng) for _ in range(10)]
+    pairs = np.array([N[np.triu_indices(60, 1)] for N in cases])
+    draft, full = (np.array(list(map(agreement, cases, arc_set.best_ranks(pairs, 60, cut)[0]))) for cut in (1, 0))
+    assert (draft <= full + 1e-9).all()
+    assert 0.99 * full.sum() < draft.sum() < full.sum()
