@@ -92,20 +92,31 @@ def _triple(a: np.ndarray, b: np.ndarray, c: np.ndarray, lanes: int) -> float:
     return total
 
 
-@kernel("const T[:, :, ::1], const T[:, :, ::1], const T[:, ::1], const intp[::1], T[:, ::1], T[:, :, ::1]")
+@kernel(
+    "const T[:, :, ::1], const T[:, :, ::1], const T[:, ::1], const intp[::1], T[:, :, :, ::1], const bool[::1], "
+    "T[:, ::1], T[:, :, ::1]"
+)
 def whitened_logs(
-    whiteners: np.ndarray, factors: np.ndarray, weights: np.ndarray, rows: np.ndarray, sums: np.ndarray, out: np.ndarray
+    whiteners: np.ndarray,
+    factors: np.ndarray,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    turned: np.ndarray,
+    resumes: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Add ``sum_i w_i log(W F_i F_i' W')`` to ``out`` for each whitener ``W``, with ``w`` from ``weights[rows]``.
 
-    The rows of ``sums`` gain the sums of ``w`` and of ``|w|`` times the logarithms' squared norms.
+    The rows of ``sums`` gain the sums of ``w`` and of ``|w|`` times the logarithms' squared norms. Unless it is empty,
+    ``turned[rows]`` gets each ``W F_i`` with its columns turned orthogonal. Where ``resumes``, it holds the ``F_i``.
     """
     d = factors.shape[1]
     A, column = np.empty((d, d, _LANES)), np.empty((d, _LANES))
     lengths, scales, traces = np.empty((d, _LANES)), np.empty(_LANES), np.empty(_LANES)
     chosen = np.empty(len(factors), np.intp)
     for j, row in enumerate(rows):
-        count = 0
+        count, own = 0, turned[row] if resumes[j] else factors
         for i in range(len(factors)):
             chosen[count] = i
             count += weights[row, i] != 0
@@ -114,7 +125,7 @@ def whitened_logs(
             for c in range(d):
                 for lane in range(lanes):
                     for r in range(d):
-                        column[r, lane] = factors[chosen[first + lane], r, c]
+                        column[r, lane] = own[chosen[first + lane], r, c]
                 for r in range(d):
                     for lane in range(lanes):
                         A[c, r, lane] = 0.0
@@ -124,6 +135,11 @@ def whitened_logs(
                             A[c, r, lane] += entry * column[k, lane]
             _scale_to_unit_trace(A, traces, column, lanes)
             _orthogonalise(A, lengths, lanes)
+            for lane in range(lanes if len(turned) else 0):
+                kept, scale = turned[row, chosen[first + lane]], math.sqrt(traces[lane])
+                for r in range(d):
+                    for c in range(d):
+                        kept[r, c] = A[c, r, lane] * scale
             for c in range(d):
                 for lane in range(lanes):
                     w, log = weights[row, chosen[first + lane]], math.log(lengths[c, lane] * traces[lane])

@@ -54,7 +54,7 @@ def descend(
     promises less than ``tolerance`` times the size, and never ends above its start by more than rounding.
     A ``draft`` ends after a few rounds.
     """
-    rounds, tolerance = (_DRAFT_ROUNDS, _DRAFT_TOLERANCE) if draft else (MAX_ROUNDS, tolerance)
+    rounds, tolerance = (_DRAFT_ROUNDS, max(tolerance, _DRAFT_TOLERANCE)) if draft else (MAX_ROUNDS, tolerance)
     kernels, q = _jit.descent, len(start)
     points, active = np.array(start, dtype=np.float64, order="C"), np.arange(q)
     rows = active.copy() if rows is None else rows

@@ -118,17 +118,15 @@ class AffineInvariant(NumericLoss):
         return floors
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
-        G, (units, _, logs) = normalised(G), self._standardised
+        G, (units, factors, logs) = normalised(G), self._standardised
         logs, vectors = _spectra.decomposed(np.tensordot(G, logs, 1))
         start = (vectors * np.exp(-0.5 * _bounded(logs, _widest_safe(logs)))[:, None]).mT
-        found = descend(partial(self._objective, G), _move, start, 0.5, draft=draft)
+        objective = partial(_objective, _spectra.WhitenedLogs(factors, G, resumes=not draft))
+        # A draft whose first step promises little takes it unchecked, and so looks at the anchors only once.
+        found = descend(objective, _move, start, 0.5, tolerance=1e-3 if draft else 1e-13, draft=draft)
         _, singular, vectors = np.linalg.svd(found.points)
         outputs, whole = _exponentials(-2 * np.log(singular.clip(1e-300)), vectors.mT)
         return Decoded(outputs * units, whole & found.converged & (G.min(axis=1) >= 0), found.converged)
-
-    def _objective(self, G: np.ndarray, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        logs, sums = _spectra.whitened_logs(W, self._standardised[1], G, rows)
-        return sums[0], -2 * logs, sums[1] + 1e-6
 
 
 class SPD(ContinuousSpace):
@@ -209,6 +207,11 @@ def _bound_parts(whitener: np.ndarray, matrices: np.ndarray) -> np.ndarray:
 def _split_parts(parts: np.ndarray) -> tuple[np.ndarray, ...]:
     logs, ups, downs = np.hsplit(parts[:, :-1], 3)
     return logs, parts[:, -1:], ups, downs
+
+
+def _objective(whitened: _spectra.WhitenedLogs, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, ...]:
+    logs, sums = whitened(rows, W)
+    return sums[0], -2 * logs, sums[1] + 1e-6
 
 
 def _move(W: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Batches of symmetric matrices: many small ones side by side in compiled code, and the others by LAPACK."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from ...parallel import Rows
 
 # LAPACK is faster on larger matrices. In a descent it gets them one at a time, and so wins later.
 _LARGEST_FOR_LANES, _LARGEST_IN_DESCENT = 28, 40
+# Below this side, keeping the rotations costs what it saves.
+_SMALLEST_RESUMED = 10
 _BLOCK_ENTRIES, _LANES = 2**13, 64
 
 
@@ -91,18 +94,40 @@ def squared_distances(Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
     return 4 * (np.log(singular * scales[:, None]) ** 2).sum(axis=1)
 
 
-def whitened_logs(
-    whiteners: np.ndarray, factors: np.ndarray, weights: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """``sum_i w_i log(W F_i F_i' W')`` for each whitener ``W``, with ``w`` from ``weights[rows]``.
+class WhitenedLogs:
+    """``sum_i w_i log(W F_i F_i' W')`` along the descents of some queries, each with a row of ``weights``.
 
-    Also the sums of ``w`` and of ``|w|`` times the logarithms' squared norms, shape (2, q).
+    After a short step, the rotations that the last whitener needed are nearly right. With ``resumes`` they are kept.
     """
-    out, sums = np.zeros(whiteners.shape), np.zeros((2, len(whiteners)))
-    if factors.shape[1] <= _LARGEST_IN_DESCENT:
-        _jit.spectra.whitened_logs(np.ascontiguousarray(whiteners), factors, weights, rows, sums, out)
+
+    def __init__(self, factors: np.ndarray, weights: np.ndarray, resumes: bool = False) -> None:
+        self.factors, self.weights, d = factors, weights, factors.shape[1]
+        resumes = resumes and _SMALLEST_RESUMED <= d <= _LARGEST_IN_DESCENT
+        self.turned = np.empty((len(weights) if resumes else 0, *factors.shape))
+        self.inverses = np.full((len(self.turned), d, d), np.nan)
+
+    def __call__(self, rows: np.ndarray, whiteners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sum for each of ``rows``, and those of ``w`` and ``|w|`` times the logarithms' squared norms, (2, q)."""
+        out, sums, are_near = np.zeros(whiteners.shape), np.zeros((2, len(rows))), np.zeros(len(rows), bool)
+        if (d := self.factors.shape[1]) > _LARGEST_IN_DESCENT:
+            return _by_lapack(whiteners, self.factors, self.weights[rows], out, sums)
+        applied = np.ascontiguousarray(whiteners)
+        if len(self.turned):
+            steps = whiteners @ self.inverses[rows]
+            are_near = np.linalg.norm(steps - np.eye(d), axis=(1, 2)) < 0.5
+            applied = np.where(are_near[:, None, None], steps, applied)
+        _jit.spectra.whitened_logs(applied, self.factors, self.weights, rows, self.turned, are_near, sums, out)
+        if len(self.turned):
+            self.inverses[rows] = np.nan
+            with suppress(np.linalg.LinAlgError):
+                self.inverses[rows] = np.linalg.inv(whiteners)
         return out, sums
-    for j, (whitener, row) in enumerate(zip(whiteners, weights[rows], strict=True)):
+
+
+def _by_lapack(
+    whiteners: np.ndarray, factors: np.ndarray, weights: np.ndarray, out: np.ndarray, sums: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    for j, (whitener, row) in enumerate(zip(whiteners, weights, strict=True)):
         if not np.isfinite(whitener @ whitener.T).all():
             sums[:, j] = np.nan
             continue

@@ -15,11 +15,14 @@ def test_whitened_logs_match_singular_values(rng, monkeypatch, n, d, compiled):
     monkeypatch.setattr(_spectra, "_LARGEST_IN_DESCENT", 40 * compiled)
     factors, W, weights = rng.normal(size=(n, d, d)), rng.normal(size=(2, d, d)), rng.normal(size=(2, n))
     factors[0], W[0], weights[1, 1] = np.eye(d), np.eye(d), 0
-    out, sums = _spectra.whitened_logs(W, factors, weights, np.arange(2))
-    vectors, singular, _ = np.linalg.svd(W[:, None] @ factors)
-    logs = (vectors * 2 * np.log(singular)[..., None, :]) @ vectors.mT
-    np.testing.assert_allclose(out, np.einsum("qn,qnij->qij", weights, logs), atol=1e-8)
-    np.testing.assert_allclose(sums[0], np.einsum("qn,qnij->q", weights, logs**2))
+    whitened = _spectra.WhitenedLogs(factors, weights, resumes=True)
+    for steps in ([0, 0], [0.01, 0.001], [1e-6, 3], [0.01, 0.01]):  # short ones resume from the last rotations
+        W = (np.eye(d) + np.reshape(steps, (2, 1, 1)) * rng.normal(size=(2, d, d))) @ W
+        out, sums = whitened(np.arange(2), W)
+        vectors, singular, _ = np.linalg.svd(W[:, None] @ factors)
+        logs = (vectors * 2 * np.log(singular)[..., None, :]) @ vectors.mT
+        np.testing.assert_allclose(out, np.einsum("qn,qnij->qij", weights, logs), atol=1e-8)
+        np.testing.assert_allclose(sums[0], np.einsum("qn,qnij->q", weights, logs**2))
 
 
 def test_affine_matches_a_general_optimiser(rng):
@@ -38,7 +41,7 @@ def test_affine_matches_a_general_optimiser(rng):
 
 
 @pytest.mark.parametrize("condition", [10, 1e8])
-@pytest.mark.parametrize("d", [4, 41])
+@pytest.mark.parametrize("d", [4, 12, 41])
 def test_two_matrices_give_their_geodesic(rng, condition, d):
     Y, times = spd_matrices(rng, 2, d, condition), np.array([0, 0.2, 0.5, 1.1, -0.1])
     found, info = SPD().aggregate(Y, np.column_stack([1 - times, times]), return_info=True)
@@ -50,7 +53,7 @@ def test_two_matrices_give_their_geodesic(rng, condition, d):
     assert info.exact.tolist() == [True, True, True, False, False]
 
 
-@pytest.mark.parametrize(("n", "d"), [(8, 3), (200, 4), (3, 41)])
+@pytest.mark.parametrize(("n", "d"), [(8, 3), (200, 4), (5, 12), (3, 41)])
 def test_affine_answers_commute_with_a_change_of_units(rng, n, d):
     Y, weights = spd_matrices(rng, n, d), signed_weights(rng, 2, n, 0.3 / n)
     units = np.outer(*[10.0 ** rng.integers(-15, 15, d)] * 2)
