@@ -32,6 +32,7 @@ from structkit.spaces import (
     Relevance,
     Restricted,
     Sequences,
+    Space,
     Sphere,
     Strings,
 )
@@ -326,3 +327,15 @@ def test_refusals():
         ConformalPredictor(unfitted).fit(type("Spread", (Shards,), {})(), y)
     with pytest.raises(NotFittedError):
         ConformalPredictor(unfitted).predict_set(X)
+
+
+@pytest.mark.parametrize("is_part", [False, True])
+def test_a_huge_set_of_long_rankings_is_refused_before_it_is_listed(monkeypatch, is_part):
+    X, ranks = make_rankings(80, n_items=40)
+    space, Y = Rankings("footrule"), list(zip(ranks, ranks[:, 0] > 20, strict=True)) if is_part else ranks
+    model = ConformalPredictor(StructuredPredictor(Product([space, Multiclass()]) if is_part else space)).fit(X, Y)
+    asked, topk = [], Space.topk
+    monkeypatch.setattr(Space, "topk", lambda self, G, k, **more: asked.append(len(G) * k) or topk(self, G, k, **more))
+    with pytest.raises(ValueError, match="row 0 has more than max_size"):
+        model.predict_set(X)
+    assert asked == [8]

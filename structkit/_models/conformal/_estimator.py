@@ -321,8 +321,8 @@ class ConformalPredictor(Calibrated):
         sets = [None] * count_rows(X, ())
         for rows, queries in self._blocks(X):
             limits, k = self._limits(queries, coverage, self._listed_gaps), min(_FIRST_K, max_size + 1)
-            pending = [(np.arange(len(rows)), k)]
-            # Depth first, so that a set that is too large is met before much work is done.
+            # Depth first and one query ahead, so that a set that is too large is met before much work is done.
+            pending = [(part, k) for part in np.split(np.arange(len(rows)), [1])[::-1] if len(part)]
             while pending:
                 part, k = pending.pop()
                 if len(part) > (most := max(1, _LISTED_OUTPUTS // k)):
@@ -333,7 +333,7 @@ class ConformalPredictor(Calibrated):
                 for place in np.flatnonzero(sizes < k):
                     sets[rows[part[place]]] = take_rows(outputs[place], np.arange(sizes[place]))
                 if len(part := part[sizes == k]):
-                    if k > max_size:
+                    if k > max_size or queries.surely_exceeds(part[0], limits[part[0]], max_size):
                         raise ValueError(
                             f"The set of X row {rows[part[0]]} has more than max_size={max_size:,} outputs. Raise "
                             "max_size, lower the coverage, give candidates, or use covers or predict_radius."

@@ -76,6 +76,10 @@ class Queries:
         """The ``k`` cheapest outputs of some queries, and their costs."""
         raise NotImplementedError
 
+    def surely_exceeds(self, row: int, limit: float, count: int) -> bool:
+        """Whether a query is known, without listing them, to have more than ``count`` outputs within a cost."""
+        return False
+
     def parts(self, Y: Any) -> tuple[Any, Any]:
         """The `errors` of real outputs and the `TrueLabels` of label sets, or None for either."""
         return None, None
@@ -124,6 +128,9 @@ class _SpaceQueries(Queries):
 
     def parts(self, Y: Any) -> tuple[Any, Any]:
         return errors(self.space, self.outputs, Y), TrueLabels.of(self.space, self.G, Y)
+
+    def surely_exceeds(self, row: int, limit: float, count: int) -> bool:
+        return self.space.decoder_.surely_exceeds(self.G[row], limit - self.own_costs[row], count)
 
     def listable(self, Y: Any) -> np.ndarray:
         return self.space.decoder_.lists(self.space.check_candidates(Y))

@@ -114,6 +114,10 @@ class SideBySide(Decoder):
         ]
         return ranked(self._joined(outputs, found), totals)
 
+    def surely_exceeds(self, estimate: np.ndarray, gap: float, count: int) -> bool:
+        parts = zip(self.parts, self.loss.split(estimate[None]), self.loss.weights, strict=True)
+        return any(part.surely_exceeds(own[0], gap / weight, count) for part, own, weight in parts if weight)
+
     def require_something_to_learn(self) -> None:
         each_part(lambda part: part.require_something_to_learn(), self.parts)
 

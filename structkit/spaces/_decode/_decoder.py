@@ -100,6 +100,10 @@ class Decoder:
         is_known = self.training.were_predictions is None
         return positions_among(self.alternatives.candidates, Z) >= 0 if is_known else np.zeros(Z.shape[0], dtype=bool)
 
+    def surely_exceeds(self, estimate: np.ndarray, gap: float, count: int) -> bool:
+        """Whether a cheap bound shows that more than ``count`` outputs are within ``gap`` of one query's least risk."""
+        return False
+
     def require_something_to_learn(self) -> None:
         """Refuse training outputs against which every prediction would score as perfect."""
 

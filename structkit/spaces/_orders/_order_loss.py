@@ -1,7 +1,7 @@
 """What the losses that predict a ranking share: bounded encodings, risks and k-best lists."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Self
 
@@ -22,8 +22,10 @@ from ._pair_orders import kbest_by_margins
 
 # Coordinates are stored for each sample up to this width, or up to the number of samples.
 _WIDEST = 2**12
-# Float64 entries of scratch space for one call.
-_SCRATCH_ENTRIES = 2**24
+# Float64 entries of scratch space for one call, and of the anchors' coordinates that are kept between calls.
+_SCRATCH_ENTRIES, _KEPT_ENTRIES = 2**24, 2**22
+# Forming the anchors' coordinates costs about as much as using them for this many queries.
+_SHARED_QUERIES = 64
 
 
 @saves("width_", "anchored_", "n_items_")
@@ -41,8 +43,8 @@ class OrderLoss(BilinearLoss):
         The number of coordinates, whether or not they are stored.
     """
 
-    # Forming the anchors' coordinates costs about as much as using them for this many queries.
-    _shared_queries = 64
+    # Whether an output has most of the coordinates. Ratings with gaps have few, and sum them their own way.
+    _is_dense = True
     #: Whether ``decode(G, draft=True)`` cuts the search short.
     can_draft = False
 
@@ -54,7 +56,7 @@ class OrderLoss(BilinearLoss):
     @property
     def decode_block(self) -> int:  # type: ignore[override]
         """Queries that take about 0.05 s, and whose coordinates fit in the scratch space."""
-        fewest = self._shared_queries if self.anchored else 1
+        fewest = _SHARED_QUERIES if self.anchored and self._is_dense else 1
         block = max(fewest, min(4096, int(0.05 / self._seconds_per_query())))
         return max(1, min(block, _SCRATCH_ENTRIES // self.width_))
 
@@ -80,11 +82,23 @@ class OrderLoss(BilinearLoss):
         return super().encode(Y) if self.anchored else _joined(list(self._coordinates(Y)))
 
     def decoder(self, training: TrainingOutputs) -> Decoder:
-        return _OrderDecoder(self, training)
+        decoder = _OrderDecoder(self, training)
+        if self.anchored and self._is_dense:  # the blocks are long because they are slow
+            decoder.scored_blocks = 8
+        return decoder
 
     def coefficients(self, Z: np.ndarray) -> np.ndarray:
         """What each column of the encoding adds to the risk of each ranking, shape (r, c)."""
-        return self.pairwise(self.anchors_, Z) if self.anchored else self._costs(Z).T
+        if not self.anchored:
+            return self._costs(Z).T
+        if not self._is_dense:
+            return self.pairwise(self.anchors_, Z)
+        table = np.zeros((len(self.anchors_), len(Z)))
+        for span in spans(len(Z), max(1, _SCRATCH_ENTRIES // self.width_)):
+            costs, stop = self._costs(Z[span]).T, 0
+            for block in self._anchor_coordinates():
+                table[:, span] += block @ costs[stop : (stop := stop + block.shape[1])]
+        return table
 
     def kbest(self, G: np.ndarray, k: int) -> tuple[Decoded, np.ndarray]:
         """The ``k`` best rankings of each query as one flat batch, and their risks, shape (q, k)."""
@@ -114,15 +128,15 @@ class OrderLoss(BilinearLoss):
 
     def _expected(self, G: np.ndarray) -> np.ndarray:
         """The weighted sum of the coordinates for each query, shape (q, width)."""
-        if not self.anchored:
-            return G
-        return _joined([times(G, block) for block in self._kept_coordinates or self._coordinates(self.anchors_)])
+        return _joined([times(G, block) for block in self._anchor_coordinates()]) if self.anchored else G
+
+    def _anchor_coordinates(self) -> Iterable[np.ndarray]:
+        is_small = self.anchors_.shape[0] * self.width_ <= _KEPT_ENTRIES
+        return [self._kept_coordinates] if is_small else self._coordinates(self.anchors_)
 
     @cached_property
-    def _kept_coordinates(self) -> list[np.ndarray]:
-        """Those of the anchors as one block, or no block if they are too many."""
-        is_small = self.anchors_.shape[0] * self.width_ <= _SCRATCH_ENTRIES
-        return [_joined(list(self._coordinates(self.anchors_)))] if is_small else []
+    def _kept_coordinates(self) -> np.ndarray:
+        return _joined(list(self._coordinates(self.anchors_)))
 
     def _width(self, Y: Array) -> int:
         """The number of coordinates. It may also record what else the encoding depends on."""
@@ -152,6 +166,14 @@ class _OrderDecoder(Direct):
     def best(self, G: np.ndarray, queries: Queries) -> Decoded:
         decode = partial(self.loss.decode, draft=True) if queries.draft and self.loss.can_draft else self.loss.decode
         return in_blocks(decode, self.loss.decode_block, G)
+
+    def surely_exceeds(self, estimate: np.ndarray, gap: float, count: int) -> bool:
+        # Swaps of neighbours that share no item add their costs, so s cheap ones make 2 ** s rankings.
+        if (needed := count.bit_length()) > (swaps := self.loss.n_items_ // 2):
+            return False
+        best, firsts = flagged(self.loss.decode(estimate[None])).outputs, 2 * np.arange(-1, swaps)[:, None] + 1
+        risks = self.loss._risks(estimate[None], (best + (best == firsts) - (best == firsts + 1))[None])[0]
+        return bool(np.sort(risks[1:] - risks[0])[:needed].clip(0).sum() < gap)
 
 
 class PairLoss(OrderLoss):

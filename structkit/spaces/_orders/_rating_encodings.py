@@ -34,7 +34,7 @@ from ._rating_losses import AveragePrecision, Pairwise, RatingLoss, has_gaps
 class EncodedRatingLoss(OrderLoss):
     """A loss on ratings, with an encoding that suits the training data."""
 
-    _shared_queries = 1
+    _is_dense = False
 
     def __init__(self, loss: Any) -> None:
         self.loss = loss

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from itertools import product
 
 import naive_rankings as naive
 import numpy as np
@@ -242,3 +243,27 @@ def test_converters():
     partial = [[{"a", "c"}, "b"], ["c"], []]
     assert ranks_to_orderings(orderings_to_ranks(partial), "abc").tolist() == partial
     assert ranks_to_orderings([[2, 1]], [(0, 1), 5]).tolist() == [[5, (0, 1)]]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_bound_on_the_rankings_within_a_gap_is_true(loss):
+    rng, space = np.random.default_rng(0), Rankings(loss)
+    G = rng.normal(0.05, 0.1, (6, 20)) @ space.fit_encode(rankings("full", 20, 9, rng))
+    claims = 0
+    for estimate, risks in zip(G, space.topk(G, 2000)[1], strict=True):
+        for gap, count in product(risks[[5, 60, 1999]] - risks[0] + 1e-9, [1, 7, 8, 15]):
+            if space.decoder_.surely_exceeds(estimate, gap, count):
+                claims += 1
+                assert risks[count] - risks[0] <= gap
+    assert 0 < claims < 72
+
+
+@pytest.mark.parametrize("loss", ["kendall", "footrule"])
+@pytest.mark.parametrize("kept", [0, 2**22])
+def test_risks_of_long_rankings_are_weighted_losses(monkeypatch, loss, kept):
+    monkeypatch.setattr("structkit.spaces._orders._order_loss._KEPT_ENTRIES", kept)
+    rng, space = np.random.default_rng(0), Rankings(loss)
+    Y, Z, weights = rankings("full", 70, 95, rng) * 1.0, rankings("full", 3, 95, rng), rng.normal(size=(2, 70))
+    Y[0, :9], Y[1, :2] = np.nan, 1
+    losses = np.column_stack([space.evaluate(Y, np.tile(z, (70, 1))) for z in Z])
+    np.testing.assert_allclose(space.risk(weights @ space.fit_encode(Y), Z), weights @ losses)
