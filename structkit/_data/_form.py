@@ -18,6 +18,7 @@ from ._frames import (
     frame_library,
     from_seconds,
     in_column_order,
+    number_types,
     time_dtype,
     to_numbers,
     to_numpy,
@@ -52,6 +53,9 @@ class Form(NamedTuple):
     def of(cls, Y: Any) -> "Form":
         """The form of these outputs."""
         if library := frame_library(Y):
+            if len(number_types(Y)) == 1:
+                first = Y.iloc[:, 0] if library == "pandas" else Y.to_series() if library == "polars" else Y.column(0)
+                return cls(library, column_names(Y), [_type_of(first, library)] * Y.shape[1])
             return cls(library, column_names(Y), [_type_of(column, library) for column in columns_in(Y)])
         if isinstance(Y, list | tuple) or hasattr(Y, "__array__"):
             times = time_dtype(Y if isinstance(Y, list | tuple) else np.asarray(Y).ravel())
@@ -83,6 +87,10 @@ class Form(NamedTuple):
             return Z
         if self.library is None:
             return from_seconds(Z, self.columns[0].plain) if Z.dtype.kind == "f" else Z
+        first, width = self.columns[0], len(self.columns)
+        are_alike = Z.dtype.kind in "biuf" and Z.shape[1:] == (width,) and self.columns.count(first) == width
+        if are_alike and self.library == "pandas" and first.native is None and (whole := _typed(Z, first))[1]:
+            return in_column_order(import_module("pandas").DataFrame(whole[0], None, self.names), self.shown, "Y")
         stops = np.cumsum([math.prod(column.shape) for column in self.columns])
         if len(stops) > 1 and Z.dtype != object and Z.shape[1:] == (stops[-1],):
             blocks = zip(np.hsplit(Z, stops[:-1]), (column.shape for column in self.columns), strict=True)
@@ -148,6 +156,8 @@ def _pandas_frame(pandas: Any, names: list[Any], typed: list[tuple[np.ndarray, C
             return pandas.arrays.ArrowExtensionArray(_arrow_array(import_module("pyarrow"), values, column))
         if column.categories is not None:
             return pandas.Categorical(values, column.categories, column.ordered)
+        if values.dtype.kind in "biuf" and "Sparse" not in column.native:
+            return pandas.array(values, column.native)
         found = pandas.Series(values, dtype=object if column.native is None else None)
         if values.dtype.kind == "M" and getattr(pandas.api.types.pandas_dtype(column.native), "tz", None):
             found = found.dt.tz_localize("UTC")

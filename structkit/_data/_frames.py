@@ -1,5 +1,6 @@
 """The way in for data frames and their columns, of pandas, polars, Arrow or Dask."""
 
+import re
 from datetime import date, datetime, timedelta
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,8 @@ from narwhals import dependencies
 
 _EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 _CONTAINERS = (list, tuple, set, frozenset, np.ndarray)
+# How the libraries name their types of plain numbers.
+_NUMBER_TYPE = re.compile(r"(u?int\d\d?|float\d*|double|bool(ean)?)(\[pyarrow])?", re.IGNORECASE)
 
 
 def frame_library(values: Any) -> str | None:
@@ -48,6 +51,22 @@ def columns_in(frame: Any) -> list[Any]:
     if frame_library(frame) == "pandas":  # whose names may repeat
         return [column for _, column in frame.items()]
     return [column.to_native() for column in nw.from_native(frame, eager_only=True).iter_columns()]
+
+
+def number_types(values: Any) -> set[Any]:
+    """The types of a frame's columns if all are plain numbers, which can be read at once. Otherwise none."""
+    if (library := frame_library(values)) is None:
+        return set()
+    types = set(values.schema.types if library == "pyarrow" else values.dtypes)
+    return types if all(_NUMBER_TYPE.fullmatch(str(kind)) for kind in types) else set()
+
+
+def _at_once(frame: Any, types: set[Any]) -> np.ndarray:
+    """A frame of these `number_types` as an array, which may be of objects if it has gaps."""
+    may_refuse = not all(isinstance(kind, np.dtype) for kind in types)
+    if frame_library(frame) != "pandas" or (may_refuse and frame.isna().to_numpy().any()):
+        return np.asarray(frame)
+    return frame.to_numpy(np.result_type(*(getattr(kind, "numpy_dtype", kind) for kind in types)))
 
 
 def in_column_order(values: Any, columns: list[Any] | None, name: str) -> Any:
@@ -109,7 +128,7 @@ def to_numpy(values: Any) -> np.ndarray:
         return column if column.ndim > 1 or (len(column) and isinstance(column[0], _CONTAINERS)) else column[:, None]
     if hasattr(getattr(values, "type", None), "index_type"):  # Arrow would fill a category in for each null
         values = values.cast(values.type.value_type)
-    array = np.asarray(values)
+    array = _at_once(values, types) if len(types := number_types(values)) == 1 else np.asarray(values)
     # Polars and Arrow give lists of lists, or of text, as arrays of objects within arrays.
     is_nested = array.ndim == 1 and len(array) and getattr(array[0], "dtype", int) == np.dtype(object)
     if is_nested and (listed := getattr(values, "to_pylist", getattr(values, "to_list", None))):
@@ -123,6 +142,8 @@ def to_numbers(values: Any, name: str) -> Any:
     Dates and durations become seconds, missing values NaN, and a column of vectors as many columns.
     """
     values = in_memory(values)
+    if (types := number_types(values)) and (array := _at_once(values, types)).dtype.kind in "biuf":
+        return array
     if frame_library(values) == "pandas" and all(_is_plain_or_sparse(dtype) for dtype in set(values.dtypes)):
         return values
     if frame_library(values) and values.shape[1]:

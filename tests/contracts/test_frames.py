@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from structkit import ConformalPredictor, QueryRanker, StructuredPredictor, StructuredPredictorCV, load, plot, save
 from structkit import ensemble as e
 from structkit import spaces as s
+from structkit._data._frames import to_numbers
 from structkit.kernels import Gaussian
 from structkit.regressors import LinearRidge, NystromRidge
 from structkit.testing import check_loss, check_regressor
@@ -467,3 +468,15 @@ def test_labelled_bounds_and_weights_are_never_read_by_position():
     assert StructuredPredictor(s.Reals(bounds=(low[Y.columns], None))).fit(X, Y).predict(X)["c"].min() == 5
     space = s.Product({name: s.Reals() for name in "abc"}, pd.Series({"c": 2.0, "a": 0.0, "b": 0.0}))
     assert_allclose(space.evaluate(Y, 0 * Y), 2 * Y["c"] ** 2)
+
+
+@pytest.mark.parametrize("kinds", [("bool", "bool"), ("int8", "int8"), ("bool", "float32"), ("uint8", "int64")])
+@pytest.mark.parametrize("library", ["numpy", "numpy_nullable", "pyarrow", "polars", "table"])
+@pytest.mark.parametrize("has_gap", [False, True])
+def test_frames_of_numbers_read_at_once_as_they_do_by_column(kinds, library, has_gap):
+    table = pa.table({"a": pa.array([1, None if has_gap else 0, 1]).cast(kinds[0]), "b": np.arange(3).astype(kinds[1])})
+    frame = table if library == "table" else pl.from_arrow(table) if library == "polars" else table.to_pandas()
+    if library in ("numpy_nullable", "pyarrow"):
+        frame = frame.convert_dtypes(dtype_backend=library)
+    expected = np.column_stack([[1, np.nan if has_gap else 0, 1], np.arange(3).astype(kinds[1])])
+    np.testing.assert_array_equal(to_numbers(frame, "X"), expected)

@@ -36,8 +36,8 @@ def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
     else:
         rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
         if getattr(rows, "ndim", 1) == 1 and _lists_labels(rows, alphabet):
-            _refuse_spelt_bits(rows, name)
-            return _read_sets(rows, name, alphabet)
+            batch = _plain_sets(rows, alphabet)
+            return _read_sets(rows, name, alphabet) if batch is None else batch
         batch = _read_dense(rows, name, Y)
     if alphabet is not None and batch.shape[1] != len(alphabet):
         raise ValueError(f"{name} has {batch.shape[1]} columns, but labels lists {len(alphabet)}. Give one per label.")
@@ -104,7 +104,23 @@ def _refuse_spelt_bits(rows: Any, name: str) -> None:
             )
 
 
+def _plain_sets(rows: Any, alphabet: Alphabet | None) -> np.ndarray | None:
+    """The batch, if a look at the distinct labels shows these to be valid sets of words or ids, or lists of words."""
+    if not (kinds := set(map(type, rows))) <= {set, frozenset, list, tuple}:
+        return None
+    try:
+        batch, are_sets = object_array(map(frozenset, rows)), kinds <= {set, frozenset}
+    except TypeError:
+        return None
+    labels = frozenset().union(*batch)
+    if not set(map(type, labels)) <= ({str, int} if are_sets else {str}):
+        return None
+    is_doubtful = not are_sets and any(label.strip().lower() in _BIT_WORDS for label in labels)
+    return None if is_doubtful or (alphabet is not None and labels - set(alphabet.labels.tolist())) else batch
+
+
 def _read_sets(rows: Any, name: str, alphabet: Alphabet | None) -> np.ndarray:
+    _refuse_spelt_bits(rows, name)
     for position, row in enumerate(rows):
         if not (isinstance(row, Set) or _names_labels(row) or _lists_ids(row)):
             raise ValueError(
@@ -152,7 +168,7 @@ def _read_sparse(Y: Any, name: str) -> Array:
 
 
 def _require_bits(values: np.ndarray, name: str, row_of: Callable[[int], Any]) -> None:
-    if values.dtype.kind in "biuf":
+    if values.dtype.kind in "biuf" or set(map(type, values.flat)) <= {bool, int, float}:
         valid = (values == 0) | (values == 1)
     else:
         valid = np.array([isinstance(v, int | float | np.number | np.bool_) and v in (0, 1) for v in values.flat])
@@ -233,9 +249,10 @@ class LabelColumns:
             self.alphabet = alphabet or Alphabet.found_in(labels_in(Y))
             if not len(self.alphabet):
                 raise ValueError("Every set in Y is empty, so there is no label to predict. Declare them with labels=.")
-            Y = sets_to_matrix(Y, self.alphabet)
-        self.total = Y.shape[1]
+        self.total = Y.shape[1] if self.alphabet is None else len(self.alphabet)
         beyond = self.total - max(_MOST_UNSEEN, spare)
+        if beyond > 0 and self.alphabet is not None:
+            Y = sets_to_matrix(Y, self.alphabet)
         if self.is_dense or beyond <= 0 or beyond <= len(seen := np.unique(Y.indices)):
             self.kept = np.arange(self.total)
         else:
