@@ -5,10 +5,11 @@ from array import array
 from calendar import timegm
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -62,18 +63,18 @@ def load_multilabel(path: FilePath, *, n_labels: int | None = None, xml: FilePat
     """
     if n_labels is not None and xml is not None:
         raise ValueError("Give n_labels or xml, not both.")
-    source = _tokenize(path)
-    relation, attributes = _read_header(path, source)
+    source = _tokenize(text := read_lines(path))
+    relation, attributes, start = _read_header(path, source)
     clus = [name for name, attribute in attributes.items() if attribute.kind == "hierarchical"]
     hierarchy = {} if clus else _find_labels(Path(path), relation, list(attributes), n_labels, xml)
     if len(clus) > 1 or not 0 < len(clus or hierarchy) < len(attributes):
         raise ValueError(f"{path} must have features, and either 0/1 labels or one hierarchical attribute.")
-    stored, weights, lines, is_sparse = _read_rows(path, source, attributes)
+    stored, weights, lines, is_sparse = _plain_rows(text, start, attributes) or _read_rows(path, source, attributes)
 
-    labels, strings, feature_names, blocks = {}, {}, [], [sparse.csc_array((len(lines), 0))]
+    block = sparse.csc_array if is_sparse else np.asarray
+    labels, strings, feature_names, blocks = {}, {}, [], [block(np.empty((len(lines), 0)))]
     for column, (name, (kind, _, texts, entries)) in enumerate(attributes.items()):
-        span = slice(*stored.indptr[column : column + 2])
-        values = np.bincount(stored.indices[span], stored.data[span], len(lines))
+        values = _column(stored, column)
         is_label = name in hierarchy and not clus
         if texts and (is_label or (kind == "nominal" and all(text.lower() in _TRUTH for text in texts))):
             kind, values = "numeric", _look_up([_TRUTH.get(text.lower()) for text in texts], values).astype(float)
@@ -88,14 +89,13 @@ def load_multilabel(path: FilePath, *, n_labels: int | None = None, xml: FilePat
             strings[name] = _look_up(texts, values)
         elif kind == "nominal":
             one_hot = values[:, None] == np.arange(len(texts))
-            blocks.append(sparse.csc_array(np.where(np.isnan(values)[:, None], np.nan, one_hot)))
+            blocks.append(block(np.where(np.isnan(values)[:, None], np.nan, one_hot)))
             feature_names += [f"{name}={text}" for text in texts]
         else:
-            blocks.append(sparse.csc_array(values[:, None]))
+            blocks.append(block(values[:, None]))
             feature_names.append(name)
-    data = sparse.hstack(blocks).tocsr()
     return Bunch(
-        data=data if is_sparse else data.toarray(),
+        data=sparse.hstack(blocks).tocsr() if is_sparse else np.ascontiguousarray(np.hstack(blocks)),
         target=np.column_stack(list(labels.values())).astype(np.int64),
         feature_names=feature_names,
         target_names=list(labels),
@@ -105,14 +105,21 @@ def load_multilabel(path: FilePath, *, n_labels: int | None = None, xml: FilePat
     )
 
 
+def _column(stored: Any, column: int) -> np.ndarray:
+    if not sparse.issparse(stored):
+        return stored[:, column]
+    span = slice(*stored.indptr[column : column + 2])
+    return np.bincount(stored.indices[span], stored.data[span], stored.shape[0])
+
+
 def _look_up(meanings: Collection, codes: np.ndarray) -> np.ndarray:
     """An object array of what each code means, with None for NaN."""
     return np.array([*meanings, None], dtype=object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
 
-def _tokenize(path: FilePath) -> _Source:
+def _tokenize(text: list[str]) -> _Source:
     """The number and the tokens of each line that holds more than a comment."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(text, 1):
         if tokens := [token for token in _TOKEN.findall(line) if token[0] != "%"]:
             yield number, tokens
 
@@ -123,8 +130,8 @@ def _unquote(token: str) -> str:
     return re.sub(r"\\(u001E|.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
 
 
-def _read_header(path: FilePath, source: _Source) -> tuple[str, dict[str, _Attribute]]:
-    """The relation's name and the attributes, up to ``@data``."""
+def _read_header(path: FilePath, source: _Source) -> tuple[str, dict[str, _Attribute], int]:
+    """The relation's name, the attributes, and the line of ``@data``."""
     relation, attributes = "", {}
     for number, tokens in source:
         match [tokens[0].lower(), *map(_unquote, tokens[1:])]:
@@ -139,7 +146,7 @@ def _read_header(path: FilePath, source: _Source) -> tuple[str, dict[str, _Attri
                     problem = f"{name!r} must be numeric, {{nominal}}, string, hierarchical or a date like yyyy-MM-dd."
                     raise line_error(path, number, problem) from None
             case ["@data"]:
-                return relation, attributes
+                return relation, attributes, number
             case _:
                 problem = f"expected @relation, @data, or @attribute, a new name and a type: {' '.join(tokens)[:60]!r}."
                 raise line_error(path, number, problem)
@@ -158,6 +165,29 @@ def _attribute(kind: str, details: list[str]) -> _Attribute:
         layout = _DATE_PART.sub(lambda part: part[1] or _DATE_CODES.get(part[0]) or _DATE_CODES[part[2]], java)
         return _Attribute(kind, lambda text: timegm(datetime.strptime(text, layout).utctimetuple()))
     return _Attribute(kind, {"numeric": float, "real": float, "integer": float}[kind])
+
+
+def _plain_rows(text: list[str], start: int, attributes: dict[str, _Attribute]) -> tuple | None:
+    """`_read_rows` by NumPy's parser, in a dense array. None unless all rows are dense, unquoted and valid."""
+    lines = [number for number, line in enumerate(text[start:], start + 1) if line.strip(", \t")[:1] not in ("", "%")]
+    body = "\n".join(text[number - 1] for number in lines)
+    if not lines or not body.isascii() or any(mark in body for mark in "{}%'\""):
+        return None
+    readers = {column: attribute.read for column, attribute in enumerate(attributes.values())}
+    if "?" in body:
+        converters = {column: partial(_read_or_nan, read) for column, read in readers.items()}
+    else:
+        converters = {column: read for column, read in readers.items() if read is not float}
+    try:
+        table = np.loadtxt(body.replace(",", " ").split("\n"), converters=converters, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    is_whole = table.shape == (len(lines), len(readers))
+    return (np.asfortranarray(table), [1.0] * len(lines), lines, False) if is_whole else None
+
+
+def _read_or_nan(read: Callable[[str], float], token: str) -> float:
+    return np.nan if token == "?" else read(token)
 
 
 def _read_rows(path: FilePath, source: _Source, attributes: dict[str, _Attribute]) -> tuple:

@@ -8,6 +8,9 @@ import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from statistics import mode
 from typing import TypeAlias
@@ -80,9 +83,13 @@ class Table:
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """Finite numbers, shape (rows, columns)."""
-        cells = [row[column] for row in self.rows for column in columns]
-        known = {cell: _number(cell, self.decimal_mark) for cell in set(cells)}
-        values = np.array([known[cell] for cell in cells], dtype=np.float64).reshape(len(self.rows), len(columns))
+        pick = itemgetter(*columns) if len(columns) > 1 else lambda row: [row[column] for column in columns]
+        read = float if self.decimal_mark == "." else cache(partial(_number, decimal_mark=self.decimal_mark))
+        try:
+            values = np.fromiter(map(read, chain.from_iterable(map(pick, self.rows))), np.float64)
+        except ValueError:  # which cell it was is found below
+            values = np.array([_number(cell, self.decimal_mark) for row in self.rows for cell in pick(row)], np.float64)
+        values = values.reshape(len(self.rows), len(columns))
         example = f"-1234{self.decimal_mark or '.'}5"
         self.require(np.isfinite(values), columns, f"a finite number such as {example}, with no mark between thousands")
         return values
@@ -132,7 +139,8 @@ def read_table(path: FilePath, *, encoding: str = "utf-8-sig", row_mark: str | N
     full = [row for row in rows if len(row) == width]
     filled = [column for column in range(width) if any(row[column].strip() for row in full)] or [0]
     first, stop = filled[0], filled[-1] + 1
-    marked = max(filled, key=lambda column: sum(row_mark in row[column] for row in full)) if row_mark else 0
+    spread = full[:: len(full) // 1000 + 1]
+    marked = max(filled, key=lambda at: sum(row_mark in row[at] for row in spread)) if row_mark else 0
     headings = (_is_heading(row, stop - first, row_mark, marked) for row in rows)
     if (start := next((index for index, is_heading in enumerate(headings) if not is_heading), None)) is None:
         raise ValueError(f"{path} has no rows of data: no line holds a row of numbers.")
@@ -148,11 +156,15 @@ def read_table(path: FilePath, *, encoding: str = "utf-8-sig", row_mark: str | N
         raise line_error(path, lines[0], problem)
     if header and not header[0]:
         header, first = header[1:], first + 1  # the row index of a data frame
-    rows, decimal_mark = [row[first:stop] for row in rows], "."
+    rows, decimal_mark = [row if len(row) == stop - first else row[first:stop] for row in rows], "."
     if delimiter in (";", "\t"):
-        marks = {match[1] for cell in set().union(*rows) if (match := _FRACTION.fullmatch(cell.strip()))}
-        decimal_mark = max(marks, default="")  # the point, if there are both
+        decimal_mark = next((mark for mark in ".," if _shows_mark(rows, mark)), "")  # the point, if there are both
     return Table(path, header, rows, lines, decimal_mark)
+
+
+def _shows_mark(rows: list[list[str]], mark: str) -> bool:
+    cells = (cell for row in rows if mark in "".join(row) for cell in row if mark in cell)
+    return any(_FRACTION.fullmatch(cell.strip()) for cell in cells)
 
 
 def _split(path: FilePath, number: int, line: str, delimiter: str | None) -> list[str]:

@@ -154,3 +154,17 @@ def test_hierarchies_are_closed_under_ancestors(write, text, hierarchy, target):
 def test_bad_files(write, text, options, message):
     with pytest.raises(ValueError, match=message):
         load_multilabel(write("a.arff", text), **options)
+
+
+@pytest.mark.parametrize("gap", ["?", "-1e3"])
+def test_plain_rows_read_like_those_that_need_the_tokenizer(write, gap):
+    header = "@relation 'r: -C 1'\n@attribute y {1,0}\n@attribute x real\n@attribute c {2,1,b}\n@attribute s string\n"
+    text = f"{header}@attribute d date yyyy\n@data\n% note\n1,{gap},b,?,1999\n\n0\t.5,, 1 2 2001,\r\n1,7,2,x,1970"
+    text = text.replace("b,?", f"b,{gap}")
+    plain, other = (load_multilabel(write("set.arff", text + end)) for end in ("", " % a comment"))
+    for field in ("data", "target", "sample_weight"):
+        assert_array_equal(plain[field], other[field], strict=True)
+    assert_array_equal(plain.strings["s"], other.strings["s"])
+    assert plain.data[1].tolist() == [0.5, 0, 1, 0, 978_307_200]
+    with pytest.raises(ValueError, match="line 12: the label 'y'"):
+        load_multilabel(write("set.arff", text.replace("\n1,7", "\n?,7")))
