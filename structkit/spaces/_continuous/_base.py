@@ -19,8 +19,10 @@ from .._loss import Loss
 from .._space import Space
 from ._descent import Box
 
-# A draft is only worth its error beyond this many training rows. Drafts are quick, so a block holds at least so many.
-_DRAFT_ROWS, _DRAFT_BLOCK = 100, 32
+# A draft is only worth its error beyond this many training rows, or entries in an output.
+_DRAFT_ROWS = _DRAFT_ENTRIES = 100
+# Drafts are quick, so a block holds at least so many.
+_DRAFT_BLOCK = 32
 
 
 class UnboundedRiskError(ValueError):
@@ -93,7 +95,8 @@ class NumericDecoder(Direct):
         self.solver = solver or loss
 
     def best(self, G: np.ndarray, queries: Queries) -> Decoded:
-        if queries.draft and self.solver.can_draft and len(self.training.rows) > _DRAFT_ROWS:
+        is_large = len(self.training.rows) > _DRAFT_ROWS or math.prod(self.training.batch.shape[1:]) > _DRAFT_ENTRIES
+        if queries.draft and self.solver.can_draft and is_large:
             return in_blocks(partial(self.solver.decode, draft=True), max(self.loss.decode_block, _DRAFT_BLOCK), G)
         return in_blocks(self.solver.decode, self.loss.decode_block, G)
 
