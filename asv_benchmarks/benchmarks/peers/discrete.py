@@ -89,6 +89,23 @@ def strings(Y):
     return Code(None, decode)
 
 
+def greedy_strings(Y):
+    """`strings` without ``median_improve``, whose cost is cubic in the length."""
+    import Levenshtein
+
+    def median(row):
+        return Levenshtein.median(Y[row > 0].tolist(), row[row > 0].tolist())
+
+    return Code(None, lambda W: np.array(list(map(median, W)), dtype=object))
+
+
+def distances_to_a_few(Y):
+    """Strings as their distances to 16 of them."""
+    import Levenshtein
+
+    return np.array([[Levenshtein.distance(y, z) for z in Y[:16]] for y in Y], float)
+
+
 def records(Y):
     """Rows of a class, a grade and a number."""
     kinds, levels = classes(Y[:, 0]), grades(Y[:, 1])
