@@ -173,11 +173,12 @@ def _plain_rows(text: list[str], start: int, attributes: dict[str, _Attribute]) 
     body = "\n".join(text[number - 1] for number in lines)
     if not lines or not body.isascii() or any(mark in body for mark in "{}%'\""):
         return None
-    readers = {column: attribute.read for column, attribute in enumerate(attributes.values())}
-    if "?" in body:
-        converters = {column: partial(_read_or_nan, read) for column, read in readers.items()}
-    else:
-        converters = {column: read for column, read in readers.items() if read is not float}
+    readers, has_gaps = [attribute.read for attribute in attributes.values()], "?" in body
+    converters: dict[Any, Any] = {
+        column: partial(_read_or_nan, read) if has_gaps else read
+        for column, read in enumerate(readers)
+        if has_gaps or read is not float
+    }
     try:
         table = np.loadtxt(body.replace(",", " ").split("\n"), converters=converters, comments=None, ndmin=2)
     except ValueError:

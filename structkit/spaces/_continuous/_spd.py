@@ -209,7 +209,7 @@ def _split_parts(parts: np.ndarray) -> tuple[np.ndarray, ...]:
     return logs, parts[:, -1:], ups, downs
 
 
-def _objective(whitened: _spectra.WhitenedLogs, rows: np.ndarray, W: np.ndarray) -> tuple[np.ndarray, ...]:
+def _objective(whitened: _spectra.WhitenedLogs, rows: np.ndarray, W: np.ndarray) -> tuple[Array, Array, Array]:
     logs, sums = whitened(rows, W)
     return sums[0], -2 * logs, sums[1] + 1e-6
 
