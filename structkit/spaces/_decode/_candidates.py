@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..._backend._batches import distinct, row_keys, weighted_stand_ins
+from ..._backend._batches import dense, distinct, row_keys, weighted_stand_ins
 from ..._base import Array, IncompatibleError
 from ..._decoders import choices
 from ..._saving import KEEP_TRAINING, saves
@@ -167,7 +167,10 @@ class TrainingOutputs:
 
 def positions_among(listed: Array, Y: Array) -> np.ndarray:
     """Where each of ``Y`` stands among the distinct outputs ``listed``, or -1."""
-    if not sparse.issparse(Y) and {Y.dtype.kind, listed.dtype.kind} <= set("biuf") and Y.shape[1:] == listed.shape[1:]:
+    if Y.ndim == 2 and Y.dtype.kind in "biuf":  # equal rows have equal keys only in one storage
+        Y = sparse.csr_array(Y.astype(np.float64)) if sparse.issparse(listed) else dense(Y)
+    are_numbers = {Y.dtype.kind, listed.dtype.kind} <= set("biuf")
+    if are_numbers and not sparse.issparse(listed) and Y.shape[1:] == listed.shape[1:]:
         if Y.shape == listed.shape and (listed == Y).all():  # the training outputs, and none repeats
             return np.arange(len(Y))
         found = distinct(np.concatenate([listed, Y]))[1][len(listed) :]

@@ -142,6 +142,8 @@ class Kappa(Measure, GradeDistance):
         pass
 
     def shares(self, Y_true: Array, Y_pred: Array, weights: np.ndarray) -> np.ndarray:
+        if not len(Y_true):
+            return np.zeros(0)
         true, predicted = (self.differences(Y, Y_true[:1]) for Y in (Y_true, Y_pred))
         (a, b), (aa, bb) = np.average([[true, predicted], [true**2, predicted**2]], axis=2, weights=weights)
         return (true - predicted) ** 2 / ((aa + bb - 2 * a * b) or 1.0)

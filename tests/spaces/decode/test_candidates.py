@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
@@ -141,3 +142,10 @@ def test_first_predictions_may_race_each_other_and_copies(rng, tmp_path, name):
     for result in [*found, answers(copied(fitted(), 1)), answers(copied(fitted(), 2))]:
         for part, twin in zip(result, expected, strict=True):
             assert_array_equal(part, twin)
+
+
+@pytest.mark.parametrize("forms", [(sparse.csr_array, np.asarray), (np.asarray, sparse.csr_array)])
+def test_training_outputs_are_encoded_in_either_storage(forms):
+    Y = np.array([[0.0, 1.0], [2.0, 0.0], [0.0, 0.0]])
+    space = s.Objects().fit(forms[0](Y))
+    np.testing.assert_array_equal(space.encode(forms[1](Y[::-1])).toarray(), np.eye(3)[::-1])
