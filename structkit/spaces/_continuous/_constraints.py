@@ -32,11 +32,11 @@ class Region:
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which points belong to the set, up to rounding."""
-        return (self.loss.box_.clip(points) == points).all(axis=1)
+        return (self.loss.limits.clip(points) == points).all(axis=1)
 
     def samples(self, outputs: np.ndarray) -> np.ndarray:
         """Points of the set that stand in for the training outputs as alternatives to a prediction."""
-        return self.loss.box_.clip(outputs)
+        return self.loss.limits.clip(outputs)
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         """The best point of the set for each query, as a batch of outputs."""
@@ -51,7 +51,7 @@ class Points(Region):
         super().__init__(loss)
         points = check_table(points, "constraint", ndim=0)
         self.points = points.reshape(len(points), -1)
-        if self.points.shape[1] != len(loss.box_.low):
+        if self.points.shape[1] != len(loss.limits.low):
             raise ValueError(
                 f"constraint must list outputs of shape {loss.shape_}, one per row; got shape {points.shape}."
             )
@@ -116,7 +116,7 @@ class Projection(_Searched):
 
     def decode(self, G: np.ndarray, draft: bool = False) -> Decoded:
         loss = self.loss
-        start = self._nearest(loss.box_.clip(super().decode(G, draft).outputs.reshape(len(G), -1)))
+        start = self._nearest(loss.limits.clip(super().decode(G, draft).outputs.reshape(len(G), -1)))
         if isinstance(loss, Squared):
             return Decoded(loss.shaped(start))
         objective = partial(self._objective, partial(weighted_losses, loss, normalised(G)))
@@ -148,7 +148,7 @@ class Inequalities(_Searched):
         super().__init__(loss, outputs)
         self.constraints, loss.is_slowed = constraints, True
         self.is_convex = all(isinstance(constraint, optimize.LinearConstraint) for constraint in constraints)
-        starts = loss.box_.clip(outputs[evenly(len(outputs), 1 if self.is_convex else _LANDMARKS)])
+        starts = loss.limits.clip(outputs[evenly(len(outputs), 1 if self.is_convex else _LANDMARKS)])
         self.landmarks = np.array([self._solve(self._distance_to(start), start)[0] for start in starts])
         self.landmarks = self.landmarks[self.contains(self.landmarks)]
         if not len(self.landmarks):
@@ -200,13 +200,20 @@ class Inequalities(_Searched):
             return self._distance_to(self.loss.means(weights)[0])
         objective = partial(weighted_losses, self.loss, weights, np.zeros(1, np.intp))
         size = objective(typical[None])[2][0] or 1.0
-        return lambda z: [part[0] / size for part in objective(z[None])[:2]]
+
+        def risk(z: np.ndarray) -> tuple[float, np.ndarray]:
+            # A trial outside the loss's domain is only a step to shorten.
+            with np.errstate(all="ignore"):
+                values, gradients, _ = objective(z[None])
+            return np.inf if np.isnan(values[0]) else values[0] / size, gradients[0] / size
+
+        return risk
 
     def _solve(
         self, risk: Callable[[np.ndarray], Any], start: np.ndarray, draft: bool = False
     ) -> tuple[np.ndarray, bool]:
         """SLSQP's tolerances are absolute, so it works on the step from ``start``, in units of the outputs' range."""
-        box, scale = self.loss.box_, self.reach
+        box, scale = self.loss.limits, self.reach
 
         def scaled_risk(step: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = risk(box.clip(start + scale * step))

@@ -132,11 +132,12 @@ class Box(NamedTuple):
 
 
 def differences(function: Callable[[np.ndarray], np.ndarray], Z: np.ndarray, box: Box, steps: np.ndarray) -> np.ndarray:
-    """The gradients of a row-wise function by central differences, which never leave the box."""
-    gradients = np.zeros(Z.shape)
-    for column in np.flatnonzero(box.low < box.high):
+    """The gradients of a row-wise function by central differences, which leave the box no farther than ``Z`` does."""
+    gradients, box = np.zeros(Z.shape), Box(np.minimum(box.low, Z), np.maximum(box.high, Z))
+    for column in np.flatnonzero((box.low < box.high).any(axis=0)):
         shift = np.zeros(Z.shape)
         shift[:, column] = np.maximum(steps[column], 1e-11 * np.abs(Z[:, column]))
         ahead, behind = box.clip(Z + shift), box.clip(Z - shift)
-        gradients[:, column] = (function(ahead) - function(behind)) / (ahead - behind)[:, column]
+        runs = (ahead - behind)[:, column]
+        np.divide(function(ahead) - function(behind), runs, out=gradients[:, column], where=runs != 0)
     return gradients

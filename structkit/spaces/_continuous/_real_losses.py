@@ -13,6 +13,7 @@ from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._loss import Loss
 from ._base import NumericLoss, check_bounds
+from ._descent import Box
 from ._means import MeanLoss
 from ._piecewise import Knots
 from ._quantiles import Quantiles
@@ -37,6 +38,11 @@ class RealLoss(NumericLoss):
     @property
     def decode_block(self) -> int:  # type: ignore[override]
         return 2 if self.is_slowed else self.free_block()
+
+    @property
+    def limits(self) -> Box:
+        """The space's bounds. The ``box_`` that `decode` searches may be smaller."""
+        return self.box_
 
     def free_block(self) -> int:
         """The `decode_block` without a constraint."""

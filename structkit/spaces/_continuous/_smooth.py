@@ -11,7 +11,7 @@ from ...parallel import spans
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._loss import FunctionLoss
-from ._base import evenly
+from ._base import check_bounds, evenly
 from ._descent import Box, descend, differences
 from ._real_losses import RealLoss
 from ._weights import rescaled
@@ -33,7 +33,8 @@ class Smooth(RealLoss):
     Parameters
     ----------
     function : callable
-        ``function(Y_true, Y_pred)``: the loss of each row, shape (n,). It must be finite on the box.
+        ``function(Y_true, Y_pred)``: the loss of each row, shape (n,). It must be finite on the box, which a
+        ``constraint`` may leave on a side without a bound.
     derivative : callable, optional
         ``derivative(Y_true, Y_pred)``: the gradient in each prediction, in the shape of ``Y_pred``. By default
         central differences, which take two more calls for each coordinate.
@@ -75,6 +76,14 @@ class Smooth(RealLoss):
         return self
 
     @cached_property
+    def limits(self) -> Box:
+        return check_bounds(self._bounds, self.shape_)
+
+    @property
+    def _units(self) -> np.ndarray:
+        return np.where(self.widths_ > 0, self.widths_, 1.0)
+
+    @cached_property
     def _starts(self) -> CandidateSearch:
         """Points spread over the box, and some of the anchors."""
         box, rows = self.box_, self.anchors_.reshape(len(self.anchors_), -1)
@@ -85,7 +94,7 @@ class Smooth(RealLoss):
     def gradient(self, Y_true: np.ndarray, Y_pred: np.ndarray) -> np.ndarray:
         true = self.shaped(Y_true)
         if self.derivative is None:
-            return differences(lambda Z: self(true, self.shaped(Z)), Y_pred, self.box_, 1e-6 * self.widths_)
+            return differences(lambda Z: self(true, self.shaped(Z)), Y_pred, self.box_, 1e-6 * self._units)
         gradients = np.asarray(self.derivative(true, self.shaped(Y_pred)), dtype=np.float64)
         if gradients.shape != true.shape:
             raise ValueError(f"Smooth's derivative must return shape {true.shape}; got {gradients.shape}.")
@@ -98,7 +107,7 @@ class Smooth(RealLoss):
         risks = self._starts.risk(G)
         starts = self._starts.candidates.reshape(risks.shape[1], -1)
         # Steps count in widths, so that coordinates in different units descend alike.
-        widths = np.where(self.widths_ > 0, self.widths_, 1.0)
+        widths = self._units
         relief = np.maximum(np.quantile(risks, 0.25, axis=1) - risks.min(axis=1), 1e-12 * np.abs(risks).max(axis=1))
         rates = 0.02 / np.maximum(relief, 1e-280)
 

@@ -311,3 +311,28 @@ def test_a_constraint_holds_on_coordinates_in_tiny_units(rng, units):
         return [Reals(constraint=constraint).aggregate(Y * units, weights) / units for constraint in (plane, ring)]
 
     assert_allclose(answers(units), answers(np.ones(3)), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "candidates", "expected"),
+    [
+        ({"constraint": [0.0, 5.0, 10.0]}, None, [0, 10]),
+        ({"constraint": optimize.LinearConstraint([[1.0]], 12, np.inf)}, None, [12, 12]),
+        ({"bounds": (0, None)}, [0.0, 10.0], [0, 10]),
+    ],
+)
+def test_the_training_range_is_no_bound_on_a_smooth_loss(options, candidates, expected):
+    found = Reals(lambda y, z: (y - z) ** 2, **options).aggregate([1.0, 9.0], np.eye(2), candidates=candidates)
+    assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("total", [0.1, 40])
+@pytest.mark.parametrize("is_projection", [False, True])
+def test_a_smooth_loss_follows_a_constraint_beyond_the_training_range(total, is_projection):
+    def project(z):
+        return z + (total - z.sum()) / 2
+
+    poisson = Smooth(lambda y, z: (z - y * np.log(z)).sum(axis=1))
+    Y = np.array([[1.0, 3.0], [2.0, 2.0]])
+    space = Reals(poisson, constraint=project if is_projection else optimize.LinearConstraint([[1, 1]], total, total))
+    assert_allclose(space.aggregate(Y, np.eye(2)), Y * total / 4, rtol=1e-3)
