@@ -10,7 +10,7 @@ from scipy import optimize
 
 from ..._backend._batches import dense
 from ..._base import Array
-from ..._data._frames import frame_library, to_numbers, to_numpy
+from ..._data._frames import column_numbers, frame_library, to_numbers, to_numpy
 from ..._data._validation import check_matrix
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch, TrainingOutputs
@@ -192,8 +192,10 @@ def check_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
 
 
 def _side(values: Any, missing: float, shape: tuple[int, ...]) -> np.ndarray:
-    values = np.array(values, dtype=object)
-    return np.broadcast_to(np.where(np.equal(values, None), missing, values), shape).astype(np.float64).ravel()  # type: ignore[call-overload]
+    # As objects, the times of an array would become counts of their own unit.
+    cells = np.asarray(values, None if hasattr(values, "dtype") else object)
+    numbers = np.where([cell is None for cell in cells.flat], missing, column_numbers(cells.ravel(), "bounds"))
+    return np.broadcast_to(numbers.reshape(cells.shape), shape).astype(np.float64).ravel()
 
 
 def evenly(n: int, count: int) -> np.ndarray:

@@ -336,3 +336,10 @@ def test_a_smooth_loss_follows_a_constraint_beyond_the_training_range(total, is_
     Y = np.array([[1.0, 3.0], [2.0, 2.0]])
     space = Reals(poisson, constraint=project if is_projection else optimize.LinearConstraint([[1, 1]], total, total))
     assert_allclose(space.aggregate(Y, np.eye(2)), Y * total / 4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["m8[ns]", "m8[ms]", "m8[D]", "M8[ns]", "M8[s]", "M8[D]"])
+def test_bounds_on_times_may_have_any_unit(dtype):
+    low, high, late = np.array([1, 2, 3], f"{dtype[:2]}[D]").astype(dtype)
+    for side in high, [high], np.array([high]), pd.Series([high]), pd.Series([high])[0]:
+        assert Reals(bounds=(None, side)).aggregate(np.array([low, late]), [[0, 1]]) == high
