@@ -17,7 +17,7 @@ from .._data._validation import check_matrix
 from .._saving import require_shape, saves
 from ._decode._answers import Info
 from ._decode._candidates import TrainingOutputs, without_ignored_rows
-from ._decode._decoder import Decoder, Queries
+from ._decode._decoder import Decoder, Queries, Refined
 from ._decode._decoding import Estimates, answers, as_estimates, candidate_search, decoder_for, lists_by_query
 from ._loss import BilinearLoss, FunctionLoss, Loss
 
@@ -46,6 +46,8 @@ class Space(Component):
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {}
     #: What scikit-learn takes a predictor for: "classifier" (the fitted space has ``classes_``), "regressor" or None.
     estimator_type: ClassVar[str | None] = None
+    #: False if some real numbers in the shape of an output are known to be no output.
+    _holds_any_reals: ClassVar[bool] = True
 
     loss_: Loss
     n_columns_: int
@@ -101,7 +103,7 @@ class Space(Component):
     @cached_property
     def decoder_(self) -> Decoder:
         """What finds the best outputs of the fitted space: by default the loss's own choice."""
-        decoder = self.loss_.decoder(self._training)
+        decoder = self._decoder_of_loss()
         decoder.check = partial(_as_candidates, copy(self))  # a copy has no decoder, so there is no cycle
         return decoder
 
@@ -208,6 +210,12 @@ class Space(Component):
         )
         self.loss_ = loss.fit(batch)
         return self.loss_.encode(batch)
+
+    def _decoder_of_loss(self) -> Decoder:
+        """The loss's own decoder or, if that could leave this space, a choice among the training outputs."""
+        if self.loss_._decodes_any_reals and not self._holds_any_reals:
+            return Refined(self.loss_, self._training)
+        return self.loss_.decoder(self._training)
 
     def _literal_twin(self) -> Self:
         """An unfitted copy that encodes outputs as they are, without any stage that smooths them."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ... import _jit
-from ..._base import Array, check_number
+from ..._base import Array, IncompatibleError, check_number
 from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
@@ -32,6 +32,7 @@ class RealLoss(NumericLoss):
     """A loss on real outputs whose `decode` keeps within the ``bounds`` of its space."""
 
     _bounds: Any = None
+    _decodes_any_reals = True
     #: Whether a constraint makes each query a slow search of its own.
     is_slowed = False
 
@@ -184,6 +185,8 @@ class Pinball(PiecewiseLoss):
         quantiles: Any = getattr(self, "quantile", 0.5)
         if np.ndim(quantiles) != 1 or not len(quantiles):
             return super().within(space)
+        if not space._holds_any_reals:
+            raise IncompatibleError(f"Several quantiles are no output of {type(space).__name__}. Give one, or use Reals.")
         places = np.argsort(np.argsort(quantiles, kind="stable")).tolist()
         return Quantiles([Pinball(quantile).within(space) for quantile in quantiles], places)
 

@@ -70,6 +70,7 @@ class Reals(ContinuousSpace):
 
     named_losses: ClassVar = {"squared": Squared, "absolute": Absolute}
     estimator_type = "regressor"
+    _holds_any_reals = True
     region_: Region | None
 
     def __init__(self, loss: Any = "squared", *, bounds: Any = None, constraint: Any = None) -> None:

@@ -169,7 +169,7 @@ class Multilabel(LabelSpace):
 
     @cached_property
     def decoder_(self) -> Decoder:
-        free = self.loss_.decoder(self._training)
+        free = self._decoder_of_loss()
         return free if self.hierarchy is None else WithinHierarchy(free, self.hierarchy_, self)
 
     def indicators(self, batch: Array) -> Array:

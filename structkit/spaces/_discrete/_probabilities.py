@@ -45,6 +45,7 @@ class LabelSpace(Space):
 
     #: Whether an output is one class or a set of them, and whether it is a set.
     _has_classes, _holds_sets = True, False
+    _holds_any_reals = False
 
     calibration_ = Calibration(lambda: None)
 

@@ -24,6 +24,8 @@ _MISSING = ("ignore", "last")
 class RankedSpace(Space):
     """A space whose predictions are ranks 1..m, while its training outputs may say less."""
 
+    _holds_any_reals = False
+
     def _check_loaded(self) -> None:
         super()._check_loaded()
         # The compiled searches size their tables by the number of items.

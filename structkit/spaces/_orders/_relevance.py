@@ -113,7 +113,7 @@ class Relevance(RankedSpace):
 
     @cached_property
     def decoder_(self) -> Decoder:
-        decoder = self.loss_.decoder(self._training)
+        decoder = self._decoder_of_loss()
         decoder.rates_truths, decoder.learns_from_others = False, self.completion_ is not None
         return decoder
 

@@ -14,7 +14,7 @@ from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit.kernels import Gaussian
 from structkit.operators import Covariance, Fixed
 from structkit.regressors import KernelRidge, LinearRidge, Neighbors
-from structkit.spaces import Cauchy, Huber, Pinball, Reals, Smooth
+from structkit.spaces import Cauchy, Huber, Multilabel, Ordinal, Pinball, Rankings, Reals, Sequences, Simplex, Smooth
 from structkit.testing import check_loss
 
 
@@ -343,3 +343,21 @@ def test_bounds_on_times_may_have_any_unit(dtype):
     low, high, late = np.array([1, 2, 3], f"{dtype[:2]}[D]").astype(dtype)
     for side in high, [high], np.array([high]), pd.Series([high]), pd.Series([high])[0]:
         assert Reals(bounds=(None, side)).aggregate(np.array([low, late]), [[0, 1]]) == high
+
+
+@pytest.mark.parametrize("loss", [Huber(), Pinball(), Smooth(lambda y, z: np.c_[(y - z) ** 2].sum(axis=1))])
+@pytest.mark.parametrize(
+    ("kind", "Y"),
+    [
+        (Simplex, 0.85 * np.eye(3) + 0.05),
+        (Ordinal, np.array([1, 2, 4])),
+        (Multilabel, np.eye(3, dtype=int)),
+        (Sequences, np.eye(3, dtype=int)),
+        (Rankings, np.array([[1, 2, 3], [2, 3, 1], [3, 1, 2]])),
+    ],
+)
+def test_in_another_space_a_loss_on_reals_chooses_a_training_output(loss, kind, Y):
+    weights = np.array([[0.3, 0.4, 0.3]])
+    assert_allclose(kind(loss).aggregate(Y, weights), Y[[1]])
+    with pytest.raises(ValueError, match="Several quantiles"):
+        kind(Pinball([0.1, 0.9])).fit(Y)
