@@ -58,6 +58,16 @@ def with_missing_cells(Y: Any, name: str) -> np.ndarray | None:
     return np.where(gaps, np.nan, _read_dense(np.where(gaps, 0, rows), name))
 
 
+def shows_empty_sets(table: np.ndarray) -> bool:
+    """Whether a matrix with gaps has a whole empty row, or more rows without a label than its gaps explain."""
+    table = table[~np.isnan(table).all(axis=1)]
+    gaps, sizes = np.isnan(table), np.nansum(table, axis=1)
+    # For each row that shows just one label, at most so many rows are expected to have hidden all theirs.
+    odds = (gaps.sum(axis=0) / (~gaps).sum(axis=0))[np.nonzero(table[sizes == 1] == 1)[1]]
+    explained = odds.sum() + 3 * np.sqrt(odds @ (1 + odds))
+    return bool(not sizes[~gaps.any(axis=1)].all() or np.sum(sizes == 0) > explained)
+
+
 def as_label_sets(batch: Array, name: str) -> Array:
     """A batch that may come from another space, which does not vouch for a matrix as 0/1 rows."""
     is_read = holds_sets(batch) or (sparse.issparse(batch) and batch.dtype == np.int8 and (batch.data == 1).all())

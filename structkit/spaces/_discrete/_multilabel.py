@@ -29,6 +29,7 @@ from ._label_matrix import (
     read_label_sets,
     set_sizes,
     sets_to_matrix,
+    shows_empty_sets,
     with_missing_cells,
 )
 from ._link import SUREST, LabelLink
@@ -279,8 +280,8 @@ class Multilabel(LabelSpace):
     def _fit(self, Y: Any, sample_weight: np.ndarray | None, explicit: bool) -> Array:
         if (table := self._with_gaps(Y, "Y")) is not None:
             named = Y if self.labels is None else None  # whose columns may be in another order
-            table = filled(table, gaps := np.isnan(table), sample_weight, named)
-        batch = self.check(Y if table is None else table)
+            whole = filled(table, gaps := np.isnan(table), sample_weight, named)
+        batch = self.check(Y if table is None else whole)
         # From now on Hamming divides by this number, whichever labels a later batch has.
         self.n_labels_ = self._count_labels(batch)
         self._had_empty_ = not set_sizes(batch).all()
@@ -300,6 +301,10 @@ class Multilabel(LabelSpace):
         (twin := copy(self)).loss = self.from_marginals(calibrated=True).loss
         T = Space._fit(twin, batch, sample_weight, explicit)
         self.loss_, self._training = twin.loss_, twin._training
+        # A row whose labels are all hidden may be filled to an empty one.
+        self._had_empty_ = shows_empty_sets(table if sample_weight is None else table[np.asarray(sample_weight) > 0])
+        if isinstance(self.loss_, Independent):
+            self.loss_.allows_empty_ = self._had_empty_
         return blanked(T, gaps, np.arange(gaps.shape[1]))
 
     def _count_labels(self, batch: Array) -> int:

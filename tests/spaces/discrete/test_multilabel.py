@@ -359,3 +359,14 @@ def test_a_matrix_of_text_is_refused(Y):
 
 def test_numerals_can_be_labels():
     assert Multilabel().fit([["0", "1"], ["1"], ["2", "0"]]).n_labels_ == 3
+
+
+@pytest.mark.parametrize("loss", ["f1", "jaccard", "exact"])
+@pytest.mark.parametrize(("empty", "hidden"), [(0, 0.03), (0, 0.5), (0.02, 0.03), (0.4, 0.5)])
+def test_only_true_empty_sets_allow_empty_predictions_among_gaps(loss, empty, hidden):
+    rng = np.random.default_rng(0)
+    Y = np.eye(20)[rng.integers(20, size=400)] * (rng.random((400, 1)) >= empty)
+    Y[rng.random(Y.shape) < hidden] = np.nan
+    Y[:40] = np.nan
+    space, P = Multilabel(loss).fit(Y), np.full((1, 20), 0.01)
+    assert space.decode(np.c_[P, 1]).any() == space.decide(P).any() == (empty == 0)
