@@ -190,9 +190,13 @@ class Multilabel(LabelSpace):
         return P if self.form_.shown is None else P[:, self.alphabet_.codes(self.classes_)]
 
     def _fit_link(self, E: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Any:
-        # A space that was fitted to shards has seen only a few rows.
-        seen = max(self.indicators(self._training.batch), truth, key=lambda rows: rows.shape[0])
-        return LabelLink().fit(E, truth, weights, seen.sum(axis=0, dtype=np.float64), seen.shape[0])
+        seen = self.indicators(self._training.batch)
+        counts, n = seen.sum(axis=0, dtype=np.float64), seen.shape[0]
+        if len(truth) > n:  # a space that was fitted to shards has seen only a few rows
+            known = np.sum(~np.isnan(truth), axis=0)
+            counts = np.where(known > 0, np.nansum(truth, axis=0, dtype=np.float64), counts) * len(truth)
+            counts, n = counts / np.where(known > 0, known, n), len(truth)
+        return LabelLink().fit(E, truth, weights, counts, n)
 
     def _alphabet_of(self, batch: Array, names: list[Any] | None, columns: Any = None) -> Alphabet:
         """The labels of a batch: those declared, else those of the hierarchy or the sets, else the columns'."""

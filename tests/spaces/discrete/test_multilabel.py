@@ -370,3 +370,12 @@ def test_only_true_empty_sets_allow_empty_predictions_among_gaps(loss, empty, hi
     Y[:40] = np.nan
     space, P = Multilabel(loss).fit(Y), np.full((1, 20), 0.01)
     assert space.decode(np.c_[P, 1]).any() == space.decide(P).any() == (empty == 0)
+
+
+def test_calibration_takes_gaps_in_more_rows_than_training_had():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    held = np.where(rng.random(X.shape) < [0, 0.5, 1], np.nan, X > 0)
+    model = StructuredPredictor(Multilabel()).fit(X[:80], X[:80] > 0).calibrate(X[80:], held[80:])
+    assert_allclose(model.space_.calibration_.link.rates_, 0.5, atol=0.1)
+    assert np.abs(model.predict_proba(X) - (X > 0)).mean() < 0.15
