@@ -29,13 +29,16 @@ def holds_sets(batch: Array) -> bool:
     return batch.ndim == 1
 
 
-def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None) -> Array:
-    """A user's label sets as a batch. Matrices get dtype int8."""
+def read_label_sets(Y: Any, name: str, alphabet: Alphabet | None, expected: Callable[[], Any] = tuple) -> Array:
+    """A user's label sets as a batch. Matrices get dtype int8.
+
+    ``expected()`` gives the labels of any sets that these go with, which settle whether ``[[0], [1]]`` lists ids.
+    """
     if sparse.issparse(Y):
         batch = _read_sparse(Y, name)
     else:
         rows = Y if isinstance(Y, list | tuple) else as_array(Y, name)
-        if getattr(rows, "ndim", 1) == 1 and _lists_labels(rows, alphabet):
+        if getattr(rows, "ndim", 1) == 1 and _lists_labels(rows, alphabet, expected):
             batch = _plain_sets(rows, alphabet)
             return _read_sets(rows, name, alphabet) if batch is None else batch
         batch = _read_dense(rows, name, Y)
@@ -88,16 +91,19 @@ def _lists_ids(row: Any) -> bool:
     return all(isinstance(item, int | np.integer) for item in ids) and len(set(ids)) == len(ids)
 
 
-def _lists_labels(rows: Any, alphabet: Alphabet | None) -> bool:
+def _lists_labels(rows: Any, alphabet: Alphabet | None, expected: Callable[[], Any]) -> bool:
     """Whether rows list their labels. Integers are ids only where they cannot be a 0/1 matrix."""
     if any(map(_names_labels, rows)):
         return True
     if not len(rows) or not all(map(_lists_ids, rows)):
         return False
     widths, exceeds_bits = set(map(len, rows)), any(max(by_value(row)) > 1 for row in rows)
+    # Predictions come in an object array, and may all have one length.
+    is_array = isinstance(rows, np.ndarray)
+    if (alphabet is None or is_array) and len(labels := expected()) and _lists_ids(labels):
+        return True
     if alphabet is None:
-        # Predictions come in an object array, and may all have one length.
-        return exceeds_bits and (len(widths) > 1 or isinstance(rows, np.ndarray))
+        return exceeds_bits and (len(widths) > 1 or is_array)
     return _lists_ids(alphabet.labels) and (exceeds_bits or widths != {len(alphabet)})
 
 

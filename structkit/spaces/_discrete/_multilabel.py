@@ -156,7 +156,7 @@ class Multilabel(LabelSpace):
 
     @cached_property
     def alphabet_(self) -> Alphabet:
-        return self._alphabet_of(self._training.batch, self.form_.names, getattr(self.loss_, "columns_", None))
+        return self._alphabet_of(self._training.batch, self._column_names(), getattr(self.loss_, "columns_", None))
 
     @property
     def classes_(self) -> np.ndarray:
@@ -238,17 +238,23 @@ class Multilabel(LabelSpace):
             hierarchy.require_closed(batch, name, "If the columns are not hierarchy's keys in order, give labels=.")
         return hierarchy.closed(batch, name)
 
-    def _read(self, Y: Any, name: str) -> Array:
-        """The sets as they are given, without adding ancestors."""
+    def _read(self, Y: Any, name: str, model: Array = None) -> Array:
+        """The sets as they are given, without adding ancestors. ``model`` is a batch that they go with."""
+
+        def expected() -> Any:
+            if "loss_" in vars(self) and holds_sets(self._training.batch):
+                return self.alphabet_.labels
+            return labels_in(model) if model is not None and holds_sets(model) else ()
+
         alphabet = None if self.labels is None else Alphabet.declared(self.labels)
         if alphabet is not None and not _is_one_column(Y):
             Y = in_column_order(Y, alphabet.labels.tolist(), name)
-        return self._widened(read_label_sets(Y, name, alphabet))
+        return self._widened(read_label_sets(Y, name, alphabet, expected))
 
     def check_candidates(self, Z: Any, name: str = "candidates") -> Array:
         if isinstance(Z, list | tuple) and all(map(sparse.issparse, Z)):
             Z = sparse.vstack([row.reshape(1, -1) for row in Z])
-        batch = self._like(Z, name, self._training.batch, self.form_.names, "the training outputs")
+        batch = self._like(Z, name, self._training.batch, self._column_names(), "the training outputs")
         if self.hierarchy is not None:
             self.hierarchy_.require_closed(self.indicators(batch), name, "Add the parent.")
         return batch
@@ -314,14 +320,19 @@ class Multilabel(LabelSpace):
     def _count_labels(self, batch: Array) -> int:
         return len(self._alphabet_of(batch, None)) if holds_sets(batch) else batch.shape[1]
 
-    def _column_names(self, Y: Any) -> list[Any] | None:
+    def _column_names(self, Y: Any = None) -> list[Any] | None:
+        """The labels of a matrix's columns. A column that holds whole sets or rows names none."""
         if self.labels is not None:
             return Alphabet.declared(self.labels).labels.tolist()
-        return getattr(self, "form_", Form()).names if _is_one_column(Y) or not frame_library(Y) else column_names(Y)
+        if frame_library(Y) and not _is_one_column(Y):
+            return column_names(Y)
+        form = getattr(self, "form_", Form())
+        is_nested = getattr(self, "_form", None) in _CONTAINERS or any(column.shape for column in form.columns[:1])
+        return None if is_nested else form.names
 
     def _like(self, Y: Any, name: str, model: Array, columns: list[Any] | None, model_name: str) -> Array:
         """``Y`` as a batch in the form of ``model``, whose columns may have names."""
-        batch = self._read(Y, name)
+        batch = self._read(Y, name, model)
         if holds_sets(batch) != holds_sets(model):
             names = columns or self._column_names(Y)
             if names is None:

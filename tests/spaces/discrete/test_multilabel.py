@@ -379,3 +379,21 @@ def test_calibration_takes_gaps_in_more_rows_than_training_had():
     model = StructuredPredictor(Multilabel()).fit(X[:80], X[:80] > 0).calibrate(X[80:], held[80:])
     assert_allclose(model.space_.calibration_.link.rates_, 0.5, atol=0.1)
     assert np.abs(model.predict_proba(X) - (X > 0)).mean() < 0.15
+
+
+@pytest.mark.parametrize("form", [list, pd.Series, lambda Y: pd.DataFrame({"y": Y}), lambda Y: pl.DataFrame({"y": Y})])
+@pytest.mark.parametrize("ids", [[[0], [1], [0, 2]], [[0], [0, 1], []]])
+def test_a_model_of_ids_reads_lists_of_zeros_and_ones_as_ids(form, ids):
+    X, Y = np.eye(3).repeat(4, axis=0), [row for row in ids for _ in range(4)]
+    model = StructuredPredictor(Multilabel()).fit(X, form(Y))
+    for rows in slice(0, 4), slice(4, 8), slice(0, 8):
+        assert model.score(X[rows], form(Y[rows])) == 0
+    assert_array_equal(Multilabel("exact").evaluate(form(ids), form([[0]] * 3)), [0, 1, 1])
+
+
+def test_a_column_of_whole_rows_or_sets_names_no_label():
+    assert_array_equal(Multilabel().fit(pd.DataFrame({"y": [[1, 0, 0], [0, 1, 1]]})).classes_, [0, 1, 2])
+    sets = pd.DataFrame({"y": [{"a"}, {"b"}]})
+    assert Multilabel(labels=["a", "b"]).aggregate(sets, [[1, 0]], candidates=np.eye(2))["y"][0] == {"a"}
+    with pytest.raises(ValueError, match="holds sets and the other a matrix"):
+        Multilabel().fit(sets).evaluate(sets, [[0], [1]])
