@@ -69,11 +69,11 @@ class _Classes(LabelSpace):
     def decide(self, P: Any) -> Any:
         """The class of least expected loss for each row of anyone's probabilities, shape (q, classes). Needs no fit.
 
-        The columns are the classes that name a frame's, else ``labels``, else those of the fitted space, else 0, 1, ...
+        The columns are the classes that name a frame's, else the fitted ``classes_``, else ``labels``, else 0, 1, ...
         """
         table = check_probabilities(P)
         names: Any = column_names(P)
-        known = self._known_alphabet() or (self.alphabet_ if hasattr(self, "classes_") else None)
+        known = self.alphabet_ if hasattr(self, "classes_") else self._known_alphabet()
         if names is None or (known and names == list(range(len(names))) and known.codes(np.array(names)).min() < 0):
             names = np.arange(table.shape[1]) if known is None else known.labels
         if len(names) != table.shape[1]:
@@ -81,7 +81,7 @@ class _Classes(LabelSpace):
                 f"P has {table.shape[1]} columns, but there are {len(names)} classes. Give one per class, or a data "
                 "frame whose columns are named for them."
             )
-        twin = clone(self).set_params(labels=self.labels if known is None else known.labels)
+        twin = clone(self).set_params(labels=known.labels if known and self.labels is None else self.labels)
         G = np.ascontiguousarray(table @ twin.fit_encode(names))
         if getattr(twin.loss_, "learns", False):
             twin.loss_.learn(G, G, np.ones(len(G)), lambda: None, draft=False)

@@ -189,3 +189,12 @@ def test_numbers_declared_out_of_order_are_refused(labels):
 def test_weights_whose_sum_overflows_are_refused(loss):
     with pytest.raises(ValueError, match="overflow"):
         Multiclass(loss).aggregate(list("aabbb"), [[1e308] * 5])
+
+
+@pytest.mark.parametrize(
+    "space",
+    [Ordinal(labels=[3, 2, 1]), Multiclass(pd.DataFrame(1 - np.eye(3), [2, 3, 1], [2, 3, 1]), labels=[1, 2, 3])],
+)
+def test_a_fitted_space_decides_in_the_order_of_its_classes(space):
+    assert_array_equal(space.decide(np.eye(3)), space.labels)
+    assert_array_equal(space.fit([1, 2, 3]).decide(np.eye(3)), space.classes_)
