@@ -96,6 +96,10 @@ class Space(Component):
         """This space, or a copy that declares the labels of ``Y`` if its loss would differ on a subset of the rows."""
         return self
 
+    def _with_columns(self, names: tuple[Any, ...]) -> Self:
+        """This space, or a copy that is told the names of its columns if it needs them and will not see them."""
+        return self
+
     def by_rows(self, Y: Any) -> Any:
         """``Y`` in a form that can be indexed by row, and that this space reads alike."""
         return Y

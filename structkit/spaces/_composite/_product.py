@@ -63,7 +63,8 @@ class Product(Space):
         spaces = list(self.spaces.values()) if isinstance(self.spaces, Mapping) else self.spaces
         if not isinstance(spaces, list | tuple) or not spaces or not all(isinstance(part, Space) for part in spaces):
             raise ValueError(f"spaces must be a list or dict of one or more space objects; got {self.spaces!r}.")
-        return list(spaces)
+        parts = zip(self.spaces, spaces, strict=True)
+        return [space._with_columns(key) if isinstance(key, tuple) else space for key, space in parts]
 
     def _like(self, spaces: list[Space]) -> Any:
         """Other spaces for the same parts, as the parameter holds them."""
@@ -181,7 +182,7 @@ class Product(Space):
         self.loss_, self._part_forms = self.make_loss(), []
         self._form = "tuples"
         if self._holds_batches(Y):
-            self._form, self._part_forms = "batches", list(map(_form_of_part, self.spaces, Y))
+            self._form, self._part_forms = "batches", list(map(_form_of_part, self._listed(), Y))
         elif frame_library(Y) or getattr(Y, "ndim", 1) == 2:
             self._form = "objects" if frame_library(Y) or Y.dtype == object else "table"
         batch = self._tuples(Y, "Y")

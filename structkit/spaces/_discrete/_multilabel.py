@@ -226,6 +226,9 @@ class Multilabel(LabelSpace):
             return self
         return clone(self).set_params(labels=Alphabet.found_in(labels).labels)
 
+    def _with_columns(self, names: tuple[Any, ...]) -> Self:
+        return self if self.hierarchy is None or self.labels is not None else clone(self).set_params(labels=list(names))
+
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = self._read(Y, name)
         if self.hierarchy is None:

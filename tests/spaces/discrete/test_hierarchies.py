@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 
 from structkit import StructuredPredictor, StructuredPredictorCV
-from structkit.spaces import Multiclass, Multilabel, PrecisionAtK
+from structkit.spaces import Multiclass, Multilabel, PrecisionAtK, Product, Reals, Restricted
 from structkit.spaces._discrete import _hierarchy
 
 ANIMALS = {"animal": [], "cat": ["animal", "pet"], "owl": ["animal"], "pet": []}
@@ -120,3 +120,13 @@ def test_tree_distance_equals_shortest_paths():
     np.testing.assert_allclose(risks[np.arange(50), space.aggregate(y, weights)], risks.min(axis=1), atol=1e-12)
     unsure = pd.DataFrame({"cat": [0.4], "owl": [0.4], "fern": [0.2]})
     assert Multiclass("tree", hierarchy={"cat": "animal", "owl": "animal", "fern": None}).decide(unsure) == "animal"
+
+
+@pytest.mark.parametrize("wrap", [lambda space: space, lambda space: Restricted(space, [[1, 1, 0], [0, 1, 1]])])
+def test_the_key_of_a_product_names_the_columns(wrap):
+    X, Y = np.arange(30.0)[:, None] % 2, pd.DataFrame({"dog": [0, 1] * 15, "mammal": 0, "price": 1.0, "cat": [1, 0] * 15})
+    labels = wrap(Multilabel(hierarchy={"cat": ["mammal"], "dog": ["mammal"]}))
+    space = Product({("cat", "mammal", "dog"): labels, "price": Reals()})
+    model = StructuredPredictorCV(space).fit(X, Y)
+    pd.testing.assert_frame_equal(model.predict(X), Y.assign(mammal=1))
+    np.testing.assert_allclose([model.score(X, Y), *space.evaluate(Y, model.predict(X))], 0, atol=1e-12)
