@@ -141,10 +141,12 @@ class WithinHierarchy(Decoder):
             return in_blocks(self._best_closures, self.loss.decode_block, G)
         outputs, exact, converged = self.free.best(G, queries)
         matrix = self.labels.indicators(outputs)
-        if not len(rows := np.unique(self.hierarchy.orphans(matrix)[0])):
+        # Trying every allowed set also settles the answers of a local search.
+        rows = np.union1d(self.hierarchy.orphans(matrix)[0], np.flatnonzero(~exact & self.enumerates))
+        if not len(rows):
             return Decoded(outputs, exact, converged)
         if self.enumerates:
-            mended = self.alternatives.choose(G[rows]).outputs
+            mended, converged[rows] = self.alternatives.choose(G[rows]).outputs, True
         else:
             mended = self.labels.batch_of(
                 self.hierarchy.likeliest(self.labels.marginals(G[rows]), matrix[rows].sum(axis=1))

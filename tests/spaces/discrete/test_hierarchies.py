@@ -130,3 +130,15 @@ def test_the_key_of_a_product_names_the_columns(wrap):
     model = StructuredPredictorCV(space).fit(X, Y)
     pd.testing.assert_frame_equal(model.predict(X), Y.assign(mammal=1))
     np.testing.assert_allclose([model.score(X, Y), *space.evaluate(Y, model.predict(X))], 0, atol=1e-12)
+
+
+def test_jaccard_on_many_labels_is_exact_if_few_sets_are_allowed():
+    rng, chain = np.random.default_rng(0), np.tri(10, 9, -1, int)
+    sets = np.hstack([chain.repeat(10, axis=0), np.tile(chain, (10, 1))])
+    Y, weights = sets[rng.choice(100, 12, replace=False)], rng.dirichlet(np.ones(12), 100)
+    space = Multilabel("jaccard", hierarchy={j: [j - 1] for j in range(18) if j % 9})
+    Z, info = space.aggregate(Y, weights, return_info=True)
+    free = Multilabel("jaccard")
+    risks = free.risk(weights @ free.fit_encode(Y), np.vstack([Z, sets]))
+    assert info.exact.all()
+    np.testing.assert_allclose(risks.diagonal(), risks.min(axis=1), atol=1e-12)
