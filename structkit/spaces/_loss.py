@@ -58,6 +58,8 @@ class Loss(Component):
     kbest: Any = None
     #: Whether `decode` may answer with any real numbers.
     _decodes_any_reals = False
+    #: Whether the loss of a row depends on the other rows.
+    _pools_rows: Any = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

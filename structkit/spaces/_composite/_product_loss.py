@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from ..._backend._batches import dense, object_array
+from ..._backend._batches import dense, object_array, take_rows
 from ..._backend._memory import require_memory
 from ..._base import Array
 from ..._data._frames import columns_in, frame_library, is_missing
@@ -33,13 +33,22 @@ class ProductLoss(Loss):
         def evaluate(space: Space, true: tuple[Any, ...], predicted: Any) -> np.ndarray:
             if (gaps := _gaps(true)).all():
                 return np.zeros(len(gaps))
-            return space.evaluate(_without(gaps, true, None), predicted) * ~gaps
+            whole = _without(gaps, true, None)
+            losses = space.evaluate(whole, predicted) * ~gaps
+            if gaps.any() and space.make_loss()._pools_rows:  # stand-ins would count in the measure
+                known = np.flatnonzero(~gaps)
+                losses[known] = space.evaluate(take_rows(whole, known), take_rows(predicted, known))
+            return losses
 
         return self.weights @ np.array(each_part(evaluate, self.spaces, zip(*Y_true, strict=True), _parts(Y_pred)))
 
     @property
     def anchored(self) -> bool:
         return any(space.make_loss().anchored for space in self.spaces)
+
+    @property
+    def _pools_rows(self) -> bool:
+        return any(space.make_loss()._pools_rows for space in self.spaces)
 
     def fit(self, Y: Array) -> Self:
         return self

@@ -165,3 +165,17 @@ def test_a_product_keeps_the_order_of_a_categorical_part(library, loss):
 def test_a_table_of_long_floats_keeps_its_labels():
     Y = np.array([[1, 2], [1, 2], [4, 5]], np.longdouble) / 3
     assert_array_equal(Product([Multiclass(), Multiclass()]).aggregate(Y, [[1, 1, 1]]), Y[:1])
+
+
+@pytest.mark.parametrize(
+    ("space", "true", "predicted"),
+    [
+        (Ordinal("kappa"), [0, 1, 2], [0, 2, 2]),
+        (Multilabel("micro_f1"), [{"a"}, {"b"}, {"a", "b"}], [{"a"}, {"a"}, {"b"}]),
+        (Product([Ordinal("kappa")]), [(0,), (1,), (2,)], [(0,), (2,), (2,)]),
+    ],
+)
+def test_a_missing_part_is_left_out_of_a_measure(space, true, predicted):
+    for guess in predicted:
+        found = Product([space, Multiclass()]).evaluate([(y, 0) for y in [*true, None]], [(z, 0) for z in [*predicted, guess]])
+        assert_allclose(found, [*space.evaluate(true, predicted), 0])
