@@ -132,7 +132,7 @@ class Reals(ContinuousSpace):
         if has_gaps := bool(gaps.any()):
             batch = filled(batch.reshape(gaps.shape), gaps, sample_weight, Y).reshape(batch.shape)
             self._training = TrainingOutputs(batch, sample_weight)
-        if sample_weight is not None:  # no model may hold a row of weight 0
+        if sample_weight is not None:  # no model may hold a row of weight 0, and one stand-in would skew a grid
             batch = batch[stand_ins(np.asarray(sample_weight) == 0, sample_weight, "Y")]
         if isinstance(loss, Quantiles):
             loss.levels = [self._on_grid(level, batch, explicit, has_gaps) for level in loss.levels]

@@ -50,7 +50,7 @@ class Independent(ProbabilityLoss):
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return self._inner._from_counts(shared, true, predicted)
 
-    def fit(self, Y: Array, spare: int = 0) -> Self:
+    def fit(self, Y: Array) -> Self:
         self.allows_empty_ = not set_sizes(Y).all()
         return super().fit(Y)
 

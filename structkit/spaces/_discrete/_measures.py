@@ -37,7 +37,7 @@ class Measure:
 class _CutLoss(Measure, ProbabilityLoss):
     """A measure whose best rule is a cut on each label's probability. Until they are learnt, the cuts are a half."""
 
-    def fit(self, Y: Array, spare: int = 0) -> Self:
+    def fit(self, Y: Array) -> Self:
         m = len(super().fit(Y).columns_)
         self.cuts_, self.scales_ = np.full(m, 0.5), np.ones(m)
         return self

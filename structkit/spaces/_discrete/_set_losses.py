@@ -94,9 +94,11 @@ class _LabelwiseLoss(SetLoss):
 
     carries_total = True
     _shortlist: Any = _SHORTLIST
+    #: How many labels that no training output has get a column.
+    _spare: Any = SPARE_LABELS
 
-    def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
-        self.columns_ = LabelColumns(Y, self._alphabet, spare)
+    def fit(self, Y: Array) -> Self:
+        self.columns_ = LabelColumns(Y, self._alphabet, self._spare)
         return self
 
     @property
@@ -141,9 +143,7 @@ class ProbabilityLoss(_LabelwiseLoss):
     """A loss that decodes from each label's probability: its estimate, through a link if one has been learnt."""
 
     link_: LabelLink | None = None
-
-    def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
-        return super().fit(Y, spare=2**62)  # a label that was never seen has a probability too
+    _spare = 2**62  # a label that was never seen has a probability too
 
     def probabilities(self, G: np.ndarray, labels: Any = EVERY) -> np.ndarray:
         """The probability of each label. Weights count as shares of their total, if that is positive."""
@@ -242,8 +242,12 @@ class PrecisionAtK(_LabelwiseLoss):
     def _from_counts(self, shared: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return 1.0 - shared / np.maximum(predicted, check_count(self.k, "k"))
 
-    def fit(self, Y: Array, spare: int = SPARE_LABELS) -> Self:
-        super().fit(Y, spare + check_count(self.k, "k"))
+    @property
+    def _spare(self) -> int:
+        return SPARE_LABELS + check_count(self.k, "k")
+
+    def fit(self, Y: Array) -> Self:
+        super().fit(Y)
         if self.k > self.columns_.total:
             raise ValueError(f"k is {self.k}, but there are only {self.columns_.total} labels. Lower k.")
         return self
