@@ -18,6 +18,7 @@ from ..spaces._continuous._simplex import Hellinger
 from ..spaces._decode._decoding import candidate_search
 from ..spaces._discrete._class_losses import ClassLoss, SimplexCoding, ZeroOne
 from ..spaces._discrete._f_beta import FBeta
+from ..spaces._discrete._independent import Independent
 from ..spaces._discrete._set_losses import LabelHamming, PrecisionAtK
 from ..spaces._discrete._whole_sets import ExactMatch, Jaccard
 from ..spaces._loss import BilinearLoss
@@ -84,17 +85,34 @@ def _of_space(space: Any, candidates: Any = None) -> _Squares:
     if "loss_" not in vars(space):
         raise NotFittedError("The constant depends on the encoding, which fit settles. Call fit first.")
     loss = space.loss_
-    if isinstance(loss, CompletedUtilities):
-        raise IncompatibleError(
-            "Completed ratings stand in for the true ones, so no comparison inequality holds for the task loss. "
-            "Use Relevance(completion=None)."
-        )
+    _require_inequality(loss)
     if candidates is not None:
         return _over(loss, candidate_search(space, candidates).without_repeats().candidates, space.n_columns_)
     if space.decoder_.only_chooses:
         return _over(loss, space.decoder_.alternatives.candidates, space.n_columns_)
     # A user's subclass may change the encoding, so only our own classes get their closed form.
     return _closed_form(loss) if type(loss).__module__.startswith("structkit.") else _unknown(loss)
+
+
+def _require_inequality(loss: Loss) -> None:
+    """Refuse a loss, or a part of one, that is not decoded by its own expected value on each row."""
+    for space in loss.spaces if isinstance(loss, ProductLoss) else ():
+        _require_inequality(space.loss_)
+    if isinstance(loss, CompletedUtilities):
+        raise IncompatibleError(
+            "Completed ratings stand in for the true ones, so no comparison inequality holds for the task loss. "
+            "Use Relevance(completion=None)."
+        )
+    if loss._pools_rows:
+        raise IncompatibleError(
+            f"{loss!r} measures all the rows together, so no comparison inequality holds. Use a loss of each row, "
+            "such as 'f1' or 'squared'."
+        )
+    if isinstance(loss, Independent):
+        raise IncompatibleError(
+            f"{loss.loss!r} is decoded here as if the labels were independent, so no comparison inequality holds. "
+            "Fit the space itself, on outputs without gaps."
+        )
 
 
 def _over(loss: Loss, Z: Array, r: int) -> _Squares:

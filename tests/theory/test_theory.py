@@ -247,3 +247,19 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("space", "Y"),
+    [
+        (Multilabel("micro_f1"), [[1, 0], [0, 1]]),
+        (Multilabel("macro_f1"), [[1, 0], [0, 1]]),
+        (Multilabel("f1"), [[1, 0], [0, 1], [1, np.nan]]),
+        (Ordinal("kappa"), [0, 1]),
+        (Product([Ordinal("kappa"), Multiclass()]), [(0, "a"), (1, "b")]),
+    ],
+)
+def test_measures_and_independence_have_no_constant(space, Y):
+    for candidates in None, Y[:2]:
+        with pytest.raises(IncompatibleError, match="no comparison inequality"):
+            theory.comparison_constant(space.fit(Y), candidates)
