@@ -186,7 +186,9 @@ class Pinball(PiecewiseLoss):
         if np.ndim(quantiles) != 1 or not len(quantiles):
             return super().within(space)
         if not space._holds_any_reals:
-            raise IncompatibleError(f"Several quantiles are no output of {type(space).__name__}. Give one, or use Reals.")
+            raise IncompatibleError(
+                f"Several quantiles are no output of {type(space).__name__}. Give one, or use Reals."
+            )
         places = np.argsort(np.argsort(quantiles, kind="stable")).tolist()
         return Quantiles([Pinball(quantile).within(space) for quantile in quantiles], places)
 

@@ -177,5 +177,7 @@ def test_a_table_of_long_floats_keeps_its_labels():
 )
 def test_a_missing_part_is_left_out_of_a_measure(space, true, predicted):
     for guess in predicted:
-        found = Product([space, Multiclass()]).evaluate([(y, 0) for y in [*true, None]], [(z, 0) for z in [*predicted, guess]])
+        found = Product([space, Multiclass()]).evaluate(
+            [(y, 0) for y in [*true, None]], [(z, 0) for z in [*predicted, guess]]
+        )
         assert_allclose(found, [*space.evaluate(true, predicted), 0])

@@ -124,7 +124,10 @@ def test_tree_distance_equals_shortest_paths():
 
 @pytest.mark.parametrize("wrap", [lambda space: space, lambda space: Restricted(space, [[1, 1, 0], [0, 1, 1]])])
 def test_the_key_of_a_product_names_the_columns(wrap):
-    X, Y = np.arange(30.0)[:, None] % 2, pd.DataFrame({"dog": [0, 1] * 15, "mammal": 0, "price": 1.0, "cat": [1, 0] * 15})
+    X, Y = (
+        np.arange(30.0)[:, None] % 2,
+        pd.DataFrame({"dog": [0, 1] * 15, "mammal": 0, "price": 1.0, "cat": [1, 0] * 15}),
+    )
     labels = wrap(Multilabel(hierarchy={"cat": ["mammal"], "dog": ["mammal"]}))
     space = Product({("cat", "mammal", "dog"): labels, "price": Reals()})
     model = StructuredPredictorCV(space).fit(X, Y)
