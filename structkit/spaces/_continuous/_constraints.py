@@ -11,7 +11,7 @@ from ..._backend._batches import row_keys
 from ..._saving import saves
 from .._decode._answers import Decoded, flagged
 from ._base import check_table, evenly
-from ._descent import Objective, descend
+from ._descent import Box, Objective, descend
 from ._real_losses import RealLoss, Squared
 from ._smooth import Smooth, weighted_losses
 from ._weights import normalised
@@ -148,13 +148,15 @@ class Inequalities(_Searched):
         super().__init__(loss, outputs)
         self.constraints, loss.is_slowed = constraints, True
         self.is_convex = all(isinstance(constraint, optimize.LinearConstraint) for constraint in constraints)
-        starts = loss.limits.clip(outputs[evenly(len(outputs), 1 if self.is_convex else _LANDMARKS)])
-        self.landmarks = np.array([self._solve(self._distance_to(start), start)[0] for start in starts])
-        self.landmarks = self.landmarks[self.contains(self.landmarks)]
-        if not len(self.landmarks):
-            raise ValueError(
-                "No point near the training outputs satisfies constraint and bounds. Check that they do not conflict."
-            )
+        starts = loss.box_.clip(outputs[evenly(len(outputs), 1 if self.is_convex else _LANDMARKS)])
+        for box in loss.box_, loss.limits:  # the loss is known to be finite on the first
+            found = np.array([self._solve(self._distance_to(start), start, box=box)[0] for start in starts])
+            self.landmarks = found[self.contains(found)]
+            if len(self.landmarks):
+                return
+        raise ValueError(
+            "No point near the training outputs satisfies constraint and bounds. Check that they do not conflict."
+        )
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return super().contains(points) & np.array([self._satisfies(point) for point in points])
@@ -210,10 +212,10 @@ class Inequalities(_Searched):
         return risk
 
     def _solve(
-        self, risk: Callable[[np.ndarray], Any], start: np.ndarray, draft: bool = False
+        self, risk: Callable[[np.ndarray], Any], start: np.ndarray, draft: bool = False, box: Box | None = None
     ) -> tuple[np.ndarray, bool]:
         """SLSQP's tolerances are absolute, so it works on the step from ``start``, in units of the outputs' range."""
-        box, scale = self.loss.limits, self.reach
+        box, scale = box or self.loss.limits, self.reach
 
         def scaled_risk(step: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = risk(box.clip(start + scale * step))

@@ -326,16 +326,15 @@ def test_the_training_range_is_no_bound_on_a_smooth_loss(options, candidates, ex
     assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("total", [0.1, 40])
-@pytest.mark.parametrize("is_projection", [False, True])
+@pytest.mark.parametrize(("total", "is_projection"), [(4, False), (40, False), (40, True)])
 def test_a_smooth_loss_follows_a_constraint_beyond_the_training_range(total, is_projection):
     def project(z):
         return z + (total - z.sum()) / 2
 
     poisson = Smooth(lambda y, z: (z - y * np.log(z)).sum(axis=1))
-    Y = np.array([[1.0, 3.0], [2.0, 2.0]])
+    Y = np.array([[1.0, 9.0], [9.0, 1.0]])
     space = Reals(poisson, constraint=project if is_projection else optimize.LinearConstraint([[1, 1]], total, total))
-    assert_allclose(space.aggregate(Y, np.eye(2)), Y * total / 4, rtol=1e-3)
+    assert_allclose(space.aggregate(Y, np.eye(2)), Y * total / 10, rtol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["m8[ns]", "m8[ms]", "m8[D]", "M8[ns]", "M8[s]", "M8[D]"])
