@@ -56,10 +56,6 @@ class Loss(Component):
     #: the space. It returns a batch of ``q * k'`` outputs, query by query and best first, and their risks, shape
     #: (q, k'). The flags of a `Decoded` are per query. None leaves the choice to the training outputs and `decode`.
     kbest: Any = None
-    #: Whether `decode` may answer with any real numbers.
-    _decodes_any_reals = False
-    #: Whether the loss of a row depends on the other rows.
-    _pools_rows: Any = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

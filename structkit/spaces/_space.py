@@ -46,8 +46,6 @@ class Space(Component):
     named_losses: ClassVar[Mapping[str, Callable[[], Loss]]] = {}
     #: What scikit-learn takes a predictor for: "classifier" (the fitted space has ``classes_``), "regressor" or None.
     estimator_type: ClassVar[str | None] = None
-    #: False if some real numbers in the shape of an output are known to be no output.
-    _holds_any_reals: ClassVar[bool] = True
 
     loss_: Loss
     n_columns_: int
@@ -96,10 +94,6 @@ class Space(Component):
         """This space, or a copy that declares the labels of ``Y`` if its loss would differ on a subset of the rows."""
         return self
 
-    def _with_columns(self, names: tuple[Any, ...]) -> Self:
-        """This space, or a copy that is told the names of its columns if it needs them and will not see them."""
-        return self
-
     def by_rows(self, Y: Any) -> Any:
         """``Y`` in a form that can be indexed by row, and that this space reads alike."""
         return Y
@@ -107,7 +101,7 @@ class Space(Component):
     @cached_property
     def decoder_(self) -> Decoder:
         """What finds the best outputs of the fitted space: by default the loss's own choice."""
-        decoder = self._decoder_of_loss()
+        decoder = decoder_of_loss(self)
         decoder.check = partial(_as_candidates, copy(self))  # a copy has no decoder, so there is no cycle
         return decoder
 
@@ -215,12 +209,6 @@ class Space(Component):
         self.loss_ = loss.fit(batch)
         return self.loss_.encode(batch)
 
-    def _decoder_of_loss(self) -> Decoder:
-        """The loss's own decoder or, if that could leave this space, a choice among the training outputs."""
-        if self.loss_._decodes_any_reals and not self._holds_any_reals:
-            return Refined(self.loss_, self._training)
-        return self.loss_.decoder(self._training)
-
     def _literal_twin(self) -> Self:
         """An unfitted copy that encodes outputs as they are, without any stage that smooths them."""
         return self._unfitted_twin()
@@ -248,6 +236,18 @@ def _as_candidates(space: Space, Z: Array) -> None:
             f"{space.loss_!r} can choose only among training outputs here, and those are no valid predictions "
             f"({error}). Pass candidates, or give the loss decode and kbest methods."
         ) from None
+
+
+def holds_any_reals(space: Space) -> bool:
+    """Whether any real numbers in the shape of an output are one. A space that knows better has this attribute."""
+    return getattr(space, "_holds_any_reals", True)
+
+
+def decoder_of_loss(space: Space) -> Decoder:
+    """The fitted loss's own decoder or, if that could leave the space, a choice among the training outputs."""
+    if getattr(space.loss_, "_decodes_any_reals", False) and not holds_any_reals(space):
+        return Refined(space.loss_, space._training)
+    return space.loss_.decoder(space._training)
 
 
 def fittable(loss: Loss, explicit: bool) -> Loss:

@@ -19,6 +19,7 @@ from ..spaces._decode._decoding import candidate_search
 from ..spaces._discrete._class_losses import ClassLoss, SimplexCoding, ZeroOne
 from ..spaces._discrete._f_beta import FBeta
 from ..spaces._discrete._independent import Independent
+from ..spaces._discrete._measures import Measure
 from ..spaces._discrete._set_losses import LabelHamming, PrecisionAtK
 from ..spaces._discrete._whole_sets import ExactMatch, Jaccard
 from ..spaces._loss import BilinearLoss
@@ -103,7 +104,7 @@ def _require_inequality(loss: Loss) -> None:
             "Completed ratings stand in for the true ones, so no comparison inequality holds for the task loss. "
             "Use Relevance(completion=None)."
         )
-    if loss._pools_rows:
+    if isinstance(loss, Measure):
         raise IncompatibleError(
             f"{loss!r} measures all the rows together, so no comparison inequality holds. Use a loss of each row, "
             "such as 'f1' or 'squared'."

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 
 from ..._backend._batches import object_array
 from ..._base import Array
@@ -14,9 +15,11 @@ from ..._data._frames import column_names, columns_in, frame_library, in_column_
 from ..._data._validation import check_matrix
 from ..._saving import saves
 from .._decode._candidates import TrainingOutputs
+from .._discrete._multilabel import Multilabel
 from .._space import Space
 from ._groups import Groups
 from ._product_loss import ProductLoss, _parts, each_part, known_parts, rows_of, zipped
+from ._restricted import Restricted
 
 __all__ = ["Product"]
 
@@ -64,7 +67,7 @@ class Product(Space):
         if not isinstance(spaces, list | tuple) or not spaces or not all(isinstance(part, Space) for part in spaces):
             raise ValueError(f"spaces must be a list or dict of one or more space objects; got {self.spaces!r}.")
         parts = zip(self.spaces, spaces, strict=True)
-        return [space._with_columns(key) if isinstance(key, tuple) else space for key, space in parts]
+        return [_with_columns(space, key) if isinstance(key, tuple) else space for key, space in parts]
 
     def _like(self, spaces: list[Space]) -> Any:
         """Other spaces for the same parts, as the parameter holds them."""
@@ -196,6 +199,15 @@ class Product(Space):
         twin = super()._literal_twin()
         twin.spaces = self._like([space._literal_twin() for space in self.make_loss().spaces])
         return twin
+
+
+def _with_columns(space: Space, names: tuple[Any, ...]) -> Space:
+    """A part sees only tuples, so one with a hierarchy is told the names of its columns."""
+    if isinstance(space, Restricted):
+        inner = _with_columns(space.space, names)
+        return space if inner is space.space else Restricted(inner, space.allowed)
+    lacks_names = isinstance(space, Multilabel) and space.hierarchy is not None and space.labels is None
+    return clone(space).set_params(labels=list(names)) if lacks_names else space
 
 
 def _form_of_part(space: Space, batch: Any) -> Form:

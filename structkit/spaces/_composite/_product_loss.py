@@ -18,6 +18,7 @@ from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Queries
 from .._decode._decoding import candidate_search
 from .._decode._kbest import best_sums
+from .._discrete._measures import Measure
 from .._loss import Loss, smoothed
 from .._space import Space
 
@@ -35,7 +36,7 @@ class ProductLoss(Loss):
                 return np.zeros(len(gaps))
             whole = _without(gaps, true, None)
             losses = space.evaluate(whole, predicted) * ~gaps
-            if gaps.any() and space.make_loss()._pools_rows:  # stand-ins would count in the measure
+            if gaps.any() and _has_measure(space.make_loss()):  # stand-ins would count in the measure
                 known = np.flatnonzero(~gaps)
                 losses[known] = space.evaluate(take_rows(whole, known), take_rows(predicted, known))
             return losses
@@ -45,10 +46,6 @@ class ProductLoss(Loss):
     @property
     def anchored(self) -> bool:
         return any(space.make_loss().anchored for space in self.spaces)
-
-    @property
-    def _pools_rows(self) -> bool:
-        return any(space.make_loss()._pools_rows for space in self.spaces)
 
     def fit(self, Y: Array) -> Self:
         return self
@@ -193,6 +190,12 @@ def _parts(batch: np.ndarray) -> list[Any]:
 def known_parts(batch: np.ndarray) -> list[Any]:
     """`_parts`, with a known output wherever a part is missing."""
     return each_part(lambda part: _without(_gaps(part), part, None), zip(*batch, strict=True))
+
+
+def _has_measure(loss: Loss) -> bool:
+    """Whether the loss of a row depends on the other rows."""
+    parts = loss.spaces if isinstance(loss, ProductLoss) else ()
+    return isinstance(loss, Measure) or any(_has_measure(space.make_loss()) for space in parts)
 
 
 def _stacked(part: Sequence[Any]) -> Any:

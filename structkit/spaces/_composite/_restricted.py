@@ -67,10 +67,6 @@ class Restricted(Space):
             return self
         return type(self)(space, self.allowed)
 
-    def _with_columns(self, names: tuple[Any, ...]) -> Self:
-        space = self._inner._with_columns(names)
-        return self if space is self._inner else type(self)(space, self.allowed)
-
     def by_rows(self, Y: Any) -> Any:
         return self._inner.by_rows(Y)
 

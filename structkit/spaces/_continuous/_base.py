@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import optimize
@@ -47,7 +47,7 @@ class ShapedSpace(Space):
 class ContinuousSpace(ShapedSpace):
     """A space whose outputs are float arrays of one shape."""
 
-    _holds_any_reals: ClassVar[bool] = False
+    _holds_any_reals = False
 
     def encode(self, Y: Any) -> Array:
         self._require_fitted("loss_")

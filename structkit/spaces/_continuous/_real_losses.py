@@ -12,6 +12,7 @@ from ..._saving import saves
 from .._decode._answers import Decoded
 from .._decode._candidates import CandidateSearch
 from .._loss import Loss
+from .._space import holds_any_reals
 from ._base import NumericLoss, check_bounds
 from ._descent import Box
 from ._means import MeanLoss
@@ -32,6 +33,7 @@ class RealLoss(NumericLoss):
     """A loss on real outputs whose `decode` keeps within the ``bounds`` of its space."""
 
     _bounds: Any = None
+    #: Spaces with fewer outputs do not use its decoder.
     _decodes_any_reals = True
     #: Whether a constraint makes each query a slow search of its own.
     is_slowed = False
@@ -185,7 +187,7 @@ class Pinball(PiecewiseLoss):
         quantiles: Any = getattr(self, "quantile", 0.5)
         if np.ndim(quantiles) != 1 or not len(quantiles):
             return super().within(space)
-        if not space._holds_any_reals:
+        if not holds_any_reals(space):
             raise IncompatibleError(
                 f"Several quantiles are no output of {type(space).__name__}. Give one, or use Reals."
             )

@@ -23,7 +23,7 @@ from ._set_losses import LabelHamming, ProbabilityLoss
 class Measure:
     """A loss whose value for a row is that row's share in a measure of all: their mean is one minus the measure."""
 
-    learns = _pools_rows = True
+    learns = True
 
     def __call__(self, Y_true: Array, Y_pred: Array) -> np.ndarray:
         return self.shares(Y_true, Y_pred, np.ones(Y_true.shape[0]))

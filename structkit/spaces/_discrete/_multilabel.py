@@ -18,7 +18,7 @@ from ..._data._labels import Alphabet, as_array
 from ..._saving import saves
 from .._decode._decoder import Decoder
 from .._loss import Loss
-from .._space import Space
+from .._space import Space, decoder_of_loss
 from ._f_beta import FBeta
 from ._hierarchy import Hierarchy, WithinHierarchy, labels_of, read_parents
 from ._independent import Independent
@@ -170,7 +170,7 @@ class Multilabel(LabelSpace):
 
     @cached_property
     def decoder_(self) -> Decoder:
-        free = self._decoder_of_loss()
+        free = decoder_of_loss(self)
         return free if self.hierarchy is None else WithinHierarchy(free, self.hierarchy_, self)
 
     def indicators(self, batch: Array) -> Array:
@@ -225,9 +225,6 @@ class Multilabel(LabelSpace):
         ):
             return self
         return clone(self).set_params(labels=Alphabet.found_in(labels).labels)
-
-    def _with_columns(self, names: tuple[Any, ...]) -> Self:
-        return self if self.hierarchy is None or self.labels is not None else clone(self).set_params(labels=list(names))
 
     def check(self, Y: Any, name: str = "Y") -> Array:
         batch = self._read(Y, name)

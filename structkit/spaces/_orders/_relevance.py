@@ -15,6 +15,7 @@ from .._decode._answers import Decoded
 from .._decode._decoder import Decoder, in_blocks
 from .._decode._decoding import answers, as_estimates
 from .._loss import Loss
+from .._space import decoder_of_loss
 from ._completion import CompletedUtilities, Completion
 from ._item_tables import kept_entries, read_ranks, read_table, refuse_rows, with_gaps, without_gaps
 from ._order_loss import require_items
@@ -113,7 +114,7 @@ class Relevance(RankedSpace):
 
     @cached_property
     def decoder_(self) -> Decoder:
-        decoder = self._decoder_of_loss()
+        decoder = decoder_of_loss(self)
         decoder.rates_truths, decoder.learns_from_others = False, self.completion_ is not None
         return decoder
 
