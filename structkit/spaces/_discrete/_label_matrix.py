@@ -64,11 +64,11 @@ def with_missing_cells(Y: Any, name: str) -> np.ndarray | None:
 def shows_empty_sets(table: np.ndarray) -> bool:
     """Whether a matrix with gaps has a whole empty row, or more rows without a label than its gaps explain."""
     table = table[~np.isnan(table).all(axis=1)]
-    gaps, sizes = np.isnan(table), np.nansum(table, axis=1)
-    # For each row that shows just one label, at most so many rows are expected to have hidden all theirs.
-    odds = (gaps.sum(axis=0) / (~gaps).sum(axis=0))[np.nonzero(table[sizes == 1] == 1)[1]]
-    explained = odds.sum() + 3 * np.sqrt(odds @ (1 + odds))
-    return bool(not sizes[~gaps.any(axis=1)].all() or np.sum(sizes == 0) > explained)
+    gaps = np.isnan(table)
+    # Over random gaps, a row's term has the mean 1 if its true set is empty, and 0 otherwise.
+    with np.errstate(over="ignore", invalid="ignore"):
+        terms = np.where(table == 1, -gaps.sum(axis=0) / (~gaps).sum(axis=0), 1).prod(axis=1)
+        return bool((table == 0).all(axis=1).any() or terms.sum() > 3 * np.linalg.norm(terms))
 
 
 def as_label_sets(batch: Array, name: str) -> Array:
