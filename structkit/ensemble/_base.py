@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from numbers import Number
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .._data._labels import Alphabet
 from .._data._schemes import allowed_transitions, require_allowed
 from .._data._validation import check_sample_weight
 from .._decoders import vote
-from .._saving import require_shape, saves
+from .._saving import parameters, require_shape, saved_fields, saves
 from ..parallel import run
 from ._labels import encode
 from ._losses import PositionLoss, is_matrix, matrix_labels
@@ -84,6 +84,13 @@ class Ensemble(Component):
         table = self._read_queries(P)
         losses = self._vote_losses(table, self._read_truth(Y, table))
         return -float(np.average(losses, weights=check_sample_weight(sample_weight, len(table))))
+
+    def _unfitted_twin(self) -> Self:
+        # Much of what an ensemble learns has private names, and a fit sets only what its parameters call for.
+        kind: type = type(self)
+        twin, learnt = super()._unfitted_twin(), saved_fields(kind).difference(parameters(kind))
+        twin.__dict__ = {name: value for name, value in vars(twin).items() if name not in learnt}
+        return twin
 
     def _voted(self, table: Table) -> Table:
         """The vote, as a table of one expert."""
@@ -190,16 +197,21 @@ class Ensemble(Component):
         is_scheme = isinstance(self.forbidden, str)
         if self.by == "span" and not is_scheme:
             raise ValueError("by='span' needs the scheme that marks the spans, such as forbidden='BIO'.")
-        if self.forbidden is None and self.by != "label":
+        by_label, by_span = self.by == "label", is_scheme and self.by in ("auto", "span")
+        wanted = (by_label or self.forbidden is not None, by_label, by_span)
+        learnt = tuple(part is not None for part in (self.labels_, self.label_weights_, self._record))
+        if not is_first and wanted != learnt:
+            raise ValueError("by or forbidden has changed since the stream began. Set it back, or call fit.")
+        if self.forbidden is None and not by_label:
             return
         declared = [] if self.labels is None else Alphabet.declared(self.labels).labels.tolist()
         true = Cells(truth, declared if is_first else self.labels_, self.abstain)
         cells, codes = Cells(table, true.alphabet.labels.tolist(), self.abstain), true.codes[:, 0]
         require_allowed(codes, table.lengths, allowed_transitions(self.forbidden, cells.alphabet), cells.alphabet, "Y")
         self.labels_ = cells.alphabet.labels.tolist()
-        if self.by == "label":
+        if by_label:
             self.label_weights_ = self._weigh_labels(cells, codes, is_first)
-        elif is_scheme and self.by != "position":
+        elif by_span:
             self._record = SpanRecord(cells, codes, self.forbidden, None if is_first else self._record)
 
     def _weigh_labels(self, cells: Cells, truth: np.ndarray, is_first: bool) -> np.ndarray:

@@ -123,3 +123,15 @@ def test_bad_input_is_refused():
         ESPBoost(by="label").fit(P, Y, [1, 2])
     with pytest.raises(ValueError, match="length of P row 1"):
         WMWP(forbidden=[("a", "a")]).fit([[["a"]]], [["a"]]).predict([[["a"]], [["a", "a"]]])
+
+
+@pytest.mark.parametrize("kind", [WMWP, ESPBoost])
+@pytest.mark.parametrize("by", ["position", "label"])
+def test_a_refit_forgets_the_spans_of_the_earlier_fit(kind, by):
+    Y, blank = [["B", "I", "O"], ["O", "B", "O"]] * 10, [["O"] * 3] * 20
+    P = [[none, none, y] for none, y in zip(blank, Y, strict=True)]
+    model = kind(forbidden="BIO").fit(P, Y).set_params(by=by)
+    if kind is WMWP:
+        with pytest.raises(ValueError, match="changed since the stream began"):
+            model.partial_fit(P, Y)
+    assert model.fit(P, blank).predict(P).tolist() == blank
