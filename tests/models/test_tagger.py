@@ -384,3 +384,21 @@ def test_queries_must_match_the_training_features():
         model.predict([np.eye(3)])
     with pytest.raises(ValueError, match="training had"):
         model.predict([pd.DataFrame(np.eye(2), columns=["b", "a"])])
+
+
+def test_score_leaves_out_unlabelled_sequences(rng):
+    X, Y = noisy(rng, 20, noise=2.0)
+    model, unknown = linear(window=0, order=0).fit(X, Y), [[None] * len(y) for y in Y]
+    assert model.score([*X, *X], [*Y, *unknown]) == pytest.approx(model.score(X, Y)) != 0
+    for arguments in ((X, unknown), ([*X, *X], [*Y, *unknown], [0] * 20 + [1] * 20)):
+        with pytest.raises(ValueError, match="unlabelled"):
+            model.score(*arguments)
+
+
+def test_a_sequence_of_weight_zero_leaves_no_trace():
+    X = [[{"word": word} for word in text.split()] for text in ["Secret name"] + ["Ada wrote", "to Alan"] * 3]
+    Y, weights = [["SecretTag", "O"]] + [["B", "O"], ["O", "B"]] * 3, [0] + [1] * 6
+    model = SequenceTagger(Likelihood(3.0, 0.1)).fit(X, Y, weights, groups=range(7))
+    assert b"Secret" not in pickle.dumps(model)
+    with pytest.raises(ValueError, match="row 6 has 1 labels"):
+        model.fit(X, [*Y[:-1], ["O"]], weights)

@@ -1,6 +1,7 @@
 """The estimator for outputs that take their shape from the input."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,8 +17,9 @@ from ...parallel import run, threads
 from ...regressors import KernelRidge
 from ...spaces._decode._answers import Info
 from ...structures import Structure
+from ...structures._features import as_examples
 from ...structures._parts import Examples, Parts, Table, clamped
-from ...structures._structure import Listed
+from ...structures._structure import Listed, as_outputs
 from ._tuning import tune
 
 
@@ -48,9 +50,9 @@ class PartModel(Component):
             raise IncompatibleError(
                 f"{type(self).__name__} makes features of parts, so it takes no precomputed matrix."
             )
-        twin, structure = self._unfitted_twin(), self._fresh_structure()
+        twin = self._unfitted_twin()
         with threads(self.n_jobs):
-            examples = _examples(*structure._fit_read(X, y), sample_weight, groups)
+            structure, examples = self._read_training(X, y, sample_weight, groups)
             tuned = tune(structure, self.regressor, examples, check_random_state(self.random_state).randint(2**31))
         twin.structure_, twin.scorer_, twin.best_params_, twin.best_score_ = *tuned[:3], -tuned.loss
         return self._adopt(twin)
@@ -113,19 +115,36 @@ class PartModel(Component):
 
     def evaluate(self, X: Any, Y: Any) -> np.ndarray:
         """The loss of each prediction, shape (q,): by default the share of its known labels or heads that are wrong."""
-        wrong, total = self._errors(X, Y)
+        wrong, total, _ = self._errors(X, Y)
         return wrong / np.maximum(total, 1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Minus the mean of `evaluate`. For ``loss="span_f1"``, the F1 of all spans together, minus 1."""
-        wrong, total = self._errors(X, y)
-        weights = check_sample_weight(sample_weight, len(wrong))
+        """Minus the mean of `evaluate`. For ``loss="span_f1"``, the F1 of all spans together, minus 1.
+
+        Outputs that are wholly unknown are left out.
+        """
+        wrong, total, true = self._errors(X, y)
+        weights = check_sample_weight(1.0 if sample_weight is None else sample_weight, len(wrong))
+        known = Table(true.rows >= 0, true.counts).totals()
+        if true.counts.any() and not known @ weights:
+            raise ValueError("Every output in y is unlabelled or of weight zero. Give at least one label to score.")
+        weights = weights * ((known > 0) | (true.counts == 0))
         if self.structure_._is_pooled:
             return -float(np.average(wrong, weights=weights) / (np.average(total, weights=weights) or 1))
         return -float(np.average(wrong / np.maximum(total, 1), weights=weights))
 
     def _fresh_structure(self) -> Structure:
         raise NotImplementedError
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Structure, Examples]:
+        """A structure that has learnt its words, labels and scales from the inputs of positive weight, and those."""
+        structure = self._fresh_structure()
+        examples = _examples(*structure._fit_read(X, y), sample_weight, groups)  # names a bad row by its own number
+        if sample_weight is None or (weights := check_sample_weight(sample_weight, len(X))).all():
+            return structure, examples
+        X, y = (list(compress(rows, weights)) for rows in (as_examples(X), as_outputs(y, "Y")))
+        groups = None if groups is None else label_array(groups, "groups")[weights > 0]
+        return self._read_training(X, y, weights[weights > 0], groups)
 
     def _read(self, X: Any) -> Parts:
         self._require_fitted("structure_")
@@ -176,10 +195,13 @@ class PartModel(Component):
             :, : len(by_rank)
         ]
 
-    def _errors(self, X: Any, Y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _errors(self, X: Any, Y: Any) -> tuple[np.ndarray, np.ndarray, Table]:
+        """The numerator and the denominator of each loss, and the true picks."""
         parts = self._read(X)
         judge, listed = self.structure_._knowing(Y), self._listed(parts, None, self.structure_._predict)
-        return judge._errors(judge._picks(Y, parts, "Y"), listed.picks[0], parts)
+        true = judge._picks(Y, parts, "Y")
+        wrong, total = judge._errors(true, listed.picks[0], parts)
+        return wrong, total, Table(true, parts.slots)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
