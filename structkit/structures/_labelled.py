@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend._batches import object_array
 from .._base import Array
+from .._data._frames import is_missing
 from .._data._labels import Alphabet, label_array, row_finder
 from .._saving import saves
 from ._features import Features, column_counts
@@ -66,10 +67,6 @@ def read_labels(Y: Any, name: str, expected: np.ndarray | None = None) -> tuple[
     items, lengths = entries(as_outputs(Y, name, None if expected is None else len(expected)), name, expected)
     known, row_of = np.arange(len(items)), row_finder(lengths)
     if not set(map(type, items)) <= {str, int}:
-        known = np.flatnonzero([not _is_missing(item) for item in items])
+        known = np.flatnonzero([not is_missing(item) for item in items])
         items = [items[at] for at in known.tolist()]
     return label_array(items, name, lambda at: row_of(known[at])), known, lengths
-
-
-def _is_missing(item: Any) -> bool:
-    return item is None or type(item).__name__ == "NAType" or (isinstance(item, float | np.floating) and item != item)

@@ -14,7 +14,7 @@ from ._features import Features, Scaling, as_examples, products, side_by_side
 from ._parts import Parts, Table, firsts, ranges
 from ._structure import Structure, as_outputs, whole_numbers
 
-# Tables of one width are compared only column by column if all their products would be more than this.
+# Tables of one width are compared only column by column if a pair's products, or their columns, are more than this.
 _CROSSED_ENTRIES = 4096
 # Probabilities are exact up to this many items in B, and beyond it come from this many rounds of belief propagation.
 _EXACT_ITEMS, _ROUNDS = 10, 20
@@ -60,15 +60,22 @@ class Matching(Structure):
         self.other_features_ = Features() if is_pair or _holds_dicts(first) else None
         parts, picks = super()._fit_read(X, Y)
         if self.other_features_ is not None:
+            first, second = self.features_, self.other_features_
+            if first.width == second.width and first.vocabulary is second.vocabulary and not self._is_aligned():
+                # Wide tables keep only the columns in use, and must keep the same ones to be compared.
+                are_wide = first.columns is not None and second.columns is not None
+                first.columns = second.columns = np.union1d(first.columns, second.columns) if are_wide else None  # type: ignore[arg-type]
+                parts = self._read(X)
             A, B = (table.rows for table in parts.tables)
             self.scalings_ = [Scaling.of([A]), Scaling.of([B])]
             entries = (A != 0).sum() / max(A.shape[0], 1) * (B != 0).sum() / max(B.shape[0], 1)
-            self.crosses_ = bool(entries <= _CROSSED_ENTRIES or not self._is_aligned())
+            self.crosses_ = bool(max(entries, A.shape[1]) <= _CROSSED_ENTRIES or not self._is_aligned())
         return parts, picks
 
     def _is_aligned(self) -> bool:
         first, second = self.features_, self.other_features_ or self.features_
-        return first.width == second.width and first.vocabulary is first.columns is second.vocabulary is second.columns
+        are_tables = first.width == second.width and first.vocabulary is second.vocabulary is None
+        return are_tables and np.array_equal(first.columns, second.columns)  # type: ignore[arg-type]
 
     def _read(self, X: Any) -> Parts:
         items = as_examples(X)

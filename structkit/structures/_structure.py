@@ -13,6 +13,7 @@ from .._backend._batches import object_array
 from .._backend._memory import require_memory
 from .._base import Component
 from .._data._axis import Axis
+from .._data._frames import is_missing
 from .._data._labels import join_rows, row_finder, split_rows
 from .._saving import saves
 from ._features import Features, as_examples
@@ -254,8 +255,9 @@ def entries(rows: list[Any], name: str, expected: np.ndarray | None = None) -> t
 def whole_numbers(rows: list[Any], parts: Parts, name: str, low: int = 0) -> np.ndarray:
     """One of its options for each slot, counted from ``low``, as picks. None and NaN are unknown."""
     items, options = entries(rows, name, parts.slots)[0], np.repeat(parts.options, parts.slots)
-    is_number = {kind: issubclass(kind, int | float | np.number | np.bool_ | None) for kind in set(map(type, items))}
-    picks = np.array([item if is_number[type(item)] else np.inf for item in items], float) - low
+    is_number = {kind: issubclass(kind, int | float | np.number | np.bool_) for kind in set(map(type, items))}
+    numbers = [item if is_number[type(item)] else np.nan if is_missing(item) else np.inf for item in items]
+    picks = np.array(numbers, float) - low
     if (bad := ~np.isnan(picks) & (picks != picks.clip(0, options - 1).round())).any():
         at = int(bad.argmax())
         raise ValueError(

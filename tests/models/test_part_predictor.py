@@ -231,3 +231,24 @@ def test_known_heads_that_no_allowed_tree_has_are_refused(rng):
     model = PartPredictor(Tree(projective=True), QUICK).fit(*sentences(rng, 9))
     with pytest.raises(ValueError, match=r"X\[0\] has 3 positions, but projective with known"):
         model.predict(WORDS[:1], known=[[3, 0, 2]])
+
+
+@pytest.mark.parametrize(("vocabulary", "size"), [(400, 80), (2**20, 40)])
+def test_wide_tables_of_one_width_are_compared_by_column(rng, vocabulary, size, tmp_path):
+    def example():
+        words = rng.choice(vocabulary, 3 * size, replace=False)
+        A = sparse.csr_array((np.ones(3 * size), words, np.arange(4) * size), (3, 2**20))
+        rare = sparse.csr_array(([1.0], ([0], [rng.integers(400, 2**20)])), A.shape)
+        return (A, A[order := rng.permutation(3)] + rare), np.argsort(order)
+
+    X, Y = zip(*(example() for _ in range(40)), strict=True)
+    save(PartPredictor(Matching(), QUICK).fit(X, Y), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert not model.structure_.crosses_
+    assert model.score(X, Y) == 0
+
+
+def test_any_kind_of_gap_is_an_unknown_match(rng):
+    X = list(rng.normal(size=(6, 2, 2, 3)))
+    model = PartPredictor(Matching(), QUICK).fit(X, [[0, pd.NA], [1, 0]] * 3)
+    assert [z[1] for z in model.predict(X, known=[[pd.NA, 1], [None, 1], [np.nan, 1]] * 2)] == [1] * 6
