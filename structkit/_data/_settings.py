@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from .._base import has_parameters
 
@@ -42,6 +43,8 @@ def seeded(value: Any, seed: int) -> Any:
     """An unfitted copy of estimators, a splitter or parameters, with ``seed`` for every ``random_state`` of None."""
 
     def sow(part: Any) -> None:
+        if isinstance(part, FrozenEstimator):  # its clone is the user's own model
+            return
         if has_parameters(part):
             if (params := part.get_params(deep=False)).get("random_state", seed) is None:
                 part.set_params(random_state=seed)

@@ -80,6 +80,9 @@ class ClassifierEstimates(BaseEstimator):
             P = np.column_stack([part @ values for part, values in zip(P, self.estimators_[0].classes_, strict=True)])
         if P.shape[1] != self.width_:
             raise ValueError(f"The classifier gives {P.shape[1]} probabilities, but there are {self.width_} labels.")
+        space = label_space(self.space)
+        if isinstance(self.classifier, FrozenEstimator) and space is not None and space.form_.shown is not None:
+            return P[:, space.alphabet_.codes(space.classes_).argsort()]  # it learnt the frame in the user's order
         return P
 
     def __getattr__(self, name: str) -> Any:

@@ -214,6 +214,15 @@ def test_a_frozen_classifier_is_used_as_it_is(own):
     np.testing.assert_array_equal(model.predict(X[:50]), Multilabel("f1").decide(P, allow_empty=True))
 
 
+@BOTH
+def test_a_frozen_classifier_keeps_its_order_of_labels_and_its_seed(kind):
+    Y = pd.DataFrame(SETS[:, :3], columns=list("abc"))
+    own = OneVsRestClassifier(LogisticRegression()).fit(X[NEW], Y[NEW])
+    model = fitted(Multilabel(labels=list("bca")), Y, FrozenEstimator(own), kind)
+    np.testing.assert_array_equal(model.predict(X[:50]), own.predict(X[:50]))
+    assert own.estimator.random_state is None
+
+
 def test_a_classifier_of_classes_is_matched_by_name():
     y, costs = np.array(list("dcba"))[CLASSES], np.arange(16).reshape(4, 4) * (1 - np.eye(4))
     own, space = LogisticRegression(class_weight={"a": 2}).fit(X[OLD], y[OLD]), Multiclass(costs, labels=list("bdac"))
