@@ -6,7 +6,7 @@ from collections.abc import Callable, Set
 from contextlib import suppress
 from datetime import date, datetime, time
 from hashlib import blake2b
-from itertools import chain
+from itertools import chain, islice
 from numbers import Number
 from typing import Any
 
@@ -20,6 +20,8 @@ from ._strings import is_numeral
 _MOST_LEVELS, _MOST_WORDS, _CODE_BITS = 48, 256, 32
 # A column of text is one of numbers or dates, with a few marks for gaps, from this many distinct ones.
 _MANY_VALUES = 10
+# A few marks may have digits, as 0000-00-00 has. More are values in some other format.
+_MOST_MARKS_WITH_DIGITS = 3
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 _SIGN = re.compile(r"\s*[$€£¥₹%]\s*")
 # Commas that must mark thousands, and digits among marks that could mean either that or a decimal point.
@@ -140,7 +142,8 @@ def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name
     known = [value for value in values.tolist() if not is_missing(value)]
     if any(isinstance(value, _LISTS) for value in known):
         sizes = {len(value) if isinstance(value, Set) else np.size(value) for value in known}
-        are_words = any(isinstance(value, Set) or np.asarray(value).dtype.kind in "US" for value in known[:100])
+        items = (item for value in islice(filter(np.size, known), 100) for item in np.ravel(value))
+        are_words = not max(sizes) or any(isinstance(item, str | bytes | Set) for item in items)
         return Words(known) if are_words else Numbers(max(sizes))
     try:
         return _reader_of_text(values, known, name)
@@ -163,10 +166,10 @@ def _reader_of_text(values: np.ndarray, known: list[Any], name: str) -> Reader:
             )
             raise ValueError(f"{name} holds amounts as text, {fault}. Convert it to numbers, or to a category.")
     elif len(signs) <= 1 and _are_marks(texts, distinct):
-        return Numbers(marks=tuple(texts))
+        return Numbers(marks=_checked_marks(texts, name, "numbers"))
     undated = [value for value in distinct if not isinstance(_parsed_date(value), date)]
     if len(distinct) > 1 and _are_marks(marks := sorted(filter(str.strip, map(str, undated))), distinct):
-        return Dates(values, name, tuple(marks))
+        return Dates(values, name, _checked_marks(marks, name, "dates"))
     is_free = len(texts) > max(_MOST_LEVELS, len(known) // 4) and sum(" " in text for text in texts) > len(texts) / 2
     return Words(known) if is_free else Categories(_counts(values.tolist()))
 
@@ -182,6 +185,16 @@ def _bare(value: Any) -> Any:
 def _are_marks(odd: list[str], distinct: set[Any]) -> bool:
     """Whether so few of a column's distinct values are of another kind that they must stand for gaps."""
     return not odd or len(distinct) - len(odd) >= max(_MANY_VALUES, 4 * len(odd))
+
+
+def _checked_marks(marks: list[str], name: str, kind: str) -> tuple[str, ...]:
+    unread = [mark for mark in marks if any(map(str.isdigit, mark))]
+    if len(unread) > _MOST_MARKS_WITH_DIGITS:
+        raise ValueError(
+            f"{name} holds {kind} as text, {len(unread)} of them in another format, such as {unread[0]!r}. Convert it "
+            f"to {kind}, or to a category."
+        )
+    return tuple(marks)
 
 
 def _level(value: Any) -> str | None:
