@@ -17,7 +17,7 @@ from ..regressors import MAY_CHANGE, KernelRidge, Regressor, default_for_chunks
 from ..spaces import Space
 from ._calibration import refuse_chunks
 from ._pair import Pair
-from ._pairing import Encoding, aligned_outputs, encoded, fit_targets, shares_weights
+from ._pairing import Encoding, aligned_outputs, default_kernel, encoded, fit_targets, shares_weights
 from ._witnesses import are_equal, recoding, shard_witnesses, stream_witnesses
 
 
@@ -86,7 +86,8 @@ def continued(space: Space, regressor: Any, pair: Pair) -> Pair:
     comparisons = [(space, pair.space, ("labels",) * (getattr(space, "labels", None) is None))]
     # Setting ``regressor__reg`` turns None into a KernelRidge, though the default for chunks is another.
     if regressor is not None:
-        is_default = describe_settings(regressor, *MAY_CHANGE) == describe_settings(KernelRidge(), *MAY_CHANGE)
+        defaults = (describe_settings(KernelRidge(kernel), *MAY_CHANGE) for kernel in (None, default_kernel()))
+        is_default = describe_settings(regressor, *MAY_CHANGE) in defaults
         wanted = default_for_chunks() if is_default else regressor
         comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
     for given, used, free in comparisons:

@@ -1,7 +1,7 @@
 """Preparing a fit: the outputs encoded, and the inputs read, as a regressor can take them."""
 
 import math
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -171,14 +171,38 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         encoding = Encoding(space, regressor := other, Y, weights.values, n)
     elif is_default and not chunked:  # only the encoding shows how wide the targets are
         regressor = default_regressor(n, is_sharded, encoding.T.shape[1], math.prod(X.shape[1:]) if is_sharded else 1)
-        regressor.kernel = None if holds_strings(first_rows(X)) else Gaussian(normalize="units")
-    X, table = (X, None) if chunked else _read_table(X, regressor, weights.values)
-    return Training(X, Y, weights, encoding, clone(regressor), table)
+        regressor.kernel = default_kernel()
+    regressor = clone(regressor)
+    if has_default_kernel(regressor) and holds_strings(first_rows(X)):
+        regressor.kernel = None  # which then stands for a kernel on strings
+    X, table = (X, None) if chunked else read_table(X, regressor, weights.values)
+    return Training(X, Y, weights, encoding, regressor, table)
 
 
-def _read_table(X: Any, regressor: Any, weights: Array) -> tuple[Any, Table | None]:
+def default_kernel() -> Gaussian:
+    """The kernel of the default regressor, to which a column's units do not matter."""
+    return Gaussian(normalize="units")
+
+
+def has_default_kernel(regressor: Any) -> bool:
+    """Whether a regressor's kernel is the `default_kernel`."""
+    kernel = getattr(regressor, "kernel", None)
+    return type(kernel) is Gaussian and kernel.get_params() == default_kernel().get_params()
+
+
+def sets_kernel(keys: Iterable[str]) -> bool:
+    """Whether any of a predictor's keys sets its kernel. A width that a user gives is in the units of ``X``."""
+    return any(key.split("__")[:2] == ["regressor", "kernel"] for key in keys)
+
+
+def reads_tables(regressor: Any) -> bool:
+    """Whether a regressor gets a table's features, and not the table itself."""
+    return isinstance(regressor, Regressor) and regressor.takes_rows
+
+
+def read_table(X: Any, regressor: Any, weights: Array) -> tuple[Any, Table | None]:
     """The features of a dense table, and what made them. Other inputs, and those of other regressors, as they are."""
-    if not (isinstance(regressor, Regressor) and regressor.takes_rows) or (raw := as_table(X)) is None:
+    if not reads_tables(regressor) or (raw := as_table(X)) is None:
         return X, None
     table = Table(raw, weights)
     features = raw if table.readers is None else table.features(raw)
@@ -244,6 +268,14 @@ def _check_foreign(regressor: Any, weights: np.ndarray | None) -> None:
         )
     if weights is not None:
         _weight_keyword(regressor)
+
+
+def takes_weights(regressor: Any) -> bool:
+    """Whether `fit_targets` can give a regressor weights."""
+    try:
+        return bool(_weight_keyword(regressor))
+    except IncompatibleError:
+        return False
 
 
 def _weight_keyword(regressor: Any) -> str:

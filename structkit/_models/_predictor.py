@@ -25,7 +25,7 @@ from ._calibration import calibrate, calibrate_on_sample, held_out_parts, is_mea
 from ._chunks import continued, with_chunk
 from ._explaining import influences
 from ._pair import Pair
-from ._pairing import aligned_outputs, prepare, training_inputs
+from ._pairing import aligned_outputs, default_kernel, prepare, sets_kernel, training_inputs
 
 
 class Predictor(Component):
@@ -272,6 +272,13 @@ class StructuredPredictor(Predictor):
         self.space = space
         self.regressor = regressor
         self.n_jobs = n_jobs
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A key such as ``regressor__reg`` keeps the default's kernel, unless another sets that."""
+        keys = [key for key in params if key.startswith("regressor__")]
+        if keys and not sets_kernel(keys) and params.get("regressor", self.regressor) is None:
+            params["regressor"] = KernelRidge(default_kernel())
+        return super().set_params(**params)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit outputs ``y``, one per row of ``X``. A failed fit leaves the model as it was."""

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score, ndcg_score
+from sklearn.neighbors import KNeighborsRegressor
 
 from structkit import QueryRanker, load, save
 from structkit._models.ranker import _estimator, _kernels
@@ -109,3 +110,10 @@ def test_bad_input_is_refused(rng):
             QueryRanker().fit(*arguments)
     with pytest.raises(ValueError, match="2 features"):
         QueryRanker().fit(X, y, groups).predict(X[:, :2])
+
+
+def test_a_regressor_without_weights_learns_the_shares_themselves():
+    X, grades, groups = np.arange(6.0)[:, None], np.array([0, 1, 3, 0, 0, 1]), np.arange(6) // 3
+    model = QueryRanker("pairwise", KNeighborsRegressor(1), cv=2).fit(X, grades, groups)
+    data = Judged(X, grades.astype(float), groups, Relevance("pairwise").make_loss())
+    assert_allclose(model.decision_function(X), data.targets[:, 0] * data.weights / data.weights.mean())

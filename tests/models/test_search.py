@@ -320,3 +320,27 @@ def test_bad_input_is_refused_by_its_own_row_and_the_model_survives(problem):
         with pytest.raises(ValueError, match=message):
             search.fit(*arguments)
     assert_array_equal(search.predict(Q), before)
+
+
+def test_a_splitter_gets_the_inputs_and_groups_as_they_were_given(rng):
+    X, towns = pd.DataFrame({"size": rng.normal(size=20), "town": ["Oslo", "Lima"] * 10}), ["a", "b"] * 10
+
+    class ByTown(GroupKFold):
+        def split(self, X, y, groups):
+            assert groups == towns
+            return super().split(X, y, X["town"])
+
+    StructuredPredictorCV(Reals(), param_grid={}, cv=ByTown(2)).fit(X, X["size"], groups=towns)
+
+
+@pytest.mark.parametrize(
+    ("groups", "cv", "message"),
+    [
+        (["a", "b", None], None, "groups row 2"),
+        ([1, np.nan, 2], GroupKFold(2), "groups row 1"),
+        ([7] * 3, 2, "one group"),
+    ],
+)
+def test_groups_with_a_gap_or_of_one_value_are_refused(rng, groups, cv, message):
+    with pytest.raises(ValueError, match=message):
+        StructuredPredictorCV(Reals(), cv=cv).fit(rng.normal(size=(30, 2)), rng.normal(size=30), groups=groups * 10)

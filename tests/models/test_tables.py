@@ -8,7 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from structkit import ConformalPredictor, StructuredPredictor, StructuredPredictorCV, load, save
 from structkit._data._table import Table
@@ -73,6 +76,21 @@ def test_amounts_as_text_are_their_numbers(form):
 def test_ambiguous_amounts_are_refused(odd, cause):
     with pytest.raises(ValueError, match=f"amounts as text.*{cause}.*Convert"):
         features(column([*(f"${amount}" for amount in range(12)), odd]))
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("{}.50", "({}.50)"), ("{}", "1.{}k"), ("20{}-05-01", "1/5/20{}")])
+def test_many_values_in_another_format_are_not_taken_for_gaps(usual, odd):
+    values = [*map(usual.format, range(10, 40)), *map(odd.format, range(10, 14))]
+    assert features(column(values[:-1]))[:, -1].sum() == 3
+    with pytest.raises(ValueError, match=r"4 of them in another format.*Convert"):
+        features(column(values))
+
+
+@pytest.mark.parametrize("start", [[], [None], [[]] * 101, [["red", None]]])
+@pytest.mark.parametrize("form", [pa.table, pl.DataFrame, lambda data: pa.table(data).to_pandas()])
+def test_tags_are_words_however_their_column_starts(start, form):
+    tags = start + [["red", "big"], ["blue"], ["red"]] * 3
+    assert_array_equal(features(form({"tags": tags}))[-3:], [[1, 1, 0], [0, 0, 1], [1, 0, 0]])
 
 
 def test_a_few_signs_are_categories():
@@ -212,3 +230,29 @@ def test_lists_of_numbers_are_plain_numbers(rng):
     model = StructuredPredictor(Reals()).fit(X.tolist(), X[:, 0])
     assert model.pair_.table.readers is None
     assert_array_equal(model.predict(X.tolist()), clone(model).fit(X, X[:, 0]).predict(X))
+
+
+def test_units_matter_only_once_the_kernel_is_set(rng):
+    X, y = rng.normal(size=(40, 2)) * [9000, 1], rng.normal(size=40)
+    for more, kernel in (({}, Gaussian(normalize="units")), ({"regressor__kernel__gamma": 1e-8}, Gaussian(1e-8))):
+        params = {"regressor__reg": 1e-3, **more}
+        expected = StructuredPredictor(Reals(), KernelRidge(kernel, reg=1e-3)).fit(X, y).predict(X)
+        search = StructuredPredictorCV(Reals(), param_grid={key: [value] for key, value in params.items()})
+        for model in (search, StructuredPredictor(Reals()).set_params(**params)):
+            assert_allclose(model.fit(X, y).predict(X), expected)
+
+
+def test_the_default_still_takes_strings_once_its_penalty_is_set():
+    X, y = ["abab", "baba", "cdcd", "dcdc"], [0, 0, 1, 1]
+    assert_array_equal(StructuredPredictor(Multiclass()).set_params(regressor__reg=1e-3).fit(X, y).predict(X), y)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("base", [None, Ridge()])
+def test_each_regressor_of_a_grid_is_scored_on_the_inputs_of_its_refit(rng, base, step):
+    X = pd.DataFrame({"size": rng.normal(size=30), "town": rng.choice(["Oslo", "Lima"], 30)})
+    y, encoder = X["size"] + (X["town"] == "Oslo"), make_column_transformer((OneHotEncoder(), ["town"]))
+    regressors = [make_pipeline(encoder, Ridge()), LinearRidge()][::step]
+    search = StructuredPredictorCV(Reals(), base, {"regressor": regressors}, cv=2).fit(X, y)
+    alone = [StructuredPredictorCV(Reals(), own, {}, cv=2).fit(X, y).best_score_ for own in regressors]
+    assert_allclose(search.cv_results_["mean_test_score"], alone)

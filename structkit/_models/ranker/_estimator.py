@@ -20,7 +20,7 @@ from ...parallel import threads
 from ...regressors import axes_of
 from ...spaces import Relevance
 from ...spaces._orders._rating_losses import RatingLoss
-from .._pairing import fit_targets
+from .._pairing import fit_targets, takes_weights
 from ..search._scoring import Score
 from ..search._walk import descend
 from ._kernels import fit_kernels
@@ -149,7 +149,10 @@ class QueryRanker(Component):
 
         def fitted(params: Any, on: Judged, rows: Any) -> Any:
             model, weights = clone(regressor).set_params(**dict(params)), on.weights[rows]
-            return fit_targets(model, take_rows(on.X, rows), on.targets[rows], weights / weights.mean(), False)
+            X, T, weights = take_rows(on.X, rows), on.targets[rows], weights / weights.mean()
+            if not takes_weights(model):  # the mean of the product orders documents as the weighted mean does
+                T, weights = T * weights[:, None], None
+            return fit_targets(model, X, T, weights, False)
 
         @cache
         def score(params: Any) -> Score:

@@ -13,13 +13,14 @@ from sklearn.utils import check_random_state, get_tags, indexable
 
 from ..._base import check_choice, check_count, check_number
 from ..._data._copies import find_copies
+from ..._data._labels import Alphabet, label_array
 from ..._data._settings import seeded
 from ..._saving import saves
 from ...parallel import Report, Shards, broadcast, job
 from ...regressors import Regressor
 from ...spaces import Multilabel
 from .._calibration import held_out_parts, learns
-from .._pairing import Training, prepare, training_inputs
+from .._pairing import Training, prepare, read_table, reads_tables, sets_kernel, training_inputs
 from .._predictor import Predictor, StructuredPredictor
 from ._automatic import AutomaticSearch
 from ._dense import DenseSearch
@@ -145,7 +146,8 @@ class StructuredPredictorCV(Predictor):
         space, regressor = seeded((self.space, self.regressor), seed)
         # Fitting the space to all rows finds a bad output, by its own row number, before any work.
         training = prepare(space, regressor, X, y, sample_weight)
-        if regressor is None and hasattr(training.regressor, "kernel"):
+        is_open = self.param_grid is None or any(map(sets_kernel, ParameterGrid(self.param_grid)))
+        if regressor is None and is_open and hasattr(training.regressor, "kernel"):
             training.regressor.kernel = None  # which leaves it open
         model = StructuredPredictor(space, training.regressor, n_jobs=self.n_jobs)
         # A subset may lack a label that the loss refers to.
@@ -153,19 +155,23 @@ class StructuredPredictorCV(Predictor):
         judge = training.encoding.space
         if on_subsets.space is not space:
             judge = clone(on_subsets.space).fit(training.encoding.seen)
+        given = training.X if training.table is None else X
         prefers_loo = self.cv is None and groups is None and not judge.decoder_.learns_from_others
         with Report("Tuning", verbose) as report, suppress(OutOfTime):
             trials = Trials(on_subsets, seed, clock, report)
-            self._search(trials, training, judge, groups, prefers_loo)
+            self._search(trials, training, given, judge, groups, prefers_loo)
             if broadcast(trials.leader is None, X) and prefers_loo:
                 # A model that interpolates a row has no leave-one-out formula there.
                 trials.done = []
-                self._search(trials, training, judge, groups, prefers_loo=False)
+                self._search(trials, training, given, judge, groups, prefers_loo=False)
         trials.done, trials.leader = broadcast((trials.done, trials.leader), X)
         return trials, model
 
-    def _search(self, trials: Trials, training: Training, judge: Any, groups: Any, prefers_loo: bool) -> None:
-        X, Y, (weights, _, n_rows), encoding, regressor = training[:5]
+    def _search(
+        self, trials: Trials, training: Training, given: Any, judge: Any, groups: Any, prefers_loo: bool
+    ) -> None:
+        """``given`` is ``X`` before it was read as a table."""
+        Y, (weights, _, n_rows), encoding, regressor = training[1:5]
         if n_rows < 2:
             raise ValueError("Tuning needs at least 2 rows of positive weight; got 1 sample. Use StructuredPredictor.")
         if self.param_grid != {} and encoding.space._training.are_all_equal:  # an empty grid only scores
@@ -178,7 +184,7 @@ class StructuredPredictorCV(Predictor):
         if grid == []:
             raise ValueError("param_grid is empty. Give at least one setting, or None for the automatic search.")
         first = regressor if grid is None else trials.configured(grid[0]).regressor
-        X = first.check_samples(X) if isinstance(first, Regressor) else indexable(X)[0]
+        X = _inputs(training, given, first)
         Y = Y if isinstance(Y, Shards) else indexable(self.space.by_rows(Y))[0]
         weights, pairwise = None if weights is None else weights[:], get_tags(first).input_tags.pairwise
         origins = find_copies(X, encoding.T, weights, pairwise)
@@ -192,13 +198,15 @@ class StructuredPredictorCV(Predictor):
             )
             weights = merged if prefers_loo else weights
         data = Data(X, Y, weights, origins, pairwise)
-        folds = self._folds(data, n, groups, random.randint(2**31))
+        groups = _gathered(X, groups) if isinstance(X, Shards) else groups
+        ids = None if groups is None else _group_numbers(groups, n)
+        folds = self._folds(data, n, given, ids if self._counts_folds else groups, random.randint(2**31))
 
         def whole(size: int) -> Stage:
             return Stage(data, n, draw(n, weights, size, random), folds, judge, prefers_loo)
 
         if grid is not None:
-            _search_grid(trials, whole(SCORED_ROWS), grid)
+            _search_grid(trials, whole(SCORED_ROWS), grid, partial(_inputs, training, given))
         elif not isinstance(regressor, Regressor):
             # No screening: little is known of how its parameters carry over from a few rows.
             final = (stage := whole(_FOREIGN_ROWS)).restricted(_FOREIGN_ROWS)
@@ -210,9 +218,7 @@ class StructuredPredictorCV(Predictor):
             size = min(n_rows, regressor.tuning_rows(X) // (1 if uses_loo else 2))
             stage = whole(size)
             learnt = (
-                LearntSearch(trials, stage, training, _gathered(X, groups) if isinstance(X, Shards) else groups)
-                if self.regressor is None and regressor.keeps_rows
-                else None
+                LearntSearch(trials, stage, training, ids) if self.regressor is None and regressor.keeps_rows else None
             )
 
             def search_fixed(trusted: Score | None = None) -> None:
@@ -227,17 +233,21 @@ class StructuredPredictorCV(Predictor):
                 learnt.run(search_fixed)
             DenseSearch(trials, stage, size).run()
 
-    def _folds(self, data: Data, n: int, groups: Any, seed: int) -> Callable[[], Folds]:
+    @property
+    def _counts_folds(self) -> bool:
+        return self.cv is None or isinstance(self.cv, Integral)
+
+    def _folds(self, data: Data, n: int, given: Any, groups: Any, seed: int) -> Callable[[], Folds]:
         """The folds, made on first use. A bad ``cv`` or ``groups`` is refused now."""
         X, Y, weights, origins = data[:4]
-        is_count = self.cv is None or isinstance(self.cv, Integral)
-        if isinstance(X, Shards):
-            Y, groups = None if is_count else Y[:], _gathered(X, groups)
-        if groups is not None and len(groups) != n:
-            raise ValueError(f"groups has {len(groups)} entries, but X has {n} rows. Give one per row.")
+        is_count = self._counts_folds
+        if isinstance(X, Shards):  # which a splitter could not read
+            given, Y = np.empty((n, 1)), None if is_count else Y[:]
         if is_count:
+            if groups is not None and not groups.any():
+                raise ValueError("groups names one group, so none can be held out. Give several, or leave groups out.")
             groups = origins if groups is None else groups
-            units = n if groups is None else len(np.unique(np.asarray(groups)))
+            units = n if groups is None else len(np.unique(groups))
             count = min(_FOLDS, units) if self.cv is None else check_count(self.cv, "cv", low=2)
             splitter = (KFold if groups is None else GroupKFold)(count, shuffle=True, random_state=seed)
         else:
@@ -246,7 +256,7 @@ class StructuredPredictorCV(Predictor):
         @cache
         def folds() -> Folds:
             live = np.ones(n, bool) if weights is None else weights > 0
-            splits = [(_row_numbers(a, n), _row_numbers(b, n)) for a, b in splitter.split(np.empty((n, 1)), Y, groups)]
+            splits = [(_row_numbers(a, n), _row_numbers(b, n)) for a, b in splitter.split(given, Y, groups)]
             if origins is not None and is_count:  # the user's groups may share copies
                 splits = [(train[~np.isin(origins[train], origins[test])], test) for train, test in splits]
             return [(train, test) for train, test in splits if live[train].any() and live[test].any()]
@@ -274,7 +284,20 @@ def _gathered(X: Shards, groups: Any) -> Any:
     return None if groups is None else X.align(groups, "groups")[:]
 
 
-def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> None:
+def _group_numbers(groups: Any, n: int) -> np.ndarray:
+    if len(labels := label_array(groups, "groups")) != n:
+        raise ValueError(f"groups has {len(labels)} entries, but X has {n} rows. Give one per row.")
+    return Alphabet.found_in(labels).codes(labels)
+
+
+def _inputs(training: Training, given: Any, regressor: Any) -> Any:
+    """The inputs as this regressor would get them in the refit."""
+    is_alike = reads_tables(regressor) == reads_tables(training.regressor)
+    X = training.X if is_alike else read_table(given, regressor, training.weights.values)[0]
+    return regressor.check_samples(X) if isinstance(regressor, Regressor) else indexable(X)[0]
+
+
+def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]], inputs: Callable[[Any], Any]) -> None:
     """Score every setting. Those that differ only in the path parameter share their decomposition."""
     groups: dict[Any, list[int]] = {}
     for position, params in enumerate(grid):
@@ -282,9 +305,13 @@ def _search_grid(trials: Trials, stage: Stage, grid: list[dict[str, Any]]) -> No
         rest = tuple((name, id(value)) for name, value in sorted(params.items()) if name != key)
         groups.setdefault((key if key in params else None, rest), []).append(position)
     trials.report.plan(len(grid))
+    stages: dict[tuple[bool, bool], Stage] = {}
     with suppress(OutOfTime):
         for (key, _), positions in groups.items():
-            score = trials.scorer(stage, grid[positions[0]], {})
+            regressor = trials.configured(grid[positions[0]]).regressor
+            if (kind := (isinstance(regressor, Regressor), reads_tables(regressor))) not in stages:
+                stages[kind] = stage.with_inputs(inputs(regressor)) if stages else stage  # which suits the first
+            score = trials.scorer(stages[kind], grid[positions[0]], {})
             for position in positions:
                 score({key: grid[position][key]} if key else {})
     trials.arrange(np.argsort(np.concatenate(list(groups.values()))[: len(trials.done)]))

@@ -84,7 +84,7 @@ class _StandIns(Stage):
 class LearntSearch:
     """What the default search adds to, or puts in place of, the search over fixed kernels. ``whole`` has all rows."""
 
-    def __init__(self, trials: Trials, whole: Stage, training: Training, groups: Any) -> None:
+    def __init__(self, trials: Trials, whole: Stage, training: Training, groups: np.ndarray | None) -> None:
         self.trials, self.whole, self.encoding, self.groups = trials, whole, training.encoding, groups
         self.uses_loo = whole.leaves_one_out(trials.model)
         #: The rows to learn from: all if they are in this process, else the sample.
@@ -185,13 +185,12 @@ class LearntSearch:
         # Where equal inputs have equal outputs, noise belongs to the input, and a query that repeats one shares it.
         if origins is not None and len(distinct(X[rows])[0]) >= 0.95 * len(rows):
             nugget, weights = _NUGGET, weights / np.bincount(self.whole.data.origins)[origins]  # type: ignore[arg-type]
-        groups = None if self.groups is None else np.unique(np.asarray(self.groups), return_inverse=True)[1]
         learner = trials.model.regressor.kernel_learner(
             X if len(rows) == len(X) else X[rows],
             _learning_targets(self._coordinates[rows]),
             self.families,
             take_rows(weights, rows),
-            take_rows(groups, self.pool.numbered(rows)),
+            take_rows(self.groups, self.pool.numbered(rows)),
         )
         places = leaders[self._places(stage.data.numbers)]
         if self.uses_loo:

@@ -136,6 +136,12 @@ class Stage:
         """Whether decoding is so slow that only a few settings can be judged by the task loss."""
         return self.judge.decoder_.scored_rows < _SLOW_ROWS
 
+    def with_inputs(self, X: Any) -> "Stage":
+        """A stage on the same rows, in another form."""
+        twin = copy(self)
+        twin.data = self.data._replace(X=X)
+        return twin
+
     def without_decoding(self) -> "Stage":
         """A stage whose leave-one-out loss is the squared error of `Encoding.summary`, and no task loss."""
         twin = copy(self)
