@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .._backend import _array
+from .._backend._batches import dense
 from .._backend._tiling import tiling
 from .._base import Array
 from ..parallel import Rows, is_sparse
@@ -13,6 +14,7 @@ from ..parallel import Rows, is_sparse
 _SAMPLE_ROWS = 200
 _MOST_CLIPPED_COLUMNS = 2**22
 _TEXT_WIDTH = 64
+_UNLIKE_RANGES = 20
 
 
 def _same(X: Array) -> Array:
@@ -166,6 +168,24 @@ def inverse_units(X: Array, weights: Array) -> np.ndarray | None:
     scale, clipped = inverse_deviations(X, weights), outlier_clipper(X)
     fourth = _deviations(X, weights, 4, True, lambda block: scaled_columns(clipped(block), scale))
     return scale / np.sqrt(np.maximum(_array.to_host(fourth) / 12, 1.0))
+
+
+def inverse_stream_units(X: Array, weights: Array) -> np.ndarray | None:
+    """`inverse_units` for the first rows of a stream, or None unless the features' ranges are far apart.
+
+    A sorted stream starts in a corner of its data, where like features spread unequally. The feature that it is sorted
+    by has hardly begun to spread, so its magnitude stands for its size.
+    """
+    if (scale := inverse_units(X, weights)) is None:
+        return None
+    sample = dense(_array.to_host(X[:: max(1, X.shape[0] // _SAMPLE_ROWS)])).astype(np.float64)
+    steps, ranges = np.diff(sample, axis=0), np.ptp(sample, axis=0)
+    is_sorted = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & (ranges > 0)
+    telling = ranges[(ranges > 0) & ~is_sorted]
+    if not len(telling) or ranges.max() <= _UNLIKE_RANGES * np.quantile(telling, 0.25, method="lower"):
+        return None
+    scale[is_sorted] = 1 / abs(sample[:, is_sorted]).max(axis=0)
+    return scale
 
 
 def scaled_columns(X: Array, scale: np.ndarray) -> Array:

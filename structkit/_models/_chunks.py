@@ -89,7 +89,8 @@ def continued(space: Space, regressor: Any, pair: Pair) -> Pair:
         defaults = (describe_settings(KernelRidge(kernel), *MAY_CHANGE) for kernel in (None, default_kernel()))
         is_default = describe_settings(regressor, *MAY_CHANGE) in defaults
         wanted = default_for_chunks() if is_default else regressor
-        comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, MAY_CHANGE * is_ours))
+        free = (*MAY_CHANGE * is_ours, *("kernel",) * is_default)
+        comparisons.append((wanted, fitted.estimator if is_wrapped else fitted, free))
     for given, used, free in comparisons:
         if describe_settings(given, *free) != describe_settings(used, *free):
             raise IncompatibleError(

@@ -173,7 +173,7 @@ def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chun
         regressor = default_regressor(n, is_sharded, encoding.T.shape[1], math.prod(X.shape[1:]) if is_sharded else 1)
         regressor.kernel = default_kernel()
     regressor = clone(regressor)
-    if has_default_kernel(regressor) and holds_strings(first_rows(X)):
+    if (is_default or has_default_kernel(regressor)) and holds_strings(first_rows(X)):
         regressor.kernel = None  # which then stands for a kernel on strings
     X, table = (X, None) if chunked else read_table(X, regressor, weights.values)
     return Training(X, Y, weights, encoding, regressor, table)

@@ -11,12 +11,22 @@ from scipy import sparse, special
 from .._backend import _array
 from .._base import Array, check_choice, check_count, check_number
 from .._data._axis import Axis
-from .._data._scaling import deviations, inverse_deviations, inverse_units, outlier_clipper, scaled_columns, unit_rows
+from .._data._scaling import (
+    deviations,
+    inverse_deviations,
+    inverse_stream_units,
+    inverse_units,
+    outlier_clipper,
+    scaled_columns,
+    unit_rows,
+)
 from .._saving import saves
 from ._base import TiledKernel
 
 # The polynomial factor of the Matern kernels that have a closed form.
 _HALF_INTEGER_MATERN = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
+
+_COLUMN_SCALES = {"features": inverse_deviations, "units": inverse_units, "stream": inverse_stream_units}
 
 # A default width gives way to one that is this many times as large.
 _OUTGROWN = 2.0
@@ -45,9 +55,9 @@ class RadialKernel(_NumericKernel):
         self.normalize = normalize
 
     def fit(self, X: Array, sample_weight: Array = None) -> Self:
-        check_choice(self.normalize, "normalize", (None, "features", "rows", "units"))
-        if self.normalize in ("features", "units"):
-            self.scale_ = (inverse_units if self.normalize == "units" else inverse_deviations)(X, sample_weight)
+        check_choice(self.normalize, "normalize", (None, "rows", *_COLUMN_SCALES))
+        if self.normalize in _COLUMN_SCALES:
+            self.scale_ = _COLUMN_SCALES[self.normalize](X, sample_weight)
         if self.gamma is not None:
             self.gamma_ = check_number(self.gamma, "gamma", strict=True)
         else:
@@ -86,9 +96,10 @@ class Gaussian(RadialKernel):
     gamma : float, optional
         By default 1 over the sum of the features' variances, with gross outliers clipped. The fitted kernel has
         it as ``gamma_``.
-    normalize : {None, "features", "rows", "units"}
+    normalize : {None, "features", "rows", "units", "stream"}
         Measure distances after scaling each feature to unit variance, or each sample to unit length. ``"units"`` is
         like ``"features"``, but does not blow up rare values, and leaves word counts and rows of unit length alone.
+        ``"stream"`` is ``"units"`` for first rows that may be sorted: it scales only if ranges differ twentyfold.
 
     Examples
     --------
@@ -122,7 +133,7 @@ class Laplacian(RadialKernel):
     ----------
     gamma : float, optional
         By default 1 over the sum of the features' mean absolute deviations.
-    normalize : {None, "features", "rows", "units"}
+    normalize : {None, "features", "rows", "units", "stream"}
         As for `Gaussian`.
     """
 
@@ -152,7 +163,7 @@ class Matern(RadialKernel):
         need Bessel functions, and are far slower.
     gamma : float, optional
         1 over the length scale. By default 1 over the root of the sum of the features' variances.
-    normalize : {None, "features", "rows", "units"}
+    normalize : {None, "features", "rows", "units", "stream"}
         As for `Gaussian`.
     """
 

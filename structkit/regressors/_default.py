@@ -1,5 +1,6 @@
 """The regressor to use when the user names none."""
 
+from ..kernels import Gaussian
 from ._ridge._feature_ridge import NystromRidge
 from ._ridge._kernel_ridge import KernelRidge
 from ._ridge._local_ridge import LocalRidge
@@ -29,4 +30,4 @@ def default_regressor(n: int, sharded: bool = False, width: int = 1, features: i
 
 def default_for_chunks() -> NystromRidge:
     """Nystrom with fewer centres, since each chunk pays for a solve."""
-    return NystromRidge(random_state=0)
+    return NystromRidge(Gaussian(normalize="stream"), random_state=0)

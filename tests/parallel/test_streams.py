@@ -151,3 +151,19 @@ def test_a_default_width_grows_with_a_sorted_stream(rng, gamma):
         assert np.mean((model.predict(X) - np.sin(X[:, 0] / 5)) ** 2) < 1e-3
     else:
         assert model.kernel_.gamma_ == gamma
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("units", [(1, 1, 1), (9000, 1, 1), (1, 9000, 1)])
+def test_the_default_learns_a_stream_in_any_units(rng, units, is_sorted):
+    Z, queries = rng.uniform(0, 4, (2, 2000, 3))
+    Z = Z[np.argsort(Z[:, 0])] if is_sorted else Z
+
+    def truth(Z):
+        return np.sin(Z[:, 0]) + Z[:, 1] * np.cos(Z[:, 2])
+
+    model = StructuredPredictor(Reals())
+    for chunk in np.split(Z, 2):
+        model.partial_fit(chunk * units, truth(chunk))
+    assert -model.score(queries * units, truth(queries)) < 0.01  # a column that drowns the others gives 2.8
+    assert (model.regressor_.kernel_.scale_ is None) == (max(units) == 1)
