@@ -49,6 +49,8 @@ class RadialKernel(_NumericKernel):
 
     #: The power of distance that ``gamma`` multiplies.
     distance_power = 1
+    #: A subclass need not take this parameter.
+    normalize: str | None = None
 
     def __init__(self, gamma: float | None = None, *, normalize: str | None = None) -> None:
         self.gamma = gamma
@@ -70,8 +72,9 @@ class RadialKernel(_NumericKernel):
     def _widened(self, samples: Array) -> Self:
         if self.gamma is not None:
             return self
-        twin = copy(self)
-        twin.gamma_ = self._unfitted_twin().set_params(normalize=None).fit(samples).gamma_
+        twin, plain = copy(self), self._unfitted_twin()
+        plain.normalize = None
+        twin.gamma_ = plain.fit(samples).gamma_
         return twin if _OUTGROWN**self.distance_power * twin.gamma_ < self.gamma_ else self
 
     def transform(self, X: Array) -> Array:

@@ -8,7 +8,7 @@ from structkit import StructuredPredictor, StructuredPredictorCV
 from structkit._models.search import _dense, _estimator
 from structkit.kernels import Gaussian
 from structkit.regressors import KernelRidge, LocalRidge
-from structkit.spaces import Reals
+from structkit.spaces import Multiclass, Reals
 
 
 @pytest.fixture
@@ -62,3 +62,10 @@ def test_a_grid_on_too_many_rows_for_leave_one_out_uses_one_fold(rng, monkeypatc
     X, y = ripples(rng, 100)
     search = StructuredPredictorCV(Reals(), KernelRidge(), {"regressor__reg": [0.01]}).fit(X, y)
     assert search.best_score_ == pytest.approx(cross_val_score(search.best_estimator_, X, y, cv=KFold(5))[0])
+
+
+@pytest.mark.parametrize("form", ["".join, list])
+def test_strings_keep_their_kernel(rng, small_samples, form):
+    X = [form(letters) for letters in rng.choice(list("abcd"), (60, 5)).tolist()]
+    y = [int(word[0] in "ab") for word in X]
+    assert list(StructuredPredictorCV(Multiclass()).fit(X, y).predict(X)) == y

@@ -167,3 +167,10 @@ def test_the_default_learns_a_stream_in_any_units(rng, units, is_sorted):
         model.partial_fit(chunk * units, truth(chunk))
     assert -model.score(queries * units, truth(queries)) < 0.01  # a column that drowns the others gives 2.8
     assert (model.regressor_.kernel_.scale_ is None) == (max(units) == 1)
+
+
+@pytest.mark.parametrize("model", [NystromRidge(n_centers=30), SketchedRidge(n_components=10, density=0.005)])
+def test_a_stream_of_strings_may_drift(rng, model):
+    old, new = (list(map("".join, rng.choice(list(letters), (n, 3)))) for letters, n in (("ab", 1000), ("yz", 300)))
+    model = clone(model).set_params(random_state=0).partial_fit(old, np.zeros(1000)).partial_fit(new, np.ones(300))
+    assert model.predict(old).mean() < 0.2 < 0.6 < model.predict(new).mean()
