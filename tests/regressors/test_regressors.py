@@ -371,3 +371,13 @@ def test_what_weights_remembers_changes_nothing_and_dies_with_the_fit(problem, r
     assert len(_remembered._VALUES) <= held
     monkeypatch.setattr(_remembered, "_MOST_BYTES", 0)
     assert_allclose(pickle.loads(pickled).weights(Q), first, atol=1e-8)
+
+
+@pytest.mark.parametrize(("offset", "code", "count"), [(0, 999_999_999, 4), (0, 999_999_999, 120), (1e9, -1, 20)])
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_a_code_for_unknown_merges_no_values_in_a_forest(rng, offset, code, count, store):
+    X, Q = rng.uniform(size=(2, 200, 1))
+    y, truth = np.sin(6 * X[:, 0]), np.sin(6 * Q[:, 0])
+    X += offset
+    X[:count] = code
+    assert Forest(ExtraTreesRegressor(5), random_state=0).fit(store(X), y).score(store(Q + offset), truth) > 0.9

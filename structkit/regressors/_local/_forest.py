@@ -23,6 +23,8 @@ from ._trees import READABLE, Trees, grown_trees
 GUIDE_WIDTH = 64
 # The most entries of a table of the leaves' mean targets.
 _LEAF_MEANS = 2**22
+# A mean this many median deviations from the median would cost float32 two of its seven digits.
+_FAR_MEAN = 100
 
 
 def _default_forest() -> ExtraTreesRegressor:
@@ -90,8 +92,7 @@ class Forest(LocalAverage):
         if guide.shape[1] > GUIDE_WIDTH:
             guide = guide @ random.normal(size=(guide.shape[1], GUIDE_WIDTH))
         guide = _splittable(dense(guide))
-        # Trees compare in float32, where an offset would merge distinct values.
-        self.offset_ = offsets(X, weights)
+        self.offset_ = _centres(X, weights)
         points = self._points(X)
         forest.fit(points, guide[:, 0] if guide.shape[1] == 1 else guide, weights)
         self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, points)
@@ -135,6 +136,21 @@ class Forest(LocalAverage):
         q, trees = leaves.shape
         parts = (np.ones(leaves.size), leaves.ravel(), np.arange(q + 1) * trees)
         return sparse.csr_array(parts, shape=(q, self.trees_.n_leaves))
+
+
+def _centres(X: Array, weights: Array) -> np.ndarray:
+    """What to subtract from each feature. Trees compare in float32, which merges values that lie far from zero.
+
+    It is the mean, unless outliers or a code for "unknown" have drawn that far from the median of the distinct values.
+    """
+    centres = offsets(X, weights)
+    columns = np.flatnonzero(centres)
+    sample = np.sort(_array.as_float64(X[:: -(-X.shape[0] // 255)][:, columns]), axis=0)
+    sample[1:][sample[1:] == sample[:-1]] = np.nan
+    middle = np.nanmedian(sample, axis=0)
+    is_far = abs(centres[columns] - middle) > _FAR_MEAN * np.nanmedian(abs(sample - middle), axis=0)
+    centres[columns[is_far]] = middle[is_far]
+    return centres
 
 
 def _splittable(guide: np.ndarray) -> np.ndarray:
