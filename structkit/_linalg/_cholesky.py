@@ -24,7 +24,7 @@ class NotPositiveDefiniteError(ValueError):
     """A matrix has a pivot that is too small, negative or not finite."""
 
     def __str__(self) -> str:
-        return (
+        return super().__str__() or (
             "The kernel matrix plus its penalty is not positive definite. Raise reg, and check that the kernel "
             "is positive semidefinite and its values are finite."
         )

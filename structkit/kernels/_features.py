@@ -28,6 +28,10 @@ _NEGLIGIBLE = 1e-3
 _FAR_OFFSET = 10.0
 # Up to this many columns of coefficients, it is cheaper to apply a sketch to them than to the kernel values.
 _FOLDED_COLUMNS = 32
+# No rounding of a kernel's values, even to half precision, makes an eigenvalue negative by this share of the trace.
+_INDEFINITE = 1e-3
+# Rows that join the pivots in the test for such an eigenvalue.
+_SUSPECTS = 64
 
 
 @saves("whitener")
@@ -162,7 +166,7 @@ class Nystrom(FeatureMap):
             return cls(kernel, centres, factor.inverse_factor().T, sketch)
         except NotPositiveDefiniteError:
             gram = _array.to_host(gram)
-        pivots, lower = pivoted_cholesky(gram.diagonal(), lambda rows, columns: gram[rows].take(columns, axis=1))
+        pivots, lower = _checked_cholesky(gram.diagonal(), lambda rows, columns: gram[rows].take(columns, axis=1))
         pivots, whitener = _whitener(pivots, lower, samples)
         if sketch is None:
             return cls(kernel, centres[pivots], whitener)
@@ -181,7 +185,7 @@ class Nystrom(FeatureMap):
 
         diagonal = _array.to_host(kernel.diagonal(X)[among] if kernel.pairwise else kernel.diagonal(samples))
         weights = None if weights is None else _array.to_host(weights[among])
-        pivots, whitener = _whitener(*pivoted_cholesky(diagonal, entries, weights=weights, **options), X)
+        pivots, whitener = _whitener(*_checked_cholesky(diagonal, entries, weights, **options), X)
         return cls(kernel, references[pivots], whitener)
 
     @classmethod
@@ -268,6 +272,26 @@ def _sketched(kernel: Kernel, X: Array, centres: Array, sketch: Array) -> Array:
 def _samples_and_references(kernel: Kernel, X: Array, rows: np.ndarray) -> tuple[Array, Array]:
     samples = kernel.transform(X[rows])
     return samples, kernel.references(X)[rows] if kernel.pairwise else samples
+
+
+def _checked_cholesky(
+    diagonal: np.ndarray, entries: Callable[..., np.ndarray], weights: Array = None, **options: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """`pivoted_cholesky`, which refuses an indefinite kernel where that would skip the rows that show it."""
+    pivots, factor = pivoted_cholesky(diagonal, entries, weights=weights, **options)
+    live = np.arange(len(diagonal)) if weights is None else np.flatnonzero(weights)
+    residual = (diagonal - np.einsum("ij,ij->i", factor, factor))[live]
+    if not len(pivots) or residual.min() < -_INDEFINITE * diagonal[live].mean():
+        # Small pivots magnify rounding errors in the residual, so the kernel's own values decide.
+        rows = np.union1d(pivots, live[np.argsort(residual)[:_SUSPECTS]])
+        if (block := entries(rows, rows)).any():
+            try:
+                Cholesky(Symmetric.stored(block), _INDEFINITE * block.trace())
+            except NotPositiveDefiniteError:
+                raise NotPositiveDefiniteError(
+                    "The kernel is not positive semidefinite on these samples. Use one that is, such as Gaussian."
+                ) from None
+    return pivots, factor
 
 
 def _whitener(pivots: np.ndarray, factor: np.ndarray, like: Array) -> tuple[np.ndarray, Array]:

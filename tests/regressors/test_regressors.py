@@ -7,6 +7,7 @@ import pytest
 from naive_ridge import feature_weights, gaussian, refit_without_each, ridge_weights
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -381,3 +382,27 @@ def test_a_code_for_unknown_merges_no_values_in_a_forest(rng, offset, code, coun
     X += offset
     X[:count] = code
     assert Forest(ExtraTreesRegressor(5), random_state=0).fit(store(X), y).score(store(Q + offset), truth) > 0.9
+
+
+LOW_RANK = [
+    NystromRidge(random_state=0),
+    NystromRidge(centers="pivoted", random_state=0),
+    SketchedRidge(random_state=0),
+    KernelRidge(rank_tol=1e-12),
+]
+
+
+@pytest.mark.parametrize("regressor", LOW_RANK, ids=repr)
+@pytest.mark.parametrize("kernel", [cdist, lambda X, Z: 1 + cdist(X, Z), lambda X, Z: np.tanh(X @ Z.T)])
+def test_low_rank_fits_refuse_an_indefinite_kernel(problem, regressor, kernel):
+    with pytest.raises(ValueError, match="not positive semidefinite"):
+        clone(regressor).set_params(kernel=kernel).fit(*problem[:2])
+
+
+@pytest.mark.parametrize("regressor", LOW_RANK, ids=repr)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("gamma", [1e-3, 1.0])
+def test_low_rank_fits_take_a_rounded_kernel(rng, regressor, dtype, gamma):
+    X = rng.normal(size=(150, 2))
+    K = gaussian(X, X, gamma).astype(dtype).astype(float)
+    assert np.isfinite(clone(regressor).set_params(kernel=Precomputed()).fit(K, X).predict(K)).all()
