@@ -406,3 +406,16 @@ def test_low_rank_fits_take_a_rounded_kernel(rng, regressor, dtype, gamma):
     X = rng.normal(size=(150, 2))
     K = gaussian(X, X, gamma).astype(dtype).astype(float)
     assert np.isfinite(clone(regressor).set_params(kernel=Precomputed()).fit(K, X).predict(K)).all()
+
+
+@pytest.mark.parametrize("normalize", ["features", "rows"])
+@pytest.mark.parametrize("regressor", [*SMOOTHERS, OperatorKernelRidge()], ids=repr)
+def test_a_model_shares_no_part_of_a_sparse_table(problem, regressor, normalize):
+    X, T, Q = problem
+    X, model = sparse.csr_array(X * (X > -0.5)), clone(regressor)
+    if "kernel" in model.get_params():
+        model.set_params(kernel=Gaussian(normalize=normalize))
+    before = model.fit(X, T).predict(Q)
+    X.data[::2] = 0
+    X.eliminate_zeros()
+    assert_array_equal(model.predict(Q), before)

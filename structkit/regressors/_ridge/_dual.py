@@ -86,7 +86,7 @@ class DualSolution:
         elif self.centred and X.shape[1] <= _MAX_OFFSETS:
             self.offset = offsets(X, weights)
         self.X, self.T = self._prepared(X, widen=not kernel.pairwise), T
-        self.borrowed = self.X is X
+        self.borrowed = self.X is X or sparse.issparse(X)  # scaling a sparse table keeps its index arrays
         #: Either coefficients, or for wide sparse targets something that solves, to multiply by ``T`` last.
         self.coefficients: Array = None
         self.inverse: Any = None
