@@ -200,9 +200,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
             X, T = self._check_shards(X, y)
         else:
             self._check_names(X, reset=True)
-            self._target_names = column_names(y := in_memory(y))
+            y = in_memory(y)
             X = self._check_inputs(X if self._runs_on_devices else _array.to_host(X))
             T = _array.to_device_of(checked_targets(y if _array.on_device(X) else _array.to_host(y)), X)
+        self._target_names = column_names(y)
         n = self.n_samples_fit_ = X.shape[0]
         if T.shape[0] != n:
             raise ValueError(f"X has {n} rows, but y has {T.shape[0]}. Give one target per row.")

@@ -13,6 +13,7 @@ from .._backend import _array
 from .._backend._batches import dense, take_rows
 from .._base import Array, IncompatibleError, has_parameters
 from .._data._axis import Axis, nested
+from .._data._frames import column_names, in_memory
 from .._data._inputs import check_weights
 from .._data._validation import count_rows
 from ._base import Regressor, checked_targets, shards_for
@@ -155,10 +156,11 @@ class Transformed(Smoother):
         """The training rows as the regressor takes them, and the checked targets."""
         if not (hasattr(self.transformer, "fit_transform") and has_parameters(self.transformer)):
             raise ValueError(f"transformer must be one such as StandardScaler(); got {self.transformer!r}.")
-        n, T = count_rows(shards_for(X, self), y), checked_targets(_array.to_host(y))
+        n, T = count_rows(shards_for(X, self), y := in_memory(y)), checked_targets(_array.to_host(y))
         if T.shape[0] != n:
             raise ValueError(f"X has {n} rows, but y has {T.shape[0]}. Give one target per row.")
         self.n_samples_fit_, self._vector_target, self._sample_shape = n, T.ndim == 1, ()
+        self._target_names = column_names(y)
         weights, transformer = check_weights(sample_weight, X, n).values, clone(self.transformer)
         self.transformer_, targets = transformer, _plain(T) if _sees_targets(transformer) else None
         if weights is not None and has_fit_parameter(transformer, "sample_weight"):

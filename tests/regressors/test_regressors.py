@@ -13,6 +13,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from structkit import IncompatibleError
@@ -31,6 +32,7 @@ from structkit.regressors import (
     NystromRidge,
     OperatorKernelRidge,
     SketchedRidge,
+    Transformed,
     default_regressor,
 )
 from structkit.regressors._ridge import _remembered
@@ -419,3 +421,12 @@ def test_a_model_shares_no_part_of_a_sparse_table(problem, regressor, normalize)
     X.data[::2] = 0
     X.eliminate_zeros()
     assert_array_equal(model.predict(Q), before)
+
+
+@pytest.mark.parametrize("first", [0.0, np.nan])
+def test_a_score_matches_columns_by_name(problem, first):
+    X, Y = problem[0], pd.DataFrame(problem[1], columns=list("abc"))
+    given = Y.copy()
+    given.iloc[0, 0] = first
+    model = (KernelRidge() if np.isnan(first) else Transformed(StandardScaler(), KernelRidge())).fit(X, given)
+    assert model.score(X, Y[list("cab")]) == model.score(X, Y)

@@ -10,6 +10,7 @@ from ..._backend import _array
 from ..._backend._batches import weighted_stand_ins
 from ..._backend._memory import require_memory
 from ..._base import Array, IncompatibleError, check_number
+from ..._data._frames import column_names, in_memory
 from ..._linalg import EXACT, LOOSE, Iterating, check_checkpoint
 from ..._saving import saves
 from ...kernels import Gaussian, Kernel, RadialKernel
@@ -113,9 +114,10 @@ class KernelRidge(KernelMixin, Ridge):
         return False, Gaussian(normalize="units")
 
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
-        y, missing = (y, None) if isinstance(X, Shards) else without_missing(y)
-        X, T, weights = super()._check_training(X, y, sample_weight)
+        filled, missing = (y, None) if isinstance(X, Shards) else without_missing(y := in_memory(y))
+        X, T, weights = super()._check_training(X, filled, sample_weight)
         if missing is not None:
+            self._target_names = column_names(y)
             missing = _array.to_device_of(missing.reshape(T.shape), T)
             T = _array.namespace(T).where(missing if weights is None else missing & (weights[:, None] > 0), np.nan, T)
         return X, T, weights
