@@ -32,6 +32,7 @@ from structkit.regressors import (
     NystromRidge,
     OperatorKernelRidge,
     SketchedRidge,
+    SparseRidge,
     Transformed,
     default_regressor,
 )
@@ -430,3 +431,9 @@ def test_a_score_matches_columns_by_name(problem, first):
     given.iloc[0, 0] = first
     model = (KernelRidge() if np.isnan(first) else Transformed(StandardScaler(), KernelRidge())).fit(X, given)
     assert model.score(X, Y[list("cab")]) == model.score(X, Y)
+
+
+def test_sparse_ridge_keeps_the_coefficients_of_small_targets(rng):
+    X = sparse.csr_array(1.0 * (rng.uniform(size=(200, 20)) < 0.2))
+    T, units = 1.0 * (X @ rng.normal(size=(20, 4)) > 0), [1, 1e-4, 1e-12, 0]
+    assert_allclose(SparseRidge().fit(X, T * units).predict(X), SparseRidge().fit(X, T).predict(X) * units, rtol=1e-3)

@@ -21,7 +21,7 @@ from .._smoother import Smoother
 
 # The square of the constant feature, beside a mean squared length of 1 for the rows.
 _CONSTANT = 0.02
-# A coefficient is dropped if a usual value of its feature would move an estimate by less than this.
+# A coefficient is dropped if a usual value of its feature would move an estimate by under this share of its unit.
 _NEGLIGIBLE = 0.002
 # With over three times as many rows, a block of targets is fitted on its own rows and about so many others.
 _SAMPLED_ROWS = 8000
@@ -30,11 +30,12 @@ _PENALTY, _MOST_PASSES = 1.5, 30
 
 @saves("coef_", "features_", "offsets_", "scale_")
 class SparseRidge(Smoother):
-    """Linear ridge for sparse inputs, such as texts, and very many targets of about unit size, such as labels.
+    """Linear ridge for sparse inputs, such as texts, and very many targets, such as labels.
 
     A few passes of coordinate descent in the dual solve for 64 targets at a time, and only the coefficients that
-    matter are kept. Up to 24,000 rows, estimates are within about 0.03 of exact ridge's. Beyond, each block sees the
-    rows that have its targets and a weighted sample of the others. A query reads only its features' coefficients.
+    matter are kept. Up to 24,000 rows, estimates of labels are within about 0.03 of exact ridge's. Beyond, each block
+    sees the rows that have its targets and a weighted sample of the others. A query reads only its features'
+    coefficients.
 
     Parameters
     ----------
@@ -107,6 +108,8 @@ class SparseRidge(Smoother):
         # Each block gets its share of common and of rare targets, and so needs an equal share of the room.
         order, blocks = np.argsort(-np.diff(T.indptr), kind="stable"), ceil(T.shape[1] / lanes)
         room, sizes = max(1, check_count(self.max_coefficients, "max_coefficients") // blocks), sizes.astype(np.float32)
+        # A target's unit is its largest value, but at most 1, so that no outlier or offset raises the cut-off.
+        units = dense(abs(T).max(axis=0)).ravel().clip(1e-30, 1).astype(np.float32)
 
         def fit_block(first: int) -> Array:
             cells, solve = T[:, (columns := order[first::blocks])].tocoo(), whole
@@ -118,6 +121,7 @@ class SparseRidge(Smoother):
             B[rows.searchsorted(cells.row), cells.col] = cells.data * roots[cells.row]
             effects = np.abs(W := solve(B))
             effects *= sizes[:, None]
+            effects /= np.resize(units[columns], lanes)
             effects[-1] *= 100  # the constant decides for a query with no known feature
             kept = np.flatnonzero(effects > _NEGLIGIBLE)
             if len(kept) > room:
