@@ -42,7 +42,7 @@ class Warped(TiledKernel):
            [0.368, 1.   ]])
     """
 
-    takes_rows = is_stationary = True
+    takes_rows = True
 
     def __init__(
         self,
@@ -59,6 +59,11 @@ class Warped(TiledKernel):
         self.share = share
         self.gamma = gamma
         self.nugget = nugget
+
+    @property
+    def is_stationary(self) -> bool:
+        """Whether solvers may centre the rows and round them to float32. A nugget would take near rows for copies."""
+        return not self.nugget
 
     def fit(self, X: Array, sample_weight: Array = None) -> Self:
         check_number(self.share, "share", high=1)
@@ -91,7 +96,7 @@ class Warped(TiledKernel):
         rough = _array.decay_inplace(_array.pair_sums(X[:, :d], Z[:, :d], _array.ABSOLUTE), self.gamma_)
         smooth = _array.matern_inplace(_array.pair_sums(X[:, d:], Z[:, d:], _array.SQUARED), self.gamma_, 1.0, 0.0)
         if self.nugget:
-            are_equal = rough > 1 - 1e-12
+            are_equal = rough >= 1 - 1e-12
         rough -= smooth
         rough *= self.share
         rough += smooth

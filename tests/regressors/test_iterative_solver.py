@@ -11,7 +11,7 @@ from scipy import sparse
 from structkit import IncompatibleError, TooLargeError
 from structkit._backend import _memory, _tiling
 from structkit._linalg import NotPositiveDefiniteError, _gram, _iterative, _system
-from structkit.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, Precomputed, Substrings
+from structkit.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, Precomputed, Substrings, Warped
 from structkit.operators import ConditionalCovariance, Covariance, Fixed
 from structkit.regressors import KernelRidge
 
@@ -231,3 +231,16 @@ def test_runs_on_torch_tensors(data, iterating, monkeypatch, operator):
     model = KernelRidge(Matern(0.5), operator=operator).fit(torch.asarray(X), torch.asarray(T), w)
     assert model.solver_ == "cg"
     assert relative_error(model.predict(torch.asarray(Q)).numpy(), factored(model, X, T, w).predict(Q)) < 1e-6
+
+
+def test_a_nugget_allows_float32_passes_over_copies_and_near_copies(iterating, data, monkeypatch):
+    X, T, Q = data
+    X[:50], X[50:100] = X[100:150], X[150:200] + 1e-9
+    kernel = Warped(np.arange(4), [[-5.0] * 4, [5.0] * 4], np.full((2, 4), 0.3), nugget=0.5)
+    precisions, strips_in = set(), _iterative.IterativeSolver._strips_in
+    monkeypatch.setattr(
+        _iterative.IterativeSolver, "_strips_in", lambda *given: precisions.add(given[1]) or strips_in(*given)
+    )
+    model = KernelRidge(kernel, reg=1e-3).fit(X, T)
+    assert (model.solver_, precisions) == ("cg", {"float32"})
+    assert relative_error(model.predict(Q), factored(model, X, T).predict(Q)) < 1e-6
