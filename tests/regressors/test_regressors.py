@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from structkit import IncompatibleError
 from structkit._backend import _memory
-from structkit.filters import CutOff, IteratedRidge, Landweber, NuMethod
+from structkit.filters import CutOff, Filter, IteratedRidge, Landweber, NuMethod
 from structkit.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, Precomputed
 from structkit.operators import Covariance
 from structkit.regressors import (
@@ -437,3 +437,13 @@ def test_sparse_ridge_keeps_the_coefficients_of_small_targets(rng):
     X = sparse.csr_array(1.0 * (rng.uniform(size=(200, 20)) < 0.2))
     T, units = 1.0 * (X @ rng.normal(size=(20, 4)) > 0), [1, 1e-4, 1e-12, 0]
     assert_allclose(SparseRidge().fit(X, T * units).predict(X), SparseRidge().fit(X, T).predict(X) * units, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [KernelRidge, LinearRidge])
+def test_a_filter_that_is_not_finite_is_named(problem, kind):
+    class Inverse(Filter):
+        def __call__(self, values, shift):
+            return 1 / np.where(values > 1e-9, values, np.nan)
+
+    with pytest.raises(ValueError, match=r"filter Inverse.* NaN"):
+        kind(filter=Inverse()).fit(problem[0][:, [0, 0]], problem[1])

@@ -211,7 +211,13 @@ class Filtered:
 
 
 def _gains(spectrum: Spectrum, chosen: Filter, shift: float) -> Array:
-    return _array.to_device_of(chosen(_array.to_host(spectrum.values), shift), spectrum.values)
+    gains = chosen(values := _array.to_host(spectrum.values), shift)
+    if not (is_finite := np.isfinite(gains)).all():
+        raise ValueError(
+            f"The filter {chosen!r} returned NaN or infinity at the eigenvalue {values[is_finite.argmin()]:.3g}. "
+            "It must be finite at every eigenvalue, also at 0."
+        )
+    return _array.to_device_of(gains, spectrum.values)
 
 
 def wants_eigenbasis(n: int, r: int) -> bool:
