@@ -122,8 +122,8 @@ class Fourier(FeatureMap):
     """Random Fourier features ``sqrt(2 / m) cos(x W + b)`` of a fitted shift-invariant kernel."""
 
     def __init__(self, kernel: Kernel, X: Array, sample_weight: Array, m: int, random: np.random.RandomState) -> None:
-        self.kernel, self.width = kernel, m
-        self.frequencies = _array.to_device_of(kernel.frequencies(X.shape[1], m, random) / (2 * math.pi), X)
+        self.kernel, self.width, d = kernel, m, math.prod(X.shape[1:])  # the kernel refuses samples that are no rows
+        self.frequencies = _array.to_device_of(kernel.frequencies(d, m, random) / (2 * math.pi), X)
         self.offset = offsets(X, sample_weight, kernel.transform)
         # Phases count from the mean, so that the features do not depend on the samples' offset or storage.
         mean_turns = (

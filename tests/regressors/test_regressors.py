@@ -447,3 +447,8 @@ def test_a_filter_that_is_not_finite_is_named(problem, kind):
 
     with pytest.raises(ValueError, match=r"filter Inverse.* NaN"):
         kind(filter=Inverse()).fit(problem[0][:, [0, 0]], problem[1])
+
+
+def test_strings_have_no_fourier_features():
+    with pytest.raises(IncompatibleError, match="no Fourier features"):
+        FourierRidge().fit(["one", "two"], [1.0, 2.0])

@@ -1,5 +1,6 @@
 """Ridge on finite features that approximate a kernel. Time is linear in the rows, and memory does not grow."""
 
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -221,7 +222,7 @@ class FourierRidge(_ApproximateRidge):
         self.n_jobs = n_jobs
 
     def _features(self, X: Array, weights: Array, random: np.random.RandomState) -> FeatureMap:
-        m, d = _width(self.n_components, "n_components"), X.shape[-1]
+        m, d = _width(self.n_components, "n_components"), prod(X.shape[1:])
         require_memory(24 * m * d, f"Drawing {m:,} frequencies in {d:,} dimensions", "Use NystromRidge.")
         return Fourier(self.kernel_, X, weights, m, random)
 
