@@ -311,7 +311,7 @@ def own_copy_if_small(batch: Array) -> Array:
 
 
 def _names(X: Any) -> list[Any] | None:
-    return list(X.columns) if hasattr(X, "columns") else None
+    return column_names(in_memory(X))
 
 
 def _checked_alike(shards: Shards, check: Callable[[Any], Array], name: str) -> Shards:

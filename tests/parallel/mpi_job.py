@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from placements import assert_exact_fits_are_serial, assert_serial, data
 from scipy import sparse
 from sklearn.base import clone
@@ -26,6 +27,9 @@ def serial(comm, mine):
         model = StructuredPredictor(Multilabel(), LinearRidge())
         expected = model.fit(table, sets).predict(table[mine])
         assert list(model.fit(MPIRows(table[mine]), sets[mine]).predict(MPIRows(table[mine]))) == list(expected)
+
+    arrow = pa.table({str(column): values for column, values in enumerate(X[mine].T)})
+    assert np.allclose(LinearRidge().fit(MPIRows(arrow), T[mine]).coef_, LinearRidge().fit(X, T).coef_)
 
     model = StructuredPredictor(Multilabel()).fit(X, T > 0)
     answers, info = model.predict(MPIRows(X[: 300 * comm.rank]), return_info=True)
