@@ -18,7 +18,7 @@ class Warped(TiledKernel):
     """``share * exp(-gamma ||u(x) - u(z)||_1) + (1 - share) * (1 + r) * exp(-r)``, with ``r = gamma ||v(x) - v(z)||``.
 
     The first term follows steps and the second smooth trends. ``u`` and ``v`` warp each feature by a sum of ramps,
-    so a flat warp ignores it. `StructuredPredictorCV` learns all of this; its kernel can be reused in any regressor.
+    so a flat warp ignores it. `StructuredPredictorCV` learns all of this; other regressors can reuse its kernel.
 
     Parameters
     ----------

@@ -295,7 +295,8 @@ def shards_for(X: Any, regressor: Any) -> Any:
     if shards is not None and not takes_shards:
         raise IncompatibleError(
             f"{type(regressor).__name__} trains on one node and needs all rows in its memory. For Dask arrays and "
-            "MPIRows use NystromRidge, FourierRidge, SketchedRidge or LinearRidge."
+            "MPIRows use NystromRidge, FourierRidge, SketchedRidge or LinearRidge, or else KernelRidge or LocalRidge, "
+            "which gather the rows."
         )
     return in_memory(X) if shards is None else shards
 
