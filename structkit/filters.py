@@ -25,7 +25,10 @@ class Filter(Component):
         return True
 
     def __call__(self, values: np.ndarray, shift: float) -> np.ndarray:
-        """The stand-in for ``1 / s`` at each eigenvalue ``s >= 0``, where ``shift`` is ``n * reg``."""
+        """The stand-in for ``1 / s`` at each eigenvalue ``s >= 0``, where ``shift`` is ``n * reg``.
+
+        Fits on finite features divide both arguments by ``n``.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define __call__(values, shift).")
 
 
