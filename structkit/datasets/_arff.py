@@ -42,8 +42,18 @@ class _Attribute(NamedTuple):
 def load_multilabel(path: FilePath, *, n_labels: int | None = None, xml: FilePath | None = None) -> Bunch:
     """Read a dense or sparse ARFF file of features and labels.
 
-    The labels are Clus's ``hierarchical`` attribute, or those in Mulan's XML file, or those that MEKA counts in the
-    relation's name: the first n for ``-C n``, and the last for ``-C -n``.
+    The first of these names the labels: Clus's ``hierarchical`` attribute; ``xml``; ``n_labels``; Mulan's XML file
+    beside the data; MEKA's count in the relation's name, where ``-C n`` means the first n and ``-C -n`` the last.
+    Counts that disagree are refused, and so is ``?`` in a label.
+
+    Clus lists the paths of a tree (``a,a/b``), or the parent/child pairs of an acyclic graph (``root/a,a/b``). Entries
+    are taken as pairs if each has one ``/`` and no row has any. A row joins its labels by ``@``, and ``target`` holds
+    their ancestors too. Nested labels in XML also give a hierarchy.
+
+    Quotes, backslash escapes and ``%`` comments follow Weka, and any run of commas, tabs and spaces is one separator.
+    A value that a sparse row leaves out is 0, a nominal attribute's first value, or an empty string. Dates may use
+    Java's ``yyyy yy MM MMM MMMM dd EEE EEEE HH hh a mm ss SSS Z X``, and are UTC unless they have a zone. An
+    ``integer`` attribute is not rounded, and a ``relational`` one is refused.
 
     Parameters
     ----------
@@ -57,9 +67,11 @@ def load_multilabel(path: FilePath, *, n_labels: int | None = None, xml: FilePat
     Returns
     -------
     Bunch
-        ``data`` (n, d), CSR if the file is sparse, with NaN for ``?``, a column per value of a nominal feature that
-        is not 0/1, and dates in seconds since 1970; ``target`` (n, m) of 0 and 1; ``feature_names``; ``target_names``;
-        ``hierarchy``, ``{label: [its parents]}`` or None; ``sample_weight`` (n,); ``strings``, ``{name: n texts}``.
+        ``data`` (n, d), CSR if the file is sparse, with NaN for ``?`` and dates in whole seconds since 1970. A nominal
+        feature is one 0/1 column for ``{0,1}``, ``{no,yes}`` or ``{false,true}``, in any order and case, and otherwise
+        a column per value, named ``attribute=value``. Also ``target`` (n, m) of 0 and 1; ``feature_names``;
+        ``target_names``; ``hierarchy``, ``{label: [its parents]}`` or None; ``sample_weight`` (n,), 1 unless a row has
+        one such as ``{5}``; and ``strings``, ``{name: n texts}`` with None for ``?``, which are not in ``data``.
     """
     if n_labels is not None and xml is not None:
         raise ValueError("Give n_labels or xml, not both.")
