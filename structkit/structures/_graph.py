@@ -27,7 +27,7 @@ class Graph(Labelled):
 
     One input is ``(node_features, edges)`` or ``(node_features, edges, edge_features)``. Features are tables or lists
     of dicts, and ``edges`` has a pair of node numbers, from 0, in each row. An edge sees its own features, those of its
-    first and its second node, and their products with its own.
+    first and its second node that occur 20 times in training, and their products with its own, up to 1,024 of them.
 
     Decoding and probabilities are exact on forests. On other graphs probabilities are approximate, and decoding is a
     bounded search: ``predict(X, return_info=True)`` says which answers are proven. For ``a`` labels, a sweep takes

@@ -45,7 +45,8 @@ class Likelihood(Component):
 
     Give it as the ``regressor`` of a `structkit.PartPredictor` or `structkit.SequenceTagger`. It is their default for
     sparse features. Training is averaged AdaGrad on the softmax-margin loss (Gimpel and Smith, 2010), in float32, and
-    takes time in proportion to the features' nonzero entries. Unknown picks are summed over.
+    takes time in proportion to the features' nonzero entries. Unknown picks are summed over. On more than 32,768
+    sparse parts, ``rate`` and ``damping`` are tuned only for labels under the Hamming loss.
 
     Parameters
     ----------
@@ -55,7 +56,7 @@ class Likelihood(Component):
         What each feature's sum of squared gradients begins with. More keeps the weights of rare features small. Tuned
         like ``rate``, from 0.1.
     passes : int, optional
-        Passes over all examples, after one fewer without those that are held out. By default 3, or more for few
+        Passes over all examples. They continue the held-out fit, which takes one fewer. By default 3, or more for few
         examples or dense features.
     """
 

@@ -25,8 +25,9 @@ class Matching(Structure):
     """For each row of ``A``, a row of ``B`` that no other takes, or -1. The loss is the share of wrong rows.
 
     One input is ``(A, B)``, two tables of any lengths. A pair's features are the products of each column of ``A`` with
-    each of ``B``, and, if the tables have one width, the differences of their columns. Or one input is an array of
-    shape (a, b, d), with your own features for each pair. The cost of leaving a row unmatched is learnt too.
+    each of ``B``, their squares, and, if the tables have one width, the differences of their columns. Such tables keep
+    only the products of like columns if there would be over 4,096, or as many columns are in use. Or one input is an
+    array of shape (a, b, d), with your own features for each pair. The cost of leaving a row unmatched is learnt too.
 
     Decoding is exact, and takes O(a^2 (a + b)). Probabilities are exact for up to 10 rows in ``B``.
     """

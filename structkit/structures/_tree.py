@@ -44,14 +44,17 @@ class Tree(Structure):
     """Each token's head, counted from 1, with 0 for the single root. The loss is the share of wrong heads.
 
     One input is a list with a dict for each token, such as ``{"word": "cats", "pos": "NOUN"}``. Arcs get their
-    features from those of their ends, the ends' neighbours and the tokens between. A key's number of distinct values
-    tells whether it is a tag or a word, so any names will do. Or one input is an array of shape (n, n + 1, d), with
-    your own features for each token and head. Decoding is exact, and takes O(n^3) at worst.
+    features from those of their ends, the ends' neighbours and the tokens between, with their direction and length.
+    Keys may have any names: of those that nine tokens in ten have, the ones with few distinct values are tags, and the
+    ones with many are words. Eight other keys, such as case or number, give features of agreement. Or one input is an
+    array of shape (n, n + 1, d), with your own features for each token and head. Features take O(n^2) time and memory.
+    Decoding is exact, and takes O(n^3) at worst.
 
     Parameters
     ----------
     projective : bool, optional
-        Whether no arcs may cross. By default, whichever does better on held-out sentences.
+        Whether no arcs may cross. By default, whichever does better on held-out sentences. Training trees may
+        cross either way, but a projective model never lists one that does.
     """
 
     #: Whether ``[key, field]`` belong together, or None for arrays of arc features.

@@ -215,7 +215,7 @@ class PartPredictor(PartModel):
 
     One scorer gives a cost to every part of an output, such as a token's label or an arc, from that part's features.
     The structure's decoder then finds the valid output of least total cost. Whatever the structure and the regressor
-    leave as None is tuned on held-out inputs.
+    leave as None is tuned on held-out inputs. Each step from a default must gain a quarter of a standard error.
 
     Parameters
     ----------
@@ -223,7 +223,8 @@ class PartPredictor(PartModel):
     regressor : estimator, optional
         A `structkit.structures.Likelihood`; one from `structkit.regressors`; or any scikit-learn regressor, which is
         used as it is. By default the likelihood for 500 or more features of which at most 5% are nonzero. For other
-        features, the likelihood or the default kernel regressor, whichever does better on a sample.
+        features, the likelihood or the default kernel regressor, whichever does better on 3,000 parts. Above 32,768
+        parts the kernel must win by a standard error, because it is much slower.
     random_state : int, RandomState or None, default=0
         Seeds the folds, the samples and the order of training.
     n_jobs : int, optional

@@ -22,11 +22,15 @@ class SequenceTagger(PartModel):
         As for `PartPredictor`.
     loss : {"hamming", "span_f1"}, default="hamming"
         What to tune for and to score. For ``"span_f1"``, `predict` gives the spans that are probable enough, with a
-        tuned cut. Labels are then ``"O"``, or like ``"B-PER"`` in any of the schemes below.
+        tuned cut. Labels are then ``"O"``, or like ``"B-PER"`` in any of the schemes below. For calibrated
+        probabilities the best cut is half the F1 that it reaches. New text is usually harder than held-out text, so
+        the search starts from half the square of the held-out F1.
     window : int, optional
-        The neighbours on each side whose features the scorer sees. For feature dicts, 0 unless given.
+        The neighbours on each side whose features the scorer sees. For feature dicts, 0 unless given. Beyond a
+        sequence's ends, a feature that is mostly zero is zero, and any other has its training mean.
     order : {0, 1, 2}, optional
-        How many earlier labels a label depends on.
+        How many earlier labels a label depends on. The search keeps to at most 1 if labels times seen label pairs
+        exceed 262,144, and for the likelihood under ``"span_f1"``.
     forbidden : {"BIO", "IOB2", "IOB1", "BIOES", "IOBES", "BILOU", "BIOUL", "BMES"} or list of pairs, optional
         Transitions ``(previous, next)`` that no output has; None stands for the start or the end. A scheme's name
         forbids the malformed spans of labels such as ``"B-PER"``.
@@ -44,6 +48,16 @@ class SequenceTagger(PartModel):
     window_, order_ : int
     structure_, regressor_, best_params_, best_score_
         As for `PartPredictor`.
+
+    Notes
+    -----
+    A regressor estimates each label's probability ``G``, and token ``t`` costs
+    ``-log(max(G[t, y_t], 0) + floor) - strength * (log p(y_t | y_t-1, y_t-2) - prior * log p(y_t))``. Here ``p`` are
+    training counts with Witten-Bell smoothing, without the held-out sequences. A sequence's end counts as a label.
+
+    The likelihood adds such counts at second order. With sparse features, its cost for a pair of labels also depends on
+    those of the two tokens that occur 20 times outside the commonest pair, unless a token would take over 4,096
+    multiplications. Sequences longer than 200 tokens are cut up for tuning, and for training the likelihood.
 
     Examples
     --------
