@@ -131,15 +131,15 @@ class Predictor(Component):
     def explain(self, X: Any) -> np.ndarray:
         """How much each column moved each answer, shape (q, columns).
 
-        It is the distance from the estimate to the mean of those made with usual values in that column: in the
-        output's units for squared loss, and in the loss's for an anchored one. It costs eight predictions a column.
+        It is the distance from the estimate to the mean of those made with eight usual values in that column: in
+        the output's units for squared loss, and in the loss's for an anchored one. Each value costs a prediction.
         """
         with threads(self.n_jobs):
             return influences(self._fitted(), X)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the mean square of `explain`, on some training rows. They sum to 1."""
+        """Each column's share of the mean square of `explain`, on 64 training rows. They sum to 1."""
         try:
             with threads(self.n_jobs):
                 squares = (influences(self._fitted()) ** 2).mean(axis=0) + 1e-300

@@ -46,7 +46,9 @@ class StructuredPredictorCV(Predictor):
     By default it takes any table, and learns a kernel that weighs and warps each column.
     Each setting is decoded and scored with the space's own loss. Leave-one-out is exact and takes one
     decomposition per kernel; regressors without it are scored on five shuffled folds. Copies of a row are held out
-    together.
+    together. Where equal inputs often have different outputs, or the inputs take few values, equal rows count as copies
+    only if the whole table is repeated, the outputs are too fine to coincide, or each of many inputs occurs equally
+    often.
 
     Parameters
     ----------
@@ -76,6 +78,25 @@ class StructuredPredictorCV(Predictor):
     cv_results_ : dict of columns
         ``params``, ``param_<key>``, ``mean_test_score``, its standard error ``std_test_score``,
         ``rank_test_score``, and ``n_samples``, the rows that the setting was scored on.
+
+    Notes
+    -----
+    A stand-in for the learnt kernel scores a third of the rows (up to 300 rows, all three thirds), or each fold in
+    turn. The model's own kernel then learns on from all rows. A Gaussian cannot win by neglecting a target in
+    small units. Under leave-one-out, up to 64 targets without gaps get ``Penalties``, for each target or each principal
+    direction of the estimates, if that lowers the squared error by 2% and 2.5 standard errors.
+
+    Ranges reach from ``10^-6`` to ``10^9`` times the default ``reg``, and from ``4^-6`` to ``4^12`` times the default
+    ``gamma``. Steps that promise too little to reach the best loss are left out. Kernel families are screened on 1,250
+    rows. The best is tuned again on up to 6,000 (40,000 for the feature regressors), where the width moves only while
+    each step gains a tenth of a standard error. Another library's regressor is tuned on up to 20,000 rows. Samples draw
+    rows by weight, and are reweighted to stand for all rows. ``n * reg`` is held fixed, and ``cv_results_`` gives
+    ``reg`` as for all rows. At most 2,000 fixed rows are decoded for leave-one-out, and 20,000 in each fold, or fewer
+    if decoding is slow; ``std_test_score`` is over those.
+
+    From 4,000 rows, ``KernelRidge`` and ``LocalRidge`` also try narrow kernels on a dozen small neighbourhoods, which
+    show detail that a sample hides. If one wins there, there are 90,000 rows, or a fixed kernel was tuned on under a
+    third, the width and ``reg`` are tuned again on up to 30,000 rows at the data's own density.
 
     Examples
     --------
