@@ -1,6 +1,7 @@
 """Input-output kernel regression and its three sketches on bibtex (El Ahmad et al., AISTATS 2024).
 
-Reads DATA/bibtex/bibtex-{train,test}.arff. All settings are the authors', so nothing is tuned.
+Reads DATA/bibtex/bibtex-{train,test}.arff. All settings are the authors', so nothing is tuned. The input sketch has
+2250 rows, and the output sketch 200 sparse combinations.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,8 @@
 """Ensembles of experts on three artificial sets and on OCR (Cortes, Kuznetsov and Mohri, ICML 2014).
 
-Reads DATA/ocr/letter.data.gz. Each repeat trains on another 200 sequences and tests on all the rest.
+Reads DATA/ocr/letter.data.gz. Each repeat trains on another 200 sequences and tests on all the rest. Except for the
+defaults, beta is 0.95 (0.5 on OCR), epsilon is 0.5 / (p l), and the conversion is "all_suffixes" or, for CV, "cv".
+The OCR experts are kernel ridge, logistic regression, a linear SVM and naive Bayes, trained letter by letter on fold 0.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,8 @@
 """Rebuild fingerprint orientation fields from noisy samples, beside kernel ridge and manifold regression.
 
 Reads DATA/fvc2002-db1b/*.tif. Each field is estimated from its whole image. The methods see 150 of its points, with
-noise of 10 degrees, and are scored on the others. Each is tuned on its held-out squared angle.
+noise of 10 degrees, and are scored on the others. Each is tuned on its held-out squared angle: the kernel methods by
+one automatic search, and manifold regression, which is a membrane or thin plate on the grid, on five folds.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Label ranking with the Kemeny, Lehmer and Hamming embeddings (Korba, Garcia and d'Alché-Buc, NeurIPS 2018).
 
 Reads DATA/label-ranking/*.txt. Each repeat has ten folds, and the authors' grids are searched on five within each.
+They cover widths, penalties and neighbours. Ridge has no intercept. Kemeny is Rankings("kendall"); Lehmer is custom.
 """
 
 from collections.abc import Iterator, Mapping

@@ -1,6 +1,8 @@
 """Rank films for new users of MovieLens 100K, beside four learning-to-rank baselines and the mean-rating order.
 
 Reads DATA/movielens-100k. 643 random users train. Each of the others shows half of their ratings; the rest are ranked.
+Two of the baselines' 24 features are estimates from similar users, and the structured SVM searches all rankings.
+structkit gets the user's ratings, less film and user means, at unit length. Its literal loss has a linear kernel.
 """
 
 from collections.abc import Iterator

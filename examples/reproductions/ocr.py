@@ -1,6 +1,7 @@
 """Read whole handwritten words under three operators (Kadri, Ghavamzadeh and Preux, 2013).
 
-Reads DATA/ocr/letter.data.gz. One of its ten folds trains and the other nine test.
+Reads DATA/ocr/letter.data.gz. One of its ten folds trains and the other nine test. A word has one feature per training
+letter: the kernel (1 + x.y)^3 with its own letter in that position. Those, at unit length, go to a Gaussian kernel.
 """
 
 from collections.abc import Iterator

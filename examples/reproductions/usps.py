@@ -1,6 +1,7 @@
 """The lower half of a USPS digit from its upper half, under three operators (Kadri, Ghavamzadeh and Preux, 2013).
 
 Reads DATA/usps/zip.train.gz. The first 1000 digits form five folds; one trains and the other four test.
+The loss is 2 - 2 exp(-|y - z|^2 / (2 width^2)).
 """
 
 from collections.abc import Iterator
