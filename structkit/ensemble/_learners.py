@@ -28,7 +28,8 @@ class WMWP(OnlineEnsemble):
     ----------
     beta : float in (0, 1], optional
         The factor ``exp(-eta)`` on an expert's weight for each mistake. By default ``eta = sqrt(log(p) / t)``,
-        which needs neither tuning nor the length of the stream.
+        which needs neither tuning nor the length of the stream. It is gentler than the textbook ``sqrt(8 log(p) / t)``
+        and keeps its regret bound. Experts that err apart then keep enough weight to outvote each other's mistakes.
     conversion : {"auto", "suffix", "balanced", "last", "all_suffixes", "cv"}, default="auto"
         Which rounds make the predictor. ``"suffix"`` takes the suffix of N rounds with the least ``mean loss +
         sqrt(log(1 / delta) / N)``. Up to 256 rows it tries every start, and beyond that at most 256 evenly spaced

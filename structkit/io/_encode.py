@@ -54,7 +54,8 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_training: bool = Fals
 
     The file appears by a rename, so a failure or a kill leaves any earlier one whole. Arrays on a device are saved
     as NumPy arrays. The file holds only what ``predict`` needs, which for exact kernel ridge and neighbours includes
-    the training inputs, and never a row of weight 0.
+    the training inputs, and never a row of weight 0. A file that is replaced passes on its mode and group; if the user
+    is not in that group, no group gets any rights.
 
     Parameters
     ----------
