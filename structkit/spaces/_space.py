@@ -170,6 +170,7 @@ class Space(Component):
 
         Array outputs have shape (q, k, ...); others come as one batch per query. There are fewer than ``k`` if
         no more exist. A loss without a k-best decoder ranks the training outputs and its decoder's answer.
+        Where the lists of ``candidates_per_query`` differ in length, the missing risks are infinite.
         """
         G, k = as_estimates(self, G), check_count(k, "k")
         decoder = decoder_for(self, G.q, candidates, candidates_per_query)

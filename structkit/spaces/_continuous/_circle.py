@@ -25,7 +25,7 @@ class Circle(ContinuousSpace):
 
     Outputs have shape (n,) and may be any real numbers. Predictions lie in ``[0, period)``. Decoding is exact for
     weights of any sign, and costs ``O(u)`` a query for ``u`` distinct training outputs. The risks of ``c``
-    candidates cost ``O(u + c)``.
+    candidates cost ``O(u + c)``, unless that would lose digits.
 
     Parameters
     ----------

@@ -31,7 +31,7 @@ class Manifold(ContinuousSpace):
     Decoding descends from the training output of greatest weight, with the line search of `Sphere` and `SPD`, and
     again wherever the risk at 80 fixed points hints at a better basin. A step calls ``log`` on the pairs of a query
     and an output of non-zero weight. The result is a local minimum. The weights must have a positive sum.
-    Override ``check`` to refuse points off the manifold.
+    Override ``check`` to refuse points off the manifold. Candidates take a whole table of losses, as `Smooth`'s do.
 
     Parameters
     ----------

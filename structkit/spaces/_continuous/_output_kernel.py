@@ -33,6 +33,7 @@ class OutputKernel(Loss):
         A default width comes from the training outputs; in ``evaluate`` on an unfitted space, from ``Y_true``.
     n_components : int, optional
         Sketch the outputs: encode them in at most this many coordinates. That speeds up decoding.
+        In ``partial_fit`` the sketch stays as the first chunk drew it.
     sketch : {"pivoted", "uniform", "sparse"}, default="pivoted"
         How ``n_components`` are chosen: by pivoted Cholesky, as random training outputs, or as sparse Gaussian
         combinations of about 20 of them.

@@ -170,6 +170,7 @@ class Pinball(PiecewiseLoss):
     quantile : float or sequence of floats, default=0.5
         Strictly between 0 and 1. With several, the loss is their mean, and predictions gain a last axis with an entry
         for each: (q, 3) for three quantiles of one target. They never cross.
+        For one target they are an array, also if it came in a frame. They take ``bounds``, but no ``constraint``.
 
     Examples
     --------

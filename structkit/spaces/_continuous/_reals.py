@@ -46,6 +46,10 @@ class Reals(ContinuousSpace):
 
     Under them a missing cell (NaN, None, NaT or null) is left out of the fit and of the loss, and its row stays.
 
+    A top-k list ranks the decoder's answer and the ``u`` distinct training outputs. Absolute, pinball and Huber losses
+    score ``c`` candidates on a line in ``O(u + c)``, unless that would lose digits. `Cauchy` and `Smooth` take a table
+    of ``u * c`` losses, unless the weights are sparse, as those of `Neighbors` are.
+
     Parameters
     ----------
     loss : {"squared", "absolute"}, Pinball, Huber, Cauchy, Smooth or callable, default="squared"
@@ -58,6 +62,9 @@ class Reals(ContinuousSpace):
     constraint : callable, SciPy constraints or array, optional
         The set that predictions must lie in; the training outputs need not. Give a function that maps one output to
         the nearest allowed one, the constraints of `scipy.optimize.minimize`, or the allowed outputs themselves.
+        Such a projection takes no ``bounds``. Decoding is exact for an array, and under ``"squared"`` for a projection
+        or linear constraints. Otherwise it is projected descent or SLSQP, which leaves a coordinate unrefined if its
+        share of the risk is below about 1e-10; rescale such a coordinate.
 
     Examples
     --------

@@ -117,12 +117,14 @@ class Fisher(SquaredAngle):
 class Simplex(ContinuousSpace):
     """Histograms over ``m`` bins, shape (n, m). Sums that miss 1 by rounding are corrected.
 
+    A sum may be off by ``0.002 + 0.00005 * m``, and at most by 0.1. Any other, or a negative bin, is refused by row.
+
     Parameters
     ----------
     loss : {"hellinger", "kl", "fisher", "wasserstein"}, KL or Wasserstein, default="hellinger"
         ``"hellinger"`` is ``sum((sqrt(y) - sqrt(z))**2)``. It and ``"kl"`` are exact and suit every regressor.
-        ``"fisher"`` is ``arccos(sum(sqrt(y * z)))**2``, and descends like `Sphere`. ``"wasserstein"`` puts the bins
-        at 0, 1, 2, ... on a line.
+        ``"fisher"`` is ``arccos(sum(sqrt(y * z)))**2``, and searches like `Sphere`, also among candidates.
+        ``"wasserstein"`` puts the bins at 0, 1, 2, ... on a line.
 
     Examples
     --------

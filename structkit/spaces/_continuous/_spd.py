@@ -132,14 +132,18 @@ class AffineInvariant(NumericLoss):
 class SPD(ContinuousSpace):
     """Symmetric positive definite matrices, shape (n, d, d), under a squared geodesic distance.
 
+    Asymmetry up to 1e-4 in the correlations is corrected as rounding. A matrix is refused, with its row, if its
+    correlations have an eigenvalue below ``9e-16 * d``, or ``2.4e-7 * sqrt(d)`` in float32.
+
     Parameters
     ----------
     loss : {"affine", "log_euclidean"}, default="affine"
         ``"affine"`` is ``||log(Z^(-1/2) Y Z^(-1/2))||**2``. It descends from a log-Euclidean mean at
         ``O(u * d**3)`` a step for ``u`` distinct training outputs, and is exact when no weight is negative. The
-        variables may be in any units.
+        variables may be in any units. It rules out candidates as `Sphere` does.
         ``"log_euclidean"`` is ``||log(Y) - log(Z)||**2``. It is exact, costs ``O(d**3)`` a query and suits every
-        regressor. Both need weights with a positive sum.
+        regressor. It raises an eigenvalue below 1e-26 of the largest to that share, and then marks the answer as not
+        exact. Both need weights with a positive sum.
 
     Examples
     --------

@@ -40,7 +40,8 @@ class Sphere(ContinuousSpace):
     is marked exact, with a proof, when no weight is negative and the weighted sum of ``t / tan(t)`` over the angles
     ``t`` to the training outputs is not negative either.
 
-    Lengths within 1% of 1 count as rounding, and are corrected.
+    Lengths within 1% of 1 count as rounding, and are corrected; any other is refused with its row. Top-k lists rule
+    out candidates by lower bounds, which weaken as negative weights grow.
 
     Examples
     --------

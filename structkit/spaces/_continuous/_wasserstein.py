@@ -32,6 +32,7 @@ class Wasserstein(NumericLoss):
     With a ``cost`` the loss is the least ``<cost, P> + epsilon * KL(P || y 1' / m)`` over the plans ``P`` from ``y``
     to ``z``. The entropy blurs predictions, and the loss of ``y`` for itself is not 0. Decoding takes Sinkhorn
     iterations of ``O(u * m**2)``. It is exact when no weight is negative, and otherwise finds a stationary point.
+    Candidates take a whole table of losses, unless the weights are sparse.
     Either way the weights must have a positive sum.
 
     Parameters

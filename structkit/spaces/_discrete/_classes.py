@@ -97,7 +97,8 @@ class Multiclass(_Classes):
         ``"zero_one"`` costs 1 for a wrong class and encodes one column per class. ``"simplex"`` is the same loss
         with the classes encoded as the vertices of a simplex; under a linear smoother both predict alike. A cost
         matrix is indexed ``[true, predicted]``. A function is called once on each pair of classes. ``"tree"`` is the
-        distance in the hierarchy.
+        number of edges between two classes of the hierarchy, whose roots share a parent. With several parents it
+        counts the labels that only one of the two is or descends from.
     labels : sequence, optional
         All possible classes, in the order of the cost matrix. By default those that occur, or all of the hierarchy,
         sorted.
@@ -153,7 +154,7 @@ class Ordinal(_Classes):
         quadratic weighted kappa of all the rows that are scored.
     labels : sequence, optional
         All possible grades, lowest first. By default the numbers that occur, or the categories of an ordered
-        pandas categorical or a polars enum.
+        pandas categorical or a polars enum. Numbers in neither ascending nor descending order are refused.
 
     Attributes
     ----------

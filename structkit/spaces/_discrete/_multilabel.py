@@ -55,7 +55,13 @@ class Multilabel(LabelSpace):
     Outputs are a 0/1 matrix of shape (n, m), dense, sparse or a data frame, or one set of labels per row.
     Predictions come back in the form of the training outputs, sets as a 1-D object array. Sparse labels are
     never made dense. A missing cell of a dense matrix (NaN, None or null) is left out of the fit and of the loss; F1,
-    Jaccard and exact match then decode as if the labels were independent.
+    Jaccard and exact match then decode as if the labels were independent. In scoring, a missing label is in neither the
+    true nor the predicted set.
+
+    A list of numbers is a row of a 0/1 matrix, unless the rows cannot be one: they list distinct integer ids that
+    ``labels`` declares, or that differ in number and are not all 0 or 1, or the fit was on ids. A matrix of text, such
+    as ``["0", "1", "0"]``, is refused. When over 4096 sparse labels never occur, only 256 of those get a column. F-beta
+    is then not marked exact for a query on which its bound cannot rule out a set of more than 256 labels.
 
     Parameters
     ----------
@@ -64,12 +70,19 @@ class Multilabel(LabelSpace):
         score of each example, and ``"exact"`` is 1 unless the sets are equal. See also `FBeta` and
         `PrecisionAtK`. Every decoder is exact for signed weights, except Jaccard's on many labels. Micro and macro F1
         are measures of all the rows that are scored, and a predictor learns their cuts from held-out estimates.
+        Jaccard tries every set if m is at most 16 and ``2**m`` times the distinct training sets is at most ``2**22``.
+        Otherwise it is never worse than the best training set.
     labels : sequence, optional
         All possible labels, in the order of the columns. By default the labels of sets are those that occur in
-        training or, before `fit`, in the arguments of `evaluate`.
+        training or, before `fit`, in the arguments of `evaluate`: declare them to compare an unfitted space's results
+        across batches. A label that training lacked counts as one more error, and leaves m as it is.
     hierarchy : dict, optional
         ``{label: [its parents]}``, a tree or any graph without a cycle. A true set is read with all its ancestors, and
-        a predicted set has them. Columns without names are its integers, or else its keys in order.
+        a predicted set has them. Columns without names are its integers, or else its keys in order; the rows must then
+        hold their ancestors already, since nothing else could show a wrong order. A column that it does not name has no
+        parents. A cycle, a label that is no column, and a label in a set that it lacks are refused by name. A loss that
+        is not linear in the labels is exact where its free answer is allowed, or if at most 4096 sets are. Otherwise it
+        takes as many of the likeliest labels, and is not marked exact.
 
     Attributes
     ----------
@@ -116,15 +129,16 @@ class Multilabel(LabelSpace):
     def decide(self, P: Any, *, allow_empty: bool | None = None) -> Any:
         """The label sets of least expected loss under anyone's probabilities. Needs no fit.
 
-        F-beta, Jaccard and exact match take the labels as independent. Micro and macro F1 get the cuts that are best
-        for all the rows of ``P`` together.
+        F-beta, Jaccard and exact match take the labels as independent. The best set is then some number of the
+        likeliest labels, which is exact up to 256 labels. Micro and macro F1 get the cuts that are best for all the
+        rows of ``P`` together.
 
         Parameters
         ----------
         P : array or data frame of shape (q, m)
         allow_empty : bool, optional
             Whether a true set can be empty, for the losses that assume independence. By default only if the space
-            was fitted to one that is.
+            was fitted to one that is, since independence gives the empty set a chance that most data never has.
 
         Returns
         -------

@@ -33,6 +33,9 @@ class Completion(Component):
     often. A row becomes the model's estimate for every item, plus a share of its own residuals. One of the 20
     rounds costs O(ratings * rank^2 + (n + m) * rank^3).
 
+    In ``partial_fit`` it is learnt again when a chunk brings a new item, and earlier rows are carried over by least
+    squares. With more than about 240 items such a chunk is refused.
+
     Parameters
     ----------
     rank : int, default=16

@@ -76,6 +76,11 @@ class Rankings(RankedSpace):
     """Rankings of m items, given as the rank of each item: smaller is better. Predictions are ranks 1..m.
 
     Equal ranks are ties, and NaN is a missing rank. For lists of items, best first, see `orderings_to_ranks`.
+    `fit` refuses data in which no row has anything to get wrong, or with only one item.
+
+    Losses on pairs or places need about ``m**2`` columns. Beyond 4096 columns, and more than there are rows, they
+    regress one column per training output instead, and form the sums for a few queries at a time. That needs a linear
+    smoother such as `KernelRidge`; other regressors get all the columns if they fit in memory.
 
     Parameters
     ----------
@@ -85,9 +90,9 @@ class Rankings(RankedSpace):
         ``return_info=True`` marks as inexact.
 
         ``"footrule"`` and ``"spearman"`` are the mean absolute and mean squared difference in rank, with tied items
-        at the middle of their places. ``"hamming"`` is the share of items in a wrong place. These three are exact,
-        in O(m^3) time, or O(m log m) for ``"spearman"`` without NaN. In a row with NaN, they read the other ranks
-        as places from 1 to m.
+        at the middle of their places. ``"hamming"`` is the share of items in a wrong place, where tied items may take
+        any of theirs. These three are exact, in O(m^3) time, or O(m log m) for ``"spearman"`` without NaN. In a row
+        with NaN, that item is free, and they read the other ranks as places from 1 to m.
     missing : {"ignore", "last"}, default="ignore"
         What NaN means: nothing is known about the item, or it comes after all ranked items, as in top-k lists.
 

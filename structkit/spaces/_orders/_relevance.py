@@ -31,7 +31,9 @@ __all__ = ["Relevance"]
 class Relevance(RankedSpace):
     """Ratings of m items, larger is better. Predictions are ranks 1..m, smaller is better.
 
-    NaN or an absent sparse entry is unrated; a stored zero is a rating.
+    NaN or an absent sparse entry is unrated; a stored zero is a rating. Large sparse tables stay sparse under the
+    built-in losses. A row with nothing to get wrong costs 0, and `fit` refuses data with no other rows, or with only
+    one item. Losses on pairs of many items are encoded as in `Rankings`.
 
     Parameters
     ----------

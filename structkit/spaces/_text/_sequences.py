@@ -34,6 +34,9 @@ class Sequences(LabelSpace):
     exact for signed weights. A missing label (None or NaN) is left out of the fit and costs nothing, and the rest
     of its sequence counts. For alignments that may shift, see `Strings`.
 
+    A list of lists of one length is a table, so for ``cross_val_predict`` pass ragged rows as a 1-D object array. One
+    column of text in a frame is a table too: pass its series.
+
     Parameters
     ----------
     loss : "hamming", array-like, Loss or callable, default="hamming"

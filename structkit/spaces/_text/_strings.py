@@ -33,6 +33,11 @@ class Strings(Space):
     distinct outputs, or 65,536 symbols in them, the start is the best of a few with the largest weights. Weights may be
     signed, and all count. A step costs ``O(u * l**2)`` for ``u`` distinct outputs of length ``l``, at most 2,000.
 
+    Strings are enumerated while at most 32,768 are as short as the training outputs, and they times the distinct
+    outputs are at most 4 million. An answer is marked exact if no longer string can do better, or one output outweighs
+    all the others. A top-k list is exact when every string up to ``max_length`` is listed. Otherwise it ranks the
+    answer, the strings one edit from it, and the starts.
+
     Parameters
     ----------
     loss : "edit", Loss or callable, default="edit"
