@@ -107,7 +107,8 @@ class Penalties(Operator):
     """A penalty of ``reg * factors[j]`` for each target ``j``, or along each of some directions of the targets.
 
     `KernelRidge` solves once for each distinct factor, and keeps its free intercept, its exact leave-one-out and its
-    ``weights``. In other regressors it is the operator ``directions @ diag(1 / factors) @ directions.T``.
+    ``weights``, which are those of plain ridge, changed as little as gives the estimates. In other regressors it is the
+    operator ``directions @ diag(1 / factors) @ directions.T``.
 
     Parameters
     ----------

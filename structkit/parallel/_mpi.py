@@ -86,6 +86,7 @@ class MPIRows(Shards):
 
     Creating it, fitting and scoring are collective: every rank must make the same calls. Each then holds the same
     model, and an error on one rank is raised on all. ``predict`` returns the answers for this rank's rows.
+    Ranks that share cores divide them, unless you set a thread count.
 
     Parameters
     ----------

@@ -68,6 +68,14 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
     The direct solver takes ``n * m**2`` flops in one pass. Conjugate gradients with Falkon's preconditioner take
     about ``2 * n * m * (d + 2 * r)`` in each of some twenty passes. With every row as a centre it is `KernelRidge`.
 
+    Like the linear, Fourier and sketched regressors, it holds up to 4000 rows of features per thread. They keep no
+    training inputs, and so have no ``weights``, above 128 MB of inputs or after a fit on shards or chunks, unless the
+    targets are very wide and sparse.
+
+    In ``partial_fit``, the kernel's width settles on the first thousand rows, or as many as there are centres. This and
+    `SketchedRidge` widen it when their centres come to spread twice as far. A chunk outside the centres' span gets its
+    share of them, and earlier rows then count as their projections on the old ones.
+
     Parameters
     ----------
     n_centers : int, optional
@@ -83,7 +91,7 @@ class NystromRidge(_ApproximateRidge, IterativeRidge):
         passes to make (2000).
     checkpoint : path, optional
         Solve by conjugate gradients and save their state in this file as they go. The same fit, run again,
-        resumes from it. A converged fit removes it.
+        resumes from it. A file from another fit is refused, and a converged fit removes its own.
     random_state : int or RandomState, optional
     kernel, reg, fit_intercept, operator, filter, n_jobs
         As for `KernelRidge`.

@@ -31,6 +31,13 @@ class KernelRidge(KernelMixin, Ridge):
     matrix, which is kept if memory allows. Either way predictions agree with a float64 solve to 1e-6, also for float32
     input. A target that is NaN is missing: each column is fitted on its own known rows, with one kernel for all.
 
+    The agreement holds for ``reg`` down to 1e-10, where duplicate rows leave any Cholesky solve about that far off.
+    ``validation_path``, which scores settings, stops at about 1e-3. A Gaussian kernel with ``reg`` near 1e-10 can take
+    hundreds of passes: the fit then factors after all or, if the factor would not fit in memory and 1000 steps will not
+    do, raises a ``ValueError``. Between passes the matrix is kept if it is at most 8 GB (65,000 rows), as far as half
+    the free memory allows; the rest is computed again, to the same bits. In this and the other ridge regressors, the
+    first call of ``weights`` keeps up to 256 MB for later ones.
+
     Parameters
     ----------
     kernel : Kernel or callable, default=Gaussian()
@@ -38,7 +45,8 @@ class KernelRidge(KernelMixin, Ridge):
         The penalty beside the mean squared error; scikit-learn's ``alpha`` is ``n * reg``, where ``n`` is the
         total sample weight. By default 1e-4 times the mean of ``k(x, x)`` and the operator's largest eigenvalue.
     fit_intercept : bool, default=True
-        Makes the weights sum to one. Under an operator or a filter it centres the targets.
+        Makes the weights sum to one. Under an operator or a filter it centres the targets, which is close to, but not
+        the same as, the free intercept of plain ridge. False is the papers' form.
     operator : Operator, optional
         ``A`` in the operator-valued kernel ``k(x, x') A``.
     filter : {"iterated", "landweber", "nu", "cutoff"} or Filter, optional
@@ -47,8 +55,8 @@ class KernelRidge(KernelMixin, Ridge):
         Replace ``K`` by a pivoted Cholesky factor that leaves at most this share of its trace. For rank ``p``,
         a fit takes ``O(n * p**2)``.
     checkpoint : path, optional
-        Solve by passes, and save the solution in this file as they go. The same fit, run again, resumes from it.
-        A converged fit removes it.
+        Solve by passes, and save the solution in this file as they go. The same fit, run again, resumes from it,
+        after repeating its set-up. A converged fit removes it.
     n_jobs : int, optional
         Threads. By default ``OMP_NUM_THREADS``, or else every core that the process may use.
 

@@ -81,7 +81,7 @@ class OperatorKernelRidge(Regressor):
     kernel : term or list of terms, default=Gaussian()
         The sum of the terms. A term is a pair ``(kernel, operator)``, whose operator may be a matrix; a scalar
         kernel, which acts on each output alike; a `MatrixKernel`, such as `CurlFree` or `DivergenceFree`; or a
-        function ``(x, z)`` that returns an (r, r) matrix.
+        function ``(x, z)`` that returns an (r, r) matrix, whose ``(n r)**2`` values are kept during the fit.
     reg : float, optional
         By default 1e-4 times the mean diagonal of ``K(x, x)``.
     fit_intercept : bool, default=True
