@@ -142,7 +142,8 @@ class ConformalPredictor(Calibrated):
         """The ends of an interval for each real output, in its own units, shape (q, ..., 2).
 
         Each holds its truth with probability ``coverage``. For all ``d`` at once, give ``1 - (1 - coverage) / d``.
-        A `Product` gives the coordinates of its real parts side by side.
+        A `Product` gives the coordinates of its real parts side by side. Each interval has its own width; with
+        ``Pinball([0.05, 0.95])`` they widen or narrow the outer quantiles.
         """
         with self._threads():
             if self._errors is None:
@@ -202,7 +203,8 @@ class ConformalPredictor(Calibrated):
         coverage : float, optional
         max_size : int, optional
             Without candidates the model lists its own best outputs, and refuses a set of more than this many, by
-            default 10,000. The limit then rises to make up for true outputs that it could never list.
+            default 10,000. A loss with no k-best decoder lists training outputs. True outputs that could never be
+            listed, such as a new class, raise the limit for the others; if there are too many, it asks for candidates.
         """
         X = local(X)
         if candidates is not None and candidates_per_query is not None:
