@@ -93,18 +93,18 @@ def _ratio(size: dict, peer: str) -> float:
     return size["sides"][peer]["seconds"] / size["sides"][OURS]["seconds"]
 
 
-def _cost(figures: dict) -> str:
-    return seconds(figures["seconds"]) + (f", {figures['bytes'] / 1e6:.0f} MB" if "bytes" in figures else "")
+def _cell(size: dict, peer: str) -> str:
+    ours, theirs = size["sides"][OURS], size["sides"][peer]
+    memory = f", {ours['bytes'] / 1e6:.0f}/{theirs['bytes'] / 1e6:.0f} MB" if "bytes" in ours else ""
+    return f"**{_ratio(size, peer):.1f}x**, {seconds(ours['seconds'])}, {ours['loss']:.4g}/{theirs['loss']:.4g}{memory}"
 
 
 def _rows(name: str, result: dict):
-    label = f"**{name}**: {result['about']}"
-    for size in result["sizes"]:
-        ours = size["sides"][OURS]
-        for peer, theirs in _peers(size).items():
-            costs = _cost(ours), f"{peer} {_cost(theirs)}", f"{_ratio(size, peer):.1f}x"
-            yield label, f"{size['rows']:,}", *costs, f"{ours['loss']:.4g} / {theirs['loss']:.4g}"
-            label = ""
+    sizes = result["sizes"]
+    label = f"**{name}**: n={sizes[0]['rows']:,}, {result['about'].replace(' = ', '=')}"
+    for peer in _peers(sizes[0]):
+        yield label, peer, *(_cell(size, peer) for size in sizes)
+        label = ""
 
 
 def _tables(results: dict) -> str:
@@ -115,7 +115,7 @@ def _tables(results: dict) -> str:
     parts = [f"Measured on {main}.", *(f"On {other}: {'; '.join(machines[other])}." for other in others)]
     for title, jobs in map(jobs_of, job_files()):
         if rows := [row for name in jobs if name in results for row in _rows(name, results[name])]:
-            parts += [f"### {title}", table(["Job", "n", OURS, "Peer", "Ratio", "Loss, ours / peer's"], rows)]
+            parts += [f"### {title}", table(["Job", "Peer", "At n", "At 10n"], rows)]
     if COLD_START in results:
         *ours, peer = results[COLD_START]["seconds"]
         header = ["New process", "First ever run", "Later runs", "`import sklearn.ensemble`"]
