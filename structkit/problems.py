@@ -220,8 +220,9 @@ class Knapsack(Problem):
 
     Parameters
     ----------
-    weights : array-like of shape (items,) or (limits, items)
-    capacity : float or array-like of shape (limits,)
+    weights : array-like of shape (items,) or (m, items)
+    capacity : float or array-like of shape (m,)
+        One for each of the ``m`` limits.
 
     Examples
     --------
