@@ -88,7 +88,8 @@ def where_we_lose(jobs: dict) -> str:
                 where = f"{title.lower()} ({len(wins)} of {len(job)} data sets, by up to {excess:.1%} on {name})"
                 worse.append(f"{peer}'s on " + (where if len(wins) > 1 else f"{name} (by {excess:.1%})"))
             if (ratio := _time(job, OURS) / _time(job, peer)) > 1:
-                slower.append(f"{ratio:.1f} times as long as {peer} on {title.lower()}")
+                length = f"{ratio:.1f} times as long as" if ratio >= 1.1 else f"{ratio - 1:.0%} longer than"
+                slower.append(f"{length} {peer} on {title.lower()}")
     loss = f"Our loss is above {_joined(worse)}." if worse else "No peer has a lower loss."
     time = f"We take {_joined(slower)}." if slower else "No peer finishes a job sooner."
     return textwrap.fill(f"**Where we lose.** {loss} {time}", 120, break_on_hyphens=False)

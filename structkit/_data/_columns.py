@@ -136,6 +136,8 @@ def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name
     categories, is_ordered = declared
     if categories is not None:
         return Grades(categories) if is_ordered else Categories(_counts(values.tolist()))
+    if all(map(is_missing, values.flat)):  # so its kind is unknown, and no later value could tell a model anything
+        return Words([])
     if values.dtype.kind not in "OUS" or time_dtype(values):
         is_date = (time_dtype(values) or "").startswith("datetime")
         return Dates(values, name) if is_date else Numbers(values[0].size if values.ndim > 1 else 1)

@@ -256,3 +256,13 @@ def test_each_regressor_of_a_grid_is_scored_on_the_inputs_of_its_refit(rng, base
     search = StructuredPredictorCV(Reals(), base, {"regressor": regressors}, cv=2).fit(X, y)
     alone = [StructuredPredictorCV(Reals(), own, {}, cv=2).fit(X, y).best_score_ for own in regressors]
     assert_allclose(search.cv_results_["mean_test_score"], alone)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "float64", "datetime64[s]"])
+@pytest.mark.parametrize("later", ["Ex", 1e6, pd.Timestamp("2020-01-01"), ["a", "b"]], ids=repr)
+def test_a_column_that_was_empty_in_training_is_ignored(rng, tmp_path, dtype, later):
+    X, queries = (pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"]) for n in (40, 6))
+    y = X["a"] * X["b"]
+    save(StructuredPredictor(Reals()).fit(X.assign(pool=pd.Series([None] * 40, dtype=dtype)), y), tmp_path / "model")
+    found = load(tmp_path / "model").predict(queries.assign(pool=[later] * 6))
+    assert_allclose(found, StructuredPredictor(Reals()).fit(X, y).predict(queries), atol=1e-9)
