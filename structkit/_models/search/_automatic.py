@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._data._axis import Axis, nested
 from ...regressors import Regressor, axes_of
 from .._by_pattern import ByPattern
-from ._scoring import Score, Stage
+from ._scoring import FAILED, Score, Stage
 from ._trials import Trials
 from ._walk import Place, values_at, walk
 
@@ -31,7 +31,7 @@ class _Found(NamedTuple):
 class AutomaticSearch:
     """Tunes whatever the parts of the base model leave open.
 
-    With the score of a ``trusted`` model, it goes only as far as it might beat that, and tries only the first variants.
+    With the score of a ``trusted`` model, it goes only as far as it might beat that, and with one of the first variants.
     """
 
     def __init__(
@@ -65,6 +65,9 @@ class AutomaticSearch:
         per_fit = 1 + sum(len(axis.start) + 2 for axis in axes if axis.stage != "refit")
         fits = 1 + sum(len(axis.start) for axis in axes if axis.stage == "refit")
         self.trials.report.plan(per_fit * fits * (len(variants) + len(self._variants(variants[0])) + 1))
+        if self.trusted is not None:  # which has weighed the columns, so only the best at its default width goes on
+            default = _Found(FAILED, {}, {axis.key: 0.0 for axis in axes if axis.stage == "refit"}, {})
+            variants = [_ranked([self._tune(self.screen, variant, default) for variant in variants])[0].variant]
         found = [self._tune(self.screen, variants[0], near=self.trusted and {})]
         found += [self._tune(self.screen, variant, near=found[0].place) for variant in variants[1:]]
         found += [self._tune(self.screen, variant) for variant in self._variants(_ranked(found)[0].variant)]
