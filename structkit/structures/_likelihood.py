@@ -157,7 +157,12 @@ class _Feed:
 
     def _cut(self, block: Examples, tables: list[Table]) -> list[_Step]:
         spans = runs(block.parts.slots, self.size)
-        steps = [_Step(*block.take(span)[:2], []) for span in spans]
+        # Marginals read no features, and sparse ones are slow to cut.
+        bare = [
+            Table(np.empty((X.shape[0], 0)) if sparse.issparse(X) else X, counts) for X, counts in block.parts.tables
+        ]
+        parts, picks = block.parts._replace(tables=bare), Table(block.picks, block.parts.slots)
+        steps = [_Step(parts.take(span), picks.take(span).rows, []) for span in spans]
         taken = self.structure._taken(block.picks, block.parts)
         for (X, counts), scaling, width, cells in zip(tables, self.scalings, self.widths, taken, strict=True):
             (starts, *entries), bounds = _arrays(_prepared(X, scaling, width)), np.append(0, counts.cumsum())

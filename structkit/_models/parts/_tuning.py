@@ -142,15 +142,18 @@ class _Trials:
     def walk(self, stage: str, settings: Settings, hopeless: float = np.inf) -> tuple[Settings, Score]:
         """Settle the axes of a stage in turn. Settling one may open others. A ``hopeless`` loss ends the walk."""
         estimates = self._estimates(settings) if stage == "decode" else None
+        defaults = {**self.structure.settings_, **{axis.key: axis.value(0) for axis in self.scorer._axes()}}
+        scores: dict[frozenset, Score] = {}
 
-        @cache
-        def score(*values: tuple[str, Any]) -> Score:
-            return self._score(dict(values), estimates or self._estimates(dict(values)))
+        def score(settings: Settings) -> Score:
+            if (key := frozenset({**defaults, **settings}.items())) not in scores:
+                scores[key] = self._score(settings, estimates or self._estimates(settings))
+            return scores[key]
 
         if estimates and self.scorer._is_joint:  # the loss may ask for probabilities
             settings = self._calibrated(settings, estimates)
-        while (found := score(*settings.items())).loss < hopeless and (axes := self.axes(stage, settings, found.loss)):
-            settings = _settled(axes[0], settings, lambda settings: score(*settings.items()))
+        while (found := score(settings)).loss < hopeless and (axes := self.axes(stage, settings, found.loss)):
+            settings = _settled(axes[0], settings, score)
         return self._calibrated(settings, estimates) if estimates and not self.scorer._is_joint else settings, found
 
     def _estimates(self, settings: Settings) -> list[list[Table]]:
