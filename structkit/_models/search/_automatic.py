@@ -31,7 +31,7 @@ class _Found(NamedTuple):
 class AutomaticSearch:
     """Tunes whatever the parts of the base model leave open.
 
-    With the score of a ``trusted`` model, it goes only as far as it might beat that, and with one of the first variants.
+    With the score of a ``trusted`` model, it goes only as far as it might beat that, with one of the first variants.
     """
 
     def __init__(
