@@ -21,6 +21,7 @@ from ...kernels._base import Kernel
 from ...parallel import Shards, run
 from ...regressors import Regressor
 from ...spaces._loss import smoothed
+from .._calibration import label_space
 from .._pairing import Encoding, Training
 from .._predictor import StructuredPredictor
 from ._operators import tune_penalties
@@ -129,14 +130,16 @@ class LearntSearch:
                 with trials.challenge(1.0, 0.01, self._neglects_a_target):
                     search_fixed(trusted)
             stage, score = (stand_ins, score) if trials.leader in own else (stage, None)
-        T, is_anchored = self.encoding.T, self.encoding.space.loss_.anchored
-        if (
-            self.uses_loo
-            and trials.leader is not None
-            and not (is_anchored or stage.is_slow or T.shape[1] > _MOST_TARGETS)
-        ):
+        if self.uses_loo and trials.leader is not None and not stage.is_slow and self._has_separate_targets():
             rows = self._places(stage.data.numbers)
-            tune_penalties(trials, stage, T[rows], self._coordinates[rows], self._factors(stage), score)
+            tune_penalties(trials, stage, self.encoding.T[rows], self._coordinates[rows], self._factors(stage), score)
+
+    def _has_separate_targets(self) -> bool:
+        """Whether the columns may differ in their penalties. Several for one label, as F1 has, lose by it."""
+        if self.encoding.space.loss_.anchored or self.encoding.T.shape[1] > _MOST_TARGETS:
+            return False
+        labels = label_space(self.encoding.space)
+        return labels is None or self._coordinates.shape[1] <= len(labels.alphabet_)
 
     def _is_enough(self) -> bool:
         """Whether no fixed kernel need be tried beside a trusted one."""

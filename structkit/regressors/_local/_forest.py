@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils import check_random_state
 
 from ..._backend import _array
@@ -17,7 +17,7 @@ from ..._saving import saves
 from ...parallel import Rows, thread_count
 from .._foreign import FOREST_AXES, axes_of
 from ._averages import LocalAverage
-from ._trees import READABLE, Trees, grown_trees
+from ._trees import Trees, grown_trees, is_readable
 
 # Trees are grown on at most this many random combinations of the targets' columns.
 GUIDE_WIDTH = 64
@@ -27,8 +27,8 @@ _LEAF_MEANS = 2**22
 _FAR_MEAN = 100
 
 
-def _default_forest() -> ExtraTreesRegressor:
-    return ExtraTreesRegressor(min_samples_leaf=2)
+def _default_forest() -> Any:
+    return sklearn.ensemble.ExtraTreesRegressor(min_samples_leaf=2)
 
 
 @saves("offset_", "trees_", "members_", "feature_importances_")
@@ -95,8 +95,8 @@ class Forest(LocalAverage):
         self.offset_ = _centres(X, weights)
         points = self._points(X)
         forest.fit(points, guide[:, 0] if guide.shape[1] == 1 else guide, weights)
-        self.trees_ = Trees(forest) if type(forest) in READABLE else _OwnLeaves(forest, points)
-        if type(forest) in READABLE:
+        self.trees_ = Trees(forest) if is_readable(forest) else _OwnLeaves(forest, points)
+        if is_readable(forest):
             # The forest's own property would start a pool of workers.
             gains = np.sum([tree.compute_feature_importances() for tree in grown_trees(forest)], axis=0)
             self.feature_importances_ = gains / (gains.sum() or 1.0)

@@ -5,9 +5,9 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+import sklearn  # whose neighbours are imported on first use
 from scipy import sparse
 from scipy.spatial import KDTree
-from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
 from ... import _jit
@@ -70,7 +70,7 @@ class NearestRows:
     def _built(self) -> Any:
         if self._index is None:
             if self._term is None:
-                self._index = NearestNeighbors(metric=self.metric).fit(self._like_points(self.points))
+                self._index = sklearn.neighbors.NearestNeighbors(metric=self.metric).fit(self._like_points(self.points))
             else:
                 self._index = KDTree(self.points, leafsize=24, balanced_tree=False)
         return self._index
@@ -80,7 +80,7 @@ class NearestRows:
 
     def _given(self, distances: Array, k: int) -> np.ndarray:
         # A sparse table lists only the near rows, which scikit-learn's index knows how to read.
-        index = NearestNeighbors(metric="precomputed").fit(sparse.eye_array(self.n, format="csr"))
+        index = sklearn.neighbors.NearestNeighbors(metric="precomputed").fit(sparse.eye_array(self.n, format="csr"))
         return index.kneighbors(distances, k, return_distance=False)
 
     def _by_tiles(self, queries: Array, k: int) -> np.ndarray:

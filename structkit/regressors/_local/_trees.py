@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
+import sklearn  # whose forests are imported on first use
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, RandomForestRegressor
-from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
 from ... import _jit
 from ..._backend._batches import dense
@@ -13,18 +12,16 @@ from ..._base import Array
 from ..._saving import saves
 from ...parallel import Rows, even_block
 
-#: The estimators whose ``apply`` is known to be a plain walk down their trees.
-READABLE = (
-    DecisionTreeRegressor,
-    ExtraTreeRegressor,
-    ExtraTreesRegressor,
-    GradientBoostingRegressor,
-    RandomForestRegressor,
-)
+
+def is_readable(forest: Any) -> bool:
+    """Whether the estimator's ``apply`` is known to be a plain walk down its trees."""
+    tree, ensemble = sklearn.tree, sklearn.ensemble
+    forests = ensemble.ExtraTreesRegressor, ensemble.GradientBoostingRegressor, ensemble.RandomForestRegressor
+    return type(forest) in (tree.DecisionTreeRegressor, tree.ExtraTreeRegressor, *forests)
 
 
 def grown_trees(forest: Any) -> list[Any]:
-    """The tree structures of a fitted `READABLE` estimator."""
+    """The tree structures of a fitted estimator that `is_readable`."""
     estimators = getattr(forest, "estimators_", [forest])
     return [estimator.tree_ for estimator in (estimators if isinstance(estimators, list) else estimators.flat)]
 
