@@ -48,8 +48,9 @@ def _is_promising(seen: dict[float, Score], best: float, point: float, to_beat: 
     ahead, behind = ([seen[p] for p in by_distance if (p > best) == side] for side in (point > best, point < best))
     here = seen[best]
     gap, least = here.loss - to_beat, _NEGLIGIBLE * here.error
-    if ahead:  # a parabola dips below the best of three points by less than a quarter of the larger rise
-        return not (max(other.loss for other in ahead[:1] + behind[:1]) - here.loss) / 4 < max(gap, least)
+    if ahead:  # a parabola dips towards the lower neighbour, by less than a quarter of what the other is higher
+        rise = behind[0].loss - ahead[0].loss if behind else ahead[0].loss - here.loss
+        return not rise / 4 < max(gap, least)
     # Folds give no squared error, so they cannot tell a plateau from the end.
     if not behind or behind[0].squared_error >= (1 + _STILL_LEARNING) * here.squared_error:
         return True
