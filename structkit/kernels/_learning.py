@@ -33,9 +33,10 @@ _SLACK, _ROWS_PER_COLUMN = 3.0, 14
 # Batches overlap and the likelihood is only roughly right, so a row counts for less than one.
 _ROW_WORTH = 0.7
 _LEAST_NOISE = 1e-7
-# The head start, in the log of its slopes, of a column that plainly matters by itself, if so many do not.
+# The head start, in the log of its slopes, of a column that plainly matters, if so many do not.
 _HEAD_START, _MANY_IDLE = 2.0, 12
-
+# The chi-square at which a head start begins: with the targets, or with one of this many columns that have the largest.
+_PLAIN, _DEPENDENT, _STRONGEST = 8, 20, 16
 # Patterns of missing targets that one step looks at.
 _PATTERNS = 4
 
@@ -235,15 +236,24 @@ class Learner:
         return W / len(drawn)
 
     def _leads(self, rows: np.ndarray) -> np.ndarray:
-        """From 0 to 1, how plainly each column matters by itself; all 0 if few columns do not."""
+        """From 0 to 1, how plainly each column matters, or goes with one that does; all 0 if few do neither."""
         T = self.targets[rows] - self.targets[rows].mean(axis=0)
         columns, (lows, highs), n = self._columns(self.X[rows]), self.ramps.bounds, len(rows)
-        # The largest chi-square of a split in the middle of one of a column's ramps, per target.
-        above = (columns[self.places] > (lows + highs)[:, None] / 2).astype(np.float32)
-        counts, largest = above.sum(axis=1), np.zeros(self.columns.stop - self.columns.start)
-        splits = ((above @ T) ** 2).sum(axis=1) / (counts * (1 - counts / n) * (T**2).sum() / n + 1e-300)
-        np.maximum.at(largest, self.owners, np.where((counts > 0) & (counts < n), splits, 0.0))
-        leads = np.clip(largest / 8 - 1, 0, 1)
+        # Splits in the middle of each ramp, centred and of length 1, so that their products are correlations.
+        splits = (columns[self.places] > (lows + highs)[:, None] / 2).astype(np.float32)
+        splits -= splits.mean(axis=1, keepdims=True)
+        splits /= np.linalg.norm(splits, axis=1, keepdims=True) + 1e-9
+
+        def by_column(chi_squares: np.ndarray) -> np.ndarray:
+            np.maximum.at(largest := np.zeros(self.columns.stop - self.columns.start), self.owners, chi_squares)
+            return largest
+
+        largest = by_column(own := n * ((splits @ T) ** 2).sum(axis=1) / ((T**2).sum() + 1e-300))
+        strong = np.flatnonzero((own == largest[self.owners]) & (own >= 2 * _PLAIN))
+        strong = strong[np.argsort(-own[strong])[:_STRONGEST]]
+        # A column may matter only beside those that it depends on. If it does not, it adds little to the distances.
+        shared = by_column(n * ((splits @ splits[strong].T) ** 2).max(axis=1, initial=0))
+        leads = np.clip(np.maximum(largest / _PLAIN, shared / _DEPENDENT) - 1, 0, 1)
         return leads * ((1 - leads).sum() >= _MANY_IDLE)
 
     def _first_state(self, leads: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -32,6 +32,14 @@ def test_columns_of_noise_cost_little(rng, space, no_rivals):
     assert_allclose(again.predict(X[200:]), noisy.predict(X[200:]))
 
 
+def test_columns_that_matter_only_beside_another_survive_among_noise(rng, no_rivals):
+    X = rng.normal(size=(1200, 55))
+    y = X[:, 0] + 0.85 * np.sin(3 * X[:, 1]) * np.sin(3 * X[:, 2]) + 0.1 * rng.normal(size=1200)
+    X[:, 0] += X[:, 1] + X[:, 2]
+    clean, noisy = (StructuredPredictorCV(Reals()).fit(Z[:600], y[:600]) for Z in (X[:, :3], X))
+    assert noisy.score(X[600:], y[600:]) > 1.1 * clean.score(X[600:, :3], y[600:])
+
+
 @pytest.mark.parametrize("cv", [None, 3])
 def test_a_learnt_kernel_does_not_flatter_outputs_that_are_noise(rng, cv, no_rivals):
     X, y = rng.normal(size=(90, 60)), rng.normal(size=90)
