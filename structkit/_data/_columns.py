@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Set
+from collections.abc import Callable, Collection, Set
 from contextlib import suppress
 from datetime import date, datetime, time
+from decimal import MAX_PREC, Context, Decimal
 from hashlib import blake2b
 from itertools import chain, islice
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,13 @@ _MOST_LEVELS, _MOST_WORDS, _CODE_BITS = 48, 256, 32
 _MANY_VALUES = 10
 # A few marks may have digits, as 0000-00-00 has. More are values in some other format.
 _MOST_MARKS_WITH_DIGITS = 3
+# Texts that are gaps among numbers or dates even if training had none.
+_USUAL_MARKS = {"", "?", "-", "na", "n/a", "nan", "nat", "null", "none"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 _SIGN = re.compile(r"\s*[$€£¥₹%]\s*")
 # Commas that must mark thousands, and digits among marks that could mean either that or a decimal point.
 _THOUSANDS, _MARKED = re.compile(r"[-+]?\d{1,3},\d{3}((,\d{3})*\.\d+|(,\d{3})+)"), re.compile(r"[-+]?[\d.]*\d,\d+")
+_EXACT = Context(MAX_PREC)
 _WORD = re.compile(r"\w+")
 _LISTS = (list, tuple, Set, np.ndarray)
 # In days. Counted from a Monday that was also New Year's Day.
@@ -40,16 +44,15 @@ class Numbers:
         self.width, self.marks = width, marks
 
     def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
+        if all(map(is_missing, values.flat)):  # which a library may hold in any type and shape
+            return np.full((len(values), self.width), np.nan)
         if values.dtype.kind in "OU":
             gap = np.full(self.width, np.nan) if self.width > 1 else None
-            values = np.fromiter((gap if self._is_gap(value) else _bare(value) for value in values.tolist()), object)
+            values = np.fromiter((gap if _is_gap(v, self.marks) else _bare(v) for v in values.tolist()), object)
         numbers = column_numbers(values, name).reshape(len(values), -1)
         if numbers.shape[1] != self.width:
             raise ValueError(f"{name} has {numbers.shape[1]} numbers in each row, but had {self.width} in training.")
         return numbers
-
-    def _is_gap(self, value: Any) -> bool:
-        return is_missing(value) or (isinstance(value, str) and value in self.marks)
 
 
 @saves("periods", "marks")
@@ -68,12 +71,11 @@ class Dates:
 
     def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
         if values.dtype.kind in "OU":
-            values = np.fromiter((None if self._is_gap(v) else _parsed_date(v) for v in values.tolist()), object)
+            values = np.fromiter((None if _is_gap(v, self.marks) else _parsed_date(v) for v in values.tolist()), object)
+        if values.dtype.kind != "M" and any(isinstance(v, Number) and not is_missing(v) for v in values.tolist()):
+            raise ValueError(f"{name} holds plain numbers, but had dates in training. Convert it to dates.")
         days = column_numbers(values, name) / 86_400
         return np.column_stack([days, *((days - _MONDAY) % period for period in self.periods)])
-
-    def _is_gap(self, value: Any) -> bool:
-        return isinstance(value, str) and (value in self.marks or not value.strip())
 
 
 @saves("levels")
@@ -84,7 +86,7 @@ class Grades:
         self.levels = {_level(level): place for place, level in enumerate(levels)}
 
     def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
-        return _by_level(values, lambda level: [self.levels.get(level, np.nan)])
+        return _by_level(values, self.levels, lambda level: [self.levels.get(level, np.nan)])
 
 
 @saves("levels", "is_coded")
@@ -101,14 +103,14 @@ class Categories:
         self.is_coded = len(common) > _MOST_LEVELS
 
     def __call__(self, values: np.ndarray, name: str) -> np.ndarray:
-        return _by_level(values, self._features)
+        return _by_level(values, self.levels, self._features)
 
     def _features(self, level: str | None) -> np.ndarray:
         features = np.zeros(len(self.levels) + _CODE_BITS * self.is_coded)
         if level in self.levels:
             features[self.levels[level]] = 1.0
         elif self.is_coded:
-            digest = blake2b(repr(level).encode(), digest_size=_CODE_BITS // 8).digest()
+            digest = blake2b(repr(_as_parsed(level)).encode(), digest_size=_CODE_BITS // 8).digest()
             features[len(self.levels) :] = (np.unpackbits(np.frombuffer(digest, np.uint8)) - 0.5) / _CODE_BITS**0.5 * 2
         return features
 
@@ -144,8 +146,9 @@ def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name
     known = [value for value in values.tolist() if not is_missing(value)]
     if any(isinstance(value, _LISTS) for value in known):
         sizes = {len(value) if isinstance(value, Set) else np.size(value) for value in known}
-        items = (item for value in islice(filter(np.size, known), 100) for item in np.ravel(value))
-        are_words = not max(sizes) or any(isinstance(item, str | bytes | Set) for item in items)
+        items = [item for value in islice(filter(np.size, known), 100) for item in np.ravel(value)]
+        are_codes = len(sizes) > 1 and all(isinstance(item, Integral) for item in items)
+        are_words = are_codes or not max(sizes) or any(isinstance(item, str | bytes | Set) for item in items)
         return Words(known) if are_words else Numbers(max(sizes))
     try:
         return _reader_of_text(values, known, name)
@@ -174,6 +177,10 @@ def _reader_of_text(values: np.ndarray, known: list[Any], name: str) -> Reader:
         return Dates(values, name, _checked_marks(marks, name, "dates"))
     is_free = len(texts) > max(_MOST_LEVELS, len(known) // 4) and sum(" " in text for text in texts) > len(texts) / 2
     return Words(known) if is_free else Categories(_counts(values.tolist()))
+
+
+def _is_gap(value: Any, marks: tuple[str, ...]) -> bool:
+    return value in marks or value.strip().lower() in _USUAL_MARKS if isinstance(value, str) else is_missing(value)
 
 
 def _bare(value: Any) -> Any:
@@ -207,6 +214,16 @@ def _level(value: Any) -> str | None:
     return None if is_missing(value) else str(int(value) if is_whole else value)
 
 
+def _as_parsed(level: str | None) -> str | None:
+    """The same text for the levels that a reader of files may turn into each other, such as "01" and 1."""
+    if level is None or not (text := level.strip()):
+        return None
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    with suppress(ArithmeticError):
+        return str(Decimal(text).normalize(_EXACT))
+    return str(_parsed_date(level))
+
+
 def _counts(values: list[Any]) -> dict[str | None, float]:
     counts: Any = Counter()
     for value, count in Counter(values).items():
@@ -218,10 +235,15 @@ def _commonest(counts: Any) -> list[Any]:
     return sorted((key for key in counts if counts[key] > 1), key=lambda key: (-counts[key], repr(key)))
 
 
-def _by_level(values: np.ndarray, features: Callable[[str | None], Any]) -> np.ndarray:
+def _by_level(values: np.ndarray, known: Collection[Any], features: Callable[[str | None], Any]) -> np.ndarray:
     places: dict[Any, int] = {}
     rows = [places.setdefault(value, len(places)) for value in values.tolist()]
-    return np.array([features(_level(value)) for value in places], np.float64)[rows]
+    levels = list(map(_level, places))
+    if not all(level in known for level in levels):
+        counts = Counter(parsed := list(map(_as_parsed, known)))
+        twins = {key: level for key, level in zip(parsed, known, strict=True) if counts[key] == 1}
+        levels = [level if level in known else twins.get(_as_parsed(level), level) for level in levels]
+    return np.array(list(map(features, levels)), np.float64)[rows]
 
 
 def _words(value: Any) -> set[Any]:

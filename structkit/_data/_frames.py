@@ -131,9 +131,13 @@ def to_numpy(values: Any) -> np.ndarray:
     array = _at_once(values, types) if len(types := number_types(values)) == 1 else np.asarray(values)
     # Polars and Arrow give lists of lists, or of text, as arrays of objects within arrays.
     is_nested = array.ndim == 1 and len(array) and getattr(array[0], "dtype", int) == np.dtype(object)
-    if is_nested and (listed := getattr(values, "to_pylist", getattr(values, "to_list", None))):
-        return np.fromiter(listed(), object)
-    return array
+    is_column = hasattr(values, "to_pylist") or hasattr(values, "to_list")
+    return np.fromiter(as_list(values), object) if is_nested and is_column else array
+
+
+def as_list(values: Any) -> list[Any]:
+    """The entries of a sequence or column as Python objects. Polars and Arrow would give their own types."""
+    return getattr(values, "to_pylist", getattr(values, "to_list", lambda: list(values)))()
 
 
 def to_numbers(values: Any, name: str) -> Any:

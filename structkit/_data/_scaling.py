@@ -139,11 +139,17 @@ def outlier_clipper(X: Array, transform: Callable[[Array], Array] = _same) -> Ca
     return clipped
 
 
-def inverse_deviations(X: Array, weights: Array) -> np.ndarray:
-    """1 over each feature's standard deviation without outliers, and 1 for a feature that is constant."""
+def inverse_deviations(X: Array, weights: Array, constant: float = 1.0) -> np.ndarray:
+    """1 over each feature's standard deviation without outliers, and ``constant`` for a feature that has none."""
     clipped = outlier_clipper(X)
     spread, mean = _array.to_host(_deviations(X, weights, 2, True, clipped)), _array.to_host(means(X, weights, clipped))
-    return np.where(spread > 1e-26 * mean**2, spread, 1.0) ** -0.5
+    varies = spread > 1e-26 * mean**2
+    return np.where(varies, np.where(varies, spread, 1.0) ** -0.5, constant)
+
+
+def varying_features(X: Array, weights: Array) -> np.ndarray | None:
+    """1 for each feature that varies and 0 for the others; None for word counts, whose unused columns are harmless."""
+    return None if is_like_text(X, weights) else np.sign(inverse_deviations(X, weights, 0.0))
 
 
 def is_like_text(X: Array, weights: Array = None) -> bool:
@@ -154,10 +160,11 @@ def is_like_text(X: Array, weights: Array = None) -> bool:
     return bool(shares.mean() < 0.1 and (shares.max() < 0.95 or X.shape[1] > 1000))
 
 
-def inverse_units(X: Array, weights: Array) -> np.ndarray | None:
+def inverse_units(X: Array, weights: Array, constant: float = 0.0) -> np.ndarray | None:
     """1 over a size of each feature that follows its units; None if the features evidently share theirs.
 
-    The size is the standard deviation, except that a rare indicator counts as if a tenth of the rows had it.
+    The size is the standard deviation, except that a rare indicator counts as if a tenth of the rows had it. A
+    constant feature has no size by which to judge a later change, and gets ``constant``.
     """
 
     def off_unit_length(block: Array, w: Array) -> tuple[Array]:
@@ -165,7 +172,7 @@ def inverse_units(X: Array, weights: Array) -> np.ndarray | None:
 
     if is_like_text(X, weights) or (X.shape[1] >= 16 and weighted_means(off_unit_length, X, weights)[0] < 1e-3):
         return None
-    scale, clipped = inverse_deviations(X, weights), outlier_clipper(X)
+    scale, clipped = inverse_deviations(X, weights, constant), outlier_clipper(X)
     fourth = _deviations(X, weights, 4, True, lambda block: scaled_columns(clipped(block), scale))
     return scale / np.sqrt(np.maximum(_array.to_host(fourth) / 12, 1.0))
 
@@ -176,7 +183,7 @@ def inverse_stream_units(X: Array, weights: Array) -> np.ndarray | None:
     A sorted stream starts in a corner of its data, where like features spread unequally. The feature that it is sorted
     by has hardly begun to spread, so its magnitude stands for its size.
     """
-    if (scale := inverse_units(X, weights)) is None:
+    if (scale := inverse_units(X, weights, constant=1.0)) is None:
         return None
     sample = dense(_array.to_host(X[:: max(1, X.shape[0] // _SAMPLE_ROWS)])).astype(np.float64)
     steps, ranges = np.diff(sample, axis=0), np.ptp(sample, axis=0)

@@ -6,11 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from .._backend import _array
-from .._data._scaling import deviations, outlier_clipper
+from .._data._scaling import deviations, outlier_clipper, varying_features
 from .._data._strings import holds_strings
 from ._base import Kernel
 from ._numeric import Gaussian, Laplacian, Matern
 from ._strings import Substrings
+
+# On fewer rows a kernel of the largest feature alone can win by chance, and then extrapolates wildly along it.
+_FEWEST_ROWS = 30
 
 
 def first_choices(X: Any) -> list[Kernel]:
@@ -18,13 +21,17 @@ def first_choices(X: Any) -> list[Kernel]:
     if holds_strings(X):
         return [Substrings()]
     X = _array.to_host(Gaussian().check(X))
-    options: list[str | None] = [None]
+    # A feature that is constant in training, such as the day's date, may be far off in a query.
+    has_constants = (varying := varying_features(X, None)) is not None and not varying.all()
+    options: list[str | None] = ["varying" if has_constants else None]
     variances = deviations(X, None, 2, transform=outlier_clipper(X))
     variances = variances[variances > 0]
     # Scaling up a sparse table's rare features only adds noise.
     stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)
     if len(variances) and variances.max() > 4 * variances.min() and stored > 0.1 * np.prod(X.shape):
-        options.append("features")
+        if X.shape[0] < _FEWEST_ROWS:
+            return [Gaussian(normalize="units")]
+        options.append("units" if has_constants else "features")
     lengths = np.sqrt((X.astype(np.float64) ** 2).sum(axis=1))
     if X.shape[1] >= 16 and lengths.std() > 0.1 * lengths.mean():
         options.append("rows")

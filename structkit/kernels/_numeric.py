@@ -19,6 +19,7 @@ from .._data._scaling import (
     outlier_clipper,
     scaled_columns,
     unit_rows,
+    varying_features,
 )
 from .._saving import saves
 from ._base import TiledKernel
@@ -26,7 +27,12 @@ from ._base import TiledKernel
 # The polynomial factor of the Matern kernels that have a closed form.
 _HALF_INTEGER_MATERN = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
 
-_COLUMN_SCALES = {"features": inverse_deviations, "units": inverse_units, "stream": inverse_stream_units}
+_COLUMN_SCALES = {
+    "features": inverse_deviations,
+    "units": inverse_units,
+    "stream": inverse_stream_units,
+    "varying": varying_features,
+}
 
 # A default width gives way to one that is this many times as large.
 _OUTGROWN = 2.0
@@ -99,10 +105,11 @@ class Gaussian(RadialKernel):
     gamma : float, optional
         By default 1 over the sum of the features' variances, with gross outliers clipped. The fitted kernel has
         it as ``gamma_``.
-    normalize : {None, "features", "rows", "units", "stream"}
+    normalize : {None, "features", "rows", "units", "stream", "varying"}
         Measure distances after scaling each feature to unit variance, or each sample to unit length. ``"units"`` is
-        like ``"features"``, but does not blow up rare values, and leaves word counts and rows of unit length alone.
-        ``"stream"`` is ``"units"`` for first rows that may be sorted: it scales only if ranges differ twentyfold.
+        like ``"features"``, but does not blow up rare values, ignores features that are constant in training, and
+        leaves word counts and rows of unit length alone. ``"varying"`` only ignores the constant ones. ``"stream"`` is
+        for first rows that may be sorted: it scales only if ranges differ twentyfold, and ignores nothing.
 
     Examples
     --------
@@ -136,7 +143,7 @@ class Laplacian(RadialKernel):
     ----------
     gamma : float, optional
         By default 1 over the sum of the features' mean absolute deviations.
-    normalize : {None, "features", "rows", "units", "stream"}
+    normalize : {None, "features", "rows", "units", "stream", "varying"}
         As for `Gaussian`.
     """
 
@@ -166,7 +173,7 @@ class Matern(RadialKernel):
         need Bessel functions, and are far slower.
     gamma : float, optional
         1 over the length scale. By default 1 over the root of the sum of the features' variances.
-    normalize : {None, "features", "rows", "units", "stream"}
+    normalize : {None, "features", "rows", "units", "stream", "varying"}
         As for `Gaussian`.
     """
 

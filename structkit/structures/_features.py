@@ -9,6 +9,7 @@ from scipy import sparse
 from .._backend import _array
 from .._backend._memory import require_memory
 from .._base import Array
+from .._data._frames import as_list, column_names
 from .._data._inputs import check_features
 from .._data._labels import join_rows, row_finder
 from .._data._scaling import scaled_columns, shifted
@@ -27,7 +28,7 @@ def as_examples(X: Any) -> list[Any]:
         raise ValueError(f"X is one {type(X).__name__}. {_FORM}.")
     if len(X) == 0:
         raise ValueError(f"X has no sequences or other examples. {_FORM}.")
-    return list(X)
+    return as_list(X)
 
 
 def is_wide(X: Array) -> bool:
@@ -140,10 +141,8 @@ def _joined(items: list[Any], suffix: str) -> tuple[Table, list[Any] | None]:
     for row in rows:
         if tables[row].shape[1] != width:
             raise ValueError(f"X[{row}]{suffix} has {tables[row].shape[1]} features, but X[{rows[0]}] has {width}.")
-        if hasattr(items[row], "columns"):
-            names = names or list(items[row].columns)
-            if list(items[row].columns) != names:
-                raise ValueError(f"X[{row}]{suffix} has other columns than the frames before it. Use one order.")
+        if (own := column_names(items[row])) is not None and own != (names := names or own):
+            raise ValueError(f"X[{row}]{suffix} has other columns than the frames before it. Use one order.")
     try:
         return Table(check_features(_stacked([tables[row] for row in rows])), counts), names
     except (TypeError, ValueError):

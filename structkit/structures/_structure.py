@@ -13,7 +13,7 @@ from .._backend._batches import object_array
 from .._backend._memory import require_memory
 from .._base import Component
 from .._data._axis import Axis
-from .._data._frames import is_missing
+from .._data._frames import as_list, is_missing
 from .._data._labels import join_rows, row_finder, split_rows
 from .._saving import saves
 from ._features import Features, as_examples
@@ -237,7 +237,7 @@ def as_outputs(Y: Any, name: str, n: int | None = None) -> list[Any]:
         raise ValueError(f"{name} must be a list with one output per row; got {type(Y).__name__}.")
     if n not in (None, len(Y)):
         raise ValueError(f"X has {n} sequences or other examples, but {name} has {len(Y)}. Give one output for each.")
-    return list(np.asarray(Y) if hasattr(Y, "columns") else Y)
+    return as_list(np.asarray(Y) if hasattr(Y, "columns") else Y)
 
 
 def entries(rows: list[Any], name: str, expected: np.ndarray | None = None) -> tuple[list[Any], np.ndarray]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
@@ -339,3 +339,11 @@ def test_a_huge_set_of_long_rankings_is_refused_before_it_is_listed(monkeypatch,
     with pytest.raises(ValueError, match="row 0 has more than max_size"):
         model.predict_set(X)
     assert asked == [8]
+
+
+def test_a_class_that_only_calibration_rows_have_is_in_every_set(rng):
+    X = rng.normal(size=(80, 2))
+    y = np.where(X[:, 0] > 0, "up", "down")
+    y[next(ShuffleSplit(1, test_size=0.25, random_state=0).split(X))[1][0]] = "rare"
+    model = ConformalPredictor(StructuredPredictor(Multiclass()), by="class", random_state=0).fit(X, y)
+    assert all("rare" in list(found) for found in model.predict_set(X))

@@ -163,3 +163,11 @@ def test_a_slow_decoder_judges_few_settings(rng, regressor, monkeypatch, no_riva
 def test_a_query_that_repeats_a_copied_row_stays_near_its_output(rng):
     X, y, rows = rng.normal(size=(100, 3)), rng.normal(size=100), np.arange(130) % 100
     assert -StructuredPredictorCV(Reals()).fit(X[rows], y[rows]).score(X, y) < 0.2
+
+
+@pytest.mark.parametrize(("cv", "groups"), [(3, None), (None, np.arange(300) // 3)])
+def test_a_small_target_keeps_its_accuracy_on_folds(rng, cv, groups):
+    X = rng.normal(size=(500, 4))
+    Y = np.c_[np.sin(2 * X[:, 0]), 1000 * (X[:, 1] + rng.normal(size=500))]
+    predicted = StructuredPredictorCV(Reals(), cv=cv).fit(X[:300], Y[:300], groups=groups).predict(X[300:])
+    assert np.mean((predicted - Y[300:])[:, 0] ** 2) < 0.02 * Y[:, 0].var()

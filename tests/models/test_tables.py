@@ -1,5 +1,7 @@
 """Any table as X: what each kind of column becomes, in every library, and after saving."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -266,3 +268,69 @@ def test_a_column_that_was_empty_in_training_is_ignored(rng, tmp_path, dtype, la
     save(StructuredPredictor(Reals()).fit(X.assign(pool=pd.Series([None] * 40, dtype=dtype)), y), tmp_path / "model")
     found = load(tmp_path / "model").predict(queries.assign(pool=[later] * 6))
     assert_allclose(found, StructuredPredictor(Reals()).fit(X, y).predict(queries), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [StructuredPredictor, StructuredPredictorCV])
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array, pd.DataFrame])
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_column_that_was_constant_in_training_may_change(rng, kind, hold, unit):
+    X = np.c_[rng.normal(size=(80, 2)) * [1, unit], np.full(80, 1.6e9)]
+    model = kind(Reals()).fit(hold(X[:60]), X[:60, 0] + X[:60, 1] / unit)
+    assert_allclose(model.predict(hold(X[60:] + np.array([0, 0, 86_400]))), model.predict(hold(X[60:])), atol=1e-9)
+
+
+def test_a_search_on_twenty_rows_does_not_follow_the_largest_column(rng):
+    X = np.c_[rng.normal(size=(500, 4)), 1e4 * rng.lognormal(size=500)]
+    y = X[:, :4].sum(axis=1) / 4 + np.log(X[:, 4])
+    scores = [
+        StructuredPredictorCV(Reals()).fit(X[rows], y[rows]).score(X, y) for rows in np.arange(160).reshape(8, 20)
+    ]
+    assert -min(scores) < y.var()
+
+
+@pytest.mark.parametrize("mark", ["?", "", " NA", "null"])
+@pytest.mark.parametrize("column", [np.arange(20.0), pd.date_range("2020", periods=20).astype(str)], ids=["x", "date"])
+def test_a_usual_mark_is_a_gap_even_if_training_had_none(column, mark):
+    model = StructuredPredictor(Reals()).fit(pd.DataFrame({"c": column}), np.arange(20.0) ** 2)
+    assert_allclose(*(model.predict(pd.DataFrame({"c": [column[3], gap]})) for gap in (mark, None)))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["01", "02", "X"],
+        ["1.0", "2.50", "other"],
+        ["TRUE", "FALSE", "unknown"],
+        ["", "a", "b"],
+        list(pd.date_range("2020", periods=3)),
+        [f"{code:05}" for code in range(60)],
+    ],
+    ids=lambda levels: str(levels[0]),
+)
+@pytest.mark.parametrize("ordered", [False, True])
+def test_levels_are_known_after_a_reader_has_parsed_them(levels, ordered):
+    X = pd.DataFrame({"c": pd.Categorical(levels * 3, levels, ordered), "k": 1})
+    table, some = Table(X, None), X[: max(2, len(levels) - 1)]
+    assert_array_equal(table.features(pd.read_csv(io.StringIO(some.to_csv(index=False)))), table.features(some))
+
+
+def test_levels_that_parse_alike_stay_apart():
+    table = Table(X := pd.DataFrame({"c": pd.Categorical(["1.1", "1.10"] * 2)}), None)
+    assert_array_equal(table.features(X[:2]), np.eye(2))
+
+
+def test_lists_of_whole_numbers_that_differ_in_length_are_tags():
+    X = pd.DataFrame({"tags": [[7], [7, 9], [9]] * 2})
+    assert_array_equal(Table(X, None).features(X[:3]), [[1, 0], [1, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("queries", [pd.DataFrame({"v": [np.nan] * 5}), pl.DataFrame({"v": [None] * 5})])
+def test_queries_may_lack_every_vector(rng, queries):
+    vectors = rng.normal(size=(9, 3))
+    assert_allclose(Table(pd.DataFrame({"v": list(vectors)}), None).features(queries), [vectors.mean(axis=0)] * 5)
+
+
+def test_plain_numbers_are_not_taken_for_dates():
+    X = pd.DataFrame({"month": pd.period_range("2020", periods=9, freq="M")})
+    with pytest.raises(ValueError, match="'month' holds plain numbers, but had dates"):
+        Table(X, None).features(pa.Table.from_pandas(X))

@@ -5,6 +5,7 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.base import clone
@@ -402,3 +403,15 @@ def test_a_sequence_of_weight_zero_leaves_no_trace():
     assert b"Secret" not in pickle.dumps(model)
     with pytest.raises(ValueError, match="row 6 has 1 labels"):
         model.fit(X, [*Y[:-1], ["O"]], weights)
+
+
+@pytest.mark.parametrize("hold", [pd.Series, pl.Series, pa.array])
+def test_sentences_and_tags_may_be_columns_of_any_library(hold):
+    X, Y = [[{"word": "a"}, {"word": "b"}], [{"word": "b"}]] * 5, [["x", "y"], ["y"]] * 5
+    assert SequenceTagger().fit(hold(X), hold(Y)).predict(hold(X)).tolist() == Y
+
+
+@pytest.mark.parametrize("hold", [pl.DataFrame, pa.table])
+def test_a_sequence_may_be_a_frame_of_any_library(hold):
+    X, Y = [hold({"a": [0.0, 5.0 + row / 9], "b": [1.0, 2.0]}) for row in range(10)], [["x", "y"]] * 10
+    assert SequenceTagger().fit(X, Y).predict(X).tolist() == Y

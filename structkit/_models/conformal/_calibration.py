@@ -97,7 +97,7 @@ class Calibrated(Component):
         if isinstance(final_model(estimator)[0], Predictor):  # experts seed themselves, each differently
             estimator = seeded(estimator, int(check_random_state(self.random_state).randint(2**31)))
         if isinstance(model := final_model(estimator)[0], Predictor):
-            model.space = _able_to_score(model.space, y, train)
+            model.space = _with_all_classes(model.space, y) if self.by else _able_to_score(model.space, y, train)
         twin._columns = train if pairwise else None
         X_train, y_train, groups = (take_rows(data, train) for data in (X, y, groups))
         twin.estimator_ = fit_in_groups(estimator, twin._inputs(X_train), y_train, groups)
@@ -218,6 +218,19 @@ def rank(n: int, coverage: float, name: str = "coverage") -> int:
             f"got {n} sample(s). Give more rows, or lower it."
         )
     return position - 1
+
+
+def _with_all_classes(space: Any, y: Any) -> Any:
+    """The space with the labels of all rows, so that one which only calibration rows have gets its own limit."""
+    space = space.with_labels_of(y)
+    is_open = (
+        label_space(space) is not None
+        and getattr(space, "labels", ()) is None
+        and getattr(space, "hierarchy", None) is None
+    )
+    if is_open and space.estimator_type == "classifier":
+        return clone(space).set_params(labels=clone(space).fit(y).classes_)
+    return space
 
 
 def _able_to_score(space: Any, y: Any, train: np.ndarray) -> Any:

@@ -83,9 +83,9 @@ class StructuredPredictorCV(Predictor):
     -----
     A stand-in for the learnt kernel scores a third of the rows (up to 300 rows, all three thirds), or each fold in
     turn. The model's own kernel then learns on from all rows. A Gaussian cannot win by neglecting a target in
-    small units. Under leave-one-out, up to 64 targets without gaps get ``Penalties``, for each target or each principal
-    direction of the estimates, if that lowers the squared error by 2% and 2.5 standard errors. A loss with several
-    columns for one label, such as F1, gets none.
+    small units. Up to 64 targets without gaps get ``Penalties``, for each target or each principal direction of the
+    estimates, if that lowers the squared error by 2% and 2.5 standard errors; on folds, only if their sizes differ
+    tenfold. A loss with several columns for one label, such as F1, gets none.
 
     Ranges reach from ``10^-6`` to ``10^9`` times the default ``reg``, and from ``4^-6`` to ``4^12`` times the default
     ``gamma``. Steps that promise too little to reach the best loss are left out. Kernel families are screened on 1,250

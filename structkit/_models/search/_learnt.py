@@ -95,8 +95,8 @@ class LearntSearch:
             self.encoding = Encoding(trials.model.space, trials.model.regressor, self.pool.Y, self.pool.weights)
         X, table = _array.to_host(self.pool.X), training.table
         self.pool = self.pool._replace(X=X)
-        #: Whether a kernel will be learnt, and whether it is the favourite.
-        self.can_learn = self.is_trusted = False
+        #: Whether a kernel will be learnt, whether it is the favourite, and whether the inputs speak against that.
+        self.can_learn = self.is_trusted = self.is_doubtful = False
         if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind not in "biuf" or X.shape[1] > _MOST_FEATURES:
             return
         if whole.n_rows < _FEWEST_ROWS or not (self.uses_loo or len(whole.folds()) <= _MOST_FOLDS):
@@ -106,7 +106,9 @@ class LearntSearch:
         self.families = np.arange(X.shape[1]) if table is None else table.families
         self.can_learn = bool(np.ptp(sample, axis=0).any()) and not (is_plain and is_like_text(sample))
         # Rows that depend on each other can mislead the likelihood.
-        self.is_trusted = self.can_learn and groups is None and not _are_of_a_kind(sample, is_plain)
+        self.is_doubtful = groups is not None or _are_of_a_kind(sample, is_plain)
+        # The task loss alone would choose a kernel for the largest target.
+        self.is_trusted = self.can_learn and (not self.is_doubtful or self._has_unlike_units())
 
     def run(self, search_fixed: Callable[[Score | None], None]) -> None:
         """Score the favourite of the learnt and the fixed kernels, then the other, then a penalty for each target.
@@ -130,7 +132,9 @@ class LearntSearch:
                 with trials.challenge(1.0, 0.01, self._neglects_a_target):
                     search_fixed(trusted)
             stage, score = (stand_ins, score) if trials.leader in own else (stage, None)
-        if self.uses_loo and trials.leader is not None and not stage.is_slow and self._has_separate_targets():
+        # On folds they cost several fits, which only a target in small units repays.
+        wants_penalties = self._has_separate_targets() if self.uses_loo else self._has_unlike_units()
+        if wants_penalties and trials.leader is not None and not stage.is_slow:
             rows = self._places(stage.data.numbers)
             tune_penalties(trials, stage, self.encoding.T[rows], self._coordinates[rows], self._factors(stage), score)
 
@@ -141,10 +145,13 @@ class LearntSearch:
         labels = label_space(self.encoding.space)
         return labels is None or self._coordinates.shape[1] <= len(labels.alphabet_)
 
+    def _has_unlike_units(self) -> bool:
+        return self._has_separate_targets() and bool(_are_small(_sizes(dense(self._coordinates))).any())
+
     def _is_enough(self) -> bool:
         """Whether no fixed kernel need be tried beside a trusted one."""
         whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
-        return whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None
+        return not self.is_doubtful and (whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None)
 
     def _neglects_a_target(self, learnt: list[HeldOut], fixed: list[HeldOut]) -> bool:
         """Whether a fixed kernel is far worse on a target in small units, which the task loss cannot see."""
@@ -159,8 +166,7 @@ class LearntSearch:
             np.vstack([part.estimates[:, :r] - T[self._places(part.rows)] for part in own]) for own in (learnt, fixed)
         )
         old, new = (np.nansum(own**2, axis=0) / len(own) for own in gaps)
-        is_small = _UNLIKE_UNITS * (sizes := _sizes(T)) < sizes.max()
-        return bool((is_small & (sizes > 0) & (new > 2 * old + _NOTICED * sizes**2)).any())
+        return bool((_are_small(sizes := _sizes(T)) & (new > 2 * old + _NOTICED * sizes**2)).any())
 
     @cached_property
     def _coordinates(self) -> Array:
@@ -275,6 +281,10 @@ def _sizes(T: np.ndarray) -> np.ndarray:
     T = np.nan_to_num(_centred(T))
     low, high = np.quantile(T[:: len(T) // 1000 + 1], [0.25, 0.75], axis=0)
     return np.where(high > low, T.std(axis=0), np.ptp(T, axis=0) / 2)
+
+
+def _are_small(sizes: np.ndarray) -> np.ndarray:
+    return (sizes > 0) & (_UNLIKE_UNITS * sizes < sizes.max())
 
 
 def _learning_targets(T: Array) -> np.ndarray:

@@ -96,7 +96,7 @@ class Preimages:
             points = kernel.transform(Z)
             terms = beta * kernel.tile(points, centres) if terms is None else terms
             slopes = _radial_slopes(kernel, points, centres, terms)
-            return slopes if kernel.normalize is None else slopes * kernel.scale_
+            return slopes if kernel.normalize is None or kernel.scale_ is None else slopes * kernel.scale_
 
         def weighted_sum(points: np.ndarray) -> np.ndarray:
             return (beta * kernel.tile(kernel.transform(points), centres)).sum(axis=1)
