@@ -117,3 +117,10 @@ def test_a_regressor_without_weights_learns_the_shares_themselves():
     model = QueryRanker("pairwise", KNeighborsRegressor(1), cv=2).fit(X, grades, groups)
     data = Judged(X, grades.astype(float), groups, Relevance("pairwise").make_loss())
     assert_allclose(model.decision_function(X), data.targets[:, 0] * data.weights / data.weights.mean())
+
+
+def test_a_feature_that_was_constant_in_training_may_change(rng):
+    X, grades, groups = documents(rng)
+    then, now = (np.c_[X, np.full(len(X), day)] for day in (100.0, 200.0))
+    ranker = QueryRanker().fit(then, grades, groups=groups)
+    assert_allclose(ranker.decision_function(now), ranker.decision_function(then))

@@ -44,9 +44,9 @@ def fit_kernels(sample: Judged, others: Iterable[Judged], cv: int, random: np.ra
     parts = list(map(sample.take, folds))
 
     def attempt(family: Any, width: int, count: int) -> _Trial:
-        gamma = family(normalize="features").fit(sample.X).gamma_ * _WIDTHS[width]
+        gamma = family(normalize="units").fit(sample.X).gamma_ * _WIDTHS[width]
         features = Nystrom.on_rows(
-            family(gamma, normalize="features").fit(sample.X), sample.X, np.sort(centres[:count])
+            family(gamma, normalize="units").fit(sample.X), sample.X, np.sort(centres[:count])
         )
         scores, sums, shifts = _held_out_scores(features, parts)
         best = min(losses := sample.losses(folds, scores), key=np.mean)
