@@ -96,7 +96,8 @@ def _ratio(size: dict, peer: str) -> float:
 def _cell(size: dict, peer: str) -> str:
     ours, theirs = size["sides"][OURS], size["sides"][peer]
     memory = f", {ours['bytes'] / 1e6:.0f}/{theirs['bytes'] / 1e6:.0f} MB" if "bytes" in ours else ""
-    return f"**{_ratio(size, peer):.1f}x**, {seconds(ours['seconds'])}, {ours['loss']:.4g}/{theirs['loss']:.4g}{memory}"
+    ratio = _ratio(size, peer)
+    return f"**{ratio:.{1 if ratio >= 0.1 else 3}f}x**, {seconds(ours['seconds'])}, {ours['loss']:.4g}/{theirs['loss']:.4g}{memory}"
 
 
 def _rows(name: str, result: dict):
@@ -173,7 +174,7 @@ def _headline(results: dict) -> str:
         f"an exact fit on {fit['rows']:,} rows runs at "
         f"{_ratio(fit, 'scikit-learn'):.1f}x the speed of scikit-learn in {memory:.0%} of its memory, prediction at "
         f"{_ratio(predict, 'scikit-learn'):.1f}x, and a search over ten penalties at "
-        f"{_ratio(search, '`GridSearchCV`'):.1f}x. The fastest peer wins "
+        f"{_ratio(search, '`GridSearchCV`'):.1f}x its `GridSearchCV`. The fastest peer wins "
         f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} timings of whole jobs."
     )
     return textwrap.fill(text, 120)

@@ -45,9 +45,7 @@ def fit_kernels(sample: Judged, others: Iterable[Judged], cv: int, random: np.ra
 
     def attempt(family: Any, width: int, count: int) -> _Trial:
         gamma = family(normalize="units").fit(sample.X).gamma_ * _WIDTHS[width]
-        features = Nystrom.on_rows(
-            family(gamma, normalize="units").fit(sample.X), sample.X, np.sort(centres[:count])
-        )
+        features = Nystrom.on_rows(family(gamma, normalize="units").fit(sample.X), sample.X, np.sort(centres[:count]))
         scores, sums, shifts = _held_out_scores(features, parts)
         best = min(losses := sample.losses(folds, scores), key=np.mean)
         # A ranking's loss is noisy, so the penalty is the middle of those that do about as well.
