@@ -96,8 +96,8 @@ def _ratio(size: dict, peer: str) -> float:
 def _cell(size: dict, peer: str) -> str:
     ours, theirs = size["sides"][OURS], size["sides"][peer]
     memory = f", {ours['bytes'] / 1e6:.0f}/{theirs['bytes'] / 1e6:.0f} MB" if "bytes" in ours else ""
-    ratio = _ratio(size, peer)
-    return f"**{ratio:.{1 if ratio >= 0.1 else 3}f}x**, {seconds(ours['seconds'])}, {ours['loss']:.4g}/{theirs['loss']:.4g}{memory}"
+    ratio = f"{_ratio(size, peer):.{1 if _ratio(size, peer) >= 0.1 else 3}f}"
+    return f"**{ratio}x**, {seconds(ours['seconds'])}, {ours['loss']:.4g}/{theirs['loss']:.4g}{memory}"
 
 
 def _rows(name: str, result: dict):
@@ -195,7 +195,11 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for 'module: name'; or 'cold'")
     parser.add_argument("--redraw", action="store_true", help="measure nothing, and only rewrite the docs")
     arguments, stored = parser.parse_args(), json.loads(RESULTS.read_text())
-    results = {name: stored[name] for name in [*(job.name for _, job in find_jobs()), COLD_START] if name in stored}
+    names = [*(job.name for _, job in find_jobs()), COLD_START]
+
+    def current() -> dict:
+        return {name: stored[name] for name in names if name in stored}
+
     if not arguments.redraw:
         require_full_speed_blas()
         jobs = [] if arguments.pattern == "cold" else find_jobs(arguments.pattern)
@@ -203,11 +207,11 @@ def main() -> None:
         if arguments.pattern in ("", "cold"):
             tasks[COLD_START] = measure_cold_start
         for name, task in tasks.items():
-            start, results[name] = time.perf_counter(), task()
+            start, stored[name] = time.perf_counter(), task()
             # An interrupted run keeps what it has measured.
-            RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+            RESULTS.write_text(json.dumps(current(), indent=1) + "\n")
             print(f"{name}: measured in {time.perf_counter() - start:.0f} s", flush=True)
-    write(results)
+    write(current())
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from ..parallel import Rows, Shards, spans
 
 # Inputs repeat by nature once this share of the repeated rows has an input that is also found with another output.
 _CONTRADICTED = 0.1
-_BLOCK_ENTRIES = 2**18
+_BLOCK_ENTRIES, _PROBED_ROWS = 2**18, 256
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -42,7 +42,11 @@ def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) ->
         # Equal rows are then chance, unless outputs are too fine to coincide, or the whole table is there many times.
         is_fine = np.bincount(outputs[leaders])[outputs[leaders]] == 1
         # Nor does chance repeat each of many inputs equally often, as a table that was labelled twice does.
-        is_relabelled = np.gcd.reduce(repeats) > 1 and not take_few_values()
+        # Or repeat a measurement with the same output nine times in ten, as copies with a few corrections do.
+        np.maximum.at(agreeing := np.zeros(len(firsts)), inputs, size)
+        mostly_agree = agreeing[repeats > 1].sum() > (1 - _CONTRADICTED) * repeats[repeats > 1].sum()
+        is_unlikely = np.gcd.reduce(repeats) > 1 or (mostly_agree and _are_measured(X, rows[firsts]))
+        is_relabelled = is_unlikely and not take_few_values()
         if min(is_fine.mean(), is_fine[pairs].mean()) < 1 - _CONTRADICTED and not is_relabelled:
             size = np.full(len(rows), np.gcd.reduce(counts))
     elif len(firsts) ** 2 <= len(rows):
@@ -56,6 +60,20 @@ def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) ->
     within_run: Array = place - (np.cumsum(counts) - counts)[pairs[order]]
     origins[rows[order]] = rows[order[place - within_run % size[order]]]
     return origins
+
+
+def without_copies(train: np.ndarray, test: np.ndarray, origins: np.ndarray | None) -> np.ndarray:
+    """The ``train`` rows that have no copy in ``test``. A user's groups may share copies."""
+    return train if origins is None else train[~np.isin(origins[train], origins[test])]
+
+
+def _are_measured(X: Any, rows: np.ndarray) -> bool:
+    """Whether one column by itself tells these distinct inputs apart."""
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) != 2 or _PROBED_ROWS * shape[1] > 4 * _BLOCK_ENTRIES:
+        return False
+    columns = _columns(take_rows(X, rows[:_PROBED_ROWS]))
+    return any(len(distinct(column)[0]) >= 0.9 * len(column) for column in columns)
 
 
 def _fill_a_grid(X: Any, rows: np.ndarray) -> bool:

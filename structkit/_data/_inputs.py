@@ -12,7 +12,7 @@ from .._backend._batches import object_array
 from .._base import Array
 from ..parallel import Shards
 from ._frames import to_numpy
-from ._validation import check_matrix, check_sample_weight
+from ._validation import check_matrix, check_sample_weight, count_rows
 
 _FLOATS = (np.float64, np.float32)
 
@@ -79,3 +79,10 @@ def check_weights(sample_weight: Any, X: Array, n: int) -> Weights:
     total, n_positive = values.total(lambda w: (w.sum(), np.count_nonzero(w)))
     check_sample_weight([total], 1)
     return Weights(values, total, n_positive)
+
+
+def weighs_nothing(sample_weight: Any, X: Any, y: Any) -> bool:
+    """Whether a chunk in memory has only rows of weight 0, so that it changes no model."""
+    if sample_weight is None or isinstance(X, Shards):
+        return False
+    return not check_sample_weight(_array.to_host(sample_weight), count_rows(X, y), all_zero=True).any()

@@ -8,6 +8,7 @@ from sklearn.multioutput import MultiOutputRegressor
 
 from .._backend._batches import take_rows, weighted_stand_ins, with_column
 from .._base import Array, IncompatibleError, TooLargeError
+from .._data._frames import frame_library
 from .._data._inputs import check_weights
 from .._data._settings import describe_settings
 from .._data._validation import count_rows
@@ -63,6 +64,7 @@ def _grown(pair: Pair, Y: Any, weights: Array) -> tuple[Pair | None, bool]:
     given those from the start.
     """
     earlier = stream_witnesses(pair.space, Y)
+    Y = Y if frame_library(earlier) else pair.space.form_.aligned(Y, "Y")  # frames are joined by name
     old = encoded(pair.space, earlier, pair.adds_total)
     weights = None if weights is None else np.concatenate([np.ones(old.shape[0]), weights])
     encoding = Encoding(pair.space, pair.regressor, joined([earlier, Y]), weights)

@@ -149,8 +149,11 @@ def training_inputs(X: Any, regressor: Any) -> Any:
     """``X`` as shards, if ``regressor`` (or the default for None) is to read it that way."""
     if regressor is not None:
         return shards_for(X, regressor)
-    shards = as_shards(X)
-    return shards if shards is not None and (shards.is_remote or len(shards) > EXACT_ROWS) else in_memory(X)
+    if (shards := as_shards(X)) is None or not (shards.is_remote or len(shards) > EXACT_ROWS):
+        return in_memory(X)
+    # Text and dates are read in memory, where an exact or local fit would gather the rows anyway.
+    is_raw = any(dtype.kind not in "biuf" for dtype in getattr(X, "dtypes", ()))
+    return in_memory(X) if is_raw and default_regressor(len(shards), True, 1, len(X.columns)).keeps_rows else shards
 
 
 def prepare(space: Any, regressor: Any, X: Any, y: Any, sample_weight: Any, chunked: bool = False) -> Training:

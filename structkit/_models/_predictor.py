@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from .._backend import _array
 from .._backend._batches import take_rows
 from .._base import Component, IncompatibleError
-from .._data._inputs import check_weights
+from .._data._inputs import check_weights, weighs_nothing
 from .._data._scaling import row_weights
 from .._data._validation import count_rows
 from .._saving import saves
@@ -302,7 +302,8 @@ class StructuredPredictor(Predictor):
             if "pair_" not in vars(self):
                 return self._fit(space, X, y, sample_weight, chunked=True)
             pair = continued(self.space, self.regressor, self.pair_)
-            X = training_inputs(X, pair.regressor)
+            if weighs_nothing(sample_weight, X := training_inputs(X, pair.regressor), y):
+                return self
             with job(X, self.n_jobs):
                 pair = with_chunk(pair, pair.features(X), y, sample_weight)._replace(table=pair.table)
             self.pair_ = pair

@@ -154,7 +154,7 @@ def read_table(path: FilePath, *, encoding: str = "utf-8-sig", row_mark: str | N
     if not header and above and len(above[-1]) < stop - first < 2 * len(above[-1]):
         problem = "the header has too few names. Name each column, and write no row names or commas in numbers."
         raise line_error(path, lines[0], problem)
-    if header and not header[0]:
+    if header and header[0] in ("", "Unnamed: 0"):
         header, first = header[1:], first + 1  # the row index of a data frame
     rows, decimal_mark = [row if len(row) == stop - first else row[first:stop] for row in rows], "."
     if delimiter in (";", "\t"):

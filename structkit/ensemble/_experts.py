@@ -19,7 +19,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._backend._batches import dense, object_array, take_rows
 from .._backend._memory import require_memory
 from .._base import Component, check_count
-from .._data._copies import find_copies
+from .._data._copies import find_copies, without_copies
 from .._data._frames import column_names, in_column_order, in_memory, to_numpy
 from .._data._labels import narrowest
 from .._data._settings import seeded
@@ -199,15 +199,16 @@ class Experts(Component):
         trained = [name for name, estimator in named.items() if not self._is_prefit(name, estimator)]
         if trained and y is None:
             raise ValueError(f"Y is needed to train the expert {trained[0]!r}. If it is fitted, give prefit=True.")
-        units = groups
+        units, origins = groups, None
         if np.isscalar(cv):
             count = check_count(cv, "cv", low=2)
-            if trained and groups is None:
-                units = find_copies(X, y, None, any(map(_is_pairwise, named.values())))
-                count = count if units is None else min(count, len(np.unique(units)))
+            origins = find_copies(X, y, None, any(map(_is_pairwise, named.values()))) if trained else None
+            if groups is None and origins is not None:
+                units, count = origins, min(count, len(np.unique(origins)))
             cv = (KFold if units is None else GroupKFold)(count, shuffle=True, random_state=self.random_state)
         # One list of folds serves all experts, whatever the splitter's seed.
-        folds = list(cv.split(X, y, units) if hasattr(cv, "split") else cv) if trained else []
+        splits = (cv.split(X, y, units) if hasattr(cv, "split") else cv) if trained else []
+        folds = [(without_copies(train, test, origins), test) for train, test in splits]
         predictions = {
             name: _out_of_fold(estimator, X, y, groups, folds) if name in trained else _predicted(estimator, X)
             for name, estimator in named.items()

@@ -58,6 +58,10 @@ class Kernel(Component):
         """This kernel, or a copy with a new default width if these transformed samples have far outgrown its own."""
         return self
 
+    def _rescaled(self, centres: Array, X: Array) -> tuple[Self, Array]:
+        """This kernel and its ``centres``, or copies that scale the features which ``X`` is the first to vary."""
+        return self, centres
+
     def transform(self, X: Array) -> Array:
         """A checked batch as the methods below take it."""
         return X

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from .._backend import _array
+from .._backend._batches import dense
 from .._base import Array, check_choice, check_count, check_number
 from .._data._axis import Axis
 from .._data._scaling import (
@@ -83,6 +84,18 @@ class RadialKernel(_NumericKernel):
         twin.gamma_ = plain.fit(samples).gamma_
         return twin if _OUTGROWN**self.distance_power * twin.gamma_ < self.gamma_ else self
 
+    def _rescaled(self, centres: Array, X: Array) -> tuple[Self, Array]:
+        if self.normalize != "stream" or sparse.issparse(centres):
+            return self, centres
+        known, new = _array.to_host(centres), dense(_array.to_host(self.transform(X)))
+        ranges, reach = np.ptp(known, axis=0), abs(new - known[0]).max(axis=0)
+        if not (ranges.any() and (is_new := (ranges == 0) & (reach > _OUTGROWN * ranges.max())).any()):
+            return self, centres
+        twin, factors = copy(self), np.ones(len(ranges))
+        factors[is_new] = np.median(ranges[ranges > 0]) / reach[is_new]
+        twin.scale_ = factors if self.scale_ is None else factors * self.scale_
+        return twin, scaled_columns(centres, factors)
+
     def transform(self, X: Array) -> Array:
         if self.normalize == "rows":
             return unit_rows(X)
@@ -109,7 +122,8 @@ class Gaussian(RadialKernel):
         Measure distances after scaling each feature to unit variance, or each sample to unit length. ``"units"`` is
         like ``"features"``, but does not blow up rare values, ignores features that are constant in training, and
         leaves word counts and rows of unit length alone. ``"varying"`` only ignores the constant ones. ``"stream"`` is
-        for first rows that may be sorted: it scales only if ranges differ twentyfold, and ignores nothing.
+        for first rows that may be sorted: it scales only if ranges differ twentyfold, and a constant feature once it
+        varies.
 
     Examples
     --------

@@ -190,7 +190,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Component):
         # scikit-learn takes longer to find that an array has no names than a query takes.
         if type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
             validate_data(self, X := in_memory(X), "no_validation", reset=reset, skip_check_array=True, ensure_2d=False)
-            if (names := column_names(X)) and reset and all(type(name) is int for name in names):
+            if (names := column_names(X)) and reset and not all(isinstance(name, str) for name in names):
                 self._numbered_features = names
             elif names and (known := self._numbered_features) and names != known and set(names) == set(known):
                 raise ValueError(f"X has the columns {names[:10]}, but training had {known[:10]}. Order them alike.")

@@ -84,6 +84,6 @@ def test_a_pattern_replaces_only_its_own_rows(timing, page, monkeypatch):
     run("over 10", 1.0)
     readme = " ".join(page.README.read_text("utf-8").split())
     assert "3.0x the speed of scikit-learn in 25% of its memory, prediction at 3.0x" in readme
-    assert "ten penalties at 0.5x. The fastest peer wins 1 of 3 timings" in readme
+    assert "ten penalties at 0.5x its `GridSearchCV`. The fastest peer wins 1 of 3 timings" in readme
     assert "n=70, made up | scikit-learn | **3.0x**, 2 s, 0.25/0.5, 100/400 MB |" in page.PAGE.read_text("utf-8")
     assert page.PICTURE.stat().st_size

@@ -28,6 +28,9 @@ SAME_TABLE = {
     "comment": RANKING + "# checked, 3 rows\n",
     "trailing separator": RANKING.replace("\n", ",\n"),
     "index": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(RANKING.splitlines())),
+    "index, read and written again": "".join(
+        f"{i - 1 if i else 'Unnamed: 0'},{line}\n" for i, line in enumerate(RANKING.splitlines())
+    ),
     "minus sign": RANKING.replace("-", "\N{MINUS SIGN}"),
     "title with a year": "Export,2020,\n" + RANKING,
     "ordering first": "ranking,x,y\nb>c>a,0.5,-1\na>b>c,2,3.25\nc>b>a,4,5\n",

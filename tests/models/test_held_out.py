@@ -208,3 +208,19 @@ def test_a_search_refuses_outputs_that_are_all_equal(space, output):
     X = np.random.default_rng(0).normal(size=(40, 2))
     with pytest.raises(ValueError, match="same output"):
         StructuredPredictorCV(space).fit(X, np.array([output] * 40))
+
+
+def test_a_few_relabelled_copies_do_not_hide_the_others(rng):
+    rows = rng.integers(200, size=600)
+    X, y = rng.normal(size=(200, 4))[rows], rng.integers(2, size=200)[rows]
+    y[:24] ^= 1
+    assert -StructuredPredictorCV(Multiclass()).fit(X, y).best_score_ > 0.35
+
+
+def test_groups_that_share_copies_do_not_leak_them(rng):
+    X, Y = rng.normal(size=(1300, 3)), rng.normal(size=(1300, 2))
+    rows, groups = rng.permutation(np.repeat(np.arange(300), 3)), np.arange(900) // 10
+    conformal = ConformalPredictor(StructuredPredictor(Reals(), Neighbors(1)), 0.8, random_state=0)
+    assert conformal.fit(X[rows], Y[rows], groups=groups).covers(X[300:], Y[300:]).mean() > 0.65
+    experts = Experts({"nearest": StructuredPredictor(spaces.Multilabel(), Neighbors(1))})
+    assert (experts.fit_transform(X[rows], Y[rows] > 0, groups=groups)[:, 0] != (Y[rows] > 0)).mean() > 0.4

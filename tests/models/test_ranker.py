@@ -124,3 +124,9 @@ def test_a_feature_that_was_constant_in_training_may_change(rng):
     then, now = (np.c_[X, np.full(len(X), day)] for day in (100.0, 200.0))
     ranker = QueryRanker().fit(then, grades, groups=groups)
     assert_allclose(ranker.decision_function(now), ranker.decision_function(then))
+
+
+def test_numbered_columns_are_matched_by_name(rng):
+    X, grades, groups = documents(rng)
+    ranker = QueryRanker().fit(frame := pd.DataFrame(X), grades, groups=groups)
+    assert_allclose(ranker.decision_function(frame[[2, 1, 0]]), ranker.decision_function(frame))

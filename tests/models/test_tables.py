@@ -334,3 +334,17 @@ def test_plain_numbers_are_not_taken_for_dates():
     X = pd.DataFrame({"month": pd.period_range("2020", periods=9, freq="M")})
     with pytest.raises(ValueError, match="'month' holds plain numbers, but had dates"):
         Table(X, None).features(pa.Table.from_pandas(X))
+
+
+@pytest.mark.parametrize("names", [[400.5, 401.0], pd.MultiIndex.from_product([["a"], ["max", "min"]])], ids=str)
+def test_columns_whose_names_are_no_text_are_not_read_by_position(rng, names):
+    X = pd.DataFrame(rng.normal(size=(20, 2)), columns=names)
+    with pytest.raises(ValueError, match="Order them alike"):
+        StructuredPredictor(Reals()).fit(X, X.iloc[:, 0]).predict(X.iloc[:, ::-1])
+
+
+def test_a_dask_frame_with_text_is_read_as_it_is_in_memory(rng):
+    X = pd.DataFrame({"x": rng.normal(size=40), "town": rng.choice(["Oslo", "Lima"], 40)})
+    y, lazy = X["x"] + (X["town"] == "Oslo"), pytest.importorskip("dask.dataframe").from_pandas(X, 2)
+    found = StructuredPredictor(Reals()).fit(lazy, y).predict(lazy)
+    assert_allclose(np.asarray(found), StructuredPredictor(Reals()).fit(X, y).predict(X))

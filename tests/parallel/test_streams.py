@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,19 @@ from structkit.datasets import make_ratings
 from structkit.kernels import Gaussian
 from structkit.operators import Covariance
 from structkit.regressors import LinearRidge, NystromRidge, SketchedRidge
-from structkit.spaces import Multiclass, Multilabel, Ordinal, Product, Rankings, Reals, Relevance, Strings
+from structkit.spaces import (
+    Multiclass,
+    Multilabel,
+    Ordinal,
+    Pinball,
+    Product,
+    Rankings,
+    Reals,
+    Relevance,
+    Simplex,
+    Sphere,
+    Strings,
+)
 
 
 def streamed(model, X, Y, stops, w=None):
@@ -174,3 +187,31 @@ def test_a_stream_of_strings_may_drift(rng, model):
     old, new = (list(map("".join, rng.choice(list(letters), (n, 3)))) for letters, n in (("ab", 1000), ("yz", 300)))
     model = clone(model).set_params(random_state=0).partial_fit(old, np.zeros(1000)).partial_fit(new, np.ones(300))
     assert model.predict(old).mean() < 0.2 < 0.6 < model.predict(new).mean()
+
+
+@pytest.mark.parametrize(("space", "order"), [(Sphere(), 2), (Simplex("fisher"), 1)], ids=repr)
+def test_outputs_that_are_normalised_on_reading_can_be_streamed(rng, space, order):
+    Y = np.exp(X := rng.normal(size=(200, 3)))
+    Y /= np.linalg.norm(Y, order, axis=1)[:, None]
+    model = StructuredPredictor(space, LinearRidge(reg=1e-3))
+    assert_allclose(streamed(model, X, Y, [50, 100, 150]).predict(X[:9]), model.fit(X, Y).predict(X[:9]), atol=1e-6)
+
+
+def test_a_chunk_of_quantile_targets_is_matched_by_name(rng):
+    Y = pd.DataFrame((X := rng.normal(size=(200, 2))) * [1, 100], columns=["a", "b"])
+    first = StructuredPredictor(Reals(Pinball([0.1, 0.9])), LinearRidge()).partial_fit(X[:100], Y[:100])
+    found = (deepcopy(first).partial_fit(X[100:], Y[100:][names]).predict(X) for names in (["a", "b"], ["b", "a"]))
+    assert_allclose(*found)
+
+
+def test_a_feature_that_starts_constant_is_scaled_once_it_varies(rng):
+    X = np.c_[rng.normal(size=(2400, 2)), np.arange(2400) > 1500]
+    y, X = np.sin(X[:, 0]) + X[:, 1] + 2 * X[:, 2], X * [1, 1, 1e4]
+    assert -streamed(StructuredPredictor(Reals()), X, y, [1200, 1800]).score(X, y) < 0.01
+
+
+@pytest.mark.parametrize("model", [LinearRidge(), StructuredPredictor(Reals())], ids=repr)
+def test_a_later_chunk_of_weight_zero_changes_nothing(rng, model):
+    X, y = rng.normal(size=(60, 2)), rng.normal(size=60)
+    found = streamed(model, X, y, [40], 1.0 * (np.arange(60) < 40)).predict(X)
+    assert_allclose(found, streamed(model, X[:40], y[:40], []).predict(X))

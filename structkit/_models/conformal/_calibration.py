@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state, get_tags
 from ..._backend import _array
 from ..._backend._batches import stack, take_rows
 from ..._base import Component, IncompatibleError, check_choice, check_number
-from ..._data._copies import find_copies
+from ..._data._copies import find_copies, without_copies
 from ..._data._frames import to_numpy
 from ..._data._settings import seeded
 from ..._data._validation import count_rows
@@ -64,8 +64,9 @@ class Calibrated(Component):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train a copy of the estimator on some rows and calibrate on the others; if ``prefit``, only calibrate.
 
-        Each of the ``groups``, or else each row with its copies, stays on one side of the split. ``groups`` also
-        reach any search inside the estimator. A failed fit leaves the model as it was.
+        Each of the ``groups``, or else each row with its copies, stays on one side of the split, and no copy of a
+        calibration row trains. ``groups`` also reach any search inside the estimator. A failed fit leaves the model as
+        it was.
         """
         self._check_parameters()
         if self.prefit:
@@ -84,13 +85,14 @@ class Calibrated(Component):
         kind = ShuffleSplit if groups is None else GroupShuffleSplit
         train, held_out = next(kind(1, test_size=size, random_state=self.random_state).split(range(n), groups=groups))
         # An ensemble cannot memorise a row, and equal rows of its table are no copies.
-        is_exempt = groups is not None or isinstance(self.estimator, Ensemble) or 0 in getattr(X, "shape", ())
-        if not is_exempt and (origins := find_copies(X, y, None, pairwise)) is not None:
+        is_exempt = isinstance(self.estimator, Ensemble) or 0 in getattr(X, "shape", ())
+        origins = None if is_exempt else find_copies(X, y, None, pairwise)
+        if origins is not None and groups is None:
             # Copies take the place of their first in the shuffle, and the cut moves to the end of a set.
             places = np.concatenate([held_out, train]).argsort()[origins]
             is_held = places <= np.sort(places)[len(held_out) - 1]
             train, held_out = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-        train, held_out = np.sort(train), np.sort(held_out)
+        train, held_out = np.sort(without_copies(train, held_out, origins)), np.sort(held_out)
         rank(len(held_out) - self._floor_rows(len(held_out)), self.coverage)
 
         twin, estimator = self._unfitted_twin(), clone(self.estimator)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from ..._backend._batches import take_rows
 from ..._base import Component, check_count
-from ..._data._frames import in_memory
+from ..._data._frames import in_column_order, in_memory
 from ..._data._settings import seeded
 from ..._data._table import Table, as_table
 from ..._data._validation import check_matrix, count_rows
@@ -107,7 +107,7 @@ class QueryRanker(Component):
         self._require_fitted("members_")
         with threads(self.n_jobs):
             validate_data(self, X := in_memory(X), reset=False, skip_check_array=True, ensure_2d=False)
-            X = X if self.table_ is None else self.table_.features(X)
+            X = X if self.table_ is None else self.table_.features(in_column_order(X, self.table_.names, "X"))
             if self.regressor_ is not None:
                 return np.ravel(self.regressor_.predict(X))
             X = self.members_[0][0].kernel.check(X)

@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, check_cv
 from sklearn.utils import check_random_state, get_tags, indexable
 
 from ..._base import check_choice, check_count, check_number
-from ..._data._copies import find_copies
+from ..._data._copies import find_copies, without_copies
 from ..._data._labels import Alphabet, label_array
 from ..._data._settings import seeded
 from ..._saving import saves
@@ -47,8 +47,8 @@ class StructuredPredictorCV(Predictor):
     Each setting is decoded and scored with the space's own loss. Leave-one-out is exact and takes one
     decomposition per kernel; regressors without it are scored on five shuffled folds. Copies of a row are held out
     together. Where equal inputs often have different outputs, or the inputs take few values, equal rows count as copies
-    only if the whole table is repeated, the outputs are too fine to coincide, or each of many inputs occurs equally
-    often.
+    only if the whole table is repeated, the outputs are too fine to coincide, each of many inputs occurs equally
+    often, or equal measurements agree nine times in ten.
 
     Parameters
     ----------
@@ -279,8 +279,8 @@ class StructuredPredictorCV(Predictor):
         def folds() -> Folds:
             live = np.ones(n, bool) if weights is None else weights > 0
             splits = [(_row_numbers(a, n), _row_numbers(b, n)) for a, b in splitter.split(given, Y, groups)]
-            if origins is not None and is_count:  # the user's groups may share copies
-                splits = [(train[~np.isin(origins[train], origins[test])], test) for train, test in splits]
+            if is_count:
+                splits = [(without_copies(train, test, origins), test) for train, test in splits]
             return [(train, test) for train, test in splits if live[train].any() and live[test].any()]
 
         return folds

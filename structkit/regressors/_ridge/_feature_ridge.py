@@ -1,5 +1,6 @@
 """Ridge on finite features that approximate a kernel. Time is linear in the rows, and memory does not grow."""
 
+from copy import copy
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -53,8 +54,11 @@ class _ApproximateRidge(KernelMixin, StreamedRidge):
         old: Any = solution.features
         m, random = self._settling_rows(), np.random.RandomState(self.n_samples_fit_ % 2**32)
         is_drawn = isinstance(getattr(self, "centers", ""), str) and not self.kernel_.pairwise
-        if not is_drawn or broadcast(old.covers(X[_some_rows(X, weights, _PROBED_ROWS, random)]), X):
+        if not is_drawn or broadcast(old.covers(probed := X[_some_rows(X, weights, _PROBED_ROWS, random)]), X):
             return solution
+        old = copy(old)
+        old.kernel, old.centres = self.kernel_._rescaled(old.centres, probed)
+        self.kernel_ = old.kernel
         # Its share of the centres, or any spare room. A small chunk gets more, since what they miss of it is lost.
         count = max(m * X.shape[0] // self.n_samples_fit_, m - old.width, m // 10, 1)
         new, projection = old.merged(self._features(X, weights, random), count, m, random)

@@ -6,6 +6,7 @@ from typing import Any, Self
 from ..._backend._batches import stack
 from ..._base import Array, IncompatibleError
 from ..._data._frames import in_column_order
+from ..._data._inputs import weighs_nothing
 from ..._data._scaling import row_weights
 from ..._data._settings import describe_settings
 from ..._linalg import Iteration, check_iteration
@@ -40,7 +41,9 @@ class StreamedRidge(Ridge):
         between calls.
         """
         with fitting_lock(self):
-            return self._adopt(self._with_chunk(shards_for(X, self), y, sample_weight))
+            if weighs_nothing(sample_weight, X := shards_for(X, self), y) and "solution_" in vars(self):
+                return self
+            return self._adopt(self._with_chunk(X, y, sample_weight))
 
     def _with_chunk(self, X: Any, y: Any, sample_weight: Any) -> Self:
         twin = self._unfitted_twin()

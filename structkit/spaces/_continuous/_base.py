@@ -203,3 +203,8 @@ def _side(values: Any, missing: float, shape: tuple[int, ...]) -> np.ndarray:
 def evenly(n: int, count: int) -> np.ndarray:
     """At most ``count`` positions, spread over ``range(n)``."""
     return np.arange(min(n, count)) * n // min(n, count)
+
+
+def unless_one(sizes: np.ndarray) -> np.ndarray:
+    """Sizes to divide rows by, with 1 where only rounding differs, so that a checked row stays as it is."""
+    return np.where(abs(sizes - 1) < 1e-13, 1.0, sizes)

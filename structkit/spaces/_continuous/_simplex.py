@@ -10,7 +10,7 @@ from ..._saving import saves
 from .._decode._candidates import TrainingOutputs
 from .._decode._decoder import Decoder, Direct
 from .._loss import BilinearLoss, Loss
-from ._base import ContinuousSpace, check_table, column_label, refuse_rows, squared_lengths, stray_column
+from ._base import ContinuousSpace, check_table, column_label, refuse_rows, squared_lengths, stray_column, unless_one
 from ._sphere import SquaredAngle
 from ._wasserstein import Wasserstein
 
@@ -146,7 +146,7 @@ class Simplex(ContinuousSpace):
         if (least := shares.min()) < _ROUNDED_ZERO:
             bad |= shares.min(axis=1) < _ROUNDED_ZERO
         refuse_rows(bad, name, lambda row: _fault(shares[row], column_names(Y)))
-        return np.divide(shares.clip(0) if least < 0 else shares, totals[:, None], out=shares)
+        return np.divide(shares.clip(0) if least < 0 else shares, unless_one(totals)[:, None], out=shares)
 
 
 def _fault(shares: np.ndarray, columns: list[Any] | None) -> str:

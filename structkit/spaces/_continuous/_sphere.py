@@ -16,7 +16,16 @@ from .._decode._candidates import CandidateSearch
 from .._decode._partial_tables import FLOOR_ROUNDING, PrunedColumns
 from .._decode._times import times
 from .._loss import Loss
-from ._base import ContinuousSpace, NumericLoss, check_table, evenly, refuse_rows, squared_lengths, stray_column
+from ._base import (
+    ContinuousSpace,
+    NumericLoss,
+    check_table,
+    evenly,
+    refuse_rows,
+    squared_lengths,
+    stray_column,
+    unless_one,
+)
 from ._descent import Minima, descend, restart
 from ._weights import rescaled
 
@@ -61,7 +70,7 @@ class Sphere(ContinuousSpace):
             raise ValueError(f"{name} must have at least 2 columns, one per coordinate. Use Circle for angles.")
         lengths = np.sqrt(squared_lengths(vectors))
         refuse_rows(np.abs(lengths - 1) > _LENGTH_TOLERANCE, name, lambda row: _fault(vectors[row], column_names(Y)))
-        return vectors / lengths[:, None]
+        return vectors / unless_one(lengths)[:, None]
 
 
 def _fault(vector: np.ndarray, columns: list[Any] | None) -> str:
