@@ -153,11 +153,17 @@ def varying_features(X: Array, weights: Array) -> np.ndarray | None:
 
 
 def is_like_text(X: Array, weights: Array = None) -> bool:
-    """Whether a table is wide and mostly zero, with no column of measurements that every row has."""
+    """Whether a table is wide and mostly zero, with no column that every row has, nor an amount among indicators."""
     if X.shape[1] < _TEXT_WIDTH or X.shape[1] > _MOST_CLIPPED_COLUMNS:
         return X.shape[1] >= _TEXT_WIDTH
-    shares = _array.to_host(weighted_means(lambda block, w: (weighted_sum(w, block != 0),), X, weights)[0])
-    return bool(shares.mean() < 0.1 and (shares.max() < 0.95 or X.shape[1] > 1000))
+
+    def terms(block: Array, w: Array) -> tuple[Array, Array]:
+        return weighted_sum(w, block != 0), weighted_sum(w, block == 1)
+
+    shares, ones = map(_array.to_host, weighted_means(terms, X, weights))
+    is_amount = ones < shares - 1e-9
+    is_measured = shares.max() >= 0.95 or (is_amount.mean() < 0.1 and (shares[is_amount] > 0.2).any())
+    return bool(shares.mean() < 0.1 and (not is_measured or X.shape[1] > 1000))
 
 
 def inverse_units(X: Array, weights: Array, constant: float = 0.0) -> np.ndarray | None:

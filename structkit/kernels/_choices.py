@@ -26,12 +26,12 @@ def first_choices(X: Any) -> list[Kernel]:
     options: list[str | None] = ["varying" if has_constants else None]
     variances = deviations(X, None, 2, transform=outlier_clipper(X))
     variances = variances[variances > 0]
-    # Scaling up a sparse table's rare features only adds noise.
-    stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)
-    if len(variances) and variances.max() > 4 * variances.min() and stored > 0.1 * np.prod(X.shape):
+    if varying is not None and len(variances) and variances.max() > 4 * variances.min():
         if X.shape[0] < _FEWEST_ROWS:
             return [Gaussian(normalize="units")]
-        options.append("units" if has_constants else "features")
+        # Scaling up a sparse table's rare features only adds noise.
+        stored = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)
+        options.append("units" if has_constants or stored <= 0.1 * np.prod(X.shape) else "features")
     lengths = np.sqrt((X.astype(np.float64) ** 2).sum(axis=1))
     if X.shape[1] >= 16 and lengths.std() > 0.1 * lengths.mean():
         options.append("rows")

@@ -23,6 +23,8 @@ _BATCH_ROWS = 320
 _RAMPS_PER_FEATURE = 12
 # Rows that place the ramps.
 _KNOT_ROWS = 4000
+# In interquartile ranges of a column's distinct values.
+_FAR_GAP = 20
 _RATE = 0.4
 # For a kernel's width, its lean from values to ranks, and the terms of columns, features and ramps: the prior's
 # deviation, and the share of the rate. That of columns has heavy tails, so that a few can matter far more.
@@ -57,20 +59,37 @@ class Ramps(NamedTuple):
         sizes, spreads = np.bincount(families)[families], 1 / inverse_deviations(X, None)
         for feature in np.flatnonzero(X[0] < X[-1]):
             column, count = X[:, feature], _RAMPS_PER_FEATURE if sizes[feature] == 1 else 1
-            knots = np.unique(column)
-            is_flag = len(knots) == 2
+            knots = values = np.unique(column)
+            is_flag, spread = len(knots) == 2, spreads[feature]
             if len(knots) > count + 1:
                 knots = np.unique(column[np.linspace(0, n - 1, count + 1).round().astype(int)])
+            widths = np.diff(knots)
+            if count > 1 and (closed := _without_far_gaps(values)) is not None:
+                knots = np.union1d(knots, closed[1])
+                widths = np.diff(np.interp(knots, values, closed[0]))
+                spread = 1 / inverse_deviations(np.interp(column, values, closed[0])[:, None], None)[0]
             ranks = (np.searchsorted(column, knots, "left") + np.searchsorted(column, knots, "right")) / (2 * n)
-            size = knots[1] - knots[0] if is_flag else spreads[feature]
-            to_ranks = np.log(np.diff(ranks) * 12**0.5 * size / np.diff(knots)) * (len(knots) > 2)
+            size = knots[1] - knots[0] if is_flag else spread
+            to_ranks = np.log(np.diff(ranks) * 12**0.5 * size / widths) * (len(knots) > 2)
+            straight = np.log(widths / np.diff(knots) / size)
             if not is_flag:  # trends go on a little beyond the rows that were seen
                 knots[[0, -1]] += np.array([-2.0, 2.0]) * size
-            parts.append(
-                [np.full(len(to_ranks), feature), knots[:-1], knots[1:], 0 * to_ranks - np.log(size), to_ranks]
-            )
+            parts.append([np.full(len(to_ranks), feature), knots[:-1], knots[1:], straight, to_ranks])
         features, lows, highs, straight, to_ranks = np.concatenate([np.empty((5, 0)), *parts], axis=1)
         return cls(features.astype(np.intp), np.array([lows, highs]), straight, to_ranks)
+
+
+def _without_far_gaps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Sorted distinct values with their far gaps narrowed, and the ends of the central run. None if there are none.
+
+    A mark such as 999999 would otherwise set the column's scale, and leave its real values all alike.
+    """
+    n, steps = len(values), np.diff(values)
+    spread = values[3 * n // 4] - values[n // 4]
+    if n < 8 or not (is_far := steps > _FAR_GAP * spread).any():
+        return None
+    runs = np.append(0, is_far.cumsum())
+    return np.append(0, np.where(is_far, 2 * spread, steps).cumsum()), values[runs == runs[n // 2]][[0, -1]]
 
 
 class Learner:

@@ -22,7 +22,7 @@ from structkit.regressors import (
     _base,
 )
 from structkit.regressors._ridge import _feature_ridge, _primal
-from structkit.spaces import Multiclass, Reals
+from structkit.spaces import Multiclass, Pinball, Reals
 
 
 @pytest.fixture
@@ -171,3 +171,37 @@ def test_the_scan_finds_a_value_that_is_not_finite_anywhere(dtype, bad):
             values[position] = bad
         for view in (values, values.T, values[::2], values[:0], values.ravel()[1:]):
             assert all_finite(view) == np.isfinite(view).all()
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("share", [1.0, 0.7])
+def test_the_units_of_an_amount_among_indicators_do_not_matter(rng, hold, share):
+    level, amount = rng.integers(70, size=600), rng.exponential(size=600) * (rng.random(600) < share)
+    X, y = hold(np.c_[np.eye(70)[level], 1e4 * amount]), np.sin(level) + amount
+    assert -StructuredPredictorCV(Reals()).fit(X[:350], y[:350]).score(X[350:], y[350:]) < 0.1 * y.var()
+
+
+def test_a_huge_mark_does_not_erase_its_column(rng):
+    X = rng.normal(size=(700, 3))
+    y, is_marked = np.sin(2 * X[:, 0]) + X[:, 1], rng.random(700) < 0.1
+    X[is_marked, 0] = 999_999
+    errors = StructuredPredictorCV(Reals()).fit(X[:400], y[:400]).predict(X[400:]) - y[400:]
+    assert np.mean(errors[~is_marked[400:]] ** 2) < 0.05
+
+
+@pytest.mark.parametrize("kind", [StructuredPredictor, StructuredPredictorCV])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_one_gross_outlier_is_never_the_predicted_quantile(rng, kind, side):
+    X = rng.normal(size=(200, 3))
+    y = X[:, 0] + 0.3 * rng.normal(size=200)
+    y[7] = side * 1e4
+    predicted = kind(Reals(Pinball(0.5 + 0.45 * side))).fit(X, y).predict(X)
+    assert abs(predicted).max() < 10
+    assert np.corrcoef(predicted, X[:, 0])[0, 1] > 0.5
+
+
+def test_a_small_target_keeps_its_accuracy_under_the_absolute_loss(rng):
+    X = rng.normal(size=(500, 4))
+    Y = np.c_[1000 * (np.sin(2 * X[:, 0]) + 0.3 * rng.normal(size=500)), X[:, 1]]
+    predicted = StructuredPredictorCV(Reals("absolute")).fit(X[:300], Y[:300]).predict(X[300:])
+    assert abs(predicted - Y[300:])[:, 1].mean() < 0.1

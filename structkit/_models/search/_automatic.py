@@ -68,8 +68,7 @@ class AutomaticSearch:
         if self.trusted is not None:  # which has weighed the columns, so only the best at its default width goes on
             default = _Found(FAILED, {}, {axis.key: 0.0 for axis in axes if axis.stage == "refit"}, {})
             variants = [_ranked([self._tune(self.screen, variant, default) for variant in variants])[0].variant]
-        found = [self._tune(self.screen, variants[0], near=self.trusted and {})]
-        found += [self._tune(self.screen, variant, near=found[0].place) for variant in variants[1:]]
+        found = [self._tune(self.screen, variant) for variant in variants]
         found += [self._tune(self.screen, variant) for variant in self._variants(_ranked(found)[0].variant)]
         best, *others = _ranked(found)
         if self.final is self.screen:
@@ -95,17 +94,10 @@ class AutomaticSearch:
                 break
         return best
 
-    def _tune(
-        self,
-        stage: Stage,
-        variant: dict[str, Any],
-        start: _Found | None = None,
-        refine: bool = False,
-        near: Place | None = None,
-    ) -> _Found:
+    def _tune(self, stage: Stage, variant: dict[str, Any], start: _Found | None = None, refine: bool = False) -> _Found:
         """The best place for one variant. From a ``start``, the axes that need a refit move only to ``refine`` it.
 
-        Otherwise they set out from their own first points, or from the one place ``near``.
+        Otherwise they set out from their own first points, or only from the default beside a trusted model.
         """
         axes = self._axes(stage, variant)
         costly = [axis for axis in axes if axis.stage == "refit"]
@@ -123,10 +115,7 @@ class AutomaticSearch:
             return found
 
         if start is None:
-            route = [
-                a._replace(start=a.start if near is None else (near.get(a.key, 0.0),), steps=a.steps[:1])
-                for a in costly
-            ]
+            route = [a._replace(start=a.start if self.trusted is None else (0.0,), steps=a.steps[:1]) for a in costly]
         else:
             route = [a._replace(start=(start.place[a.key],), steps=a.steps[-1:] if refine else ()) for a in costly]
         best, place = walk(score, route, {} if start is None else start.place, partial(self._least, stage))

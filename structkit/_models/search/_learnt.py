@@ -13,7 +13,7 @@ from scipy import sparse
 
 from ..._backend import _array
 from ..._backend._batches import dense, distinct, take_rows
-from ..._base import Array
+from ..._base import Array, IncompatibleError
 from ..._data._axis import nested
 from ..._data._gaps import gap_patterns
 from ..._data._scaling import is_like_text
@@ -150,6 +150,8 @@ class LearntSearch:
 
     def _is_enough(self) -> bool:
         """Whether no fixed kernel need be tried beside a trusted one."""
+        if self.encoding.space.loss_.anchored and _are_small(_sizes(dense(self._coordinates))).any():
+            return True  # which `_neglects_a_target` cannot protect
         whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
         return not self.is_doubtful and (whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None)
 
@@ -171,9 +173,10 @@ class LearntSearch:
     @cached_property
     def _coordinates(self) -> Array:
         """The targets without the columns that only serve risks, as a regressor that mixes columns gets them."""
-        if self.encoding.space.loss_.anchored:
+        try:
+            encoding = Encoding(self.trials.model.space, Regressor(), self.pool.Y, self.pool.weights)
+        except IncompatibleError:  # the loss has no finite encoding
             return self.encoding.summary(self.encoding.T)
-        encoding = Encoding(self.trials.model.space, Regressor(), self.pool.Y, self.pool.weights)
         return smoothed(encoding.space.loss_, encoding.T)
 
     def _places(self, numbers: Any) -> np.ndarray:

@@ -89,8 +89,9 @@ class Gridded(RealLoss):
         """Each coordinate's distances to a few knots. A kernel that was learnt from the ramps would be too rough."""
         distances = []
         for j, knots in enumerate(self.knots_):
-            ramps, widths = T[:, self._columns(j)[:-1]], np.diff(knots)
-            for knot in np.unique(np.rint(_LANDMARKS * len(widths))):
+            ramps, chosen = T[:, self._columns(j)[:-1]], np.unique(np.rint(_LANDMARKS * (len(knots) - 1))).astype(int)
+            widths = np.diff(knots).clip(max=np.ptp(knots[chosen]))  # so that an outlier cannot shape the kernel
+            for knot in chosen:
                 distances.append(np.abs(ramps - (np.arange(len(widths)) >= knot)) @ widths)
         return np.column_stack(distances)
 

@@ -9,6 +9,7 @@ from ..._backend._batches import dense, distinct
 from ..._base import Array, IncompatibleError
 from ..._data._form import Form
 from ..._data._gaps import blanked, filled, refuse_gaps, stand_ins
+from ..._data._scaling import outlier_clipper
 from ..._data._validation import _convert, all_finite
 from ..._saving import saves
 from .._decode._candidates import CandidateSearch, TrainingOutputs
@@ -163,6 +164,8 @@ class Reals(ContinuousSpace):
         """The loss with a finite encoding, if it needs one or gains from one."""
         if not isinstance(loss, SeparableLoss) or self.constraint is not None:
             return loss
+        if self._narrow and isinstance(loss, Pinball) and self.bounds is None:
+            loss._bounds = _short_of_strays(batch)
         if explicit:
             return Gridded(loss, _FEW_KNOTS)
         n, d = len(batch), batch[0].size
@@ -179,6 +182,18 @@ class Reals(ContinuousSpace):
         if isinstance(self.region_, Points):
             return AmongCandidates(PrunedSearch(self.loss_, self.region_.loss.shaped(self.region_.points)))
         return _WithinRegion(self.region_.loss, self._training, self.region_)
+
+
+def _short_of_strays(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds that keep each coordinate from its gross outliers, if they are too few to estimate a quantile from.
+
+    Kernel ridge gives single rows large weights, so nearby queries would get such a value as their quantile.
+    """
+    table = batch.reshape(len(batch), -1)
+    gaps, most = table - outlier_clipper(table)(table), max(2, len(table) // 500)
+    usual, counts = np.ma.array(table, mask=gaps != 0), [(side * gaps > 0).sum(axis=0) for side in (-1, 1)]
+    is_low, is_high = ((count > 0) & (count <= most) for count in counts)
+    return np.where(is_low, usual.min(axis=0), -np.inf), np.where(is_high, usual.max(axis=0), np.inf)
 
 
 class _WithinRegion(NumericDecoder):
