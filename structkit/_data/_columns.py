@@ -73,7 +73,7 @@ class Dates:
         if values.dtype.kind in "OU":
             values = np.fromiter((None if _is_gap(v, self.marks) else _parsed_date(v) for v in values.tolist()), object)
         if values.dtype.kind != "M" and any(isinstance(v, Number) and not is_missing(v) for v in values.tolist()):
-            raise ValueError(f"{name} holds plain numbers, but had dates in training. Convert it to dates.")
+            raise ValueError(f"{name} holds plain numbers where dates belong. Convert them to dates or to gaps.")
         days = column_numbers(values, name) / 86_400
         return np.column_stack([days, *((days - _MONDAY) % period for period in self.periods)])
 
@@ -110,7 +110,8 @@ class Categories:
         if level in self.levels:
             features[self.levels[level]] = 1.0
         elif self.is_coded:
-            digest = blake2b(repr(_as_parsed(level)).encode(), digest_size=_CODE_BITS // 8).digest()
+            code = level.lstrip("0") if level and level.isdigit() else level  # as a reader of files may give it
+            digest = blake2b(repr(code).encode(), digest_size=_CODE_BITS // 8).digest()
             features[len(self.levels) :] = (np.unpackbits(np.frombuffer(digest, np.uint8)) - 0.5) / _CODE_BITS**0.5 * 2
         return features
 
@@ -145,9 +146,9 @@ def reader_for(values: np.ndarray, declared: tuple[list[Any] | None, bool], name
         return Dates(values, name) if is_date else Numbers(values[0].size if values.ndim > 1 else 1)
     known = [value for value in values.tolist() if not is_missing(value)]
     if any(isinstance(value, _LISTS) for value in known):
-        sizes = {len(value) if isinstance(value, Set) else np.size(value) for value in known}
+        sizes = Counter(len(value) if isinstance(value, Set) else np.size(value) for value in known)
         items = [item for value in islice(filter(np.size, known), 100) for item in np.ravel(value)]
-        are_codes = len(sizes) > 1 and all(isinstance(item, Integral) for item in items)
+        are_codes = max(sizes.values()) < 0.9 * len(known) and all(isinstance(item, Integral) for item in items)
         are_words = are_codes or not max(sizes) or any(isinstance(item, str | bytes | Set) for item in items)
         return Words(known) if are_words else Numbers(max(sizes))
     try:
@@ -180,7 +181,8 @@ def _reader_of_text(values: np.ndarray, known: list[Any], name: str) -> Reader:
 
 
 def _is_gap(value: Any, marks: tuple[str, ...]) -> bool:
-    return value in marks or value.strip().lower() in _USUAL_MARKS if isinstance(value, str) else is_missing(value)
+    is_usual = value.strip().lower() in _USUAL_MARKS if isinstance(value, str) else is_missing(value)
+    return is_usual or (bool(marks) and str(value) in marks)
 
 
 def _bare(value: Any) -> Any:

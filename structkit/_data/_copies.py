@@ -18,6 +18,8 @@ from ..parallel import Rows, Shards, spans
 
 # Inputs repeat by nature once this share of the repeated rows has an input that is also found with another output.
 _CONTRADICTED = 0.1
+# Inputs that occur more often than this, on average, are sites that new rows will repeat too.
+_FEW_REPEATS = 4
 _BLOCK_ENTRIES, _PROBED_ROWS = 2**18, 256
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -45,7 +47,8 @@ def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) ->
         # Or repeat a measurement with the same output nine times in ten, as copies with a few corrections do.
         np.maximum.at(agreeing := np.zeros(len(firsts)), inputs, size)
         mostly_agree = agreeing[repeats > 1].sum() > (1 - _CONTRADICTED) * repeats[repeats > 1].sum()
-        is_unlikely = np.gcd.reduce(repeats) > 1 or (mostly_agree and _are_measured(X, rows[firsts]))
+        are_corrected = mostly_agree and repeats.mean() <= _FEW_REPEATS and _are_measured(X, rows[firsts])
+        is_unlikely = np.gcd.reduce(repeats) > 1 or are_corrected
         is_relabelled = is_unlikely and not take_few_values()
         if min(is_fine.mean(), is_fine[pairs].mean()) < 1 - _CONTRADICTED and not is_relabelled:
             size = np.full(len(rows), np.gcd.reduce(counts))
@@ -64,16 +67,18 @@ def find_copies(X: Any, T: Array, weights: np.ndarray | None, pairwise: bool) ->
 
 def without_copies(train: np.ndarray, test: np.ndarray, origins: np.ndarray | None) -> np.ndarray:
     """The ``train`` rows that have no copy in ``test``. A user's groups may share copies."""
-    return train if origins is None else train[~np.isin(origins[train], origins[test])]
+    if origins is not None and not len(train := train[~np.isin(origins[train], origins[test])]):
+        raise ValueError("Every training row has a copy in a held-out group. Drop the copies, or leave groups out.")
+    return train
 
 
 def _are_measured(X: Any, rows: np.ndarray) -> bool:
-    """Whether one column by itself tells these distinct inputs apart."""
+    """Whether two columns each tell these distinct inputs apart. One may be a code."""
     shape: Any = getattr(X, "shape", ())
     if len(shape) != 2 or _PROBED_ROWS * shape[1] > 4 * _BLOCK_ENTRIES:
         return False
     columns = _columns(take_rows(X, rows[:_PROBED_ROWS]))
-    return any(len(distinct(column)[0]) >= 0.9 * len(column) for column in columns)
+    return sum(len(distinct(column)[0]) >= 0.9 * len(column) for column in columns) >= 2
 
 
 def _fill_a_grid(X: Any, rows: np.ndarray) -> bool:

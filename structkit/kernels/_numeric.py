@@ -121,9 +121,9 @@ class Gaussian(RadialKernel):
     normalize : {None, "features", "rows", "units", "stream", "varying"}
         Measure distances after scaling each feature to unit variance, or each sample to unit length. ``"units"`` is
         like ``"features"``, but does not blow up rare values, ignores features that are constant in training, and
-        leaves word counts and rows of unit length alone. ``"varying"`` only ignores the constant ones. ``"stream"`` is
-        for first rows that may be sorted: it scales only if ranges differ twentyfold, and a constant feature once it
-        varies.
+        leaves most word counts and rows of unit length alone. ``"varying"`` only ignores the constant ones.
+        ``"stream"`` is for first rows that may be sorted: it scales only if ranges differ twentyfold, and a dense
+        feature that starts constant once it varies.
 
     Examples
     --------

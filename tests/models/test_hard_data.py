@@ -22,7 +22,7 @@ from structkit.regressors import (
     _base,
 )
 from structkit.regressors._ridge import _feature_ridge, _primal
-from structkit.spaces import Multiclass, Pinball, Reals
+from structkit.spaces import Multiclass, Multilabel, Pinball, Reals
 
 
 @pytest.fixture
@@ -205,3 +205,27 @@ def test_a_small_target_keeps_its_accuracy_under_the_absolute_loss(rng):
     Y = np.c_[1000 * (np.sin(2 * X[:, 0]) + 0.3 * rng.normal(size=500)), X[:, 1]]
     predicted = StructuredPredictorCV(Reals("absolute")).fit(X[:300], Y[:300]).predict(X[300:])
     assert abs(predicted - Y[300:])[:, 1].mean() < 0.1
+
+
+def test_a_list_keeps_short_of_an_outlier_as_the_prediction_does(rng):
+    X = np.r_[[[3.5, 3.5]], rng.normal(size=(199, 2))]
+    model = StructuredPredictor(Reals("absolute")).fit(X, np.r_[1e6, X[1:, 0]])
+    assert_allclose(model.predict_topk(X[:1], 2)[0][:, 0], model.predict(X[:1]))
+
+
+def test_a_heavy_row_is_no_outlier(rng):
+    X, weights = rng.normal(size=(200, 2)), np.r_[1000, np.ones(199)]
+    assert_allclose(StructuredPredictor(Reals("absolute")).fit(X, np.r_[500, X[1:, 0]], weights).predict(X[:1]), 500)
+
+
+def test_noisy_estimates_of_uneven_classes_are_as_good_as_their_frequencies(rng):
+    X, y = rng.normal(size=(3000, 8)), rng.choice(4, 3000, p=[0.88, 0.06, 0.03, 0.03])
+    P = StructuredPredictor(Multiclass()).fit(X[:1000], y[:1000]).predict_proba(X[1000:])
+    rates = np.bincount(y[:1000]) / 1000
+    assert -np.log(P[np.arange(2000), y[1000:]]).mean() < -1.03 * np.log(rates[y[1000:]]).mean()
+
+
+def test_rare_labels_on_many_rows_also_try_a_gaussian(rng):
+    X = rng.normal(size=(1100, 4))
+    tried = StructuredPredictorCV(Multilabel()).fit(X, X[:, :2] + rng.normal(size=(1100, 2)) > 2.8).cv_results_
+    assert any(isinstance(kernel, Gaussian) for kernel in tried["param_regressor__kernel"])

@@ -224,3 +224,16 @@ def test_groups_that_share_copies_do_not_leak_them(rng):
     assert conformal.fit(X[rows], Y[rows], groups=groups).covers(X[300:], Y[300:]).mean() > 0.65
     experts = Experts({"nearest": StructuredPredictor(spaces.Multilabel(), Neighbors(1))})
     assert (experts.fit_transform(X[rows], Y[rows] > 0, groups=groups)[:, 0] != (Y[rows] > 0)).mean() > 0.4
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_sites_that_repeat_often_with_a_little_noise_are_no_copies(rng, columns):
+    site = rng.integers(60, size=600)
+    y = rng.integers(2, size=60)[site] ^ (rng.random(600) < 0.07)
+    assert find_copies(rng.normal(size=(60, columns))[site], y[:, None], None, False) is None
+
+
+def test_groups_that_share_every_row_are_refused(rng):
+    X, groups = np.tile(rng.normal(size=(60, 2)), (5, 1)), np.arange(300) // 60
+    with pytest.raises(ValueError, match="has a copy in a held-out group"):
+        ConformalPredictor(StructuredPredictor(Reals())).fit(X, X[:, 0], groups=groups)

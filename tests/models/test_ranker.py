@@ -130,3 +130,13 @@ def test_numbered_columns_are_matched_by_name(rng):
     X, grades, groups = documents(rng)
     ranker = QueryRanker().fit(frame := pd.DataFrame(X), grades, groups=groups)
     assert_allclose(ranker.decision_function(frame[[2, 1, 0]]), ranker.decision_function(frame))
+
+
+def test_words_are_ranked_as_well_as_by_linear_ridge(rng):
+    X, groups = sparse.random_array((2400, 1500), density=0.01, rng=rng, format="csr").sign(), np.arange(1600) // 20
+    worth = X @ (rng.normal(size=1500) * (rng.random(1500) < 0.2))
+    y = np.digitize(worth / worth.std(), [0.5, 1.2, 2])
+    ours = QueryRanker(NDCG(10)).fit(X[:1600], y[:1600], groups).decision_function(X[1600:])
+    plain = Ridge().fit(X[:1600], y[:1600]).predict(X[1600:])
+    ours, plain = (ndcg_score(y[1600:].reshape(-1, 20), own.reshape(-1, 20), k=10) for own in (ours, plain))
+    assert ours > plain - 0.04

@@ -332,7 +332,7 @@ def test_queries_may_lack_every_vector(rng, queries):
 
 def test_plain_numbers_are_not_taken_for_dates():
     X = pd.DataFrame({"month": pd.period_range("2020", periods=9, freq="M")})
-    with pytest.raises(ValueError, match="'month' holds plain numbers, but had dates"):
+    with pytest.raises(ValueError, match="'month' holds plain numbers where dates belong"):
         Table(X, None).features(pa.Table.from_pandas(X))
 
 
@@ -348,3 +348,8 @@ def test_a_dask_frame_with_text_is_read_as_it_is_in_memory(rng):
     y, lazy = X["x"] + (X["town"] == "Oslo"), pytest.importorskip("dask.dataframe").from_pandas(X, 2)
     found = StructuredPredictor(Reals()).fit(lazy, y).predict(lazy)
     assert_allclose(np.asarray(found), StructuredPredictor(Reals()).fit(X, y).predict(X))
+
+
+def test_one_short_vector_of_whole_numbers_is_refused_by_its_row():
+    with pytest.raises(ValueError, match="'v' row 19 has shape"):
+        Table(pd.DataFrame({"v": [[row, 2] for row in range(19)] + [[]]}), None)

@@ -17,9 +17,10 @@ from ..._data._validation import check_matrix, count_rows
 from ..._saving import saves
 from ...kernels import Gaussian
 from ...parallel import threads
-from ...regressors import axes_of
+from ...regressors import LinearRidge, axes_of
 from ...spaces import Relevance
 from ...spaces._orders._rating_losses import RatingLoss
+from ...structures._features import is_wide
 from .._pairing import fit_targets, takes_weights
 from ..search._scoring import Score
 from ..search._walk import descend
@@ -42,7 +43,8 @@ class QueryRanker(Component):
     loss : {"ndcg", "average_precision", "pairwise"}, NDCG or AveragePrecision, default="ndcg"
     regressor : estimator, optional
         Any regressor, which is tuned along what it leaves at its defaults. By default the score is a mean of kernel
-        ridge models that see only the differences between the documents of a query.
+        ridge models that see only the differences between the documents of a query. Hundreds of rare features, such as
+        words, get `LinearRidge`.
     cv : int, default=5
         The number of folds of whole queries.
     random_state : int, RandomState or None, default=0
@@ -54,7 +56,7 @@ class QueryRanker(Component):
         Minus the least held-out loss, over the queries whose grades differ.
     best_params_ : dict
     regressor_ : estimator or None
-        The fitted copy of a given regressor.
+        The fitted regressor, unless the kernels ran.
 
     Examples
     --------
@@ -95,11 +97,12 @@ class QueryRanker(Component):
         blocks = [np.flatnonzero(chunks[data.queries.ids] == chunk) for chunk in np.unique(chunks)]
         with threads(self.n_jobs):
             twin.regressor_, twin.members_, twin.best_params_ = None, [], {}
-            if self.regressor is None:
+            regressor = LinearRidge() if self.regressor is None and is_wide(data.X) else self.regressor
+            if regressor is None:
                 twin.members_, least = fit_kernels(data.take(blocks[0]), map(data.take, blocks[1:]), self.cv, random)
                 twin.best_score_ = -least
             else:
-                twin._fit_regressor(seeded(self.regressor, seed), data, data.take(blocks[0]))
+                twin._fit_regressor(seeded(regressor, seed), data, data.take(blocks[0]))
         return self._adopt(twin)
 
     def decision_function(self, X: Any) -> np.ndarray:

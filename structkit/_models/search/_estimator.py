@@ -48,7 +48,7 @@ class StructuredPredictorCV(Predictor):
     decomposition per kernel; regressors without it are scored on five shuffled folds. Copies of a row are held out
     together. Where equal inputs often have different outputs, or the inputs take few values, equal rows count as copies
     only if the whole table is repeated, the outputs are too fine to coincide, each of many inputs occurs equally
-    often, or equal measurements agree nine times in ten.
+    often, or a few equal measurements agree nine times in ten.
 
     Parameters
     ----------

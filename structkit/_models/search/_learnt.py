@@ -5,6 +5,7 @@ A kernel that was learnt from a row flatters that row's held-out estimate. So ea
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -37,6 +38,8 @@ _MANY_FEATURES = 64
 _FEW_ROWS = 300
 # Up to this many rows, a Gaussian often does better than the many weights of a learnt kernel.
 _SMALL_ROWS = 1000
+# Rows that show whether nearly all have one output.
+_COUNTED_ROWS = 20_000
 _MOST_TARGETS = 128
 # Targets whose sizes differ by this factor are in different units. A penalty of its own can win back a small loss
 # on such a target, but not this share of its variance.
@@ -153,7 +156,13 @@ class LearntSearch:
         if self.encoding.space.loss_.anchored and _are_small(_sizes(dense(self._coordinates))).any():
             return True  # which `_neglects_a_target` cannot protect
         whole = self.whole  # with copies, the nugget gains on repeated queries, which no held-out score shows
-        return not self.is_doubtful and (whole.n_rows > _SMALL_ROWS or whole.is_slow or whole.data.origins is not None)
+        if self.is_doubtful or whole.is_slow or whole.data.origins is not None:
+            return not self.is_doubtful
+        if whole.n_rows <= _SMALL_ROWS:
+            return False
+        # Where labels are rare, the few rows that have one are all that the likelihood learns from.
+        counts = np.bincount(distinct(self.encoding.T[:: whole.n_rows // _COUNTED_ROWS + 1])[1])
+        return counts.sum() - counts.max() > _SMALL_ROWS / 2
 
     def _neglects_a_target(self, learnt: list[HeldOut], fixed: list[HeldOut]) -> bool:
         """Whether a fixed kernel is far worse on a target in small units, which the task loss cannot see."""
@@ -173,11 +182,12 @@ class LearntSearch:
     @cached_property
     def _coordinates(self) -> Array:
         """The targets without the columns that only serve risks, as a regressor that mixes columns gets them."""
-        try:
-            encoding = Encoding(self.trials.model.space, Regressor(), self.pool.Y, self.pool.weights)
-        except IncompatibleError:  # the loss has no finite encoding
-            return self.encoding.summary(self.encoding.T)
-        return smoothed(encoding.space.loss_, encoding.T)
+        space = self.encoding.space
+        if not space.loss_.anchored or np.prod(space._training.batch.shape[1:]) <= _MOST_TARGETS:
+            with suppress(IncompatibleError):  # if the loss has no finite encoding
+                encoding = Encoding(self.trials.model.space, Regressor(), self.pool.Y, self.pool.weights)
+                return smoothed(encoding.space.loss_, encoding.T)
+        return self.encoding.summary(self.encoding.T)
 
     def _places(self, numbers: Any) -> np.ndarray:
         """Where these of the user's rows are in the pool."""

@@ -7,13 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from ... import _jit
+from ..._backend._batches import distinct
 from ..._base import Array, IncompatibleError, check_number
 from ..._saving import saves
 from .._decode._answers import Decoded
-from .._decode._candidates import CandidateSearch
+from .._decode._candidates import CandidateSearch, TrainingOutputs
+from .._decode._decoder import Decoder
 from .._loss import Loss
 from .._space import holds_any_reals
-from ._base import NumericLoss, check_bounds
+from ._base import NumericDecoder, NumericLoss, check_bounds
 from ._descent import Box
 from ._means import MeanLoss
 from ._piecewise import Knots
@@ -63,6 +65,9 @@ class RealLoss(NumericLoss):
         """The gradient of each pair's loss in the prediction. All three have shape (n, d)."""
         raise NotImplementedError
 
+    def decoder(self, training: TrainingOutputs) -> Decoder:
+        return _WithinBox(self, training)
+
     def shaped(self, rows: np.ndarray) -> np.ndarray:
         """Rows of coordinates as a batch of outputs."""
         return rows.reshape(len(rows), *self.shape_)
@@ -70,6 +75,16 @@ class RealLoss(NumericLoss):
     def _check_loaded(self) -> None:
         if "box_" in vars(self):  # a sweep needs a point within the bounds
             check_bounds(self.box_, self.box_.low.shape)
+
+
+class _WithinBox(NumericDecoder):
+    """Its alternatives keep to the limits that its best output does."""
+
+    @cached_property
+    def alternatives(self) -> CandidateSearch:
+        rows = self.training.distinct.reshape(len(self.training.distinct), -1)
+        inside = self.loss.limits.clip(rows)
+        return self.search(self.loss.shaped(inside[distinct(inside)[0]]))
 
 
 class Squared(RealLoss, MeanLoss):

@@ -143,11 +143,11 @@ class Reals(ContinuousSpace):
         if sample_weight is not None:  # no model may hold a row of weight 0, and one stand-in would skew a grid
             batch = batch[stand_ins(np.asarray(sample_weight) == 0, sample_weight, "Y")]
         if isinstance(loss, Quantiles):
-            loss.levels = [self._on_grid(level, batch, explicit, has_gaps) for level in loss.levels]
+            loss.levels = [self._on_grid(level, batch, sample_weight, explicit, has_gaps) for level in loss.levels]
             # Several numbers do not fit in a frame's cell, but dates stay dates.
             are_times = all(np.dtype(column.plain).kind in "mM" for column in self.form_.columns)
             self.form_ = Form(names=self.form_.names, columns=self.form_.columns[:are_times])
-        loss = self._on_grid(loss, batch, explicit, has_gaps)
+        loss = self._on_grid(loss, batch, sample_weight, explicit, has_gaps)
         if has_gaps and loss.anchored:
             raise refuse_gaps(gaps, Y, "Y", self.loss, "'squared', or no constraint")
         self.loss_ = fittable(loss, explicit or has_gaps).fit(batch)
@@ -160,12 +160,12 @@ class Reals(ContinuousSpace):
             self.region_ = make_region(self.loss_, self.constraint, rows, self.bounds is not None)
         return T
 
-    def _on_grid(self, loss: Any, batch: np.ndarray, explicit: bool, has_gaps: bool) -> Loss:
+    def _on_grid(self, loss: Any, batch: np.ndarray, weights: Any, explicit: bool, has_gaps: bool) -> Loss:
         """The loss with a finite encoding, if it needs one or gains from one."""
         if not isinstance(loss, SeparableLoss) or self.constraint is not None:
             return loss
         if self._narrow and isinstance(loss, Pinball) and self.bounds is None:
-            loss._bounds = _short_of_strays(batch)
+            loss._bounds = _short_of_strays(batch, weights)
         if explicit:
             return Gridded(loss, _FEW_KNOTS)
         n, d = len(batch), batch[0].size
@@ -184,14 +184,15 @@ class Reals(ContinuousSpace):
         return _WithinRegion(self.region_.loss, self._training, self.region_)
 
 
-def _short_of_strays(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _short_of_strays(batch: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Bounds that keep each coordinate from its gross outliers, if they are too few to estimate a quantile from.
 
     Kernel ridge gives single rows large weights, so nearby queries would get such a value as their quantile.
     """
     table = batch.reshape(len(batch), -1)
     gaps, most = table - outlier_clipper(table)(table), max(2, len(table) // 500)
-    usual, counts = np.ma.array(table, mask=gaps != 0), [(side * gaps > 0).sum(axis=0) for side in (-1, 1)]
+    rows = np.ones(len(table)) if weights is None else np.maximum(weights / np.mean(weights), 1)
+    usual, counts = np.ma.array(table, mask=gaps != 0), [rows @ (side * gaps > 0) for side in (-1, 1)]
     is_low, is_high = ((count > 0) & (count <= most) for count in counts)
     return np.where(is_low, usual.min(axis=0), -np.inf), np.where(is_high, usual.max(axis=0), np.inf)
 

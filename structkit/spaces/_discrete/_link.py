@@ -26,35 +26,54 @@ _PIECES = len(_KNOTS) - 1
 # How many cases it takes to move a shared coefficient, and a label's own offset and slope, from their defaults.
 _SHARED_PRIOR, _OFFSET_PRIOR, _SLOPE_PRIOR = 1.0, 10.0, 50.0
 _LEAST_SLOPE = 0.05
+# Classes whose counts differ by this factor may give up their order, for this share of the log loss.
+_UNEVEN, _WORTH_LEANING = 3, 0.03
 _FITTED_ENTRIES = 100_000
 
 
-@saves("slopes_")
+@saves("slopes_", "offsets_")
 class ClassLink:
-    """A softmax of one rising function of each class's estimate, which therefore keeps their order."""
+    """A softmax of one rising function of each class's estimate, which therefore keeps their order.
+
+    Estimates that are mostly noise also lean towards the common classes.
+    """
 
     def fit(self, E: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
         """Learn from estimates and one-hot truths of shape (n, classes)."""
         most = max(50, 2 * _FITTED_ENTRIES // E.shape[1])
         rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(truth[:, 0])))[:most]
         E, truth, weights = E[rows], truth[rows], weights[rows]
-        F = _pieces(_stretched(E, 0.05))
-
-        def objective(slopes: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            logs = (scores := F @ slopes) - logsumexp(scores, axis=1, keepdims=True)
-            P, flat = np.exp(logs), F.reshape(-1, _PIECES)
-            means, shares = np.einsum("ij,ijk->ik", P, F), (weights[:, None] * P).ravel()
-            curvature = (flat.T * shares) @ flat - (means.T * weights) @ means
-            return -weights @ (truth * logs).sum(axis=1), (weights[:, None] * (P - truth)).ravel() @ flat, curvature
-
-        self.slopes_ = _newton(objective, np.ones(_PIECES), np.full(_PIECES, _LEAST_SLOPE))
+        F, counts = _pieces(_stretched(E, 0.05)), weights @ truth + 0.5
+        (self.slopes_, loss), self.offsets_ = _softmax_fit(F, truth, weights), np.zeros(len(counts))
+        if counts.max() > _UNEVEN * counts.min():
+            # A row must not count towards the rate that it is judged with.
+            rates = np.log(np.maximum(counts - weights[:, None] * truth, 0.5))
+            leaning, lower = _softmax_fit(np.dstack([F, rates]), truth, weights)
+            if lower < (1 - _WORTH_LEANING) * loss - _SHARED_PRIOR:
+                self.slopes_, self.offsets_ = leaning[:-1], leaning[-1] * np.log(counts)
         return self
 
     def __call__(self, E: np.ndarray) -> np.ndarray:
-        return softmax(_spline(_stretched(E, 0.05), self.slopes_), axis=-1)
+        return softmax(_spline(_stretched(E, 0.05), self.slopes_) + self.offsets_, axis=-1)
 
     def _check_loaded(self) -> None:
         require_shape(self.slopes_, _PIECES)
+        require_shape(self.offsets_, None)
+
+
+def _softmax_fit(F: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The coefficients of the features (n, classes, k), which begin with the pieces, and their log loss."""
+    flat, is_piece = F.reshape(-1, F.shape[2]), np.arange(F.shape[2]) < _PIECES
+
+    def objective(slopes: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        logs = (scores := F @ slopes) - logsumexp(scores, axis=1, keepdims=True)
+        P = np.exp(logs)
+        means, shares = np.einsum("ij,ijk->ik", P, F), (weights[:, None] * P).ravel()
+        curvature = (flat.T * shares) @ flat - (means.T * weights) @ means
+        return -weights @ (truth * logs).sum(axis=1), (weights[:, None] * (P - truth)).ravel() @ flat, curvature
+
+    found = _newton(objective, 1.0 * is_piece, _LEAST_SLOPE * is_piece)
+    return found, objective(found)[0]
 
 
 @saves("rates_", "shared_", "own_")
