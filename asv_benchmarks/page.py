@@ -51,7 +51,7 @@ def _measure_size(job: Job, rows: int) -> dict:
         answers[side] = calls[side]()
 
     # A short call may wait ten times its length for BLAS's threads to wake, so it gets more turns.
-    turns = 4 if rows == job.rows else 3 if job.is_headline else 2
+    turns = 4 if rows == job.rows else 3
     times = least_times([partial(run, side) for side in calls], turns=turns)
     sides = {
         side: {"seconds": float(f"{least:.4g}"), "loss": float(f"{case.loss(answers[side]):.4g}")}
@@ -81,7 +81,7 @@ def measure_cold_start() -> dict:
         )
         start = time.perf_counter()
         ours()
-        times = [time.perf_counter() - start, *least_times([ours, peer])]
+        times = [time.perf_counter() - start, *least_times([ours, peer], turns=8)]
     return {"machine": machine(), "seconds": [round(value, 3) for value in times]}
 
 
