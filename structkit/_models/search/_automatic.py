@@ -72,7 +72,7 @@ class AutomaticSearch:
         found += [self._tune(self.screen, variant) for variant in self._variants(_ranked(found)[0].variant)]
         best, *others = _ranked(found)
         if self.final is self.screen:
-            return self._tune(self.final, best.variant, best, refine=True)
+            return best if self.trusted else self._tune(self.final, best.variant, best, refine=True)
         # A subsample cannot tell close rivals apart, so the runner-up gets one try on more rows.
         rivals = [best, *(other for other in others[:1] if other.score.loss < best.score.loss + best.score.error)]
         best = _ranked([self._tune(self.final, rival.variant, rival) for rival in rivals])[0]
@@ -114,8 +114,10 @@ class AutomaticSearch:
             found, visited[here] = self._scored[key]
             return found
 
-        if start is None:
-            route = [a._replace(start=a.start if self.trusted is None else (0.0,), steps=a.steps[:1]) for a in costly]
+        if start is None and self.trusted:  # the only variant, so its one walk also takes the fine steps
+            route = [a._replace(start=(0.0,), steps=a.steps if stage is self.final else a.steps[:1]) for a in costly]
+        elif start is None:
+            route = [a._replace(steps=a.steps[:1]) for a in costly]
         else:
             route = [a._replace(start=(start.place[a.key],), steps=a.steps[-1:] if refine else ()) for a in costly]
         best, place = walk(score, route, {} if start is None else start.place, partial(self._least, stage))
