@@ -69,7 +69,7 @@ def iteration_costs(n: int, entry: float, width: int, tolerance: float) -> tuple
 class IterativeSolver:
     """Solves ``(gram + shift * I) X = B``. Tiles, neighbours and the last solution serve the next shift.
 
-    It offers what `BandForm` does, in the original basis. ``most_steps`` bounds each block of vectors.
+    It offers what `BandForm` does, in the original basis. Twice ``most_steps`` bounds each block of vectors.
     """
 
     def __init__(self, gram: Gram, settings: Iterating, most_steps: int) -> None:
@@ -157,11 +157,11 @@ class IterativeSolver:
             X[rows] = part
 
     def _require_progress(self, errors: list[float]) -> None:
-        """Give up once the steps allowed are spent, or the recent rate shows that they will be far too few."""
+        """Give up once the recent rate points past twice ``most_steps``. A solve that is nearly done goes on."""
         done, left = len(errors), math.log(errors[-1] / self.settings.tolerance)
         rate = math.log(errors[done // 2] / errors[-1]) / (done - done // 2)
-        is_judged = done >= max(_EARLY_STEPS, self.most_steps // 8)
-        if done > self.most_steps or (is_judged and left > rate * (2 * self.most_steps - done)):
+        is_judged = done > self.most_steps or done >= max(_EARLY_STEPS, self.most_steps // 8)
+        if is_judged and left > rate * (2 * self.most_steps - done):
             raise StalledError(f"its relative residual was still {errors[-1]:.1e} after {done} steps")
 
     @cached_property

@@ -160,6 +160,15 @@ def test_a_stall_falls_back_or_is_an_error(data, iterating, monkeypatch, operato
         model.fit(X, T)
 
 
+def test_a_solve_that_is_nearly_done_is_not_thrown_away(data, iterating, monkeypatch):
+    X, T, Q = data
+    unhurried = KernelRidge(Laplacian(), reg=1e-6).fit(X, T)
+    monkeypatch.setattr(_system, "MOST_STEPS", unhurried.n_iter_ - 2)
+    model = KernelRidge(Laplacian(), reg=1e-6).fit(X, T)
+    assert model.solver_ == "cg"
+    assert_array_equal(model.predict(Q), unhurried.predict(Q))
+
+
 def test_an_indefinite_kernel_is_refused(data, iterating):
     X, T, _ = data
     with pytest.raises(NotPositiveDefiniteError):

@@ -33,7 +33,7 @@ class KernelRidge(KernelMixin, Ridge):
 
     The agreement holds for ``reg`` down to 1e-10, where duplicate rows leave any Cholesky solve about that far off.
     ``validation_path``, which scores settings, stops at about 1e-3. A Gaussian kernel with ``reg`` near 1e-10 can take
-    hundreds of passes: the fit then factors after all or, if the factor would not fit in memory and 1000 steps will not
+    hundreds of passes: the fit then factors after all or, if the factor would not fit in memory and 2000 steps will not
     do, raises a ``ValueError``. Between passes the matrix is kept if it is at most 8 GB (65,000 rows), as far as half
     the free memory allows; the rest is computed again, to the same bits. In this and the other ridge regressors, the
     first call of ``weights`` keeps up to 256 MB for later ones.
